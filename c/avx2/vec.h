@@ -1,0 +1,59 @@
+// The vector layer for AVX2 with FMA and F16C.
+#pragma once
+
+#define LANES 8
+#define TILE_TOKENS 2   // tokens beside four rows, in a tile of dot products
+#define PANEL_VECTORS 2 // vectors of tokens beside four rows, in a panel product
+#include "../x86.h"
+
+INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
+INLINE vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
+INLINE vf vf_round(vf x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+INLINE vi vf_to_int(vf x) { return (vi)_mm256_cvtps_epi32(x); }
+INLINE vf vf_pow2(vf n) { return (vf)(((vu32)vf_to_int(n) + 127) << 23); }
+INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) { return _mm256_blendv_ps(otherwise, then, (vf)(a < b)); }
+INLINE f32 vf_sum(vf x) { return sum_of_8(x); }
+INLINE f32 vf_largest(vf x) { return largest_of_8(x); }
+INLINE void vf_sum4(f32 *out, vf a, vf b, vf c, vf d) { sums_of_8(out, a, b, c, d); }
+
+INLINE __m128i load_128(const void *p) { return _mm_loadu_si128((const __m128i *)p); }
+INLINE vf vf_load_halves(const u8 *p) { return _mm256_cvtph_ps(load_128(p)); }
+INLINE vf vf_load_bfloats(const u8 *p) { return (vf)((vu32)_mm256_cvtepu16_epi32(load_128(p)) << 16); }
+INLINE vf vf_load_bytes(const u8 *p) { return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(p))); }
+INLINE vi load_bytes_as_words(const u8 *p) { return (vi)_mm256_cvtepi8_epi16(load_128(p)); }
+
+// Narrowing, in order, with saturation.
+INLINE vi narrow_to_words(vi a, vi b) {
+  return (vi)_mm256_permute4x64_epi64(_mm256_packs_epi32((__m256i)a, (__m256i)b), 0xd8);
+}
+
+INLINE vi narrow_to_unsigned_bytes(vi a, vi b, vi c, vi d) {
+  __m256i ab = _mm256_packs_epi32((__m256i)a, (__m256i)b), cd = _mm256_packs_epi32((__m256i)c, (__m256i)d);
+  return (vi)_mm256_permutevar8x32_epi32(_mm256_packus_epi16(ab, cd), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+// Stops the compiler from regrouping a chain of integer sums, which spills the accumulators.
+INLINE vi pin(vi x) {
+  __asm__("" : "+x"(x));
+  return x;
+}
+
+// sum + the products of signed words, two to a lane.
+INLINE vi dot_words(vi sum, vi a, vi b) { return pin(sum + (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b)); }
+
+// sum + the products of nibbles and signed bytes, four to a lane. Here the sum is a pair of wrapping words until
+// dot_nibbles_total, which is exact for 16 steps of weights in -8..7.
+INLINE vi dot_nibbles(vi sum, vi nibbles, vi x) {
+  return pin((vi)((vu16)sum + (vu16)_mm256_maddubs_epi16((__m256i)nibbles, (__m256i)x)));
+}
+
+INLINE vi dot_nibbles_negate(vi sum) { return (vi)(-(vu16)sum); }
+INLINE vi dot_nibbles_total(vi sum) { return (vi)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1)); }
+
+INLINE vu16 multiply_high(vu16 a, vu16 b) { return (vu16)_mm256_mulhi_epu16((__m256i)a, (__m256i)b); }
+
+// Per byte: `then` where the mask is 0xff, `otherwise` where it is 0.
+INLINE vi select_bytes(vi mask, vi then, vi otherwise) {
+  return (vi)_mm256_blendv_epi8((__m256i)otherwise, (__m256i)then, (__m256i)mask);
+}

@@ -1,0 +1,111 @@
+// Norms, activations and sums: everything that works on each position's row alone.
+
+typedef struct {
+  Rows out, x, y;
+  i64 rows, cols, rows_per_task;
+  f64 p, q; // each kernel says what these are
+} RowArgs;
+
+#define EACH_ROW(r) for (i64 r = task * a->rows_per_task; r < MIN(a->rows, (task + 1) * a->rows_per_task); r++)
+
+// out = y[0] * x / sqrt(mean(x^2) + p)
+KERNEL(rmsnorm, RowArgs) {
+  EACH_ROW(r) {
+    const f32 *x = ROW(a->x, r);
+    f32 inverse = inverse_rms(x, a->cols, a->p), *out = ROW(a->out, r);
+    for (i64 i = 0, n = a->cols; n > 0; i += LANES, n -= LANES)
+      vf_store_n(out + i, vf_load_n(x + i, n) * inverse * vf_load_n(a->y.data + i, n), n);
+  }
+}
+
+// out = p * x
+KERNEL(scale, RowArgs) { EACH_ROW(r) scale_row(ROW(a->out, r), ROW(a->x, r), (f32)a->p, a->cols); }
+
+// out += p * x
+KERNEL(add, RowArgs) { EACH_ROW(r) add_scaled_row(ROW(a->out, r), ROW(a->x, r), (f32)a->p, a->cols); }
+
+// out = x * sigmoid(y)
+KERNEL(sigmoid_gate, RowArgs) {
+  EACH_ROW(r) {
+    for (i64 i = 0, n = a->cols; n > 0; i += LANES, n -= LANES)
+      vf_store_n(ROW(a->out, r) + i, vf_load_n(ROW(a->x, r) + i, n) * vf_sigmoid(vf_load_n(ROW(a->y, r) + i, n)), n);
+  }
+}
+
+// bound * tanh(x / bound), or x when there is no bound
+INLINE vf soft_limit(vf x, f32 bound) {
+  if (bound == 0) return x;
+  return bound * vf_tanh(x / bound);
+}
+
+// out = limit(x, p) * sigmoid(x) * limit(y, q). With no limits this is SiLU's gated unit, and with them SiTU's.
+KERNEL(gated_unit, RowArgs) {
+  f32 gate_bound = (f32)a->p, up_bound = (f32)a->q;
+  EACH_ROW(r) {
+    for (i64 i = 0, n = a->cols; n > 0; i += LANES, n -= LANES) {
+      vf gate = vf_load_n(ROW(a->x, r) + i, n), up = vf_load_n(ROW(a->y, r) + i, n);
+      vf_store_n(ROW(a->out, r) + i, soft_limit(gate, gate_bound) * vf_sigmoid(gate) * soft_limit(up, up_bound), n);
+    }
+  }
+}
+
+// Rotates heads of p values in place. Value i pairs with value i + p / 2, and y holds the cosines, then the sines.
+KERNEL(rotate, RowArgs) {
+  i64 half = (i64)a->p / 2;
+  EACH_ROW(r) {
+    for (f32 *head = ROW(a->out, r); head < ROW(a->out, r) + a->cols; head += 2 * half)
+      for (i64 i = 0, n = half; n > 0; i += LANES, n -= LANES) {
+        vf first = vf_load_n(head + i, n), second = vf_load_n(head + half + i, n);
+        vf cosine = vf_load_n(ROW(a->y, r) + i, n), sine = vf_load_n(ROW(a->y, r) + half + i, n);
+        vf_store_n(head + i, first * cosine - second * sine, n);
+        vf_store_n(head + half + i, second * cosine + first * sine, n);
+      }
+  }
+}
+
+typedef struct {
+  Rows out, x;
+  const i32 *targets;
+  const f32 *weights;
+  i64 rows, cols, cols_per_task;
+} ScatterArgs;
+
+// out[targets[r]] += weights[r] * x[r], in the order of r. Tasks split the columns, as rows may share a target.
+KERNEL(scatter_add, ScatterArgs) {
+  i64 from = task * a->cols_per_task, count = MIN(a->cols_per_task, a->cols - from);
+  for (i64 r = 0; r < a->rows; r++)
+    add_scaled_row(ROW(a->out, a->targets[r]) + from, ROW(a->x, r) + from, a->weights[r], count);
+}
+
+typedef struct {
+  Rows out, x, blocks; // a row of `blocks` is the finished blocks, one after another
+  const f32 *norm, *query;
+  i64 block_count, cols;
+  f64 eps;
+} MixArgs;
+
+// Attention residuals, one position to a task: out = the blocks and x, weighted by softmax(unit(u) . (norm * query)).
+KERNEL(mix_residuals, MixArgs) {
+  i64 last = a->block_count, cols = a->cols;
+  f32 *key = carve(&scratch, 4 * cols), *scores = carve(&scratch, 4 * (last + 1)), best = -3e38f, total = 0;
+  const f32 *blocks = ROW(a->blocks, task), *x = ROW(a->x, task);
+  for (i64 i = 0, n = cols; n > 0; i += LANES, n -= LANES)
+    vf_store_n(key + i, vf_load_n(a->norm + i, n) * vf_load_n(a->query + i, n), n);
+  for (i64 j = 0; j <= last; j++) {
+    const f32 *u = j < last ? blocks + j * cols : x;
+    scores[j] = dot(u, key, cols) * inverse_rms(u, cols, a->eps);
+    best = MAX(best, scores[j]);
+  }
+  for (i64 j = 0; j <= last; j++) total += scores[j] = exp_of(scores[j] - best);
+  scale_row(ROW(a->out, task), x, scores[last] / total, cols);
+  for (i64 j = 0; j < last; j++) add_scaled_row(ROW(a->out, task), blocks + j * cols, scores[j] / total, cols);
+}
+
+// out = exp((x - q) * p): the weights to sample by, for an inverse temperature p and the largest logit q.
+KERNEL(exponentiate, RowArgs) {
+  f32 inverse = (f32)a->p, largest = (f32)a->q;
+  EACH_ROW(r) {
+    for (i64 i = 0, n = a->cols; n > 0; i += LANES, n -= LANES)
+      vf_store_n(ROW(a->out, r) + i, vf_exp((vf_load_n(ROW(a->x, r) + i, n) - largest) * inverse), n);
+  }
+}

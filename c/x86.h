@@ -1,0 +1,43 @@
+// What the avx2 and avx512 tiers share: scalar operations and reductions of 256-bit vectors.
+#pragma once
+
+#ifdef EMULATE_INTRINSICS // lets a CPU without AVX-512 test that tier
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+#include <simde/x86/f16c.h>
+#else
+#define _MM_MALLOC_H_INCLUDED // gcc's copy includes stdlib.h
+#include <immintrin.h>
+#endif
+#include "simd.h"
+
+INLINE f32 half_to_float(u32 half) { return _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128((i32)half))); }
+INLINE f32 square_root(f32 x) { return _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(x))); }
+
+INLINE f32 sum_of_8(__m256 x) {
+  __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1), two = four + _mm_movehl_ps(four, four);
+  return two[0] + two[1];
+}
+
+INLINE f32 largest_of_8(__m256 x) {
+  __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+  __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+  return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+}
+
+// Each of the four sums is taken in the same order, so a sum does not depend on its place.
+INLINE void sums_of_8(f32 *out, __m256 a, __m256 b, __m256 c, __m256 d) {
+  __m256 ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+  __m256 cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
+  __m256 all = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xee);
+  _mm_storeu_ps(out, _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1));
+}
+
+// A subnormal result costs some Intel cores a hundred cycles, and decayed KDA state is full of them.
+INLINE u32 flush_subnormals(void) {
+  u32 mode = _mm_getcsr();
+  _mm_setcsr(mode | 0x8000);
+  return mode;
+}
+
+INLINE void restore_subnormals(u32 mode) { _mm_setcsr(mode); }

@@ -1,0 +1,46 @@
+// Defines a citty command whose flags are checked and typed. citty alone accepts unknown flags and drops repeated ones.
+
+import { type ArgsDef, type CommandDef, defineCommand, renderUsage } from "citty";
+import { COMMON, type CommonValues, type Flags, parseFlags, toggle, UsageError, type Values } from "./flags.ts";
+import { Output } from "./output.ts";
+
+export interface Command<Own extends Flags> {
+  name: string;
+  description: string;
+  /** Each argument's name and description. A name that ends in `?` is optional. */
+  args: Record<string, string>;
+  /** The common flags that apply, for the help. */
+  uses: (keyof typeof COMMON)[];
+  flags?: Own;
+  run(args: string[], values: CommonValues & Values<Own>, out: Output): void | Promise<void>;
+}
+
+export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads"] as const;
+export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "exact", "verify"] as const;
+
+export function command<Own extends Flags = Record<never, never>>(spec: Command<Own>): CommandDef {
+  const names = Object.keys(spec.args);
+  const flags = { ...COMMON, ...spec.flags, help: toggle("Show this help", "h") };
+  const shown: ArgsDef = {};
+  for (const name of names)
+    shown[name.replace("?", "")] = { type: "positional", description: spec.args[name], required: !name.endsWith("?") };
+  for (const name of [...Object.keys(spec.flags ?? {}), ...spec.uses]) {
+    const { description, hint, short } = (flags as Flags)[name];
+    shown[name] = { type: hint ? "string" : "boolean", description, valueHint: hint, alias: short };
+  }
+  const meta = { name: spec.name, description: spec.description };
+
+  return defineCommand({
+    meta,
+    async run({ data }) {
+      const { values, args } = parseFlags(data as string[], flags);
+      const out = new Output(values.quiet === true);
+      if (values.help) return out.help(await renderUsage({ meta, args: shown }, { meta: { name: "waste" } }));
+      const missing = names[args.length];
+      if (missing && !missing.endsWith("?")) throw new UsageError(`${spec.name} needs ${missing.toUpperCase()}`);
+      if (args.length > names.length)
+        throw new UsageError(`unexpected argument "${args[names.length]}": put a prompt in quotes`);
+      await spec.run(args, values as CommonValues & Values<Own>, out);
+    },
+  });
+}

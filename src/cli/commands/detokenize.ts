@@ -1,0 +1,20 @@
+import { openTokenizer } from "../../index.ts";
+import { command } from "../command.ts";
+import { parseIds, UsageError } from "../flags.ts";
+import { readInput } from "../input.ts";
+
+export default command({
+  name: "detokenize",
+  description: "Print the text of token ids",
+  args: { model: "A container, a checkpoint's folder or a tokenizer file", "ids?": "Ids, apart by spaces or commas" },
+  uses: ["file", "json"],
+
+  async run([path, argument], values, out) {
+    const tokenizer = openTokenizer(path);
+    const given = values.ids?.join(" ") ?? (await readInput(argument, values.file ?? [], out));
+    const ids = given === undefined ? undefined : parseIds(given);
+    if (!ids) throw new UsageError("detokenize needs whole numbers, apart by spaces or commas");
+    if (values.json) out.json({ text: tokenizer.decode(ids) });
+    else out.line(tokenizer.decode(ids));
+  },
+});

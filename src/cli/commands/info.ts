@@ -1,0 +1,47 @@
+import { VERSION } from "../../index.ts";
+import { formatBytes } from "../../units.ts";
+import { command, PLAN_FLAGS } from "../command.ts";
+import { inspectModel } from "../open.ts";
+
+const compact = (count: number): string =>
+  new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format(count);
+
+export default command({
+  name: "info",
+  description: "Describe a model",
+  args: { model: "A container's folder" },
+  uses: [...PLAN_FLAGS, "json"],
+
+  run([path], values, out) {
+    const { info, plan } = inspectModel(path, values);
+    const cache = Math.max(0, plan.cache);
+    if (values.json) {
+      return out.json({
+        engine: VERSION,
+        arch: info.arch,
+        layers: info.layers,
+        experts: info.experts,
+        top_k: info.expertsPerToken,
+        hidden: info.hidden,
+        vocab: info.vocab,
+        params_total: info.parameters,
+        params_active: info.activeParameters,
+        quantization: info.quantization,
+        expert_cache_bytes: cache,
+        format_version: info.formatVersion,
+        synthetic: info.synthetic,
+      });
+    }
+    out.table([
+      ["architecture", info.synthetic ? `${info.arch}, with random weights` : info.arch],
+      ["layers", info.layers],
+      ["experts", `${info.experts} in a layer, ${info.expertsPerToken} for each token`],
+      ["hidden size", info.hidden],
+      ["vocabulary", info.vocab],
+      ["parameters", `${compact(info.parameters)}, of which ${compact(info.activeParameters)} are active`],
+      ["quantization", info.quantization],
+      ["format version", info.formatVersion],
+      ["expert cache", formatBytes(cache)],
+    ]);
+  },
+});

@@ -1,0 +1,23 @@
+import { SYNTH_MODELS, synth } from "../../index.ts";
+import { command } from "../command.ts";
+import { integer } from "../flags.ts";
+import { ProgressLine } from "../progress.ts";
+
+export default command({
+  name: "synth",
+  description: "Write a container of noise at a real model's dimensions",
+  args: { model: SYNTH_MODELS.join(" or "), out: "The container's folder" },
+  flags: {
+    layers: integer("Keep only the first layers", 1),
+    experts: integer("Experts in each layer", 1),
+    vocab: integer("Tokens in the vocabulary", 512),
+  },
+  uses: ["threads", "quiet"],
+
+  async run([model, folder], { layers, experts, vocab, threads, kernels, seed }, out) {
+    using progress = new ProgressLine(out, "writing noise");
+    const options = { layers, experts, vocab, threads, kernels, seed: Number(seed ?? 0) };
+    await synth(model, folder, { ...options, onNotice: out.notice, onProgress: progress.update });
+    out.notice(`wrote ${folder}: random weights at the dimensions of ${model}`);
+  },
+});

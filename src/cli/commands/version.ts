@@ -1,0 +1,15 @@
+import { buildInfo } from "../../index.ts";
+import { command } from "../command.ts";
+
+export default command({
+  name: "version",
+  description: "Print the version, and the kernel tier in use",
+  args: {},
+  uses: ["kernels", "json"],
+
+  run(_args, values, out) {
+    const { line, ...fields } = buildInfo(values.kernels, out.notice);
+    if (values.json) out.json(fields);
+    else out.line(line);
+  },
+});

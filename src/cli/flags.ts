@@ -1,0 +1,150 @@
+// Flags and their values. As in the C engine, every command accepts the common flags, and uses those that apply to it.
+
+import { parseCpuList } from "../native/machine.ts";
+import { TIER_NAMES } from "../native/tiers.ts";
+
+/** A mistake on the command line, which exits with 2. */
+export class UsageError extends Error {}
+
+export interface Flag<Value> {
+  description: string;
+  /** Stands for the value in the help. A flag without one is a switch. */
+  hint?: string;
+  short?: string;
+  /** What a value must be, for the error. */
+  expects?: string;
+  /** Gives undefined for a bad value. */
+  parse(text: string, earlier: Value | undefined): Value | undefined;
+}
+
+export type Flags = Record<string, Flag<unknown>>;
+export type Values<F extends Flags> = { [Name in keyof F]?: F[Name] extends Flag<infer Value> ? Value : never };
+
+export const toggle = (description: string, short?: string): Flag<boolean> => ({
+  description,
+  short,
+  parse: () => true,
+});
+export const text = (hint: string, description: string): Flag<string> => ({
+  description,
+  hint,
+  parse: (value) => value,
+});
+
+export function list(hint: string, description: string): Flag<string[]> {
+  return { description, hint, parse: (value, earlier = []) => [...earlier, value] };
+}
+
+export function integer(description: string, least: number): Flag<number> {
+  const parse = (value: string): number | undefined =>
+    /^\d{1,15}$/.test(value) && Number(value) >= least ? Number(value) : undefined;
+  return { description, hint: "N", expects: `a whole number, ${least} or more`, parse };
+}
+
+export function decimal(description: string, expects: string, accepts: (value: number) => boolean): Flag<number> {
+  const parse = (value: string): number | undefined =>
+    value.trim() !== "" && accepts(Number(value)) ? Number(value) : undefined;
+  return { description, hint: "F", expects, parse };
+}
+
+export function choice<Name extends string>(description: string, names: readonly string[]): Flag<Name> {
+  const parse = (value: string): Name | undefined =>
+    names.find((name) => name === value.toLowerCase()) as Name | undefined;
+  return { description, hint: names.join("|"), expects: `one of ${names.join(", ")}`, parse };
+}
+
+/** Units are binary, in either case. */
+export function size(description: string): Flag<number> {
+  const parse = (value: string): number | undefined => {
+    const [, digits, unit] = /^(\d+\.?\d*|\.\d+) ?(?:([KMGT])i?)?B?$/i.exec(value) ?? [];
+    const bytes = Math.floor(Number(digits) * 1024 ** (unit ? "KMGT".indexOf(unit.toUpperCase()) + 1 : 0));
+    return Number.isSafeInteger(bytes) ? bytes : undefined;
+  };
+  return { description, hint: "SIZE", expects: "a size such as 8G or 512M", parse };
+}
+
+/** Ids apart by spaces or commas. Brackets, as JSON has them, are ignored. */
+export function parseIds(value: string): number[] | undefined {
+  const words = value.split(/[\s,[\]]+/).filter(Boolean);
+  return words.every((word) => /^-?\d{1,15}$/.test(word)) ? words.map(Number) : undefined;
+}
+
+const seed: Flag<bigint> = {
+  description: "Seed for sampling (default 0)",
+  hint: "N",
+  expects: "a whole number below 2^64",
+  parse: (value) => (/^\d+$/.test(value) && BigInt(value) < 2n ** 64n ? BigInt(value) : undefined),
+};
+
+export const COMMON = {
+  budget: size("Memory for the whole process (default: chosen for this machine)"),
+  ctx: integer("Positions for the prompt plus the reply (default 4096)", 1),
+  batch: integer("Most positions in one pass (default: as the budget allows)", 1),
+  threads: integer("Compute threads (default: the physical cores)", 0),
+  cpus: {
+    description: "Run the compute threads on these CPUs",
+    hint: "LIST",
+    expects: "a list such as 0-2,6-8",
+    parse: parseCpuList,
+  } as Flag<number[]>,
+  kernels: choice<string>("Kernel tier (default: the best that runs here)", TIER_NAMES),
+  exact: toggle("Compute everything in f32"),
+  verify: toggle("Check each expert's checksum as it is read (the default)"),
+  learn: toggle("Save which experts were used, to warm the cache next time"),
+  n: { ...integer("Most tokens to generate (default 128)", 0), short: "n" } as Flag<number>,
+  temp: decimal(
+    "Temperature; 0 takes the best token (default 0)",
+    "a number from 0 to 1000",
+    (value) => value >= 0 && value <= 1000,
+  ),
+  "top-p": decimal(
+    "Sample from the best tokens that make up this probability",
+    "over 0 and at most 1",
+    (value) => value > 0 && value <= 1,
+  ),
+  "top-k": integer("Use only this many of the best tokens", 0),
+  seed,
+  stop: list("STR", "End the reply at this text; may be repeated"),
+  system: text("STR", "A system message"),
+  raw: toggle("Continue the text, with no chat format"),
+  file: list("F", "A document to put before the prompt; - is standard input; may be repeated"),
+  image: list("F", "An image to put before the prompt"),
+  ids: {
+    description: "The prompt as token ids",
+    hint: "IDS",
+    expects: 'token ids, such as "1 2 3"',
+    parse: parseIds,
+  } as Flag<number[]>,
+  quiet: toggle("Print no notices, statistics or generated text", "q"),
+  json: toggle("Print one line of JSON"),
+} satisfies Flags;
+
+export type CommonValues = Values<typeof COMMON>;
+
+/** A value is always the next word, even one that starts with a dash. After `--` every word is an argument. */
+export function parseFlags<F extends Flags>(words: readonly string[], flags: F): { values: Values<F>; args: string[] } {
+  const values: Record<string, unknown> = {};
+  const args: string[] = [];
+  for (let at = 0; at < words.length; at++) {
+    if (words[at] === "--") {
+      args.push(...words.slice(at + 1));
+      break;
+    }
+    const [, spelling, attached] = /^(--?[A-Za-z][\w-]*)(?:=(.*))?$/s.exec(words[at]) ?? [];
+    if (spelling === undefined) {
+      args.push(words[at]);
+      continue;
+    }
+    const name = Object.keys(flags).find(
+      (name) => spelling === `--${name}` || spelling === `-${flags[name].short ?? ""}`,
+    );
+    if (name === undefined) throw new UsageError(`unknown option ${spelling}`);
+    const { hint, expects, parse } = flags[name];
+    if (!hint && attached !== undefined) throw new UsageError(`${spelling} takes no value`);
+    const value = hint ? (attached ?? words[++at]) : "";
+    if (value === undefined) throw new UsageError(`${spelling} needs a value`);
+    values[name] = parse(value, values[name]);
+    if (values[name] === undefined) throw new UsageError(`${spelling} must be ${expects}, not "${value}"`);
+  }
+  return { values: values as Values<F>, args };
+}

@@ -1,0 +1,89 @@
+// The text that a command is given: documents from files or a pipe, and an instruction as its argument.
+
+import fs from "node:fs";
+import { reasonOf, WasteError } from "../errors.ts";
+import { decodeText } from "../files.ts";
+import { formatBytes, MIB } from "../units.ts";
+import { UsageError } from "./flags.ts";
+import type { Output } from "./output.ts";
+
+/** Far more than the longest context holds. */
+const MAX_INPUT = 64 * MIB;
+
+const SIGNATURES: [RegExp, string][] = [
+  [/^%PDF-/, "a PDF"],
+  [/^(\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP)/s, "an image"],
+  [/^PK\p{Cc}\p{Cc}/u, "a zip archive or an office document"],
+];
+
+/** Line ends become newlines, and those at the end are dropped. */
+export function documentText(bytes: Uint8Array, name: string, keepLineEnds: boolean = false): string {
+  const start = Buffer.from(bytes.subarray(0, 4096)).toString("latin1");
+  const nuls = start.split("\0").length - 1;
+  const marked = /^(\xff\xfe|\xfe\xff)/.test(start);
+  const kind = SIGNATURES.find(([pattern]) => pattern.test(start))?.[1];
+  if (kind) throw new UsageError(`${name} is ${kind}, not text: extract its text first`);
+  if (!marked && nuls > 2 && nuls > start.length / 20) {
+    throw new UsageError(`${name} is binary, or UTF-16 without a byte order mark: save it as UTF-8 text`);
+  }
+  try {
+    const text = decodeText(bytes, name);
+    const lines = keepLineEnds ? text : text.replace(/\r\n?/g, "\n");
+    let end = lines.length;
+    while (end > 0 && "\r\n".includes(lines[end - 1])) end--;
+    return lines.slice(0, end);
+  } catch (error) {
+    throw error instanceof WasteError ? new UsageError(error.message) : error;
+  }
+}
+
+async function readStream(stream: AsyncIterable<Uint8Array>, name: string, onData?: () => void): Promise<Uint8Array> {
+  const chunks: Uint8Array[] = [];
+  let length = 0;
+  try {
+    for await (const chunk of stream) {
+      onData?.();
+      chunks.push(chunk);
+      length += chunk.length;
+      if (length > MAX_INPUT) throw new Error(`it is over the limit of ${formatBytes(MAX_INPUT)}`);
+    }
+  } catch (error) {
+    throw new UsageError(`cannot read ${name}: ${reasonOf(error)}`);
+  }
+  return Buffer.concat(chunks);
+}
+
+async function readStandardInput(out: Output): Promise<Uint8Array> {
+  const waiting = setTimeout(() => out.notice("waiting for standard input: close it, or add < /dev/null"), 500);
+  try {
+    return await readStream(Bun.stdin.stream(), "standard input", () => clearTimeout(waiting));
+  } finally {
+    clearTimeout(waiting);
+  }
+}
+
+function standardInputHasData(): boolean {
+  try {
+    const stats = fs.fstatSync(0);
+    return stats.isFIFO() || stats.isFile() || stats.isSocket();
+  } catch {
+    return false;
+  }
+}
+
+/** Every document, then the instruction, with a blank line between. Undefined if there is none of them. */
+export async function readInput(
+  argument: string | undefined,
+  files: string[],
+  out: Output,
+  keepLineEnds?: boolean,
+): Promise<string | undefined> {
+  const implied = !files.includes("-") && (argument === "-" || standardInputHasData());
+  const parts: string[] = [];
+  for (const file of new Set(implied ? [...files, "-"] : files)) {
+    const bytes = file === "-" ? await readStandardInput(out) : await readStream(fs.createReadStream(file), file);
+    parts.push(documentText(bytes, file === "-" ? "standard input" : file, keepLineEnds));
+  }
+  if (argument !== undefined && argument !== "-") parts.push(argument);
+  return parts.length > 0 ? parts.filter(Boolean).join("\n\n") : undefined;
+}

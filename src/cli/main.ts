@@ -1,0 +1,45 @@
+#!/usr/bin/env bun
+// The `waste` command. It exits with 0, with 1 when the work fails, or with 2 when the command line is wrong.
+
+import { type CommandDef, renderUsage, runCommand } from "citty";
+import { reasonOf } from "../errors.ts";
+import { UsageError } from "./flags.ts";
+import { Output, oneLine, PipeClosed, writeError } from "./output.ts";
+
+const COMMANDS: Record<string, () => Promise<{ default: CommandDef }>> = {
+  run: () => import("./commands/run.ts"),
+  eval: () => import("./commands/eval.ts"),
+  tokenize: () => import("./commands/tokenize.ts"),
+  detokenize: () => import("./commands/detokenize.ts"),
+  info: () => import("./commands/info.ts"),
+  plan: () => import("./commands/plan.ts"),
+  convert: () => import("./commands/convert.ts"),
+  synth: () => import("./commands/synth.ts"),
+  version: () => import("./commands/version.ts"),
+};
+
+async function usage(): Promise<string> {
+  const subCommands = Object.entries(COMMANDS).map(([name, load]) => [name, async () => (await load()).default]);
+  const description = "Runs mixture-of-experts models far larger than RAM";
+  return renderUsage({ meta: { name: "waste", description }, subCommands: Object.fromEntries(subCommands) });
+}
+
+async function main([first, ...rest]: string[]): Promise<void> {
+  if (first === "help" && rest.length > 0) return main([rest[0], "--help"]);
+  if (["-h", "--help", "help"].includes(first)) return new Output(false).help(await usage());
+  const name = first === "--version" ? "version" : first;
+  if (!Object.hasOwn(COMMANDS, name)) {
+    const problem = first === undefined ? "no command was given" : `unknown command "${first}"`;
+    throw new UsageError(`${problem}: choose from ${Object.keys(COMMANDS).join(", ")}, or see waste --help`);
+  }
+  await runCommand((await COMMANDS[name]()).default, { rawArgs: [], data: rest });
+}
+
+try {
+  await main(process.argv.slice(2));
+  process.exit(0);
+} catch (error) {
+  if (error instanceof PipeClosed) process.exit(0);
+  writeError(`waste: ${oneLine(reasonOf(error))}\n`);
+  process.exit(error instanceof UsageError ? 2 : 1);
+}

@@ -1,0 +1,73 @@
+// What a command prints: results on standard output, and notices on standard error.
+
+import fs from "node:fs";
+import { errno, reasonOf, WasteError } from "../errors.ts";
+
+/** The reader of standard output has left, which ends a command quietly. */
+export class PipeClosed extends Error {}
+
+/** Control characters other than tab and newline, with which text could move the cursor or command the terminal. */
+const CONTROLS = /(?![\t\n])\p{Cc}/gu;
+
+/** Shows each control character as an escape. A carriage return is dropped, as it usually comes before a newline. */
+export function printable(text: string): string {
+  return text.replace(CONTROLS, (control) =>
+    control === "\r" ? "" : `\\x${control.charCodeAt(0).toString(16).padStart(2, "0")}`,
+  );
+}
+
+export const oneLine = (text: string): string => printable(text).replace(/\s*\n\s*/g, " ");
+
+/** Writes at once, so that a full disk is noticed and nothing is lost at exit. */
+function writeAll(fd: number, text: string): void {
+  const bytes = Buffer.from(text);
+  for (let done = 0; done < bytes.length; ) {
+    try {
+      done += fs.writeSync(fd, bytes, done);
+    } catch (error) {
+      if (errno(error) === "EAGAIN") Bun.sleepSync(2);
+      else if (fd !== 1) return;
+      else
+        throw errno(error) === "EPIPE"
+          ? new PipeClosed()
+          : new WasteError("io", `cannot write the output: ${reasonOf(error)}`);
+    }
+  }
+}
+
+export const writeError = (text: string): void => writeAll(2, text);
+
+export class Output {
+  constructor(readonly quiet: boolean) {}
+
+  /** Text that a model or a user wrote. A pipe gets it as it is, and a terminal without its control characters. */
+  text(text: string): void {
+    writeAll(1, process.stdout.isTTY ? printable(text) : text);
+  }
+
+  line(text: string): void {
+    this.text(`${text}\n`);
+  }
+
+  json(value: unknown): void {
+    const escaped = JSON.stringify(value).replace(CONTROLS, (control) => `\\u00${control.charCodeAt(0).toString(16)}`);
+    writeAll(1, `${escaped}\n`);
+  }
+
+  /** Labels and values in two columns. */
+  table(rows: [string, string | number][]): void {
+    const width = Math.max(...rows.map(([label]) => label.length));
+    for (const [label, value] of rows) this.line(`${label.padEnd(width)}  ${value}`);
+  }
+
+  help(text: string): void {
+    writeAll(1, `${process.stdout.isTTY && !process.env.NO_COLOR ? text : Bun.stripANSI(text)}\n`);
+  }
+
+  readonly notice = (message: string): void => this.remark(`waste: ${message}`);
+
+  /** A line on standard error, unless the command is quiet. */
+  remark(line: string): void {
+    if (!this.quiet) writeError(`${process.stderr.isTTY ? "\r\x1b[K" : ""}${oneLine(line)}\n`);
+  }
+}

@@ -1,0 +1,50 @@
+// Progress with the time remaining, on standard error. Work that is over quickly shows nothing.
+
+import type { Progress } from "../index.ts";
+import { formatDuration } from "../units.ts";
+import { type Output, writeError } from "./output.ts";
+
+const BAR_WIDTH = 24;
+
+export function bar(share: number, width: number = BAR_WIDTH): string {
+  const filled = Math.round(Math.max(0, Math.min(1, share)) * width);
+  return "█".repeat(filled) + "░".repeat(width - filled);
+}
+
+/** A terminal gets one line that is redrawn and then erased. Anything else gets a plain line now and then. */
+export class ProgressLine implements Disposable {
+  private readonly started = performance.now();
+  private readonly live = process.stderr.isTTY === true && process.env.TERM !== "dumb";
+  private due = this.started + (this.live ? 500 : 10_000);
+  private drawn = false;
+
+  constructor(
+    private readonly out: Output,
+    private readonly label: string,
+    private readonly detail?: (progress: Progress) => string,
+  ) {}
+
+  readonly update = (progress: Progress): void => {
+    const now = performance.now();
+    if (this.out.quiet || now < this.due) return;
+    this.due = now + (this.live ? 100 : 10_000);
+    const share = progress.done / progress.total;
+    const left = share > 0 ? `${formatDuration(((now - this.started) / 1000) * (1 / share - 1))} left` : undefined;
+    const facts = [`${Math.floor(100 * share)}%`, this.detail?.(progress), left].filter(Boolean).join(", ");
+    if (!this.live) {
+      this.out.notice(`${this.label}: ${facts}`);
+      return;
+    }
+    writeError(`\r\x1b[K${`${this.label} ${bar(share)} ${facts}`.slice(0, (process.stderr.columns || 80) - 1)}`);
+    this.drawn = true;
+  };
+
+  clear(): void {
+    if (this.drawn) writeError("\r\x1b[K");
+    this.drawn = false;
+  }
+
+  [Symbol.dispose](): void {
+    this.clear();
+  }
+}

@@ -1,0 +1,37 @@
+// codebooks.bin: equal-sized books. A layer owns three runs of `stages` books, for gate, up and down.
+
+import { WasteError } from "../errors.ts";
+import { VECTOR_DIM } from "../native/matrix.ts";
+
+const HEADER_BYTES = 16;
+const MAGIC = 0x4b424357; // "WCBK"
+const FORMAT_BYTE = 4;
+
+export const bookBytes = (entries: number): number => HEADER_BYTES + 2 * entries * VECTOR_DIM;
+
+/** Rounds the centroids to f16. */
+export function formatBook(index: number, centroids: Float32Array): Uint8Array {
+  const entries = centroids.length / VECTOR_DIM;
+  const view = new DataView(new ArrayBuffer(bookBytes(entries)));
+  view.setUint32(0, MAGIC, true);
+  view.setUint16(4, index, true);
+  view.setUint8(6, FORMAT_BYTE);
+  view.setUint8(7, VECTOR_DIM);
+  view.setUint32(8, entries, true);
+  new Float16Array(view.buffer, HEADER_BYTES).set(centroids);
+  return new Uint8Array(view.buffer);
+}
+
+/** Only books in use are read: a resumed conversion by the C engine's converter leaves blank ones between them. */
+export function parseBook(file: Uint8Array, index: number, entries: number, name: string): Float32Array {
+  const bytes = new Uint8Array(file.subarray(index * bookBytes(entries), (index + 1) * bookBytes(entries)));
+  const damaged = (what: string): WasteError => new WasteError("malformed", `${name}: codebook ${index} ${what}`);
+  if (bytes.length < bookBytes(entries)) throw damaged("is missing, so the file is truncated");
+  const view = new DataView(bytes.buffer);
+  if (view.getUint32(0, true) !== MAGIC || bytes[7] !== VECTOR_DIM || view.getUint32(8, true) !== entries) {
+    throw damaged("has a damaged header");
+  }
+  const centroids = new Float32Array(new Float16Array(bytes.buffer, HEADER_BYTES));
+  if (!centroids.every(Number.isFinite)) throw damaged("holds values that are not finite");
+  return centroids;
+}

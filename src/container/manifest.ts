@@ -1,0 +1,189 @@
+// manifest.json: reading it into checked values, and writing it from them.
+
+import { z } from "zod";
+import { WasteError } from "../errors.ts";
+import { validate } from "../files.ts";
+import { CODE_BLOCK, type Encoding, FORMAT_CODES, GROUP, matrixBytes, VECTOR_DIM } from "../native/matrix.ts";
+import { product } from "../units.ts";
+
+export const MANIFEST_FILE = "manifest.json";
+export const TRUNK_FILE = "trunk.bin";
+export const CODEBOOK_FILE = "codebooks.bin";
+/** 0 is the C engine's format. 1 has the same layout, and holds what that engine would misread. */
+export const LATEST_VERSION = 1;
+
+const TRUNK_FORMATS = ["F32", "Q8G", "Q4G", "Q3G"] as const;
+const PLAIN_EXPERT_FORMATS = ["F32", "F16", "BF16", "MXFP4"] as const;
+export type TrunkFormat = (typeof TRUNK_FORMATS)[number];
+export type Config = Record<string, unknown>;
+
+export interface TrunkEntry {
+  name: string;
+  format: TrunkFormat;
+  shape: number[];
+  offset: number;
+  /** Where the scales are, if the format has any. */
+  scaleOffset: number;
+  /** Of the data, then the scales. */
+  crc?: number;
+}
+
+export interface Bank {
+  layer: number;
+  file: string;
+  experts: number;
+  bytes: number;
+  codebookBase: number;
+}
+
+export interface ExpertFormat {
+  encoding: Encoding;
+  /** In each codebook. */
+  entries: number;
+}
+
+export interface Manifest {
+  version: number;
+  arch: string;
+  prefix: string;
+  config: Config;
+  experts: ExpertFormat;
+  banks: Bank[];
+  trunk: TrunkEntry[];
+  /** The CRC-32 of each small file, by name. */
+  checksums: Record<string, number>;
+  /** The weights are noise. */
+  synthetic: boolean;
+}
+
+const size = z.int().nonnegative();
+const crc = size.max(0xffffffff);
+const fileName = z.string().regex(/^(?!\.\.?$)[^/\\:\0]{1,255}$/, "must be a bare file name");
+
+const schema = z.object({
+  arch: z.string().default(""),
+  tensor_prefix: z.string().optional(),
+  config: z.record(z.string(), z.unknown()),
+  expert_quant: z
+    .object({
+      fmt: z.union([z.string(), z.number()]).optional(),
+      stages: z.int().min(1).max(8).default(3),
+      entries: z.int().min(1).max(256).default(256),
+      index_bits: z.literal([6, 8]).default(8),
+      vec_dim: z.literal(VECTOR_DIM).optional(),
+      index_block: z.literal(CODE_BLOCK).optional(),
+    })
+    .refine((q) => q.index_bits === 8 || (q.stages === 4 && q.entries === 64), "6-bit indices need 4 stages of 64")
+    .prefault({}),
+  layers: z
+    .record(
+      z.string().regex(/^(0|[1-9]\d{0,3})$/),
+      z.object({ file: fileName, experts: size.min(1), bytes: size, codebook_base: size.max(65535).default(0) }),
+    )
+    .default({}),
+  trunk: z.array(
+    z.object({
+      name: z.string(),
+      fmt: z.literal(TRUNK_FORMATS.map((format) => FORMAT_CODES[format])),
+      off: size,
+      shape: z.array(size.min(1)).min(1).max(4),
+      group: z.literal(GROUP).optional(),
+      scale_off: size.optional(),
+      crc32: crc.optional(),
+    }),
+  ),
+  checksums: z.record(fileName, crc).default({}),
+  synthetic: z.boolean().default(false),
+});
+
+export function parseManifest(json: unknown, name: string): Manifest {
+  const version = (json as { format_version?: unknown } | null)?.format_version;
+  if (typeof version !== "number") throw new WasteError("malformed", `${name} has no format_version`);
+  if (version !== 0 && version !== LATEST_VERSION) {
+    throw new WasteError(
+      "unsupported",
+      `${name} is format version ${version}, and this waste reads 0 and 1: upgrade it`,
+    );
+  }
+  const raw = validate(schema, json, name);
+  const { fmt, stages, entries, index_bits } = raw.expert_quant;
+  const plain = version > 0 ? PLAIN_EXPERT_FORMATS.find((format) => format === fmt) : undefined;
+  const trunk = raw.trunk.map((entry): TrunkEntry => {
+    const format = TRUNK_FORMATS.find((format) => FORMAT_CODES[format] === entry.fmt) as TrunkFormat;
+    if (format !== "F32" && entry.scale_off === undefined) {
+      throw new WasteError("malformed", `${name}: ${entry.name} is ${format} but has no scale_off`);
+    }
+    const { shape, off, scale_off = 0, crc32 } = entry;
+    return { name: entry.name, format, shape, offset: off, scaleOffset: scale_off, crc: crc32 };
+  });
+  return {
+    version,
+    arch: raw.arch,
+    prefix: raw.tensor_prefix ?? ("text_config" in raw.config ? "language_model." : ""),
+    config: raw.config,
+    experts: { encoding: plain ? { format: plain } : { format: "RVQ", stages, indexBits: index_bits }, entries },
+    banks: Object.entries(raw.layers).map(([layer, { file, experts, bytes, codebook_base }]) => {
+      return { layer: Number(layer), file, experts, bytes, codebookBase: codebook_base };
+    }),
+    trunk,
+    checksums: raw.checksums,
+    synthetic: raw.synthetic,
+  };
+}
+
+/** A tensor is rows as wide as its last dimension. */
+export function matrixShape(shape: readonly number[]): { rows: number; cols: number } {
+  return { rows: product(shape.slice(0, -1)), cols: shape.at(-1) ?? 1 };
+}
+
+export function entryBytes({ format, shape }: Pick<TrunkEntry, "format" | "shape">): ReturnType<typeof matrixBytes> {
+  const { rows, cols } = matrixShape(shape);
+  return matrixBytes({ format }, rows, cols);
+}
+
+/** Such as VQ3R, VQ4P or MXFP4. */
+export function expertFormatName(encoding: Encoding): string {
+  return encoding.format === "RVQ" ? `VQ${encoding.stages}${encoding.indexBits === 6 ? "P" : "R"}` : encoding.format;
+}
+
+export function formatManifest(manifest: Manifest): string {
+  const { encoding, entries } = manifest.experts;
+  const codes = encoding.format === "RVQ" && {
+    stages: encoding.stages,
+    vec_dim: VECTOR_DIM,
+    entries,
+    index_block: CODE_BLOCK,
+    index_bits: encoding.indexBits,
+    bits_per_weight: (encoding.stages * encoding.indexBits) / VECTOR_DIM,
+  };
+  const json = {
+    format_version: manifest.version,
+    arch: manifest.arch,
+    tensor_prefix: manifest.prefix,
+    config: manifest.config,
+    expert_quant: { fmt: expertFormatName(encoding), ...codes },
+    layers: Object.fromEntries(
+      manifest.banks.map(({ layer, file, experts, bytes, codebookBase }) => [
+        layer,
+        { file, experts, bytes, codebook_base: codebookBase },
+      ]),
+    ),
+    trunk: manifest.trunk.map((entry) => {
+      const { data, scales } = entryBytes(entry);
+      const grouped = scales > 0 && { group: GROUP, scale_off: entry.scaleOffset };
+      const { name, offset, shape, crc } = entry;
+      return {
+        name,
+        fmt: FORMAT_CODES[entry.format],
+        off: offset,
+        shape,
+        ...grouped,
+        bytes: data + scales,
+        crc32: crc,
+      };
+    }),
+    checksums: manifest.checksums,
+    ...(manifest.synthetic && { synthetic: true }),
+  };
+  return `${JSON.stringify(json, null, 1)}\n`;
+}

@@ -1,0 +1,108 @@
+// One expert's record in a bank: its layout, its header, and the checks on one that has been read.
+
+import type { Codebooks } from "../native/codebooks.ts";
+import { FORMAT_CODES, Matrix, matrixBytes } from "../native/matrix.ts";
+import type { Block } from "../native/memory.ts";
+import { PAGE, roundUp } from "../units.ts";
+import type { ExpertFormat } from "./manifest.ts";
+
+export const EXPERT_KINDS = ["gate", "up", "down"] as const;
+export type ExpertKind = (typeof EXPERT_KINDS)[number];
+export type Expert = Record<ExpertKind, Matrix>;
+
+const HEADER_BYTES = 48;
+const MAGIC = 0x50584557; // "WEXP"
+const CRC_AT = 36;
+const VQ2R_CODE = 5;
+const VQ4P_CODE = 8;
+/** The lookup kernels read a little past the codes, into the scales or the padding. */
+const SHORTEST_TAIL = 16;
+
+export interface RecordLayout extends ExpertFormat {
+  /** Gate and up are [inner, outer], and down is [outer, inner]. */
+  inner: number;
+  outer: number;
+  /** For each kind, in order. */
+  dataOffsets: number[];
+  scaleOffsets: number[];
+  /** Where the scales end and the padding starts. */
+  end: number;
+  bytes: number;
+}
+
+export interface RecordIdentity {
+  layer: number;
+  expert: number;
+  codebookBase: number;
+}
+
+export function recordLayout(format: ExpertFormat, inner: number, outer: number): RecordLayout {
+  const wide = matrixBytes(format.encoding, inner, outer);
+  const down = matrixBytes(format.encoding, outer, inner);
+  const scales = HEADER_BYTES + 2 * wide.data + down.data;
+  const end = scales + 2 * wide.scales + down.scales;
+  return {
+    ...format,
+    inner,
+    outer,
+    dataOffsets: [0, 1, 2].map((kind) => HEADER_BYTES + kind * wide.data),
+    scaleOffsets: [0, 1, 2].map((kind) => scales + kind * wide.scales),
+    end,
+    bytes: roundUp(format.encoding.format === "RVQ" ? Math.max(end, scales + SHORTEST_TAIL) : end, PAGE),
+  };
+}
+
+/** The matrices inside a record. `books` has each kind's codebooks, for RVQ. */
+export function expertIn(record: Block, layout: RecordLayout, books: readonly Codebooks[]): Expert {
+  const { inner, outer, encoding, dataOffsets, scaleOffsets } = layout;
+  const bind = (matrix: Matrix, kind: number): Matrix =>
+    matrix.bind(encoding, record.slice(dataOffsets[kind]), record.slice(scaleOffsets[kind]), books[kind]);
+  return {
+    gate: bind(new Matrix(inner, outer), 0),
+    up: bind(new Matrix(inner, outer), 1),
+    down: bind(new Matrix(outer, inner), 2),
+  };
+}
+
+/** The header up to the CRC, as 32-bit words. */
+function headerWords({ encoding, bytes, dataOffsets, scaleOffsets }: RecordLayout, id: RecordIdentity): number[] {
+  const code = encoding.format === "RVQ" && encoding.indexBits === 6 ? VQ4P_CODE : FORMAT_CODES[encoding.format];
+  const place = id.layer + id.expert * 65536;
+  return [MAGIC, place, code + id.codebookBase * 65536, 0, bytes / PAGE, ...dataOffsets, scaleOffsets[0]];
+}
+
+const viewOf = (record: Uint8Array): DataView => new DataView(record.buffer, record.byteOffset, record.length);
+const crcOf = (record: Uint8Array, layout: RecordLayout): number =>
+  Bun.hash.crc32(record.subarray(HEADER_BYTES, layout.end));
+
+/** Completes a record whose matrices are in place. */
+export function sealRecord(record: Uint8Array, layout: RecordLayout, id: RecordIdentity): void {
+  const view = viewOf(record);
+  record.fill(0, 0, HEADER_BYTES).fill(0, layout.end, layout.bytes);
+  headerWords(layout, id).forEach((word, index) => {
+    view.setUint32(4 * index, word, true);
+  });
+  view.setUint32(CRC_AT, crcOf(record, layout), true);
+}
+
+export type RecordFault = "header" | "checksum" | "index";
+
+export function checkRecord(
+  record: Uint8Array,
+  layout: RecordLayout,
+  id: RecordIdentity,
+  verify: boolean,
+): RecordFault | undefined {
+  const view = viewOf(record);
+  const { encoding, entries, dataOffsets, scaleOffsets } = layout;
+  const bytewise = encoding.format === "RVQ" && encoding.indexBits === 8;
+  const alias = bytewise && record[8] === VQ2R_CODE ? VQ2R_CODE - FORMAT_CODES.RVQ : 0;
+  const expected = headerWords(layout, id);
+  expected[2] += alias;
+  if (expected.some((word, index) => view.getUint32(4 * index, true) !== word)) return "header";
+  if (verify && view.getUint32(CRC_AT, true) !== crcOf(record, layout)) return "checksum";
+  if (bytewise && entries < 256) {
+    for (let at = dataOffsets[0]; at < scaleOffsets[0]; at++) if (record[at] >= entries) return "index";
+  }
+  return undefined;
+}

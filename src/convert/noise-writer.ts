@@ -1,0 +1,81 @@
+// Fills a container with seeded noise, written straight in the stored formats and scaled so that every product keeps
+// the size of its input.
+
+import { type Bank, matrixShape, type TrunkEntry } from "../container/manifest.ts";
+import type { RecordLayout } from "../container/record.ts";
+import type { Weight } from "../models/builder.ts";
+import { matrixBytes, VECTOR_DIM } from "../native/matrix.ts";
+import { type Block, Staging } from "../native/memory.ts";
+import { fillNoise } from "../native/ops/encode.ts";
+import { Random } from "../random.ts";
+import { range, roundUp } from "../units.ts";
+import type { Tools } from "./job.ts";
+import { pieces } from "./pipeline.ts";
+
+/** The RMS of uniformly random levels. */
+const LEVEL_RMS = { Q8G: 73.9, Q4G: 4.64, Q3G: 2.35 };
+/** Each stage of a real codebook is about this much smaller than the one before. */
+const STAGE_RATIO = 0.57;
+
+export class NoiseWriter {
+  private readonly staging = new Staging();
+  private readonly random: Random;
+
+  constructor(
+    private readonly tools: Tools,
+    seed: number,
+  ) {
+    this.random = new Random(seed);
+  }
+
+  tensor(entry: TrunkEntry, weight: Pick<Weight, "noise">): void {
+    const { cols } = matrixShape(entry.shape);
+    const { mean, spread } = weight.noise ?? { mean: 0, spread: cols ** -0.5 };
+    const out = this.tools.writer.tensor(entry);
+    for (const [, rows] of pieces(entry)) {
+      const bytes = matrixBytes(entry, rows, cols);
+      const block = this.noise(bytes.data + bytes.scales);
+      const scales = block.bytes.subarray(bytes.data);
+      if (entry.format === "F32") {
+        const [floats, ints] = [block.floats(), block.ints()];
+        for (let i = 0; i < floats.length; i++) floats[i] = mean + (ints[i] / 2 ** 31) * Math.sqrt(3) * spread;
+      } else {
+        setScales(scales, spread / LEVEL_RMS[entry.format]);
+      }
+      out.append(block.bytes.subarray(0, bytes.data), scales);
+      this.tools.advance(rows * cols);
+    }
+    out.finish();
+  }
+
+  codebooks(bank: Bank, { encoding, entries }: RecordLayout): void {
+    const stages = encoding.format === "RVQ" ? encoding.stages : 0;
+    const first = Math.sqrt((1 - STAGE_RATIO ** 2) / (1 - STAGE_RATIO ** (2 * stages)));
+    const book = (index: number): Float32Array =>
+      new Float32Array(entries * VECTOR_DIM).map(() => this.random.normal() * first * STAGE_RATIO ** (index % stages));
+    this.tools.writer.codebooks(bank, range(3 * stages).map(book));
+  }
+
+  expert(bank: Bank, expert: number, { bytes, scaleOffsets, end, inner, outer }: RecordLayout): void {
+    const record = this.noise(bytes).bytes;
+    setScales(record.subarray(scaleOffsets[0], scaleOffsets[2]), outer ** -0.5);
+    setScales(record.subarray(scaleOffsets[2], end), inner ** -0.5);
+    this.tools.writer.expert(bank, expert, record);
+    this.tools.advance(3 * inner * outer);
+  }
+
+  private noise(bytes: number): Block {
+    const block = this.staging.take(roundUp(bytes, 8));
+    fillNoise(this.tools.cpu, block, this.random.next() * 2 ** 32);
+    return block.slice(0, bytes);
+  }
+}
+
+/** Turns noise into f16 scales of one size. They keep their random signs, so that lopsided levels average to zero. */
+function setScales(bytes: Uint8Array, size: number): void {
+  const [low, high] = new Uint8Array(Float16Array.of(size).buffer);
+  for (let at = 0; at < bytes.length; at += 2) {
+    bytes[at] = low;
+    bytes[at + 1] = high | (bytes[at + 1] & 0x80);
+  }
+}

@@ -1,0 +1,61 @@
+// Checks every tensor of a checkpoint against its config, before any work is done.
+
+import type { ExpertFormat } from "../container/manifest.ts";
+import { EXPERT_KINDS } from "../container/record.ts";
+import { type Notify, WasteError } from "../errors.ts";
+import { fitsShape } from "../models/builder.ts";
+import { HEAD_NAME } from "../models/layers/embedding.ts";
+import type { Network } from "../models/network.ts";
+import { isVisionTensor } from "../models/vision/tensors.ts";
+import type { Checkpoint, SourceFormat, SourceTensor } from "./checkpoint.ts";
+
+export interface Survey {
+  /** On the names of the text model's tensors. */
+  prefix: string;
+  vision: SourceTensor[];
+  /** The format that keeps the experts' published values. */
+  sourceExperts: ExpertFormat;
+}
+
+export function surveyCheckpoint(checkpoint: Checkpoint, network: Network, notify: Notify): Survey {
+  const unexplained = new Set(checkpoint.names());
+  const prefix = unexplained.has(`language_model.${network.weights[0].name}`) ? "language_model." : "";
+  const take = (name: string, wanted: number[], fits: (shape: number[]) => boolean): SourceTensor => {
+    const tensor = checkpoint.tensor(prefix + name);
+    if (!fits(tensor.shape)) {
+      const what = `${tensor.name} has the shape [${tensor.shape}], and the config needs [${wanted}]`;
+      throw new WasteError("malformed", `${checkpoint.source.name}: ${what}`);
+    }
+    unexplained.delete(tensor.name);
+    return tensor;
+  };
+
+  for (const weight of network.weights)
+    take(weight.name, weight.shape, (shape) => shape.length <= 4 && fitsShape(weight, shape));
+  const formats = new Set<SourceFormat>();
+  for (const { source } of network.banks) {
+    for (let expert = 0; expert < network.experts.count; expert++) {
+      for (const kind of EXPERT_KINDS) {
+        const { name, shape } = source(expert, kind);
+        formats.add(
+          take(name, shape, (found) => found.length === shape.length && found.every((size, i) => size === shape[i]))
+            .format,
+        );
+      }
+    }
+  }
+
+  const vision = [...unexplained]
+    .filter(isVisionTensor)
+    .sort()
+    .map((name) => checkpoint.tensor(name));
+  const rest = [...unexplained].filter((name) => !isVisionTensor(name));
+  // A tied head is a copy of the embedding, and old checkpoints saved RoPE's frequencies.
+  const unknown = rest.find((name) => name !== `${prefix}${HEAD_NAME}.weight` && !name.endsWith("rotary_emb.inv_freq"));
+  if (unknown)
+    throw new WasteError("unsupported", `${checkpoint.source.name}: the config does not explain the tensor ${unknown}`);
+  if (rest.length > 0)
+    notify(`skipping what the model does not use: ${rest[0]}${rest.length > 1 ? ` and ${rest.length - 1} more` : ""}`);
+  const [format = "F32"] = formats.size === 1 ? formats : [];
+  return { prefix, vision, sourceExperts: { encoding: { format }, entries: 256 } };
+}

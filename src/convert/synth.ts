@@ -1,0 +1,53 @@
+// Containers of noise at a real model's dimensions, for timing and for tests. What they write means nothing.
+
+import { checkInteger } from "../engine/options.ts";
+import { WasteError } from "../errors.ts";
+import { defineNetwork } from "../models/families.ts";
+import { PRESETS, type Scaling } from "../models/presets.ts";
+import { RESERVED_IDS } from "../tokenizer/kimi.ts";
+import { range } from "../units.ts";
+import { drawBlueprint, RVQ_FORMATS } from "./blueprint.ts";
+import { type WriteOptions, writeContainer } from "./job.ts";
+import { NoiseWriter } from "./noise-writer.ts";
+import { kimiSideFiles } from "./side-files.ts";
+
+export interface SynthOptions extends WriteOptions, Scaling {
+  seed?: number;
+}
+
+export const SYNTH_MODELS: string[] = Object.keys(PRESETS);
+
+/** The 256 bytes, then strings of letters from the shortest up, each with a space before it and without. */
+function madeUpRanks(count: number): Uint8Array {
+  const letters = (n: number): string =>
+    (n < 26 ? "" : letters(Math.floor(n / 26) - 1)) + String.fromCharCode(97 + (n % 26));
+  const word = (n: number): string => (n % 2 ? letters(26 + (n >> 1)) : ` ${letters(n >> 1)}`);
+  const line = (rank: number): string => `${btoa(rank < 256 ? String.fromCharCode(rank) : word(rank - 256))} ${rank}\n`;
+  return Buffer.from(range(count).map(line).join(""));
+}
+
+/** `model` is one of SYNTH_MODELS, and `to` is the container's folder. */
+export async function synth(model: string, to: string, options: SynthOptions = {}): Promise<void> {
+  if (!SYNTH_MODELS.includes(model))
+    throw new WasteError("argument", `synth knows ${SYNTH_MODELS.join(" and ")}, not "${model}"`);
+  if (options.layers !== undefined) checkInteger("the layer count", options.layers, 1, 128);
+  if (options.experts !== undefined) checkInteger("the expert count", options.experts, 1, 8192);
+  if (options.vocab !== undefined) checkInteger("the vocabulary", options.vocab, 256 + RESERVED_IDS, 2 ** 21);
+  const { config, prefix, controls } = PRESETS[model];
+  const network = defineNetwork(config(options), model);
+  const blueprint = drawBlueprint(network, { experts: RVQ_FORMATS.vq3, trunk: "q4", prefix });
+  const { manifest, record } = blueprint;
+  manifest.synthetic = true;
+  const ranks = network.vocab - RESERVED_IDS;
+  const named = Object.entries(controls).map(([offset, text]) => ({ id: ranks + Number(offset), text }));
+
+  await writeContainer(to, blueprint, kimiSideFiles(madeUpRanks(ranks), named), options, async (tools) => {
+    const noise = new NoiseWriter(tools, options.seed ?? 0);
+    for (const [index, entry] of manifest.trunk.entries()) noise.tensor(entry, network.weights[index]);
+    for (const bank of manifest.banks) {
+      await new Promise(setImmediate); // lets a signal in
+      noise.codebooks(bank, record);
+      for (let expert = 0; expert < bank.experts; expert++) noise.expert(bank, expert, record);
+    }
+  });
+}

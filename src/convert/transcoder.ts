@@ -1,0 +1,60 @@
+// Takes published rows to floats, and floats to a stored format, in memory that is reused.
+
+import { WasteError } from "../errors.ts";
+import type { Compute } from "../native/compute.ts";
+import { type Encoding, Matrix, matrixBytes } from "../native/matrix.ts";
+import { Staging } from "../native/memory.ts";
+import { dequantize, quantize } from "../native/ops/encode.ts";
+import { Tensor } from "../native/tensor.ts";
+import type { RawRows } from "./checkpoint.ts";
+
+export interface EncodedRows {
+  data: Uint8Array;
+  scales: Uint8Array;
+}
+
+export class Transcoder {
+  private readonly input = new Staging();
+  private readonly floats = new Staging();
+  private readonly output = new Staging();
+
+  constructor(readonly cpu: Compute) {}
+
+  /** The result lasts until the next call. */
+  decode({ name, format, rows, cols, data, scales }: RawRows): Tensor {
+    const block = this.input.take(data.length + scales.length);
+    block.bytes.set(data);
+    block.bytes.set(scales, data.length);
+    const out = Tensor.over(this.floats.take(4 * rows * cols), rows, cols);
+    if (!dequantize(this.cpu, out, new Matrix(rows, cols).bind({ format }, block, block.slice(data.length)))) {
+      throw new WasteError("malformed", `${name} holds NaN or infinite weights: the checkpoint is damaged`);
+    }
+    return out;
+  }
+
+  /** Rows in a trunk format. The result lasts until the next call. */
+  encode(raw: RawRows, encoding: Encoding): EncodedRows {
+    const bytes = matrixBytes(encoding, raw.rows, raw.cols);
+    const block = this.output.take(bytes.data + bytes.scales);
+    const [data, scales] = [block.slice(0, bytes.data), block.slice(bytes.data)];
+    this.encodeInto(new Matrix(raw.rows, raw.cols).bind(encoding, data, scales), raw);
+    return { data: data.bytes, scales: scales.bytes };
+  }
+
+  encodeInto(out: Matrix, raw: RawRows): void {
+    const { encoding, data, scales, bytes } = out.storage;
+    const floats = this.decode(raw);
+    if (encoding.format === raw.format) {
+      data.bytes.set(raw.data);
+      scales?.bytes.set(raw.scales);
+    } else if (encoding.format === "F32") {
+      data.bytes.set(this.floats.take(bytes.data).bytes);
+    } else {
+      quantize(this.cpu, out, floats);
+      for (let at = 1; scales && at < bytes.scales; at += 2) {
+        if ((scales.bytes[at] & 0x7c) === 0x7c)
+          throw new WasteError("unsupported", `${raw.name} holds weights too large for a 16-bit scale`);
+      }
+    }
+  }
+}

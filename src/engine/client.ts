@@ -1,0 +1,83 @@
+// Calls to the engine's thread.
+
+import { type Notify, WasteError } from "../errors.ts";
+import { startWorker } from "../workers.ts";
+import type { ArgumentsOf, Method, Reply, Request } from "./messages.ts";
+import type { Progress, Service } from "./service.ts";
+
+export interface CallOptions {
+  /** Stops the work within a second. What was computed is kept for a later call that needs it. */
+  signal?: AbortSignal;
+  onProgress?(progress: Progress): void;
+}
+
+interface Pending extends CallOptions {
+  resolve(result: unknown): void;
+  reject(error: Error): void;
+}
+
+export class Client {
+  private readonly worker = startWorker("engine") as Worker & { ref(): void; unref(): void };
+  private readonly pending = new Map<number, Pending>();
+  private lastId = 0;
+  private closing: Promise<void> | undefined;
+  private failure: Error | undefined;
+
+  constructor(private readonly notify: Notify) {
+    this.worker.onmessage = ({ data }) => this.receive(data);
+    this.worker.onerror = (event) => {
+      this.failure = new Error(`the engine's thread failed: ${event.message}`);
+      for (const { reject } of this.pending.values()) reject(this.failure);
+    };
+  }
+
+  async call<M extends Method>(
+    method: M,
+    args: ArgumentsOf<M>,
+    options: CallOptions = {},
+  ): Promise<Awaited<ReturnType<Service[M]>>> {
+    if (this.failure) throw this.failure;
+    if (this.closing) throw new WasteError("argument", "the model is closed");
+    if (options.signal?.aborted) throw new WasteError("cancelled", "the call was cancelled");
+    const id = ++this.lastId;
+    const { promise, resolve, reject } = Promise.withResolvers<unknown>();
+    const cancel = (): void => this.send({ id, cancel: true });
+    this.pending.set(id, { ...options, resolve, reject });
+    options.signal?.addEventListener("abort", cancel);
+    this.worker.ref();
+    this.send({ id, method, args });
+    try {
+      return (await promise) as Awaited<ReturnType<Service[M]>>;
+    } finally {
+      options.signal?.removeEventListener("abort", cancel);
+      this.pending.delete(id);
+      // An idle model does not keep the process alive.
+      if (this.pending.size === 0) this.worker.unref();
+    }
+  }
+
+  get closed(): boolean {
+    return this.closing !== undefined;
+  }
+
+  close(): Promise<void> {
+    if (!this.closing) {
+      for (const id of this.pending.keys()) this.send({ id, cancel: true });
+      this.closing = (this.failure ? Promise.resolve() : this.call("close", [])).finally(() => this.worker.terminate());
+    }
+    return this.closing;
+  }
+
+  private send(request: Request): void {
+    this.worker.postMessage(request);
+  }
+
+  private receive(reply: Reply): void {
+    const pending = this.pending.get(reply.id);
+    if ("notice" in reply) this.notify(reply.notice);
+    else if ("progress" in reply) pending?.onProgress?.(reply.progress);
+    else if ("error" in reply)
+      pending?.reject(reply.code ? new WasteError(reply.code, reply.error) : new Error(reply.error));
+    else pending?.resolve(reply.result);
+  }
+}

@@ -1,0 +1,94 @@
+// A loaded model, on the thread that computes it. Nothing here is shared with any other model in the process.
+
+import type { Container } from "../container/container.ts";
+import type { Notify } from "../errors.ts";
+import { Decoder } from "../models/decoder.ts";
+import type { Network } from "../models/network.ts";
+import type { Phase } from "../native/clock.ts";
+import { Compute } from "../native/compute.ts";
+import type { Kernels } from "../native/link.ts";
+import { Arena } from "../native/memory.ts";
+import { pinThread } from "../native/os.ts";
+import { readContents } from "./contents.ts";
+import { type MemoryPlan, passSizes } from "./plan.ts";
+import { Weights } from "./weights.ts";
+
+export interface EngineSetup {
+  container: Container;
+  plan: MemoryPlan;
+  kernels: Kernels;
+  exact: boolean;
+  verify: boolean;
+}
+
+/** Totals since the model was opened. */
+export interface Statistics {
+  /** Positions that went through the model. */
+  tokens: number;
+  /** Experts that a pass needed and found cached or on their way, and those that it had to ask for. */
+  expertsHit: number;
+  expertsMissed: number;
+  /** Of expert records. */
+  bytesRead: number;
+  /** In the kernels, and waiting for the disk. */
+  seconds: Record<Phase, number>;
+}
+
+export interface LoadHooks {
+  notify?: Notify;
+  pause?(progress: number): Promise<void>;
+}
+
+export class Engine {
+  readonly decoder: Decoder;
+  /** Positions computed. */
+  tokens = 0;
+  /** Drops the pass that holds the decoder, if one is unfinished. */
+  abandonPass: (() => void) | undefined;
+  private readonly arena: Arena;
+
+  private constructor(
+    readonly cpu: Compute,
+    readonly network: Network,
+    readonly weights: Weights,
+    readonly plan: MemoryPlan,
+  ) {
+    const sizes = passSizes(network, plan.batch);
+    this.arena = new Arena(Decoder.bytes(network, sizes) + 4096, true);
+    this.decoder = new Decoder(cpu, network, weights.cache, weights.embed, this.arena, sizes);
+  }
+
+  static async load({ container, plan, kernels, exact, verify }: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
+    const { notify = () => {}, pause = async () => {} } = hooks;
+    const contents = readContents(container);
+    const cpu = await Compute.start(kernels, { threads: plan.threads, cpus: plan.cpus, exact });
+    let weights: Weights | undefined;
+    try {
+      weights = new Weights(cpu, contents, plan, verify, notify);
+      await weights.load(pause);
+      // Last, since a new thread inherits its parent's CPUs and the readers should not.
+      if (plan.cpus) pinThread(plan.cpus);
+      return new Engine(cpu, contents.network, weights, plan);
+    } catch (error) {
+      await Promise.all([cpu.close(), weights?.close()]);
+      throw error;
+    }
+  }
+
+  statistics(): Statistics {
+    const { hits, misses, bytesRead } = this.weights.cache;
+    return {
+      tokens: this.tokens,
+      expertsHit: hits,
+      expertsMissed: misses,
+      bytesRead,
+      seconds: this.cpu.clock.seconds(),
+    };
+  }
+
+  async close(): Promise<void> {
+    this.abandonPass?.();
+    await Promise.all([this.cpu.close(), this.weights.close()]);
+    this.arena.release();
+  }
+}

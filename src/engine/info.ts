@@ -1,0 +1,47 @@
+// A description of a model, from its manifest alone.
+
+import { expertFormatName } from "../container/manifest.ts";
+import { countParameters } from "../models/families.ts";
+import type { Contents } from "./contents.ts";
+
+export interface ModelInfo {
+  arch: string;
+  formatVersion: number;
+  layers: number;
+  /** In each layer that has any. */
+  experts: number;
+  expertsPerToken: number;
+  hidden: number;
+  vocab: number;
+  /** The most positions that the model was trained for. */
+  maxContext: number;
+  parameters: number;
+  activeParameters: number;
+  /** Such as `experts VQ3R, trunk Q4G/Q8G/F32`. */
+  quantization: string;
+  /** The tokens that end a reply. */
+  endTokens: number[];
+  /** The weights are noise from `synth`. */
+  synthetic: boolean;
+}
+
+export function describe({ container, network, weights }: Contents): ModelInfo {
+  const { total, active } = countParameters(network);
+  const formats = ["Q3G", "Q4G", "Q8G", "F32"].filter((format) => weights.some(({ entry }) => entry.format === format));
+  const experts = network.banks.length > 0 ? expertFormatName(container.experts.encoding) : "none";
+  return {
+    arch: network.name,
+    formatVersion: container.version,
+    layers: network.layers.length,
+    experts: network.experts.count,
+    expertsPerToken: network.experts.perToken,
+    hidden: network.hidden,
+    vocab: network.vocab,
+    maxContext: network.maxPositions,
+    parameters: total,
+    activeParameters: active,
+    quantization: `experts ${experts}, trunk ${formats.join("/")}`,
+    endTokens: network.endTokens,
+    synthetic: container.synthetic,
+  };
+}

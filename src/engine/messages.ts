@@ -1,0 +1,16 @@
+// The messages between a model and its engine's thread.
+
+import type { ErrorCode } from "../errors.ts";
+import type { Progress, Service } from "./service.ts";
+
+export type Method = keyof Service;
+export type ArgumentsOf<M extends Method> = Parameters<Service[M]> extends [unknown, ...infer Rest] ? Rest : [];
+
+export type Request = { id: number; method: Method; args: unknown[] } | { id: number; cancel: true };
+
+export type Reply = { id: number } & (
+  | { result: unknown }
+  | { error: string; code: ErrorCode | undefined }
+  | { progress: Progress }
+  | { notice: string }
+);

@@ -1,0 +1,110 @@
+// A model as callers hold it: read-only weights and the expert cache, on a thread of their own.
+
+import { type Container, checkFileSizes, openContainer } from "../container/container.ts";
+import { type Notify, WasteError } from "../errors.ts";
+import { loadKernels } from "../native/kernels.ts";
+import { containerTokenizer } from "../tokenizer/load.ts";
+import type { Tokenizer } from "../tokenizer/tokenizer.ts";
+import { formatBytes } from "../units.ts";
+import { type CallOptions, Client } from "./client.ts";
+import { readContents } from "./contents.ts";
+import type { Statistics } from "./engine.ts";
+import { describe, type ModelInfo } from "./info.ts";
+import { budgetError, type MemoryPlan, type PlanOptions, planMemory } from "./plan.ts";
+import { Session } from "./session.ts";
+
+export interface OpenOptions extends PlanOptions, CallOptions {
+  /** Compute everything in f32. */
+  exact?: boolean;
+  /** A tier's name. The default is the best that this machine runs. */
+  kernels?: string;
+  /** Check each expert's checksum as it is read. On by default. */
+  verify?: boolean;
+  onNotice?: Notify;
+}
+
+/** What can be known of a model without reading its weights. */
+export class ModelFiles {
+  readonly container: Container;
+  readonly info: ModelInfo;
+  readonly plan: MemoryPlan;
+  private text: { tokenizer: Tokenizer | undefined } | undefined;
+
+  constructor(path: string, options: PlanOptions = {}) {
+    this.container = openContainer(path);
+    const contents = readContents(this.container);
+    checkFileSizes(this.container);
+    this.info = describe(contents);
+    this.plan = planMemory(contents, options);
+  }
+
+  /** Undefined if the container has none, in which case it works on ids alone. */
+  get tokenizer(): Tokenizer | undefined {
+    this.text ??= { tokenizer: containerTokenizer(this.container) };
+    return this.text.tokenizer;
+  }
+}
+
+export class Model implements AsyncDisposable {
+  readonly info: ModelInfo;
+  readonly plan: MemoryPlan;
+  readonly tokenizer: Tokenizer | undefined;
+  private sessions = 0;
+
+  private constructor(
+    readonly files: ModelFiles,
+    private readonly client: Client,
+    /** The tier's name. */
+    readonly kernels: string,
+    /** Whether reads pass the page cache by. */
+    readonly directIo: boolean,
+  ) {
+    this.info = files.info;
+    this.plan = files.plan;
+    this.tokenizer = files.tokenizer;
+  }
+
+  /** Loads a container, given by its folder, or already inspected with the options of its plan. */
+  static async open(source: string | ModelFiles, options: OpenOptions = {}): Promise<Model> {
+    const { exact = false, verify = true, onNotice = () => {} } = options;
+    const files = typeof source === "string" ? new ModelFiles(source, options) : source;
+    const { container, plan } = files;
+    if (plan.cache < 0) throw budgetError(plan);
+    const needed = Math.min(plan.budget, plan.floor + plan.cache);
+    const usable = `the ${formatBytes(plan.ram.usable)} of RAM that this process may use`;
+    if (plan.trunk > plan.ram.usable) {
+      throw new WasteError("budget", `this model's trunk of ${formatBytes(plan.trunk)} does not fit ${usable}`);
+    }
+    if (needed > (plan.ram.usable * 7) / 8) onNotice(`${formatBytes(needed)} is over 7/8 of ${usable}: expect paging`);
+
+    const client = new Client(onNotice);
+    try {
+      const kernels = loadKernels(options.kernels, onNotice);
+      const loading = client.call("load", [{ container, plan, kernels, exact, verify }], options);
+      // The tokenizer is parsed here while the engine's thread reads the trunk.
+      const [{ directIo }] = await Promise.all([loading, Promise.try(() => files.tokenizer)]);
+      return new Model(files, client, kernels.tier, directIo);
+    } catch (error) {
+      await client.close();
+      throw error;
+    }
+  }
+
+  /** A new, empty sequence. The budget has room for one, and each further one takes `plan.state` more. */
+  session(): Session {
+    return new Session(this, this.client, ++this.sessions);
+  }
+
+  statistics(): Promise<Statistics> {
+    return this.client.call("statistics", []);
+  }
+
+  /** Cancels what is running, and frees the memory, files and threads. */
+  close(): Promise<void> {
+    return this.client.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}

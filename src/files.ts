@@ -1,0 +1,83 @@
+// Reading and writing files whole, with errors that name them.
+
+import fs from "node:fs";
+import type { z } from "zod";
+import { attempt, reasonOf, WasteError } from "./errors.ts";
+import { formatBytes, GIB, MIB } from "./units.ts";
+
+/** The limit on a manifest, config, index, tokenizer or template. */
+export const MAX_SMALL_FILE = 256 * MIB;
+
+export function readSmallFile(path: string): Uint8Array {
+  return attempt(`read ${path}`, () => {
+    const stats = fs.statSync(path);
+    if (!stats.isFile()) throw new WasteError("malformed", `${path} is not a file`);
+    if (stats.size > MAX_SMALL_FILE) {
+      throw new WasteError("malformed", `${path} is over the limit of ${formatBytes(MAX_SMALL_FILE)}`);
+    }
+    return fs.readFileSync(path);
+  });
+}
+
+/** UTF-8, or UTF-16 with a byte order mark, as Windows tools write it. The mark is dropped. */
+export function decodeText(bytes: Uint8Array, name: string): string {
+  const mark = (bytes[0] << 8) | bytes[1];
+  const encoding = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
+  try {
+    return new TextDecoder(encoding as "utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    throw new WasteError("malformed", `${name} is not ${encoding.toUpperCase()} text: save it as UTF-8`);
+  }
+}
+
+export function parseJson(bytes: Uint8Array, name: string): unknown {
+  const text = decodeText(bytes, name);
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new WasteError("malformed", `${name} is not valid JSON, and may be cut short (${reasonOf(error)})`);
+  }
+}
+
+export function validate<Schema extends z.ZodType>(schema: Schema, value: unknown, name: string): z.output<Schema> {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  const { path, message } = result.error.issues[0];
+  throw new WasteError("malformed", `${name}: ${path.length ? `${path.join(".")}: ` : ""}${message}`);
+}
+
+/** Fills `into` from `position`, and returns how many bytes there were: fewer only at the end of the file. */
+export function readAt(fd: number, into: Uint8Array, position: number): number {
+  let done = 0;
+  while (done < into.length) {
+    const count = fs.readSync(fd, into, done, Math.min(into.length - done, GIB), position + done);
+    if (count === 0) break;
+    done += count;
+  }
+  return done;
+}
+
+export function writeAt(fd: number, bytes: Uint8Array, position: number): void {
+  for (let done = 0; done < bytes.length; ) {
+    done += fs.writeSync(fd, bytes, done, Math.min(bytes.length - done, GIB), position + done);
+  }
+}
+
+/** After a crash the file is either what it was or all of `data`. */
+export function writeAtomically(path: string, data: Uint8Array | string): void {
+  const temporary = `${path}.${process.pid}.tmp`;
+  attempt(`write ${path}`, () => {
+    try {
+      const fd = fs.openSync(temporary, "w");
+      try {
+        fs.writeFileSync(fd, data);
+        fs.fsyncSync(fd);
+      } finally {
+        fs.closeSync(fd);
+      }
+      fs.renameSync(temporary, path);
+    } finally {
+      fs.rmSync(temporary, { force: true });
+    }
+  });
+}

@@ -1,0 +1,20 @@
+// The library. The commands run models through this and nothing else.
+
+export { chatFormat } from "./chat/detect.ts";
+export type { ChatFormat, Message } from "./chat/format.ts";
+export type { ExpertChoice, TrunkChoice } from "./convert/blueprint.ts";
+export { type ConvertOptions, convert, EXPERT_CHOICES, TRUNK_CHOICES } from "./convert/convert.ts";
+export { SYNTH_MODELS, type SynthOptions, synth } from "./convert/synth.ts";
+export type { CallOptions } from "./engine/client.ts";
+export type { Statistics } from "./engine/engine.ts";
+export type { ModelInfo } from "./engine/info.ts";
+export { Model, ModelFiles, type OpenOptions } from "./engine/model.ts";
+export { budgetError, type MemoryPlan, type PlanOptions } from "./engine/plan.ts";
+export type { SamplingOptions } from "./engine/sampler.ts";
+export type { Progress } from "./engine/service.ts";
+export { checkPrompt, type FinishReason, type GenerateOptions, type Session, type Token } from "./engine/session.ts";
+export { type ErrorCode, WasteError } from "./errors.ts";
+export { usableTiers } from "./native/kernels.ts";
+export { openTokenizer } from "./tokenizer/load.ts";
+export type { Tokenizer } from "./tokenizer/tokenizer.ts";
+export { type BuildInfo, buildInfo, VERSION } from "./version.ts";

@@ -1,0 +1,131 @@
+// Through a builder, layers declare the weights, scratch and state they need. Nothing is read or allocated here.
+
+import { Matrix } from "../native/matrix.ts";
+import type { Block } from "../native/memory.ts";
+import { Tensor } from "../native/tensor.ts";
+import { product, roundUp, sum } from "../units.ts";
+import type { ExpertShape, ExpertSource } from "./network.ts";
+
+/** A role decides the formats that a weight may take. `gain` and `floats` are always F32, and `floats` may be zero. */
+export type Role = "matrix" | "router" | "embedding" | "head" | "gain" | "floats";
+
+export interface Weight {
+  /** As in the checkpoint, without the container's prefix. */
+  name: string;
+  shape: number[];
+  role: Role;
+  matrix: Matrix;
+  /** Undefined outside the layers. */
+  layer: number | undefined;
+  /** Checkpoints give it other shapes, and pad it: only its first values count. */
+  padded?: boolean;
+  /** Typical values, for `synth`. The default keeps a product as large as its input. */
+  noise?: { mean: number; spread: number };
+}
+
+export const isAlwaysFloats = ({ role }: Weight): boolean => role === "gain" || role === "floats";
+
+/** A small tensor may be stored with more or fewer dimensions of size 1. */
+export function fitsShape(weight: Weight, shape: readonly number[]): boolean {
+  if (weight.padded) return product(shape) >= product(weight.shape);
+  const essence = (sizes: readonly number[]): string =>
+    String(isAlwaysFloats(weight) ? sizes.filter((size) => size !== 1) : sizes);
+  return essence(shape) === essence(weight.shape);
+}
+
+export interface Declarations {
+  weights: Weight[];
+  /** For each layer with routed experts, in order. */
+  banks: { layer: number; source: ExpertSource }[];
+  experts: ExpertShape;
+  /** Floats in each recurrent state. */
+  states: number[];
+  caches: { heads: number; entry: number }[];
+  scratch: Scratch;
+}
+
+/** Room for one sublayer's temporaries. Sublayers run one at a time, so they all use the same. */
+export class Scratch {
+  /** The most floats that a sublayer needs for a position. */
+  width = 0;
+  block: Block | undefined;
+}
+
+export class Builder {
+  constructor(
+    readonly declared: Declarations = {
+      weights: [],
+      banks: [],
+      experts: { count: 0, perToken: 0, inner: 0, outer: 0 },
+      states: [],
+      caches: [],
+      scratch: new Scratch(),
+    },
+    readonly prefix: string = "",
+    private readonly layerIndex?: number,
+  ) {}
+
+  /** A builder whose names start with `name`. */
+  scope(name: string): Builder {
+    return new Builder(this.declared, `${this.prefix}${name}.`, this.layerIndex);
+  }
+
+  layer(index: number): Builder {
+    return new Builder(this.declared, `model.layers.${index}.`, index);
+  }
+
+  matrix(name: string, rows: number, cols: number, role: Role = "matrix", noise?: Weight["noise"]): Matrix {
+    return this.declare({ name: `${name}.weight`, shape: [rows, cols], role, noise }, new Matrix(rows, cols));
+  }
+
+  /** The gain of a norm. */
+  gain(name: string, width: number): Matrix {
+    const noise = { mean: 1, spread: 0.05 };
+    return this.declare({ name: `${name}.weight`, shape: [width], role: "gain", noise }, new Matrix(1, width));
+  }
+
+  /** Any other small tensor, as one row. */
+  floats(name: string, shape: number[], options: Pick<Weight, "noise" | "padded">): Matrix {
+    return this.declare({ name, shape, role: "floats", ...options }, new Matrix(1, product(shape)));
+  }
+
+  /** Declares this layer's routed experts, and gives their bank's index. */
+  experts(shape: ExpertShape, source: ExpertSource): number {
+    this.declared.experts = shape;
+    return this.declared.banks.push({ layer: this.layerIndex ?? 0, source }) - 1;
+  }
+
+  /** Gives a slot in `SequenceState.recurrent`. */
+  state(floats: number): number {
+    return this.declared.states.push(floats) - 1;
+  }
+
+  /** Gives a slot in `SequenceState.caches`, which has `entry` floats for each head and position. */
+  cache(heads: number, entry: number): number {
+    return this.declared.caches.push({ heads, entry }) - 1;
+  }
+
+  /** Gives a function from a number of positions to tensors of these widths. They hold nothing between calls. */
+  scratch<Name extends string>(widths: Record<Name, number>): (rows: number) => Record<Name, Tensor> {
+    const { scratch } = this.declared;
+    const entries = Object.entries<number>(widths);
+    scratch.width = Math.max(scratch.width, sum(entries.map(([, width]) => roundUp(width, 16))));
+    let made: { rows: number; tensors: Record<string, Tensor> } | undefined;
+    return (rows) => {
+      if (made?.rows !== rows) {
+        made = { rows, tensors: {} };
+        let offset = 0;
+        for (const [name, width] of entries) {
+          made.tensors[name] = Tensor.over((scratch.block as Block).slice(offset), rows, width);
+          offset += 4 * rows * roundUp(width, 16);
+        }
+      }
+      return made.tensors;
+    };
+  }
+
+  private declare(weight: Omit<Weight, "matrix" | "layer">, matrix: Matrix): Matrix {
+    this.declared.weights.push({ ...weight, name: this.prefix + weight.name, matrix, layer: this.layerIndex });
+    return matrix;
+  }
+}

@@ -1,0 +1,36 @@
+// Pieces of the families' config schemas. The limits are far above any real model, and bound what a bad file can cost.
+
+import { z } from "zod";
+import type { Config } from "../container/manifest.ts";
+import { WasteError } from "../errors.ts";
+import { validate } from "../files.ts";
+import { MAX_COLS } from "../native/matrix.ts";
+import { MAX_ATTENTION_DIM } from "../native/ops/attention.ts";
+
+export const count = (most: number): z.ZodInt => z.int().min(1).max(most);
+export const width = count(MAX_COLS);
+export const headWidth = count(MAX_ATTENTION_DIM);
+export const headCount = count(1024);
+export const layerCount = count(1024);
+export const expertCount = count(8192);
+export const vocabSize = count(2 ** 21);
+export const epsilon = z.number().min(0).max(1);
+
+/** A key that is null counts as absent, as it does in transformers. */
+export function withoutNulls(config: Config): Config {
+  return Object.fromEntries(Object.entries(config).filter(([, value]) => value !== null));
+}
+
+export function parseConfig<Schema extends z.ZodType>(
+  schema: Schema,
+  config: Config,
+  source: string,
+): z.output<Schema> {
+  return validate(schema, withoutNulls(config), source);
+}
+
+/** Refuses the first feature whose flag is set. */
+export function refuse(source: string, features: Record<string, unknown>): void {
+  const found = Object.keys(features).find((feature) => features[feature]);
+  if (found) throw new WasteError("unsupported", `${source}: ${found} is not supported`);
+}

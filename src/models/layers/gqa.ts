@@ -1,0 +1,45 @@
+// Grouped-query attention with rotary positions.
+
+import { type AttentionShape, appendToCache, attend } from "../../native/ops/attention.ts";
+import { matmul } from "../../native/ops/products.ts";
+import { rotate } from "../../native/ops/rowwise.ts";
+import type { Builder } from "../builder.ts";
+import type { Sublayer } from "../network.ts";
+import type { Rope } from "./rope.ts";
+
+export interface GqaConfig {
+  hidden: number;
+  heads: number;
+  cacheHeads: number;
+  dim: number;
+  /** On the scores. */
+  scale: number;
+  rope: Rope;
+}
+
+export function gqa(b: Builder, { hidden, heads, cacheHeads, dim, scale, rope }: GqaConfig): Sublayer {
+  const w = {
+    q: b.matrix("q_proj", heads * dim, hidden),
+    k: b.matrix("k_proj", cacheHeads * dim, hidden),
+    v: b.matrix("v_proj", cacheHeads * dim, hidden),
+    out: b.matrix("o_proj", hidden, heads * dim),
+  };
+  const shape: AttentionShape = { heads, cacheHeads, keyDim: dim, valueOffset: dim, valueDim: dim, scale };
+  const slot = b.cache(cacheHeads, 2 * dim);
+  const scratch = b.scratch({ q: heads * dim, k: cacheHeads * dim, v: cacheHeads * dim, angles: dim, o: heads * dim });
+
+  return (cpu, out, x, spans) => {
+    const { q, k, v, angles, o } = scratch(x.rows);
+    matmul(cpu, q, w.q, x);
+    matmul(cpu, k, w.k, x);
+    matmul(cpu, v, w.v, x);
+    rope.fill(angles, spans);
+    rotate(cpu, q, angles);
+    rotate(cpu, k, angles);
+    for (const { state, row, tokens, position } of spans) {
+      appendToCache(cpu, state.caches[slot], k.view(row, tokens), v.view(row, tokens), position, shape);
+      attend(cpu, o.view(row, tokens), q.view(row, tokens), state.caches[slot], position, shape);
+    }
+    matmul(cpu, out, w.out, o);
+  };
+}

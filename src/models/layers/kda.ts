@@ -1,0 +1,64 @@
+// Kimi Delta Attention: linear attention whose state is a matrix for each head. c/kda.c has the recurrence.
+
+import { deltaAttention, type KdaParameters, kdaStateFloats } from "../../native/ops/kda.ts";
+import { matmul } from "../../native/ops/products.ts";
+import type { Builder } from "../builder.ts";
+import type { Sublayer } from "../network.ts";
+
+export interface KdaConfig extends Pick<KdaParameters, "heads" | "dim" | "taps" | "bound" | "eps"> {
+  hidden: number;
+  fullRankGate: boolean;
+}
+
+export function kda(b: Builder, config: KdaConfig): Sublayer {
+  const { hidden, heads, dim, taps, fullRankGate } = config;
+  const channels = heads * dim;
+  const conv = (name: string) =>
+    b.floats(`${name}_conv1d.weight`, [channels, 1, taps], { noise: { mean: 0, spread: 0.4 } });
+  const parameters: KdaParameters = {
+    ...config,
+    convQ: conv("q"),
+    convK: conv("k"),
+    convV: conv("v"),
+    dtBias: b.floats("dt_bias", [channels], { noise: { mean: -3, spread: 1 } }),
+    aLog: b.floats("A_log", [heads], { noise: { mean: 0, spread: 0.3 }, padded: true }),
+    norm: b.gain("o_norm", dim),
+  };
+  const w = {
+    q: b.matrix("q_proj", channels, hidden),
+    k: b.matrix("k_proj", channels, hidden),
+    v: b.matrix("v_proj", channels, hidden),
+    decayDown: b.matrix("f_a_proj", dim, hidden),
+    decayUp: b.matrix("f_b_proj", channels, dim),
+    beta: b.matrix("b_proj", heads, hidden),
+    gateDown: fullRankGate ? undefined : b.matrix("g_a_proj", dim, hidden),
+    gate: fullRankGate ? b.matrix("g_proj", channels, hidden) : b.matrix("g_b_proj", channels, dim),
+    out: b.matrix("o_proj", hidden, channels),
+  };
+  const slot = b.state(kdaStateFloats(parameters));
+  const scratch = b.scratch({
+    q: channels,
+    k: channels,
+    v: channels,
+    low: dim,
+    decay: channels,
+    beta: heads,
+    gate: channels,
+    o: channels,
+  });
+
+  return (cpu, out, x, spans) => {
+    const t = scratch(x.rows);
+    matmul(cpu, t.q, w.q, x);
+    matmul(cpu, t.k, w.k, x);
+    matmul(cpu, t.v, w.v, x);
+    matmul(cpu, t.low, w.decayDown, x);
+    matmul(cpu, t.decay, w.decayUp, t.low);
+    matmul(cpu, t.beta, w.beta, x);
+    if (w.gateDown) matmul(cpu, t.low, w.gateDown, x);
+    matmul(cpu, t.gate, w.gate, w.gateDown ? t.low : x);
+    for (const span of spans)
+      deltaAttention(cpu, t.o, t, parameters, span.state.recurrent[slot], span.row, span.tokens);
+    matmul(cpu, out, w.out, t.o);
+  };
+}

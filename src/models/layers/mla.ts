@@ -1,0 +1,79 @@
+// Multi-head latent attention, absorbed: the cache holds one latent and one shared key part for each position, and
+// each head's key and value matrices are applied to its query and its result instead.
+
+import { type AttentionShape, absorbQueries, attend } from "../../native/ops/attention.ts";
+import { matmul, matmulHeads } from "../../native/ops/products.ts";
+import { rmsnorm, sigmoidGate } from "../../native/ops/rowwise.ts";
+import type { Builder } from "../builder.ts";
+import type { Sublayer } from "../network.ts";
+
+export interface MlaConfig {
+  hidden: number;
+  heads: number;
+  /** Without it, queries come straight from the input. */
+  queryRank: number | undefined;
+  rank: number;
+  /** A key is `ownDim` values of its head's, then `sharedDim` that all heads share. */
+  ownDim: number;
+  sharedDim: number;
+  valueDim: number;
+  gated: boolean;
+}
+
+/** The two low-rank norms ignore the config's epsilon. */
+const LOW_RANK_EPS = 1e-6;
+
+export function mla(
+  b: Builder,
+  { hidden, heads, queryRank, rank, ownDim, sharedDim, valueDim, gated }: MlaConfig,
+): Sublayer {
+  const entry = rank + sharedDim;
+  const queries = heads * (ownDim + sharedDim);
+  const values = heads * valueDim;
+  const lowRank = queryRank && {
+    down: b.matrix("q_a_proj", queryRank, hidden),
+    norm: b.gain("q_a_layernorm", queryRank),
+  };
+  const w = {
+    q: b.matrix(queryRank ? "q_b_proj" : "q_proj", queries, queryRank ?? hidden),
+    entry: b.matrix("kv_a_proj_with_mqa", entry, hidden),
+    latentNorm: b.gain("kv_a_layernorm", rank),
+    kv: b.matrix("kv_b_proj", heads * (ownDim + valueDim), rank),
+    gate: gated ? b.matrix("g_proj", values, hidden) : undefined,
+    out: b.matrix("o_proj", hidden, values),
+  };
+  const scale = 1 / Math.sqrt(ownDim + sharedDim);
+  const shape: AttentionShape = { heads, cacheHeads: 1, keyDim: entry, valueOffset: 0, valueDim: rank, scale };
+  const slot = b.cache(1, entry);
+  const scratch = b.scratch({
+    low: queryRank ?? 0,
+    q: queries,
+    absorbed: heads * entry,
+    latents: heads * rank,
+    o: values,
+    gate: gated ? values : 0,
+  });
+
+  return (cpu, out, x, spans) => {
+    const { low, q, absorbed, latents, o, gate } = scratch(x.rows);
+    if (lowRank) {
+      matmul(cpu, low, lowRank.down, x);
+      rmsnorm(cpu, low, low, lowRank.norm, LOW_RANK_EPS);
+    }
+    matmul(cpu, q, w.q, lowRank ? low : x);
+    absorbQueries(cpu, absorbed, q, w.kv, heads, ownDim);
+    for (const { state, row, tokens, position } of spans) {
+      const added = state.caches[slot].view(position, tokens);
+      const latent = added.columns(0, rank);
+      matmul(cpu, added, w.entry, x.view(row, tokens));
+      rmsnorm(cpu, latent, latent, w.latentNorm, LOW_RANK_EPS);
+      attend(cpu, latents.view(row, tokens), absorbed.view(row, tokens), state.caches[slot], position, shape);
+    }
+    matmulHeads(cpu, o, w.kv, latents, heads);
+    if (w.gate) {
+      matmul(cpu, gate, w.gate, x);
+      sigmoidGate(cpu, o, gate);
+    }
+    matmul(cpu, out, w.out, o);
+  };
+}

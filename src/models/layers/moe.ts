@@ -1,0 +1,87 @@
+// A layer's routed experts: the router, and the projections around them. `ExpertRunner` does the part between.
+
+import type { Compute } from "../../native/compute.ts";
+import { matmul } from "../../native/ops/products.ts";
+import { type Activation, copy, rmsnorm } from "../../native/ops/rowwise.ts";
+import type { Tensor } from "../../native/tensor.ts";
+import type { Builder } from "../builder.ts";
+import type { ExpertShape, ExpertSource } from "../network.ts";
+import type { Router } from "./router.ts";
+
+export interface Moe {
+  bank: number;
+  activation: Activation;
+  route: Router;
+  /** u = the experts' input */
+  enter(cpu: Compute, u: Tensor, x: Tensor): void;
+  /** out = the layer's output, from the experts' weighted sum y, which is overwritten. */
+  leave(cpu: Compute, out: Tensor, y: Tensor): void;
+}
+
+export interface MoeConfig {
+  shape: ExpertShape;
+  source: ExpertSource;
+  activation: Activation;
+  route: Router;
+  /** The experts work in a space narrower than `hidden`. `eps` is for the norm on their sum, if there is one. */
+  latent?: { hidden: number; eps: number | undefined };
+}
+
+export function moe(b: Builder, { shape, source, activation, route, latent }: MoeConfig): Moe {
+  const common = { bank: b.experts(shape, source), activation, route };
+  if (!latent) return { ...common, enter: copy, leave: copy };
+
+  const down = b.matrix("routed_expert_down_proj", shape.outer, latent.hidden);
+  const up = b.matrix("routed_expert_up_proj", latent.hidden, shape.outer);
+  const norm = latent.eps !== undefined && { gain: b.gain("routed_expert_norm", shape.outer), eps: latent.eps };
+  return {
+    ...common,
+    enter: (cpu, u, x) => matmul(cpu, u, down, x),
+    leave(cpu, out, y) {
+      if (norm) rmsnorm(cpu, y, y, norm.gain, norm.eps);
+      matmul(cpu, out, up, y);
+    },
+  };
+}
+
+/** Experts that a checkpoint stores as three tensors each, under these names. */
+export function separateExperts(
+  b: Builder,
+  { inner, outer }: ExpertShape,
+  names: Record<"gate" | "up" | "down", string>,
+): ExpertSource {
+  return (expert, kind) => ({
+    name: `${b.prefix}experts.${expert}.${names[kind]}.weight`,
+    shape: kind === "down" ? [outer, inner] : [inner, outer],
+    row: 0,
+    col: 0,
+  });
+}
+
+/** Experts that a checkpoint stacks in two tensors: each one's gate above its up, and the downs. */
+export function fusedExperts(
+  b: Builder,
+  { count, inner, outer }: ExpertShape,
+  gateUp: string,
+  down: string,
+): ExpertSource {
+  return (expert, kind) =>
+    kind === "down"
+      ? { name: b.prefix + down, shape: [count, outer, inner], row: expert * outer, col: 0 }
+      : {
+          name: b.prefix + gateUp,
+          shape: [count, 2 * inner, outer],
+          row: (2 * expert + Number(kind === "up")) * inner,
+          col: 0,
+        };
+}
+
+/** A dense MLP cut into equal slices of its hidden units. Their outputs sum to its output. */
+export function slicedMlp(b: Builder, { count, inner, outer }: ExpertShape): ExpertSource {
+  return (expert, kind) => {
+    const name = `${b.prefix}${kind}_proj.weight`;
+    return kind === "down"
+      ? { name, shape: [outer, count * inner], row: 0, col: expert * inner }
+      : { name, shape: [count * inner, outer], row: expert * inner, col: 0 };
+  };
+}

@@ -1,0 +1,114 @@
+// Routers: which experts each position goes to, and with what weight.
+
+import type { Compute } from "../../native/compute.ts";
+import type { Matrix } from "../../native/matrix.ts";
+import { matmulExact } from "../../native/ops/products.ts";
+import type { Tensor } from "../../native/tensor.ts";
+import type { Builder } from "../builder.ts";
+
+/** For each position of a batch, its experts from the best down, and their weights. */
+export interface Routes {
+  experts: Int32Array;
+  weights: Float32Array;
+  /** Sees each position's experts before they are weighted, and may replace them. */
+  observer?: (row: number, experts: Int32Array) => void;
+}
+
+/** Routes the rows of x, which are those from `first` on in the batch. */
+export type Router = (cpu: Compute, routes: Routes, first: number, x: Tensor) => void;
+
+export interface RouterConfig {
+  count: number;
+  perToken: number;
+  scoring: "sigmoid" | "softmax";
+  /** Make a position's weights sum to 1, before `scale`. */
+  normalize: boolean;
+  scale: number;
+  /** Choose only within the best `keep` of `count` equal groups. */
+  groups?: { count: number; keep: number };
+}
+
+/** `bias` moves the choice but not the weights. */
+export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, config: RouterConfig): Router {
+  const { count, perToken, groups } = config;
+  const scratch = b.scratch({ logits: count });
+  const scores = new Float64Array(count);
+  const biased = new Float64Array(count);
+  const limit = groups && groupLimit(count, groups);
+  let biases: Float32Array | undefined;
+
+  return (cpu, routes, first, x) => {
+    const { logits } = scratch(x.rows);
+    matmulExact(cpu, logits, gate, x);
+    biases ??= bias?.floats.floats() ?? new Float32Array(count);
+    for (let row = 0; row < x.rows; row++) {
+      const at = (first + row) * perToken;
+      score(scores, logits, row, config.scoring);
+      for (let e = 0; e < count; e++) biased[e] = scores[e] + biases[e];
+      limit?.(biased);
+      selectBest(routes.experts, at, perToken, biased);
+      routes.observer?.(first + row, routes.experts.subarray(at, at + perToken));
+      let total = 1e-20;
+      for (let i = at; i < at + perToken; i++) total += scores[routes.experts[i]];
+      const factor = config.normalize ? config.scale / total : config.scale;
+      for (let i = at; i < at + perToken; i++) routes.weights[i] = scores[routes.experts[i]] * factor;
+    }
+  };
+}
+
+/** Sends every position to all `count` experts with weight 1, which is how a dense MLP cut into slices runs. */
+export function routeToAll(count: number): Router {
+  return (_cpu, routes, first, x) => {
+    for (let i = first * count; i < (first + x.rows) * count; i++) {
+      routes.experts[i] = i % count;
+      routes.weights[i] = 1;
+    }
+  };
+}
+
+function score(scores: Float64Array, logits: Tensor, row: number, scoring: RouterConfig["scoring"]): void {
+  if (scoring === "sigmoid") {
+    for (let e = 0; e < scores.length; e++) scores[e] = 1 / (1 + Math.exp(-logits.get(row, e)));
+    return;
+  }
+  let largest = Number.NEGATIVE_INFINITY;
+  let total = 0;
+  for (let e = 0; e < scores.length; e++) largest = Math.max(largest, logits.get(row, e));
+  for (let e = 0; e < scores.length; e++) {
+    scores[e] = Math.exp(logits.get(row, e) - largest);
+    total += scores[e];
+  }
+  for (let e = 0; e < scores.length; e++) scores[e] /= total;
+}
+
+/** Writes the indices of the `count` largest values, the lower index first on a tie. They are valid even with NaNs. */
+function selectBest(out: Int32Array, at: number, count: number, values: Float64Array): void {
+  for (let index = 0; index < values.length; index++) {
+    let place = Math.min(index, count);
+    for (; place > 0 && values[index] > values[out[at + place - 1]]; place--) {
+      if (place < count) out[at + place] = out[at + place - 1];
+    }
+    if (place < count) out[at + place] = index;
+  }
+}
+
+/** Gives a function that rules out all but the best groups. A group's score is its two best values, summed. */
+function groupLimit(experts: number, { count, keep }: { count: number; keep: number }): (values: Float64Array) => void {
+  const size = experts / count;
+  const totals = new Float64Array(count);
+  const ranking = new Int32Array(count);
+  return (values) => {
+    for (let group = 0; group < count; group++) {
+      let best = Number.NEGATIVE_INFINITY;
+      let second = best;
+      for (let e = group * size; e < (group + 1) * size; e++) {
+        second = Math.max(second, Math.min(best, values[e]));
+        best = Math.max(best, values[e]);
+      }
+      totals[group] = size > 1 ? best + second : best;
+    }
+    selectBest(ranking, 0, count, totals);
+    for (let i = keep; i < count; i++)
+      values.fill(Number.NEGATIVE_INFINITY, ranking[i] * size, (ranking[i] + 1) * size);
+  };
+}

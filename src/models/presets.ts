@@ -1,0 +1,103 @@
+// The dimensions of the released models, for `synth` and for planning without a download.
+
+import type { Config } from "../container/manifest.ts";
+import { range } from "../units.ts";
+
+/** What may be made smaller. */
+export interface Scaling {
+  layers?: number;
+  experts?: number;
+  vocab?: number;
+}
+
+export interface Preset {
+  config(scaling: Scaling): Config;
+  prefix: string;
+  /** The names of reserved ids, by their distance from the first. */
+  controls: Record<number, string>;
+}
+
+const REAL_VOCAB = 163840;
+
+/** Every fourth layer is MLA, and so is the last of the real model. The rest are KDA. */
+function kimiConfig(realLayers: number, heads: number, scaling: Scaling, linear: Config): Config {
+  const { layers = realLayers, vocab = REAL_VOCAB } = scaling;
+  const numbers = range(layers).map((index) => index + 1);
+  const isMla = (number: number): boolean => number % 4 === 0 || number === realLayers;
+  return {
+    architectures: ["KimiLinearForCausalLM"],
+    model_type: "kimi_linear",
+    vocab_size: vocab,
+    bos_token_id: vocab - 256,
+    eos_token_id: vocab - 254,
+    num_hidden_layers: layers,
+    max_position_embeddings: 1048576,
+    rms_norm_eps: 1e-5,
+    first_k_dense_replace: 1,
+    num_attention_heads: heads,
+    num_key_value_heads: heads,
+    kv_lora_rank: 512,
+    qk_nope_head_dim: 128,
+    qk_rope_head_dim: 64,
+    v_head_dim: 128,
+    mla_use_nope: true,
+    linear_attn_config: {
+      num_heads: heads,
+      head_dim: 128,
+      short_conv_kernel_size: 4,
+      kda_layers: numbers.filter((number) => !isMla(number)),
+      full_attn_layers: numbers.filter(isMla),
+      ...linear,
+    },
+  };
+}
+
+const experts = (count: number, perToken: number): Config => ({
+  num_experts: count,
+  num_experts_per_token: Math.min(count, perToken),
+});
+
+export const PRESETS: Record<string, Preset> = {
+  "kimi-linear": {
+    prefix: "",
+    controls: {
+      0: "[BOS]",
+      1: "[EOS]",
+      2: "<|im_end|>",
+      3: "<|im_user|>",
+      4: "<|im_assistant|>",
+      10: "<|im_system|>",
+      17: "<|im_middle|>",
+    },
+    config: (scaling) => ({
+      ...kimiConfig(27, 32, scaling, {}),
+      ...experts(scaling.experts ?? 256, 8),
+      hidden_size: 2304,
+      intermediate_size: 9216,
+      moe_intermediate_size: 1024,
+      num_shared_experts: 1,
+      routed_scaling_factor: 2.446,
+    }),
+  },
+  k3: {
+    prefix: "language_model.",
+    controls: { 0: "[BOS]", 1: "[EOS]", 2: "<|end_of_msg|>", 3: "<|open|>", 4: "<|close|>", 5: "<|sep|>" },
+    config: (scaling) => ({
+      ...kimiConfig(93, 96, scaling, { use_full_rank_gate: true, gate_lower_bound: -5 }),
+      ...experts(scaling.experts ?? 896, 16),
+      _outer: { architectures: ["KimiK3ForConditionalGeneration"] },
+      hidden_size: 7168,
+      intermediate_size: 33792,
+      moe_intermediate_size: 3072,
+      num_shared_experts: 2,
+      routed_expert_hidden_size: 3584,
+      latent_moe_use_norm: true,
+      hidden_act: "situ",
+      activation_situ_beta: 4,
+      activation_situ_linear_beta: 25,
+      q_lora_rank: 1536,
+      mla_use_output_gate: true,
+      attn_res_block_size: Math.min(12, scaling.layers ?? 12),
+    }),
+  },
+};

@@ -1,0 +1,69 @@
+// What every operation in ops/ runs on: a tier, a pool of threads, and room for arguments and packed activations.
+
+import { KIB, MIB } from "../units.ts";
+import { Args } from "./args.ts";
+import { Clock, type Phase, phaseOf } from "./clock.ts";
+import type { KernelName, Kernels } from "./link.ts";
+import { Arena, type Block } from "./memory.ts";
+import { Products } from "./ops/products.ts";
+import { Pool, SCRATCH_BYTES } from "./pool.ts";
+
+export const WORKSPACE_BYTES = 16 * MIB;
+const ARGS_BYTES = 64 * KIB;
+
+export interface ComputeOptions {
+  threads: number;
+  /** The CPUs for the pool's own threads. */
+  cpus?: readonly number[];
+  /** Keep every product in f32. */
+  exact: boolean;
+  workspaceBytes?: number;
+}
+
+export class Compute {
+  readonly threads: number;
+  readonly exact: boolean;
+  readonly args: Args;
+  /** Holds nothing from one operation to the next. */
+  readonly workspace: Block;
+  readonly products: Products = new Products(this);
+  readonly clock: Clock = new Clock();
+  private readonly phases: Record<string, Phase>;
+  private readonly arena: Arena;
+  private readonly pool: Pool;
+
+  constructor(
+    readonly kernels: Kernels,
+    { threads, cpus, exact, workspaceBytes = WORKSPACE_BYTES }: ComputeOptions,
+  ) {
+    this.threads = threads;
+    this.exact = exact;
+    this.phases = Object.fromEntries(Object.keys(kernels.addresses).map((name) => [name, phaseOf(name as KernelName)]));
+    this.arena = new Arena(
+      workspaceBytes + 2 * ARGS_BYTES + threads * SCRATCH_BYTES,
+      workspaceBytes >= WORKSPACE_BYTES,
+    );
+    const args = this.arena.allocate(ARGS_BYTES);
+    this.args = new Args(args);
+    this.workspace = this.arena.allocate(workspaceBytes);
+    this.pool = new Pool(this.arena, kernels.entry, args, threads, cpus);
+  }
+
+  static async start(kernels: Kernels, options: ComputeOptions): Promise<Compute> {
+    const cpu = new Compute(kernels, options);
+    await cpu.pool.ready();
+    return cpu;
+  }
+
+  /** Runs a kernel on what `args` holds. */
+  run(kernel: KernelName, tasks: number): void {
+    const started = this.clock.start();
+    this.pool.run(this.kernels.addresses[kernel], tasks);
+    this.clock.charge(this.phases[kernel], started);
+  }
+
+  async close(): Promise<void> {
+    await this.pool.close();
+    this.arena.release();
+  }
+}

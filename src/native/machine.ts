@@ -1,0 +1,82 @@
+// How much of this machine the process may use: memory and cores, after cgroup limits and affinity.
+
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+
+/** Gives a file's text, or undefined. Tests pass their own /proc and /sys. */
+export type ReadText = (file: string) => string | undefined;
+
+export const readSystemFile: ReadText = (file) => {
+  try {
+    return fs.readFileSync(file, "utf8");
+  } catch {
+    return undefined;
+  }
+};
+
+/** The folders of the process's cgroup and its ancestors: version 2's, and version 1's for one controller. */
+export function cgroupFolders(controller: string, read: ReadText): string[] {
+  const folders: string[] = [];
+  for (const line of read("/proc/self/cgroup")?.split("\n") ?? []) {
+    const [, controllers, group] = /^\d+:([^:]*):(\/.*)$/.exec(line) ?? [];
+    if (group === undefined || (controllers !== "" && !controllers.split(",").includes(controller))) continue;
+    for (let at = path.posix.normalize(group); ; at = path.posix.dirname(at)) {
+      folders.push(path.posix.join("/sys/fs/cgroup", controllers, at));
+      if (at === "/") break;
+    }
+  }
+  return folders;
+}
+
+/** "max", -1 and a missing file all mean no limit. */
+function limit(text: string | undefined): number {
+  const value = Number.parseInt(text ?? "", 10);
+  return value > 0 ? value : Number.POSITIVE_INFINITY;
+}
+
+export interface Ram {
+  physical: number;
+  /** Physical RAM, or a cgroup's lower limit. */
+  usable: number;
+}
+
+export function machineRam(read: ReadText = readSystemFile, physical: number = os.totalmem()): Ram {
+  const limits = cgroupFolders("memory", read).flatMap((folder) =>
+    ["memory.max", "memory.high", "memory.limit_in_bytes"].map((name) => limit(read(`${folder}/${name}`))),
+  );
+  return { physical, usable: Math.min(physical, ...limits) };
+}
+
+export const MAX_CPUS = 1024;
+
+/** Parses a list such as `0-2,6`. Gives undefined for anything else. */
+export function parseCpuList(text: string): number[] | undefined {
+  const cpus = new Set<number>();
+  for (const part of text.trim().split(",")) {
+    const [, first, last = first] = /^\s*(\d+)(?:-(\d+))?\s*$/.exec(part) ?? [];
+    if (first === undefined || Number(last) < Number(first) || Number(last) >= MAX_CPUS) return undefined;
+    for (let cpu = Number(first); cpu <= Number(last); cpu++) cpus.add(cpu);
+  }
+  return [...cpus];
+}
+
+export function allowedCpus(read: ReadText = readSystemFile): number[] | undefined {
+  return parseCpuList(/^Cpus_allowed_list:(.*)$/m.exec(read("/proc/self/status") ?? "")?.[1] ?? "");
+}
+
+/** Physical cores, since two threads on one core share its vector units and its path to memory. */
+export function usableCores(read: ReadText = readSystemFile): number {
+  const siblings = (cpu: number): string =>
+    read(`/sys/devices/system/cpu/cpu${cpu}/topology/thread_siblings_list`) ?? String(cpu);
+  const cpus = allowedCpus(read);
+  const cores = cpus ? new Set(cpus.map(siblings)).size : os.availableParallelism();
+  const quotas = cgroupFolders("cpu", read).map((folder) => {
+    const [quota, period] = read(`${folder}/cpu.max`)?.split(" ") ?? [
+      read(`${folder}/cpu.cfs_quota_us`),
+      read(`${folder}/cpu.cfs_period_us`),
+    ];
+    return Math.ceil(limit(quota) / (Number(period) || 100_000));
+  });
+  return Math.min(cores, ...quotas);
+}

@@ -1,0 +1,100 @@
+// Memory that kernels and threads share: slabs of SharedArrayBuffer, handed out in blocks that never move.
+
+import { ptr } from "bun:ffi";
+import { WasteError } from "../errors.ts";
+import { clamp, formatBytes, GIB, MIB, PAGE, roundUp } from "../units.ts";
+import { discardPages, preferHugePages } from "./os.ts";
+
+/** A SharedArrayBuffer holds at most 4 GiB, and no block crosses a slab. */
+export const MAX_BLOCK = 4 * GIB - MIB;
+
+export class Block {
+  /** `address` is for src/native alone. */
+  constructor(
+    readonly bytes: Uint8Array<SharedArrayBuffer>,
+    readonly address: number,
+  ) {}
+
+  get length(): number {
+    return this.bytes.length;
+  }
+
+  slice(offset: number, length: number = this.length - offset): Block {
+    if (!(offset >= 0 && length >= 0 && offset + length <= this.length)) {
+      throw new RangeError(`bytes ${offset}+${length} lie outside a block of ${this.length}`);
+    }
+    return new Block(this.bytes.subarray(offset, offset + length), this.address + offset);
+  }
+
+  floats(): Float32Array {
+    return new Float32Array(this.bytes.buffer, this.bytes.byteOffset, Math.floor(this.length / 4));
+  }
+
+  ints(): Int32Array {
+    return new Int32Array(this.bytes.buffer, this.bytes.byteOffset, Math.floor(this.length / 4));
+  }
+
+  /** Gives the pages back to the system, and leaves the content undefined. */
+  discard(): void {
+    discardPages(this.address, this.length);
+  }
+}
+
+/** Blocks start as zeros, and pages that are never touched cost nothing. */
+export class Arena {
+  private slabs: Block[] = [];
+  private used = 0;
+
+  /** `expected` is about how much will be asked for. Huge pages suit memory that will all be used. */
+  constructor(
+    private expected: number = MIB,
+    private readonly hugePages: boolean = false,
+  ) {}
+
+  allocate(length: number, alignment: number = 64): Block {
+    if (length > MAX_BLOCK)
+      throw new WasteError("unsupported", `a tensor of ${formatBytes(length)} is over the limit of 4 GiB`);
+    let slab = this.slabs.at(-1);
+    let start = slab ? roundUp(slab.address + this.used, alignment) - slab.address : 0;
+    if (!slab || start + length > slab.length) {
+      slab = this.addSlab(clamp(Math.max(this.expected, length), 16 * PAGE, MAX_BLOCK) + alignment);
+      start = roundUp(slab.address, alignment) - slab.address;
+    }
+    this.used = start + length;
+    this.expected -= length;
+    return slab.slice(start, length);
+  }
+
+  /** Call it only when no thread can be using the blocks. */
+  release(): void {
+    for (const slab of this.slabs) slab.discard();
+    this.slabs = [];
+  }
+
+  private addSlab(length: number): Block {
+    let bytes: Uint8Array<SharedArrayBuffer>;
+    try {
+      bytes = new Uint8Array(new SharedArrayBuffer(length));
+    } catch {
+      throw new WasteError("budget", `the system refused ${formatBytes(length)} more memory: lower --budget or --ctx`);
+    }
+    const slab = new Block(bytes, ptr(bytes));
+    if (this.hugePages) preferHugePages(slab.address, length);
+    this.slabs.push(slab);
+    return slab;
+  }
+}
+
+/** One block that is replaced by a larger one when needed, for work whose size is not known ahead. */
+export class Staging {
+  private block: Block | undefined;
+
+  /** The content is undefined. */
+  take(length: number): Block {
+    if (!this.block || this.block.length < length) {
+      this.block?.discard();
+      this.block = new Arena(length).allocate(length);
+    }
+    return this.block.slice(0, length);
+  }
+}

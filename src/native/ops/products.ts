@@ -1,0 +1,209 @@
+// Matrix products: picks a method for each, and runs those of one method and shape as a single job.
+
+import { clamp, KIB, range, roundUp } from "../../units.ts";
+import type { Compute } from "../compute.ts";
+import type { KernelName } from "../link.ts";
+import { CODE_BLOCK, GROUP, type Matrix } from "../matrix.ts";
+import type { Block } from "../memory.ts";
+import { expectShape, type Tensor, within } from "../tensor.ts";
+import { Lookups } from "./lookups.ts";
+
+// As in c/product.h.
+const MAX_TOKENS = 256;
+const PACK_TOKENS = 16;
+const HEADER_FIELDS = 2;
+const PRODUCT_FIELDS = 18;
+const MAX_PRODUCTS = 256;
+
+interface Method {
+  pack: KernelName;
+  multiply: KernelName;
+  /** Bytes of one packed token, for a width in whole groups. */
+  packedBytes(cols: number, lanes: number): number;
+  /** It reads weights straight from memory, in tasks of any number of rows. Other methods take a block of rows. */
+  streams?: boolean;
+}
+
+const wordBytes = (cols: number): number => 2 * cols + roundUp(4 * Math.ceil(cols / 512), 64);
+const FLOATS: Method = { pack: "pack_floats", multiply: "multiply_floats", packedBytes: (cols) => 4 * cols + 64 };
+const WORDS: Method = { pack: "pack_words", multiply: "multiply_words", packedBytes: wordBytes };
+const Q8: Method = { pack: "pack_words", multiply: "multiply_q8", packedBytes: wordBytes, streams: true };
+const PANELS: Method = { pack: "pack_panels", multiply: "multiply_panels", packedBytes: (cols) => (cols / 64) * 72 };
+const Q4: Method = {
+  pack: "pack_q4",
+  multiply: "multiply_q4",
+  packedBytes: (cols, lanes) => cols + (cols / GROUP) * 8 * lanes,
+  streams: true,
+};
+
+/** Depends on nothing but the tier, the format and the token count, so neither does the result. */
+function chooseMethod(cpu: Compute, w: Matrix, tokens: number): Method | "lookup" {
+  const { format } = w.storage.encoding;
+  if (cpu.exact) return FLOATS;
+  if (cpu.kernels.lanes === 1) return format === "RVQ" ? "lookup" : FLOATS;
+  if (format === "RVQ") return tokens < 4 ? "lookup" : WORDS;
+  if (format === "Q4G") return tokens < 5 ? Q4 : PANELS;
+  if (format === "Q8G") return tokens < 12 ? Q8 : WORDS;
+  return tokens < 16 ? FLOATS : WORDS;
+}
+
+/** out[outRow + t] = W x[source row t], for t < tokens. */
+export class Product {
+  w!: Matrix;
+  /** The rows of W that are used. */
+  from = 0;
+  rows = 0;
+  out!: Tensor;
+  outRow = 0;
+  outCol = 0;
+  x!: Tensor;
+  xCol = 0;
+  /** The source rows are `first` and those after it, or with `picks`, picks[first] and so on. */
+  first = 0;
+  picks: Picks | undefined;
+  tokens = 0;
+  method: Method | "lookup" | undefined;
+
+  sourceRow(token: number): number {
+    return this.picks ? this.picks.values[this.first + token] : this.first + token;
+  }
+}
+
+/** Row numbers that both TypeScript and the kernels can read. */
+export class Picks {
+  readonly values: Int32Array;
+
+  constructor(readonly block: Block) {
+    this.values = block.ints();
+  }
+}
+
+/** A reusable list of products whose matrices have one shape. */
+export class Products {
+  private readonly list: Product[] = range(MAX_PRODUCTS).map(() => new Product());
+  private readonly lookups: Lookups;
+  private count = 0;
+
+  constructor(private readonly cpu: Compute) {
+    this.lookups = new Lookups(cpu);
+  }
+
+  /** Adds out[outRow + t] = W x[first + t], or W x[picks[first + t]]. The caller may narrow the result's columns. */
+  add(out: Tensor, outRow: number, w: Matrix, x: Tensor, first: number, tokens: number, picks?: Picks): Product {
+    if (this.count === MAX_PRODUCTS) this.run();
+    const p = this.list[this.count++];
+    p.w = w;
+    p.from = p.outCol = p.xCol = 0;
+    p.rows = w.rows;
+    p.out = out;
+    p.outRow = outRow;
+    p.x = x;
+    p.first = first;
+    p.picks = picks;
+    p.tokens = tokens;
+    p.method = chooseMethod(this.cpu, w, tokens);
+    return p;
+  }
+
+  run(): void {
+    const { list, count } = this;
+    this.count = 0;
+    for (let i = 0; i < count; i++) check(list[i], list[0]);
+    for (let i = 0; i < count; i++) {
+      const { method } = list[i];
+      if (method === "lookup") this.lookups.run(list, count);
+      else if (method) this.runMethod(method, count);
+      for (let j = i; j < count; j++) if (list[j].method === method) list[j].method = undefined;
+    }
+  }
+
+  private runMethod(method: Method, count: number): void {
+    const { args, workspace, kernels } = this.cpu;
+    const stride = method.packedBytes(roundUp(this.list[0].w.cols, GROUP), kernels.lanes);
+    const most = Math.min(MAX_TOKENS, Math.floor(workspace.length / stride / PACK_TOKENS) * PACK_TOKENS);
+    let written = 0;
+    let used = 0;
+    let packed = 0;
+    let tokens = 0;
+    let previous: Product | undefined;
+    for (let i = 0; i < count; i++) {
+      const p = this.list[i];
+      if (p.method !== method) continue;
+      for (let t = 0; t < p.tokens; t += most) {
+        const part = Math.min(most, p.tokens - t);
+        const bytes = stride * (method === PANELS ? roundUp(part, PACK_TOKENS) : part);
+        if (written === MAX_PRODUCTS || used + bytes > workspace.length) {
+          this.dispatch(method, written, tokens);
+          written = used = tokens = 0;
+        }
+        const shares = written > 0 && p.tokens <= most && sameInput(p, previous);
+        if (!shares) {
+          packed = workspace.address + used;
+          used += bytes;
+        }
+        args.at(HEADER_FIELDS + PRODUCT_FIELDS * written++).matrix(p.w, p.from, p.rows);
+        args.rows(p.out, p.outRow + t, p.outCol).rows(p.x, p.picks ? 0 : p.first + t, p.xCol);
+        args.int(p.picks ? p.picks.block.address + 4 * (p.first + t) : 0).int(part);
+        args.int(packed).int(stride).int(Number(shares));
+        tokens = Math.max(tokens, part);
+      }
+      previous = p;
+    }
+    this.dispatch(method, written, tokens);
+  }
+
+  private dispatch(method: Method, products: number, tokens: number): void {
+    const { cpu } = this;
+    const { w, rows } = this.list[0];
+    const packTasks = Math.ceil(tokens / PACK_TOKENS);
+    cpu.args.at().int(packTasks);
+    cpu.run(method.pack, products * packTasks);
+
+    // Long streams read faster, but the last task of a job leaves the other threads idle.
+    const bytes = clamp((products * rows * w.storage.bytes.row) / (8 * cpu.threads), 32 * KIB, 256 * KIB);
+    const rowsPerTask = method.streams ? roundUp(bytes / w.storage.bytes.row, 4) : CODE_BLOCK;
+    const tasks = Math.ceil(rows / rowsPerTask);
+    cpu.args.at().int(tasks).int(rowsPerTask);
+    cpu.run(method.multiply, products * tasks);
+  }
+}
+
+function sameInput(p: Product, q: Product | undefined): boolean {
+  return p.x === q?.x && p.xCol === q.xCol && p.first === q.first && p.picks === q.picks && p.tokens === q.tokens;
+}
+
+function check(p: Product, model: Product): void {
+  if (p.rows !== model.rows || p.w.cols !== model.w.cols) throw new RangeError("the products of a job differ in shape");
+  within(p.outRow, p.tokens, p.out.rows, "rows");
+  within(p.outCol, p.rows, p.out.cols, "columns");
+  within(p.xCol, p.w.cols, p.x.cols, "columns");
+  for (let t = 0; t < p.tokens; t++) within(p.sourceRow(t), 1, p.x.rows, "rows");
+}
+
+/** out = x W^T */
+export function matmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
+  expectShape(x, out.rows, w.cols);
+  expectShape(out, x.rows, w.rows);
+  cpu.products.add(out, 0, w, x, 0, x.rows);
+  cpu.products.run();
+}
+
+/** The same in f32 at either precision, for small matrices whose results decide something. */
+export function matmulExact(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
+  cpu.products.add(out, 0, w, x, 0, x.rows).method = FLOATS;
+  cpu.products.run();
+}
+
+/** For each head, its part of out = its part of x times the last rows of its part of W. */
+export function matmulHeads(cpu: Compute, out: Tensor, w: Matrix, x: Tensor, heads: number): void {
+  const rows = out.cols / heads;
+  expectShape(x, out.rows, heads * w.cols);
+  for (let head = 0; head < heads; head++) {
+    const p = cpu.products.add(out, 0, w, x, 0, x.rows);
+    p.from = (head + 1) * (w.rows / heads) - rows;
+    p.rows = rows;
+    p.outCol = head * rows;
+    p.xCol = head * w.cols;
+  }
+  cpu.products.run();
+}

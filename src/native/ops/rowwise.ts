@@ -1,0 +1,98 @@
+// Norms, activations and sums (c/rowwise.c). The output comes first, and may be one of the inputs.
+
+import { roundUp } from "../../units.ts";
+import type { Compute } from "../compute.ts";
+import type { KernelName } from "../link.ts";
+import type { Matrix } from "../matrix.ts";
+import type { Block } from "../memory.ts";
+import { expectShape, type Tensor, within } from "../tensor.ts";
+import type { Picks } from "./products.ts";
+
+/** Less than this is not worth handing to another thread. */
+const FLOATS_PER_TASK = 16384;
+
+/** `y` is left for the caller to check. */
+function eachRow(cpu: Compute, kernel: KernelName, out: Tensor, x: Tensor, y: Tensor | Block, p = 0, q = 0): void {
+  expectShape(x, out.rows, out.cols);
+  const rowsPerTask = Math.ceil(FLOATS_PER_TASK / out.cols);
+  const args = cpu.args.at().rows(out).rows(x);
+  args.pointer(y).int("stride" in y ? y.stride : 0);
+  args.int(out.rows).int(out.cols).int(rowsPerTask).real(p).real(q);
+  cpu.run(kernel, Math.ceil(out.rows / rowsPerTask));
+}
+
+/** out = gain * x / sqrt(mean(x^2) + eps) */
+export function rmsnorm(cpu: Compute, out: Tensor, x: Tensor, gain: Matrix, eps: number): void {
+  expectShape(gain, 1, out.cols);
+  eachRow(cpu, "rmsnorm", out, x, gain.floats, eps);
+}
+
+/** out = factor * x */
+export function copy(cpu: Compute, out: Tensor, x: Tensor, factor: number = 1): void {
+  eachRow(cpu, "scale", out, x, x, factor);
+}
+
+/** out += factor * x */
+export function add(cpu: Compute, out: Tensor, x: Tensor, factor: number = 1): void {
+  eachRow(cpu, "add", out, x, x, factor);
+}
+
+/** x *= sigmoid(gate) */
+export function sigmoidGate(cpu: Compute, x: Tensor, gate: Tensor): void {
+  expectShape(gate, x.rows, x.cols);
+  eachRow(cpu, "sigmoid_gate", x, x, gate);
+}
+
+/** SiTU limits each side softly, as bound * tanh(value / bound). A bound of 0 is none, so SiLU has two. */
+export interface Activation {
+  gateBound: number;
+  upBound: number;
+}
+
+export const SILU: Activation = { gateBound: 0, upBound: 0 };
+
+/** gate = limit(gate) * sigmoid(gate) * limit(up) */
+export function gatedUnit(cpu: Compute, gate: Tensor, up: Tensor, activation: Activation): void {
+  expectShape(up, gate.rows, gate.cols);
+  eachRow(cpu, "gated_unit", gate, gate, up, activation.gateBound, activation.upBound);
+}
+
+/** Rotates each head of x. A row of `angles` is as wide as a head: the cosines, then the sines. */
+export function rotate(cpu: Compute, x: Tensor, angles: Tensor): void {
+  expectShape(x, angles.rows, roundUp(x.cols, roundUp(angles.cols, 2)));
+  eachRow(cpu, "rotate", x, x, angles, angles.cols);
+}
+
+/** out = exp((x - largest) / temperature) */
+export function exponentiate(cpu: Compute, out: Tensor, x: Tensor, largest: number, temperature: number): void {
+  eachRow(cpu, "exponentiate", out, x, x, Math.min(1 / temperature, 1e30), largest);
+}
+
+/** out[targets[first + r]] += weights[first + r] * x[r], in the order of r. */
+export function scatterAdd(cpu: Compute, out: Tensor, x: Tensor, targets: Picks, weights: Block, first: number): void {
+  expectShape(x, x.rows, out.cols);
+  within(first, x.rows, weights.length / 4, "weights");
+  for (let r = 0; r < x.rows; r++) within(targets.values[first + r], 1, out.rows, "rows");
+  const colsPerTask = roundUp(Math.max(256, (2 * FLOATS_PER_TASK) / x.rows), 16);
+  const args = cpu.args.at().rows(out).rows(x);
+  args.int(targets.block.address + 4 * first).int(weights.address + 4 * first);
+  args.int(x.rows).int(x.cols).int(colsPerTask);
+  cpu.run("scatter_add", Math.ceil(x.cols / colsPerTask));
+}
+
+export interface MixWeights {
+  norm: Matrix;
+  query: Matrix;
+  eps: number;
+}
+
+/** out = x and the first `count` of `blocks`, weighted by softmax(unit(u) . (norm * query)). */
+export function mixResiduals(cpu: Compute, out: Tensor, x: Tensor, blocks: Tensor, count: number, w: MixWeights): void {
+  expectShape(x, out.rows, out.cols);
+  expectShape(blocks, out.rows, Math.max(blocks.cols, count * x.cols));
+  expectShape(w.norm, 1, x.cols);
+  expectShape(w.query, 1, x.cols);
+  cpu.args.at().rows(out).rows(x).rows(blocks).pointer(w.norm.floats).pointer(w.query.floats);
+  cpu.args.int(count).int(x.cols).real(w.eps);
+  cpu.run("mix_residuals", x.rows);
+}

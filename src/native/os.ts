@@ -1,0 +1,49 @@
+// Calls into the operating system that Bun does not offer. Where one is missing, work goes on without it.
+
+import { dlopen, type Pointer, ptr } from "bun:ffi";
+
+const SYMBOLS = {
+  madvise: { args: ["ptr", "usize", "i32"], returns: "i32" },
+  sched_setaffinity: { args: ["i32", "usize", "ptr"], returns: "i32" },
+} as const;
+
+type Libc = ReturnType<typeof dlopen<typeof SYMBOLS>>["symbols"];
+let library: Libc | null | undefined;
+
+function linux(): Libc | null {
+  if (library === undefined) {
+    try {
+      library = process.platform === "linux" ? dlopen("libc.so.6", SYMBOLS).symbols : null;
+    } catch {
+      library = null;
+    }
+  }
+  return library;
+}
+
+const MADV_DONTNEED = 4;
+const MADV_HUGEPAGE = 14;
+/** A multiple of every page size in use. */
+const ANY_PAGE = 65536;
+
+function advise(address: number, length: number, advice: number): void {
+  const start = Math.ceil(address / ANY_PAGE) * ANY_PAGE;
+  const end = Math.floor((address + length) / ANY_PAGE) * ANY_PAGE;
+  if (end > start) linux()?.madvise(start as Pointer, end - start, advice);
+}
+
+export function preferHugePages(address: number, length: number): void {
+  advise(address, length, MADV_HUGEPAGE);
+}
+
+/** Gives the pages back. The range stays valid, with undefined content. */
+export function discardPages(address: number, length: number): void {
+  advise(address, length, MADV_DONTNEED);
+}
+
+/** Keeps the calling thread on these CPUs, and gives whether that worked. */
+export function pinThread(cpus: readonly number[]): boolean {
+  const mask = new Uint8Array(128);
+  for (const cpu of cpus) mask[cpu >> 3] |= 1 << (cpu & 7);
+  return linux()?.sched_setaffinity(0, mask.length, ptr(mask)) === 0;
+}

@@ -1,0 +1,62 @@
+// The words through which a pool's threads share out a job, and the loop that each runs.
+//
+// A job is a count of tickets. Whoever takes a ticket runs that task, so a slow or absent thread holds nobody up unless
+// it is in the middle of one. The job cannot change while a ticket is out, so it is safe to read after taking one.
+
+import type { KernelCall } from "./call.ts";
+
+// Indices into an Int32Array. Words that different threads write lie in different cache lines.
+export const TICKETS = 0;
+export const TASKS = 1;
+/** An index into the same memory as doubles. */
+export const KERNEL = 1;
+export const UNFINISHED = 32;
+export const SLEEPERS = 64;
+export const ALARM = 65;
+export const STOPPED = 66;
+export const OWNER_ASLEEP = 67;
+export const CONTROL_BYTES = 512;
+
+export interface PoolSetup {
+  control: Int32Array;
+  entry: number;
+  args: number;
+  scratch: number;
+  cpus: readonly number[] | undefined;
+}
+
+export class TaskRunner {
+  readonly doubles: Float64Array;
+
+  constructor(
+    readonly control: Int32Array,
+    readonly call: KernelCall,
+    readonly args: number,
+    readonly scratch: number,
+  ) {
+    this.doubles = new Float64Array(control.buffer, control.byteOffset, 2);
+  }
+
+  /** Runs tasks until no ticket is left. */
+  drain(): void {
+    const { control } = this;
+    for (let ticket = Atomics.sub(control, TICKETS, 1); ticket > 0; ticket = Atomics.sub(control, TICKETS, 1)) {
+      this.call(this.doubles[KERNEL], this.args, control[TASKS] - ticket, this.scratch);
+      const last = Atomics.sub(control, UNFINISHED, 1) === 1;
+      if (last && Atomics.load(control, OWNER_ASLEEP)) Atomics.notify(control, UNFINISHED);
+    }
+  }
+
+  /** Spins until a word is positive, or is not. Gives false if `milliseconds` pass first: then it is time to sleep. */
+  spin(word: number, positive: boolean, milliseconds: number): boolean {
+    for (let deadline = 0; ; ) {
+      for (let i = 0; i < 64; i++) {
+        if (Atomics.load(this.control, word) > 0 === positive) return true;
+        Atomics.pause();
+      }
+      const now = performance.now();
+      deadline ||= now + milliseconds;
+      if (now > deadline) return false;
+    }
+  }
+}

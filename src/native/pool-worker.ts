@@ -1,0 +1,26 @@
+// A compute thread: it spins briefly between jobs, then sleeps.
+
+import { serveLoop } from "../workers.ts";
+import { kernelCaller } from "./call.ts";
+import { pinThread } from "./os.ts";
+import { ALARM, type PoolSetup, SLEEPERS, STOPPED, TaskRunner, TICKETS } from "./pool-protocol.ts";
+
+/** Longer than the gaps within a token, and short enough to leave the core to others while the disk is awaited. */
+const SPIN_MILLISECONDS = 0.15;
+
+serveLoop<PoolSetup>(({ control, entry, args, scratch, cpus }) => {
+  if (cpus) pinThread(cpus);
+  const runner = new TaskRunner(control, kernelCaller(entry), args, scratch);
+  return () => {
+    while (!Atomics.load(control, STOPPED)) {
+      if (runner.spin(TICKETS, true, SPIN_MILLISECONDS)) {
+        runner.drain();
+        continue;
+      }
+      const alarm = Atomics.load(control, ALARM);
+      Atomics.add(control, SLEEPERS, 1);
+      if (Atomics.load(control, TICKETS) <= 0 && !Atomics.load(control, STOPPED)) Atomics.wait(control, ALARM, alarm);
+      Atomics.sub(control, SLEEPERS, 1);
+    }
+  };
+});

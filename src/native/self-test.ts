@@ -1,0 +1,48 @@
+// A few small products through every method, against sums taken here. It catches a miscompiled or mislinked tier.
+
+import { WasteError } from "../errors.ts";
+import { Codebooks } from "./codebooks.ts";
+import { Compute } from "./compute.ts";
+import type { Kernels } from "./link.ts";
+import { type Encoding, Matrix, matrixBytes } from "./matrix.ts";
+import { Arena } from "./memory.ts";
+import { dequantize } from "./ops/encode.ts";
+import { matmul } from "./ops/products.ts";
+import { Tensor } from "./tensor.ts";
+
+const ROWS = 5;
+const COLS = 136;
+const TOKENS = 5;
+const ENCODINGS: Encoding[] = [{ format: "Q4G" }, { format: "Q8G" }, { format: "RVQ", stages: 3, indexBits: 8 }];
+
+export function selfTest(kernels: Kernels): Kernels {
+  const cpu = new Compute(kernels, { threads: 1, exact: false, workspaceBytes: 1 << 17 });
+  const arena = new Arena(1 << 18);
+  const x = Tensor.allocate(arena, TOKENS, COLS);
+  const out = Tensor.allocate(arena, TOKENS, ROWS);
+  const weights = Tensor.allocate(arena, ROWS, COLS);
+  for (let t = 0; t < TOKENS; t++) x.row(t).set(x.row(t).map((_, i) => ((i * 37 + t * 11) % 29) / 14 - 1));
+  const centroids = new Float32Array(16 * 8).map((_, i) => ((i * 53) % 31) / 15 - 1);
+  const books = new Codebooks(arena, [centroids, centroids, centroids]);
+
+  for (const encoding of ENCODINGS) {
+    const sizes = matrixBytes(encoding, ROWS, COLS);
+    const [data, scales] = [arena.allocate(sizes.data + 64), arena.allocate(sizes.scales)];
+    const mask = encoding.format === "RVQ" ? 15 : 255;
+    data.bytes.set(data.bytes.map((_, i) => (i * 73 + (i >> 3)) & mask));
+    scales.bytes.fill(0x3c);
+    const w = new Matrix(ROWS, COLS).bind(encoding, data, scales, books);
+    dequantize(cpu, weights, w);
+    for (const tokens of [1, TOKENS]) {
+      matmul(cpu, out.view(0, tokens), w, x.view(0, tokens));
+      const input = x.row(tokens - 1);
+      for (let r = 0; r < ROWS; r++) {
+        const expected = weights.row(r).reduce((total, weight, i) => total + weight * input[i], 0);
+        if (!(Math.abs(out.row(tokens - 1)[r] - expected) < 0.02 * Math.hypot(...weights.row(r)))) {
+          throw new WasteError("unsupported", `the ${kernels.tier} kernels failed their ${encoding.format} self-test`);
+        }
+      }
+    }
+  }
+  return kernels;
+}

@@ -1,0 +1,90 @@
+// Activations: rows of f32, one for each position.
+
+import type { Arena, Block } from "./memory.ts";
+
+export class Tensor {
+  private lastView: Tensor | undefined;
+
+  /** `offset` and `stride` count floats. */
+  private constructor(
+    private readonly floats: Float32Array,
+    private readonly base: number,
+    private readonly offset: number,
+    readonly rows: number,
+    readonly cols: number,
+    readonly stride: number,
+  ) {}
+
+  static over(block: Block, rows: number, cols: number): Tensor {
+    return new Tensor(block.slice(0, 4 * rows * cols).floats(), block.address, 0, rows, cols, cols);
+  }
+
+  static allocate(arena: Arena, rows: number, cols: number): Tensor {
+    return Tensor.over(arena.allocate(4 * rows * cols), rows, cols);
+  }
+
+  /** For src/native alone. */
+  get address(): number {
+    return this.base + 4 * this.offset;
+  }
+
+  /** Some of the rows. Asking for the same ones again allocates nothing, which is the case while decoding. */
+  view(from: number, rows: number): Tensor {
+    const offset = this.offset + from * this.stride;
+    if (this.lastView?.offset !== offset || this.lastView.rows !== rows) {
+      within(from, rows, this.rows, "rows");
+      this.lastView = new Tensor(this.floats, this.base, offset, rows, this.cols, this.stride);
+    }
+    return this.lastView;
+  }
+
+  columns(from: number, cols: number): Tensor {
+    within(from, cols, this.cols, "columns");
+    return new Tensor(this.floats, this.base, this.offset + from, this.rows, cols, this.stride);
+  }
+
+  /** The same values in rows of another width. */
+  reshape(cols: number): Tensor {
+    const rows = (this.rows * this.cols) / cols;
+    if (this.stride !== this.cols || !Number.isInteger(rows)) throw new RangeError(`cannot reshape to rows of ${cols}`);
+    return new Tensor(this.floats, this.base, this.offset, rows, cols, cols);
+  }
+
+  row(index: number): Float32Array {
+    within(index, 1, this.rows, "rows");
+    const start = this.offset + index * this.stride;
+    return this.floats.subarray(start, start + this.cols);
+  }
+
+  get(row: number, col: number): number {
+    return this.floats[this.offset + row * this.stride + col];
+  }
+
+  set(row: number, col: number, value: number): void {
+    this.floats[this.offset + row * this.stride + col] = value;
+  }
+
+  allFinite(): boolean {
+    let poison = 0;
+    for (let row = 0, at = this.offset; row < this.rows; row++, at += this.stride) {
+      for (let i = at; i < at + this.cols; i++) poison |= Number(this.floats[i] - this.floats[i] !== 0);
+    }
+    return poison === 0;
+  }
+
+  zero(): void {
+    for (let row = 0, at = this.offset; row < this.rows; row++, at += this.stride)
+      this.floats.fill(0, at, at + this.cols);
+  }
+}
+
+export function within(from: number, count: number, limit: number, what: string): void {
+  if (!(from >= 0 && count >= 0 && from + count <= limit)) throw new RangeError(`${what} ${from}+${count} of ${limit}`);
+}
+
+/** The last check before a kernel gets a pointer. A failure is a bug in the caller, not bad input. */
+export function expectShape(tensor: { rows: number; cols: number }, rows: number, cols: number): void {
+  if (tensor.rows !== rows || tensor.cols !== cols) {
+    throw new RangeError(`expected a tensor of ${rows}x${cols}, got ${tensor.rows}x${tensor.cols}`);
+  }
+}

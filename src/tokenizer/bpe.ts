@@ -1,0 +1,59 @@
+// Byte-pair merging by rank, in O(n log n): a piece can be 100 KB long.
+
+/** A binary min-heap of numbers. */
+class Heap {
+  private readonly items: number[] = [];
+
+  push(item: number): void {
+    const { items } = this;
+    let at = items.length;
+    for (; at > 0 && items[(at - 1) >> 1] > item; at = (at - 1) >> 1) items[at] = items[(at - 1) >> 1];
+    items[at] = item;
+  }
+
+  pop(): number | undefined {
+    const { items } = this;
+    const [top] = items;
+    const last = items.pop();
+    if (last === undefined || items.length === 0) return top;
+    let at = 0;
+    for (let child = 1; child < items.length; at = child, child = 2 * at + 1) {
+      if (child + 1 < items.length && items[child + 1] < items[child]) child++;
+      if (items[child] >= last) break;
+      items[at] = items[child];
+    }
+    items[at] = last;
+    return top;
+  }
+}
+
+/** Gives the rank of bytes[from : to], or -1 if they are no token. */
+export type RankOf = (bytes: Uint8Array, from: number, to: number) => number;
+
+const PLACES = 2 ** 24;
+
+/** Starts from single bytes, and keeps joining the neighbours that make the lowest rank, the leftmost on a tie. */
+export function mergePairs(bytes: Uint8Array, rankOf: RankOf, out: number[]): void {
+  const { length } = bytes;
+  // Parts are known by where they start. `joined` is the rank of a part together with the next.
+  const next = Array.from({ length }, (_, start) => start + 1);
+  const previous = Array.from({ length }, (_, start) => start - 1);
+  const joined = new Array<number>(length);
+  const candidates = new Heap();
+  const consider = (start: number): void => {
+    joined[start] = next[start] < length ? rankOf(bytes, start, next[next[start]]) : -1;
+    if (joined[start] >= 0) candidates.push(joined[start] * PLACES + start);
+  };
+  for (let start = 0; start < length; start++) consider(start);
+
+  for (let best = candidates.pop(); best !== undefined; best = candidates.pop()) {
+    const start = best % PLACES;
+    if (joined[start] !== Math.floor(best / PLACES)) continue;
+    joined[next[start]] = -1;
+    next[start] = next[next[start]];
+    if (next[start] < length) previous[next[start]] = start;
+    consider(start);
+    if (start > 0) consider(previous[start]);
+  }
+  for (let start = 0; start < length; start = next[start]) out.push(rankOf(bytes, start, next[start]));
+}

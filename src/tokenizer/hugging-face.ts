@@ -1,0 +1,66 @@
+// A tokenizer.json with byte-level BPE. The library encodes text, and is never shown the control tokens.
+
+import { Tokenizer as Library } from "@huggingface/tokenizers";
+import { z } from "zod";
+import { reasonOf, WasteError } from "../errors.ts";
+import { validate } from "../files.ts";
+import { range } from "../units.ts";
+import type { Vocabulary } from "./tokenizer.ts";
+
+const schema = z.object({
+  added_tokens: z
+    .array(
+      z.object({
+        id: z.int().min(0),
+        content: z.string().min(1),
+        lstrip: z.boolean().optional(),
+        rstrip: z.boolean().optional(),
+      }),
+    )
+    .default([]),
+  decoder: z.object({ type: z.string() }).nullish(),
+  model: z.object({ type: z.string().default("BPE") }),
+});
+
+/** Byte-level BPE writes a printable byte as itself, and the others as the characters from U+0100 on. */
+const BYTE_OF = new Map<string, number>();
+for (let byte = 0, moved = 256; byte < 256; byte++) {
+  const printable = (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
+  BYTE_OF.set(String.fromCharCode(printable ? byte : moved++), byte);
+}
+
+export function huggingFaceVocabulary(json: unknown, source: string): Vocabulary {
+  const { added_tokens: added, decoder, model } = validate(schema, json, source);
+  if (model.type !== "BPE" || decoder?.type !== "ByteLevel") {
+    throw new WasteError("unsupported", `${source}: only byte-level BPE tokenizers are supported`);
+  }
+  let library: Library;
+  try {
+    library = new Library({ ...(json as object), added_tokens: [], post_processor: null }, {});
+  } catch (error) {
+    throw new WasteError("malformed", `${source}: ${reasonOf(error)}`);
+  }
+  const ordinary = library.model?.vocab.length ?? 0;
+  return {
+    size: added.reduce((size, { id }) => Math.max(size, id + 1), ordinary),
+    controls: added.map(({ id, content, lstrip, rstrip }) => ({
+      id,
+      text: content,
+      stripsLeft: lstrip,
+      stripsRight: rstrip,
+    })),
+    bytesOf(id) {
+      const token = library.id_to_token(id);
+      return token === undefined
+        ? undefined
+        : Uint8Array.from(range(token.length), (i) => BYTE_OF.get(token[i]) ?? 0x3f);
+    },
+    encodeText(text, out) {
+      // Like the Rust library, drop a byte that has no token: some vocabularies lack a few control characters.
+      for (const token of library.tokenize(text)) {
+        const id = library.model?.tokens_to_ids.get(token);
+        if (id !== undefined) out.push(id);
+      }
+    },
+  };
+}

@@ -1,0 +1,109 @@
+// What all tokenizers share: control tokens, and the two modes of encoding.
+
+import { WasteError } from "../errors.ts";
+
+/** How a family turns plain text into ids, and an ordinary id into bytes. */
+export interface Vocabulary {
+  /** One more than the largest id. */
+  size: number;
+  controls: Control[];
+  /** Appends the ids of text that holds no control token. */
+  encodeText(text: string, out: number[]): void;
+  bytesOf(id: number): Uint8Array | undefined;
+  /** Cuts the input before control tokens are looked for. */
+  cut?(text: string): Iterable<string>;
+}
+
+export interface Control {
+  id: number;
+  text: string;
+  /** It swallows the white space before it, or after it. */
+  stripsLeft?: boolean;
+  stripsRight?: boolean;
+}
+
+const NOTHING = new Uint8Array(0);
+
+export class Tokenizer {
+  readonly size: number;
+  private readonly byText: Map<string, Control>;
+  private readonly byId: Map<number, Control>;
+  private readonly pattern: RegExp | undefined;
+
+  constructor(private readonly vocabulary: Vocabulary) {
+    const { controls } = vocabulary;
+    this.size = vocabulary.size;
+    this.byText = new Map(controls.map((control) => [control.text, control]));
+    this.byId = new Map(controls.map((control) => [control.id, control]));
+    const longestFirst = [...this.byText.keys()].sort((a, b) => b.length - a.length);
+    this.pattern = controls.length > 0 ? new RegExp(longestFirst.map(RegExp.escape).join("|"), "g") : undefined;
+  }
+
+  /** Text mode: whatever the text spells, no control token comes out. Use it for anything that a user wrote. */
+  encode(text: string): number[] {
+    const ids: number[] = [];
+    for (const part of this.parts(text)) this.vocabulary.encodeText(part, ids);
+    return ids;
+  }
+
+  /** Markup mode: each spelling of a control token becomes its id. */
+  encodeMarkup(text: string): number[] {
+    const ids: number[] = [];
+    for (const part of this.parts(text)) {
+      for (const piece of this.splitMarkup(part)) {
+        if (typeof piece === "number") ids.push(piece);
+        else this.vocabulary.encodeText(piece, ids);
+      }
+    }
+    return ids;
+  }
+
+  /** The control tokens' ids, and the stretches of text between them. */
+  *splitMarkup(text: string): Generator<string | number> {
+    let at = 0;
+    let previous: Control | undefined;
+    const stretch = (end: number, next?: Control): string => {
+      const rest = previous?.stripsRight ? text.slice(at, end).trimStart() : text.slice(at, end);
+      return next?.stripsLeft ? rest.trimEnd() : rest;
+    };
+    for (const match of this.pattern ? text.matchAll(this.pattern) : []) {
+      const control = this.byText.get(match[0]) as Control;
+      const before = stretch(match.index, control);
+      if (before) yield before;
+      yield control.id;
+      at = match.index + match[0].length;
+      previous = control;
+    }
+    const rest = stretch(text.length);
+    if (rest) yield rest;
+  }
+
+  /** Replaces each spelling of a control token. */
+  replaceControls(text: string, replace: (spelling: string) => string): string {
+    return this.pattern ? text.replace(this.pattern, replace) : text;
+  }
+
+  controlId(spelling: string): number | undefined {
+    return this.byText.get(spelling)?.id;
+  }
+
+  /** A control token gives its spelling. An id that only pads a model's vocabulary gives nothing. */
+  bytesOf(id: number): Uint8Array {
+    const control = this.byId.get(id);
+    return control ? Buffer.from(control.text) : (this.vocabulary.bytesOf(id) ?? NOTHING);
+  }
+
+  /** Bytes that are not UTF-8 become U+FFFD. */
+  decode(ids: readonly number[]): string {
+    const bad = ids.find((id) => !Number.isInteger(id) || id < 0 || id >= this.size);
+    if (bad !== undefined)
+      throw new WasteError("argument", `token id ${bad} is outside the vocabulary of 0 to ${this.size - 1}`);
+    return new TextDecoder("utf-8", { ignoreBOM: true }).decode(Buffer.concat(ids.map((id) => this.bytesOf(id))));
+  }
+
+  /** Half of a surrogate pair becomes U+FFFD. */
+  private parts(text: string): Iterable<string> {
+    const whole = text.toWellFormed();
+    return this.vocabulary.cut?.(whole) ?? [whole];
+  }
+}

@@ -1,0 +1,25 @@
+// Sizes, and how they are written.
+
+export const KIB = 2 ** 10;
+export const MIB = 2 ** 20;
+export const GIB = 2 ** 30;
+export const PAGE = 4096;
+
+export const roundUp = (value: number, step: number): number => Math.ceil(value / step) * step;
+export const clamp = (value: number, low: number, high: number): number => Math.max(low, Math.min(high, value));
+export const product = (values: readonly number[]): number => values.reduce((total, value) => total * value, 1);
+export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
+export const range = (count: number): number[] => Array.from({ length: count }, (_, index) => index);
+
+export function formatBytes(bytes: number): string {
+  if (bytes >= GIB) return `${(bytes / GIB).toFixed(2)} GiB`;
+  if (bytes >= MIB) return `${(bytes / MIB).toFixed(1)} MiB`;
+  return bytes >= KIB ? `${Math.round(bytes / KIB)} KiB` : `${Math.round(bytes)} B`;
+}
+
+export function formatDuration(seconds: number): string {
+  const whole = Math.round(seconds);
+  if (whole < 90) return `${whole} s`;
+  const minutes = Math.round(whole / 60);
+  return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+}

@@ -1,11 +1,7 @@
 // What the avx2 and avx512 tiers share: scalar operations and reductions of 256-bit vectors.
 #pragma once
 
-#ifdef EMULATE_INTRINSICS // lets a CPU without AVX-512 test that tier
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512.h>
-#include <simde/x86/f16c.h>
-#else
+#ifndef EMULATED_INTRINSICS   // with which a CPU that lacks AVX-512 tests that tier
 #define _MM_MALLOC_H_INCLUDED // gcc's copy includes stdlib.h
 #include <immintrin.h>
 #endif

@@ -40,7 +40,7 @@ export async function hubSource(name: string, signal?: AbortSignal): Promise<Sou
   let revision: string;
   try {
     const access = { hubUrl, fetch: get as typeof fetch };
-    revision = (await modelInfo({ name, additionalFields: ["sha"], ...access })).sha;
+    revision = (await modelInfo({ name, revision: "main", additionalFields: ["sha"], ...access })).sha;
     for await (const file of listFiles({ repo: name, revision, ...access })) {
       if (file.type === "file") sizes.set(file.path, file.lfs?.size ?? file.size);
     }

@@ -3,6 +3,7 @@
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
+import { undefinedSymbols } from "./elf.ts";
 import { type Tier, TUNED_TIERS } from "./tiers.ts";
 
 export interface KernelCode {
@@ -20,6 +21,9 @@ export const C_FOLDER = path.join(ROOT, "c");
 /** Contraction is off so that a sum rounds the same in every loop that computes it. */
 export const C_FLAGS = ["-std=c11", "-O2", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"];
 const OBJECT_FLAGS = ["-c", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-g0"];
+
+/** What `cc` defines even without libc. */
+const LINKER_SYMBOLS = ["memset", "memcpy", "_GLOBAL_OFFSET_TABLE_"];
 
 /** `CC` if set, else the first of these on the PATH. */
 export function findCompiler(): string[] | undefined {
@@ -51,7 +55,11 @@ function compileObject(compiler: string[], tier: Tier): Buffer {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "waste-cc-"));
   try {
     compileTier(compiler, { ...tier, flags: [...tier.flags, ...OBJECT_FLAGS] }, path.join(folder, "tier.o"));
-    return fs.readFileSync(path.join(folder, "tier.o"));
+    const object = fs.readFileSync(path.join(folder, "tier.o"));
+    const missing = undefinedSymbols(object).filter((name) => !LINKER_SYMBOLS.includes(name));
+    if (missing.length > 0)
+      throw new Error(`${compiler[0]} made the ${tier.name} kernels depend on ${missing.join(", ")}`);
+    return object;
   } finally {
     fs.rmSync(folder, { recursive: true, force: true });
   }

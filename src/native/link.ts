@@ -67,7 +67,7 @@ export function kernelCode(): KernelCode {
 const libraries: unknown[] = [];
 
 function privateFolder(): string {
-  const places = [os.tmpdir(), process.env.XDG_RUNTIME_DIR, "/dev/shm", os.homedir(), "."];
+  const places = [os.tmpdir(), process.env.XDG_RUNTIME_DIR, "/dev/shm", process.env.HOME, "."];
   for (const place of places) {
     try {
       if (place) return fs.mkdtempSync(path.join(place, ".waste-kernels-"));

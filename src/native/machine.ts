@@ -22,7 +22,7 @@ export function cgroupFolders(controller: string, read: ReadText): string[] {
     const [, controllers, group] = /^\d+:([^:]*):(\/.*)$/.exec(line) ?? [];
     if (group === undefined || (controllers !== "" && !controllers.split(",").includes(controller))) continue;
     for (let at = path.posix.normalize(group); ; at = path.posix.dirname(at)) {
-      folders.push(path.posix.join("/sys/fs/cgroup", controllers, at));
+      folders.push(path.posix.resolve("/sys/fs/cgroup", controllers, `.${at}`));
       if (at === "/") break;
     }
   }

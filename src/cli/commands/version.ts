@@ -1,4 +1,4 @@
-import { buildInfo } from "../../index.ts";
+import { buildInfo, usableTiers } from "../../index.ts";
 import { command } from "../command.ts";
 
 export default command({
@@ -9,7 +9,7 @@ export default command({
 
   run(_args, values, out) {
     const { line, ...fields } = buildInfo(values.kernels, out.notice);
-    if (values.json) out.json(fields);
+    if (values.json) out.json({ ...fields, usable_kernels: usableTiers() });
     else out.line(line);
   },
 });

@@ -1,0 +1,86 @@
+// Facts about the released models: tokenizer cases, tensor lists and real weight bytes.
+
+import { describe, expect, test } from "bun:test";
+import fs from "node:fs";
+import path from "node:path";
+import { drawBlueprint, RVQ_FORMATS } from "../../src/convert/blueprint.ts";
+import { Checkpoint } from "../../src/convert/checkpoint.ts";
+import { folderSource } from "../../src/convert/source.ts";
+import { Transcoder } from "../../src/convert/transcoder.ts";
+import { openTokenizer } from "../../src/index.ts";
+import { fitsShape } from "../../src/models/builder.ts";
+import { countParameters, defineNetwork } from "../../src/models/families.ts";
+import { PRESETS } from "../../src/models/presets.ts";
+import { Compute } from "../../src/native/compute.ts";
+import { splitPieces } from "../../src/tokenizer/kimi.ts";
+import { freshPath, SHARED, TIERS } from "../support/helpers.ts";
+import { readJson } from "../support/plain-formats.ts";
+
+describe.skipIf(!SHARED)("released data", () => {
+  test("every tokenizer case", () => {
+    const { cases, ranks, dense_ranks } = readJson(SHARED, "fixtures/tokenizer-cases.json");
+    const [tiny, dense] = [ranks, dense_ranks].map((file) => openTokenizer(path.join(SHARED, "fixtures", file)));
+    expect(cases.length).toBeGreaterThan(60);
+    for (const { text, ...expected } of cases) {
+      const ids = tiny.encode(text);
+      expect({
+        pieces: splitPieces(text),
+        ids,
+        ids_special: tiny.encodeMarkup(text),
+        dense_ids: dense.encode(text),
+      }).toEqual(expected);
+      expect(tiny.decode(ids)).toBe(text);
+    }
+  });
+
+  test.each([
+    ["k3", 12406784, 982, 2.78e12],
+    ["kimi-linear", 2666496, 17.9, 49.12e9],
+  ])(
+    "%s: the config explains the tensor list, and the preset matches both",
+    (model, recordBytes, gibibytes, parameters) => {
+      const network = defineNetwork(readJson(SHARED, "data", model, "config.json"), model);
+      const rows = fs
+        .readFileSync(path.join(SHARED, "data", model, "tensors.tsv"), "utf8")
+        .trim()
+        .split("\n")
+        .slice(1);
+      const listed = rows
+        .map((row) => row.replace(/^language_model\./, "").split("\t"))
+        .filter(([name]) => /^(model|lm_head)\./.test(name) && !name.includes("{e}"));
+      const weights = new Map(network.weights.map((weight) => [weight.name, weight]));
+      expect([...weights.keys()].sort()).toEqual(listed.map(([name]) => name).sort());
+      expect(
+        listed.filter(([name, , shape]) => !fitsShape(weights.get(name), shape.match(/\d+/g).map(Number))),
+      ).toEqual([]);
+      expect(countParameters(network).total / parameters).toBeCloseTo(1, 2);
+
+      const { record, bytes, manifest } = drawBlueprint(network, { experts: RVQ_FORMATS.vq3, trunk: "q4", prefix: "" });
+      expect([record.bytes, manifest.version]).toEqual([recordBytes, 0]);
+      expect(bytes / 2 ** 30 / gibibytes).toBeCloseTo(1, 2);
+
+      const preset = defineNetwork(PRESETS[model].config({}), model);
+      const outline = ({ name, weights, experts, endTokens }) => [
+        name,
+        weights.map((w) => [w.name, w.shape]),
+        experts,
+        endTokens,
+      ];
+      expect(outline(preset)).toEqual(outline(network));
+    },
+  );
+
+  test.each(TIERS)("real MXFP4 bytes decode exactly on $tier", async (kernels) => {
+    const folder = freshPath();
+    fs.mkdirSync(folder);
+    fs.copyFileSync(path.join(SHARED, "data/k3/weight-samples.safetensors"), path.join(folder, "model.safetensors"));
+    const checkpoint = await Checkpoint.open(folderSource(folder));
+    const tensor = checkpoint.tensor([...checkpoint.names()].find((name) => name.includes("w1")));
+    const floats = new Transcoder(new Compute(kernels, { threads: 1, exact: true })).decode(
+      await checkpoint.readRows(tensor, 3584, 0, 64),
+    );
+    expect(Bun.SHA256.hash(floats.reshape(64 * 3584).row(0), "hex")).toBe(
+      "046e0eddfba8763d3081dac3664489704639ab65d7afeafafe1e47ccc4f2b148",
+    );
+  });
+});

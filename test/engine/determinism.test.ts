@@ -1,0 +1,61 @@
+// What may not change a single bit of the logits.
+
+import { beforeAll, describe, expect, test } from "bun:test";
+import { Sequence } from "../../src/engine/sequence.ts";
+import { ModelFiles } from "../../src/index.ts";
+import { LLAMA, WIDE_KIMI } from "../support/checkpoints.ts";
+import { allLogits, finish, randomContainer, randomTokens, TIERS, withEngine } from "../support/helpers.ts";
+
+describe.each([
+  ["Kimi", { ...WIDE_KIMI, attn_res_block_size: 2, num_experts: 12, num_experts_per_token: 3 }],
+  ["Llama", LLAMA],
+])("%s", (_, config) => {
+  let folder = "";
+  beforeAll(async () => {
+    folder = await randomContainer(config);
+  });
+
+  for (const kernels of TIERS) {
+    const slow = kernels.lanes === 1 || kernels.tier.startsWith("emulated");
+    const tokens = randomTokens(slow ? 30 : 420, config.vocab_size);
+    const logits = (options, step) =>
+      withEngine(folder, { kernels, ...options }, (engine) => allLogits(engine, tokens, step));
+
+    test.each([true, false])(`${kernels.tier}, exact %p: threads and budget`, async (exact) => {
+      const { floor } = new ModelFiles(folder, { threads: 3, batch: 200 }).plan;
+      for (const step of [1, tokens.length]) {
+        const expected = await logits({ exact, batch: 200, threads: 1 }, step);
+        expect(await logits({ exact, batch: 200, threads: 3, budget: floor }, step)).toEqual(expected);
+      }
+    });
+
+    test(`${kernels.tier}, exact: batching`, async () => {
+      const expected = await logits({}, tokens.length);
+      for (const step of [1, 7, 129]) expect(await logits({}, step)).toEqual(expected);
+    });
+  }
+
+  test("a pass that is dropped at any step goes on from there, and any other sequence starts afresh", async () => {
+    const [tokens, other] = [1, 2].map((seed) => randomTokens(24, config.vocab_size, seed));
+    await withEngine(folder, { batch: 16 }, (engine) => {
+      const [expected, otherExpected] = [tokens, other].map((each) => allLogits(engine, each).at(-1));
+      for (let stop = 1; stop < 16; stop++) {
+        const [sequence, rival] = [new Sequence(engine), new Sequence(engine)];
+        const interrupt = () => [...sequence.reach(tokens.slice(0, 20)).take(stop)];
+        const before = engine.tokens;
+        interrupt();
+        finish(sequence.reach(tokens));
+        expect([sequence.logits.row(0), engine.tokens - before]).toEqual([expected, tokens.length]);
+
+        interrupt();
+        finish(sequence.reach(other));
+        expect(sequence.logits.row(0)).toEqual(otherExpected);
+
+        interrupt();
+        finish(rival.reach(other));
+        finish(sequence.reach(tokens));
+        expect([sequence.logits.row(0), rival.logits.row(0)]).toEqual([expected, otherExpected]);
+      }
+    });
+  });
+});

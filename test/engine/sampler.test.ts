@@ -1,0 +1,51 @@
+import { expect, test } from "bun:test";
+import { checkSampling, Sampler } from "../../src/engine/sampler.ts";
+import { Compute } from "../../src/native/compute.ts";
+import { Arena } from "../../src/native/memory.ts";
+import { Tensor } from "../../src/native/tensor.ts";
+import { Random } from "../../src/random.ts";
+import { largestDifference, TIERS } from "../support/helpers.ts";
+
+const cpu = new Compute(TIERS[0], { threads: 1, exact: true });
+
+function shares(probabilities, options, draws = 20000) {
+  const logits = Tensor.allocate(new Arena(), 1, probabilities.length);
+  logits.row(0).set(probabilities.map(Math.log));
+  const [sampler, random, counts] = [new Sampler(cpu, logits.cols), new Random(1), probabilities.map(() => 0)];
+  for (let i = 0; i < draws; i++) counts[sampler.sample(logits, checkSampling(options), random)]++;
+  return counts.map((count) => count / draws);
+}
+
+const P = [0.1, 0.4, 0.2, 0.3];
+
+test.each([
+  [{}, [0, 1, 0, 0]],
+  [{ temperature: 1e-40 }, [0, 1, 0, 0]],
+  [{ temperature: 1 }, P],
+  [{ temperature: 0.5 }, P.map((p) => (p * p) / 0.3)],
+  [{ temperature: 1, topK: 2 }, [0, 4 / 7, 0, 3 / 7]],
+  [{ temperature: 1, topP: 0.75 }, [0, 4 / 9, 2 / 9, 3 / 9]],
+  [{ temperature: 1, topP: 0.01 }, [0, 1, 0, 0]],
+  [{ temperature: 1, topK: 3, topP: 0.75 }, [0, 4 / 7, 0, 3 / 7]],
+])("%j", (options, expected) => {
+  const found = shares(P, options);
+  expect(largestDifference(found, expected)).toBeLessThan(0.012);
+  expect(found.map((share) => share > 0)).toEqual(expected.map((share) => share > 0));
+});
+
+test("ties go to the lower id", () => {
+  expect(shares([0.1, 0.3, 0.3, 0.3], {}, 1)).toEqual([0, 1, 0, 0]);
+  expect(shares([0.1, 0.3, 0.3, 0.3], { temperature: 1, topK: 2 }).map((share) => share > 0)).toEqual([
+    false,
+    true,
+    true,
+    false,
+  ]);
+});
+
+test.each([{ temperature: -1 }, { temperature: NaN }, { topP: 2 }, { topK: 1.5 }, { seed: 0.5 }])(
+  "%j is refused",
+  (options) => {
+    expect(() => checkSampling(options)).toThrow("must be");
+  },
+);

@@ -1,0 +1,146 @@
+// Every method of every tier, on ragged shapes, against plain decoders and float64 sums.
+
+import { describe, expect, test } from "bun:test";
+import { Codebooks } from "../../src/native/codebooks.ts";
+import { Compute } from "../../src/native/compute.ts";
+import { Matrix, matrixBytes } from "../../src/native/matrix.ts";
+import { Arena } from "../../src/native/memory.ts";
+import { dequantize, quantize } from "../../src/native/ops/encode.ts";
+import { matmul } from "../../src/native/ops/products.ts";
+import { Tensor } from "../../src/native/tensor.ts";
+import { Random } from "../../src/random.ts";
+import { flat, relativeError, TIERS } from "../support/helpers.ts";
+import { decodePlain, decodeRvq } from "../support/plain-formats.ts";
+
+const ENCODINGS = [
+  ...["F32", "F16", "BF16", "Q8G", "Q4G", "Q3G", "MXFP4"].map((format) => ({ format })),
+  ...[1, 2, 3, 4, 5, 6, 7, 8].map((stages) => ({ format: "RVQ", stages, indexBits: 8 })),
+  { format: "RVQ", stages: 4, indexBits: 6 },
+];
+const rowsOf = (tensor) => Array.from({ length: tensor.rows }, (_, r) => tensor.row(r));
+
+function randomTensor(arena, rows, cols, random, size = () => 1) {
+  const tensor = Tensor.allocate(arena, rows, cols);
+  for (const row of rowsOf(tensor)) row.set(row.map((_, i) => random.normal() * size(i)));
+  return tensor;
+}
+
+/** A matrix of random bytes, and its values. One scale in eight is subnormal. */
+function randomMatrix(arena, encoding, rows, cols, random) {
+  const { format, stages = 0, indexBits } = encoding;
+  const bytes = matrixBytes(encoding, rows, cols);
+  const block = arena.allocate(bytes.data + bytes.scales + 16);
+  const view = new DataView(block.bytes.buffer, block.bytes.byteOffset, block.length);
+  block.bytes.set(block.bytes.map(() => random.next() * 256));
+  if (format === "F32") block.floats().set(block.floats().map(() => random.normal()));
+  if (format.endsWith("F16"))
+    for (let at = 1; at < bytes.data; at += 2) block.bytes[at] = (block.bytes[at] & 0x81) | 0x3c;
+  for (let at = bytes.data; at < bytes.data + bytes.scales; at += format === "MXFP4" ? 1 : 2) {
+    if (format === "MXFP4") block.bytes[at] = 124 + random.next() * 4;
+    else view.setFloat16(at, random.normal() * (random.next() < 0.125 ? 2e-5 : 5e-4), true);
+  }
+  const books = Array.from({ length: stages }, (_, s) =>
+    new Float32Array(8 << indexBits).map(() => random.normal() * 0.6 ** s),
+  );
+  const values = stages
+    ? decodeRvq(view, 0, bytes.data, rows, cols, books, indexBits)
+    : decodePlain(format, view, 0, bytes.data, rows, cols);
+  return {
+    w: new Matrix(rows, cols).bind(encoding, block, block.slice(bytes.data), new Codebooks(arena, books)),
+    values,
+  };
+}
+
+const productOf = (values, x) =>
+  rowsOf(x).flatMap((row) =>
+    Array.from({ length: values.length / x.cols }, (_, r) =>
+      row.reduce((sum, value, i) => sum + value * values[r * x.cols + i], 0),
+    ),
+  );
+
+describe.each(TIERS)("$tier", (kernels) => {
+  const [exact, fast] = [true, false].map((exact) => new Compute(kernels, { threads: 1, exact }));
+
+  test.each(ENCODINGS)("products of %j", (encoding) => {
+    const random = new Random(1);
+    const arena = new Arena();
+    const multiple = { RVQ: 8, MXFP4: 32 }[encoding.format] ?? 1;
+    for (const [rows, width] of [
+      [33, 9],
+      [70, 131],
+      [131, 650],
+    ]) {
+      const cols = Math.ceil(width / multiple) * multiple;
+      const { w, values } = randomMatrix(arena, encoding, rows, cols, random);
+      for (const tokens of rows < 100 ? [1, 3, 4, 7, 17, 90, 259] : [2, 19]) {
+        const x = randomTensor(arena, tokens, cols, random);
+        const expected = productOf(values, x);
+        for (const [cpu, tolerance] of [
+          [exact, 1e-6],
+          [fast, 0.012],
+        ]) {
+          const out = Tensor.allocate(arena, tokens, rows + 1);
+          matmul(cpu, out.columns(0, rows), w, x);
+          expect(relativeError(flat(rowsOf(out.columns(0, rows))), expected)).toBeLessThan(tolerance);
+          expect(rowsOf(out).every((row) => row[rows] === 0)).toBe(true);
+        }
+      }
+    }
+  });
+
+  test.each([ENCODINGS[3], ENCODINGS[4], ENCODINGS[9]])(
+    "zero, tiny, huge and lopsided activations times %j",
+    (encoding) => {
+      const random = new Random(2);
+      const arena = new Arena();
+      const { w, values } = randomMatrix(arena, encoding, 64, 1024, random);
+      for (const tokens of [1, 16]) {
+        const out = Tensor.allocate(arena, tokens, 64);
+        for (const size of [() => 1e-12, () => 1e12, (i) => (i === 77 ? 1000 : 1), (i) => Number(i === 5)]) {
+          const x = randomTensor(arena, tokens, 1024, random, size);
+          matmul(fast, out, w, x);
+          expect(relativeError(flat(rowsOf(out)), productOf(values, x))).toBeLessThan(0.025);
+        }
+        matmul(fast, out, w, Tensor.allocate(arena, tokens, 1024));
+        expect(flat(rowsOf(out)).every((value) => value === 0)).toBe(true);
+      }
+    },
+  );
+
+  test("the largest sums do not overflow", () => {
+    const arena = new Arena();
+    const [data, scales] = [arena.allocate(4 * 512), arena.allocate(4 * 16)];
+    scales.bytes.set(new Uint8Array(new Float16Array(32).fill(1).buffer));
+    const w = new Matrix(4, 1024).bind({ format: "Q4G" }, data, scales);
+    for (const tokens of [1, 8]) {
+      const [x, out] = [Tensor.allocate(arena, tokens, 1024), Tensor.allocate(arena, tokens, 4)];
+      for (const row of rowsOf(x)) row.fill(-1);
+      matmul(fast, out, w, x);
+      expect(out.get(tokens - 1, 3)).toBeCloseTo(8192, 1);
+    }
+  });
+
+  test.each([
+    ["Q8G", 0.007],
+    ["Q4G", 0.1],
+    ["Q3G", 0.2],
+  ])("%s quantises Gaussian weights within %d", (format, limit) => {
+    const arena = new Arena();
+    for (const size of [1, 3e-4]) {
+      const x = randomTensor(arena, 40, 500, new Random(3), () => size);
+      const bytes = matrixBytes({ format }, 40, 500);
+      const w = new Matrix(40, 500).bind({ format }, arena.allocate(bytes.data), arena.allocate(bytes.scales));
+      const back = Tensor.allocate(arena, 40, 500);
+      quantize(exact, w, x);
+      expect(dequantize(exact, back, w)).toBe(true);
+      expect(relativeError(flat(rowsOf(back)), flat(rowsOf(x)))).toBeLessThan(limit);
+    }
+  });
+
+  test("a shape that does not fit is refused before the kernel runs", () => {
+    const arena = new Arena();
+    const { w } = randomMatrix(arena, { format: "Q4G" }, 8, 128, new Random(4));
+    expect(() => matmul(fast, Tensor.allocate(arena, 1, 7), w, Tensor.allocate(arena, 1, 128))).toThrow(RangeError);
+    expect(() => new Matrix(8, 129).bind({ format: "Q4G" }, w.storage.data, w.storage.scales)).toThrow(RangeError);
+  });
+});

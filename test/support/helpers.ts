@@ -1,0 +1,158 @@
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { Engine } from "../../src/engine/engine.ts";
+import { Sequence } from "../../src/engine/sequence.ts";
+import { convert, ModelFiles } from "../../src/index.ts";
+import { loadKernels, usableTiers } from "../../src/native/kernels.ts";
+import { linkLibrary } from "../../src/native/link.ts";
+import { Random } from "../../src/random.ts";
+import { writeCheckpoint } from "./checkpoints.ts";
+
+export const ROOT = path.join(import.meta.dir, "..", "..");
+/** The folder of the conformance data, if there is one. */
+export const SHARED = process.env.WASTE_CONFORMANCE && path.resolve(process.env.WASTE_CONFORMANCE);
+
+/** Every tier that runs here. Where the CPU lacks AVX-512, CI adds that tier built on emulated intrinsics. */
+export const TIERS = usableTiers().map((tier) => loadKernels(tier));
+if (process.env.WASTE_EMULATED_AVX512) TIERS.unshift(linkLibrary("emulated avx512", process.env.WASTE_EMULATED_AVX512));
+
+let folders = 0;
+/** A new path under the run's own folder, which test/support/setup.ts removes at the end. */
+export const freshPath = (name = "model") =>
+  path.join(process.env.WASTE_TEST_FOLDER ?? os.tmpdir(), `${name}-${folders++}`);
+
+export function copyOf(folder) {
+  const copy = freshPath();
+  fs.mkdirSync(copy);
+  for (const name of fs.readdirSync(folder))
+    fs.writeFileSync(path.join(copy, name), fs.readFileSync(path.join(folder, name)));
+  return copy;
+}
+
+export function editFile(folder, name, edit) {
+  const bytes = fs.readFileSync(path.join(folder, name));
+  const result = edit(bytes);
+  fs.writeFileSync(
+    path.join(folder, name),
+    result instanceof Uint8Array || typeof result === "string" ? result : bytes,
+  );
+}
+
+export function editJson(folder, name, edit) {
+  editFile(folder, name, (bytes) => {
+    const json = JSON.parse(bytes.toString());
+    edit(json);
+    return JSON.stringify(json);
+  });
+}
+
+export const LOSSLESS = { experts: "source", trunk: "f32" };
+
+export async function converted(checkpoint, formats = {}) {
+  const folder = freshPath();
+  await convert(checkpoint, folder, formats);
+  return folder;
+}
+
+export const randomContainer = (config, formats, options) =>
+  converted(writeCheckpoint(freshPath("checkpoint"), config, options), formats);
+
+export function randomTokens(count, vocab, seed = 1) {
+  const random = new Random(seed);
+  return Array.from({ length: count }, () => Math.floor(random.next() * vocab));
+}
+
+/** Runs `use` on an engine on this thread, where a test can see every position's logits. */
+export async function withEngine(folder, { kernels = loadKernels(), exact = true, verify = true, ...options }, use) {
+  const { container, plan } = new ModelFiles(folder, options);
+  const engine = await Engine.load({ container, plan, kernels, exact, verify });
+  try {
+    return await use(engine);
+  } finally {
+    await engine.close();
+  }
+}
+
+export function finish(steps) {
+  for (const error of steps) if (error) throw error;
+}
+
+/** The logits at every position, with the tokens fed `step` at a time. */
+export function allLogits(engine, tokens, step = tokens.length) {
+  const sequence = new Sequence(engine);
+  const logits = [];
+  for (let end = step; end < tokens.length + step; end += step) {
+    finish(sequence.reach(tokens.slice(0, end), (_, row) => logits.push(row.slice())));
+  }
+  sequence.close();
+  return logits;
+}
+
+/** NaN if any value is, so that it fails every comparison. */
+export function largestDifference(actual, expected) {
+  let largest = actual.length === expected.length ? 0 : NaN;
+  for (let i = 0; i < expected.length; i++) largest = Math.max(largest, Math.abs(actual[i] - expected[i]));
+  return largest;
+}
+
+export function relativeError(actual, expected) {
+  let [error, size] = [0, 0];
+  for (let i = 0; i < expected.length; i++) {
+    error += (actual[i] - expected[i]) ** 2;
+    size += expected[i] ** 2;
+  }
+  return Math.sqrt(error / size);
+}
+
+export const flat = (rows) => rows.flatMap((row) => [...row]);
+export const argmax = (row) => row.indexOf(Math.max(...row));
+
+export function klDivergence(reference, other) {
+  const logSoftmax = (row) => {
+    const largest = row.reduce((a, b) => Math.max(a, b));
+    const logTotal = largest + Math.log(row.reduce((sum, logit) => sum + Math.exp(logit - largest), 0));
+    return Float64Array.from(row, (logit) => logit - logTotal);
+  };
+  const [p, q] = [logSoftmax(reference), logSoftmax(other)];
+  return p.reduce((sum, logP, i) => sum + Math.exp(logP) * (logP - q[i]), 0);
+}
+
+/** The mean KL divergence of the default precision from the exact one, with the routing forced to the exact one's. */
+export async function precisionCost(folder, kernels, tokens, steps) {
+  const routes = new Map();
+  const exact = await withEngine(folder, {}, (engine) => {
+    engine.decoder.observer = (layer, position, experts) => routes.set(`${layer} ${position}`, experts.slice());
+    return allLogits(engine, tokens);
+  });
+  return withEngine(folder, { kernels, exact: false }, (engine) => {
+    engine.decoder.observer = (layer, position, experts) => experts.set(routes.get(`${layer} ${position}`));
+    return steps.map(
+      (step) =>
+        allLogits(engine, tokens, step).reduce((sum, row, i) => sum + klDivergence(exact[i], row), 0) / tokens.length,
+    );
+  });
+}
+
+/** Runs the command line, from source or as the binary that WASTE_BINARY names. */
+export async function waste(args, { input, env, ...options } = {}) {
+  const command = process.env.WASTE_BINARY
+    ? [process.env.WASTE_BINARY]
+    : [process.execPath, path.join(ROOT, "src/cli/main.ts")];
+  const stdin = input === undefined ? "ignore" : Buffer.from(input);
+  const child = Bun.spawn([...command, ...args], {
+    stdin,
+    stderr: "pipe",
+    env: { ...process.env, ...env },
+    ...options,
+  });
+  const [out, err, code] = await Promise.all([child.stdout?.text?.(), child.stderr.text(), child.exited]);
+  return {
+    out,
+    err,
+    code,
+    get json() {
+      return JSON.parse(out);
+    },
+  };
+}

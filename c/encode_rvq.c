@@ -1,5 +1,6 @@
 // Quantises expert matrices to residual VQ codes: each stage takes the codeword nearest to what is left of a vector.
 
+#define REACH 5.0f // the longest vector to encode; one in 600 Gaussian vectors of unit RMS is longer
 #define BATCH (2 * LANES) // vectors searched together, one in each lane
 
 // norms[c] = |book[c]|^2 / 2
@@ -67,7 +68,20 @@ typedef struct {
   i64 rows_per_task;
 } RvqEncodeArgs;
 
-// A row is encoded at unit RMS. Its scale is then the least-squares fit of the codewords to the row.
+// The factor that brings a row to unit RMS, or lower if a vector would then lie beyond the codewords' reach. Clipping
+// such an outlier costs little in squared error, but models depend on them.
+static f32 row_factor(const f32 *x, i64 cols) {
+  f32 longest = 0;
+  for (i64 i = 0; i < cols; i += DIM) {
+    f32 squares = 0;
+    for (int j = 0; j < DIM; j++) squares += x[i + j] * x[i + j];
+    longest = MAX(longest, squares);
+  }
+  f32 factor = inverse_rms(x, cols, 1e-30), length = square_root(longest);
+  return length * factor > REACH ? REACH / length : factor;
+}
+
+// A row's scale is then the least-squares fit of the codewords to the row.
 KERNEL(encode_rvq, RvqEncodeArgs) {
   const Matrix *m = &a->out;
   i64 entries = 1 << m->index_bits, vectors = m->cols / DIM;
@@ -76,7 +90,7 @@ KERNEL(encode_rvq, RvqEncodeArgs) {
   for (i64 s = 0; s < m->stages; s++) half_norms(norms + s * ENTRIES, m->books + s, entries);
   for (i64 row = task * a->rows_per_task; row < MIN(m->rows, (task + 1) * a->rows_per_task); row++) {
     const f32 *x = ROW(a->x, row);
-    f32 factor = inverse_rms(x, m->cols, 1e-30), along = 0, squares = 0;
+    f32 factor = row_factor(x, m->cols), along = 0, squares = 0;
     for (i64 first = 0; first < vectors; first += BATCH) {
       i64 count = MIN(BATCH, vectors - first);
       encode_vectors(codes, left, x + first * DIM, factor, count, m->books, norms, m->stages, entries);

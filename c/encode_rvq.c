@@ -1,6 +1,6 @@
 // Quantises expert matrices to residual VQ codes: each stage takes the codeword nearest to what is left of a vector.
 
-#define REACH 5.0f // the longest vector to encode; one in 600 Gaussian vectors of unit RMS is longer
+#define REACH 5.0f        // the longest vector to encode; one in 600 Gaussian vectors of unit RMS is longer
 #define BATCH (2 * LANES) // vectors searched together, one in each lane
 
 // norms[c] = |book[c]|^2 / 2

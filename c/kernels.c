@@ -10,9 +10,16 @@
 #include "rvq_tables.h"
 #if SIMD
 #include "lookup.h"
-#include "matmul_q4.c"
-#include "matmul_words.c"
+#include "words.c"
+#include "matvec_q4.c"
+#include "matvec_q8.c"
 #include "rvq_tables.c"
+#ifdef __aarch64__
+#include "neon/matmul_pairs.c"
+#else
+#include "x86/matmul_panels.c"
+#include "x86/matmul_words.c"
+#endif
 #else
 #include "portable/rvq_tables.c"
 #endif
@@ -25,6 +32,7 @@
 #include "encode_groups.c"
 #include "encode_rvq.c"
 #include "noise.c"
+#include "probe.c"
 
 EXPORT i32 waste_lanes(void) { return LANES; }
 

@@ -4,7 +4,7 @@
 #define LANES 8
 #define TILE_TOKENS 2   // tokens beside four rows, in a tile of dot products
 #define PANEL_VECTORS 2 // vectors of tokens beside four rows, in a panel product
-#include "../x86.h"
+#include "../x86/x86.h"
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }

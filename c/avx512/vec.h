@@ -4,7 +4,7 @@
 #define LANES 16
 #define TILE_TOKENS 4
 #define PANEL_VECTORS 4
-#include "../x86.h"
+#include "../x86/x86.h"
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vf vf_max(vf a, vf b) { return _mm512_max_ps(a, b); }

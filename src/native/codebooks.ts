@@ -6,7 +6,7 @@ import type { Arena, Block } from "./memory.ts";
 const ENTRIES = 256;
 const VALUES = ENTRIES * VECTOR_DIM;
 export const CODEBOOK_BYTES = 4 * VALUES + 4 * VALUES + 2 * VALUES + 64;
-/** The longest sum of codewords, as integers. A run of 64 then has the norm that c/matmul_words.c allows. */
+/** The longest sum of codewords, as integers. A run of 64 then has the norm that c/words.c allows. */
 const WORD_LENGTH = 7900;
 
 export class Codebooks {

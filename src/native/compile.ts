@@ -51,10 +51,22 @@ export function compileTier(compiler: string[], tier: Pick<Tier, "folder" | "fla
   throw new Error(lines.find((line) => line.includes("error")) ?? `${compiler[0]} failed`);
 }
 
+/** Another architecture needs clang or zig, or a cross compiler in `CC`. zig names its CPUs in its own way. */
+export function flagsFor(compiler: string[], { arch, flags, needs }: Tier): string[] {
+  const target = `--target=${arch === "x64" ? "x86_64" : "aarch64"}-linux-gnu`;
+  const name = path.basename(compiler[0]);
+  if (name === "zig") return [target, `-mcpu=baseline+${needs.join("+")}`];
+  return arch !== process.arch && name.includes("clang") ? [target, ...flags] : flags;
+}
+
 function compileObject(compiler: string[], tier: Tier): Buffer {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "waste-cc-"));
   try {
-    compileTier(compiler, { ...tier, flags: [...tier.flags, ...OBJECT_FLAGS] }, path.join(folder, "tier.o"));
+    compileTier(
+      compiler,
+      { ...tier, flags: [...flagsFor(compiler, tier), ...OBJECT_FLAGS] },
+      path.join(folder, "tier.o"),
+    );
     const object = fs.readFileSync(path.join(folder, "tier.o"));
     const missing = undefinedSymbols(object).filter((name) => !LINKER_SYMBOLS.includes(name));
     if (missing.length > 0)
@@ -97,7 +109,7 @@ function cachedObject(tier: Tier, compiler: string[] | undefined): Buffer {
 export function buildKernelCode(arch: string = process.arch, compiler = findCompiler()): KernelCode {
   const code: KernelCode = {
     portable: inlineIncludes(path.join(C_FOLDER, "kernels.c")),
-    cpu: inlineIncludes(path.join(C_FOLDER, "cpu.c")),
+    cpu: inlineIncludes(path.join(C_FOLDER, "x86", "cpu.c")),
     objects: {},
   };
   for (const tier of TUNED_TIERS.filter((tier) => tier.arch === arch)) {

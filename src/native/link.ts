@@ -6,6 +6,7 @@ import os from "node:os";
 import path from "node:path";
 import { reasonOf, WasteError } from "../errors.ts";
 import { buildKernelCode, type KernelCode } from "./compile.ts";
+import { armFeatures } from "./os.ts";
 import { PORTABLE } from "./tiers.ts";
 
 const COMMON_KERNELS = [
@@ -32,19 +33,16 @@ const COMMON_KERNELS = [
   "assign_codes",
   "encode_rvq",
   "noise",
+  "scan",
 ] as const;
 
-const INTEGER_KERNELS = [
-  "pack_q4",
-  "multiply_q4",
-  "pack_panels",
-  "multiply_panels",
-  "pack_words",
-  "multiply_q8",
-  "multiply_words",
-] as const;
+const SIMD_KERNELS = ["pack_q4", "multiply_q4", "pack_words", "multiply_q8"] as const;
+const X64_KERNELS = [...SIMD_KERNELS, "pack_panels", "multiply_panels", "multiply_words"] as const;
+const ARM64_KERNELS = [...SIMD_KERNELS, "pack_pairs", "multiply_pairs"] as const;
+const INTEGER_KERNELS: typeof X64_KERNELS | typeof ARM64_KERNELS =
+  process.arch === "arm64" ? ARM64_KERNELS : X64_KERNELS;
 
-export type KernelName = (typeof COMMON_KERNELS)[number] | (typeof INTEGER_KERNELS)[number];
+export type KernelName = (typeof COMMON_KERNELS | typeof INTEGER_KERNELS)[number];
 
 export interface Kernels {
   tier: string;
@@ -127,7 +125,7 @@ export function linkLibrary(tier: string, file: string): Kernels {
 
 /** The features that both the CPU and the operating system support. Bit numbers are from Intel's manual, volume 2A. */
 export function cpuFeatures(): Set<string> {
-  if (process.arch !== "x64") return new Set();
+  if (process.arch !== "x64") return armFeatures();
   const { waste_cpuid, waste_xcr0 } = link("cpu.c", kernelCode().cpu, {
     waste_cpuid: { args: ["ptr", "u32"], returns: "void" },
     waste_xcr0: { args: [], returns: "u32" },

@@ -4,6 +4,7 @@ import { dlopen, type Pointer, ptr } from "bun:ffi";
 
 const SYMBOLS = {
   madvise: { args: ["ptr", "usize", "i32"], returns: "i32" },
+  getauxval: { args: ["usize"], returns: "u32" },
   sched_setaffinity: { args: ["i32", "usize", "ptr"], returns: "i32" },
 } as const;
 
@@ -46,4 +47,13 @@ export function pinThread(cpus: readonly number[]): boolean {
   const mask = new Uint8Array(128);
   for (const cpu of cpus) mask[cpu >> 3] |= 1 << (cpu & 7);
   return linux()?.sched_setaffinity(0, mask.length, ptr(mask)) === 0;
+}
+
+const AT_HWCAP = 16;
+const AT_HWCAP2 = 26;
+
+/** Bit numbers are from Linux's arch/arm64/include/uapi/asm/hwcap.h. */
+export function armFeatures(): Set<string> {
+  const has = (entry: number, bit: number): boolean => (((linux()?.getauxval(entry) ?? 0) >> bit) & 1) === 1;
+  return new Set([...(has(AT_HWCAP, 20) ? ["dotprod"] : []), ...(has(AT_HWCAP2, 13) ? ["i8mm"] : [])]);
 }

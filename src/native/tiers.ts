@@ -20,7 +20,20 @@ const x64 = (name: string, needs: string[]): Tier => ({
   needs,
 });
 
-export const TUNED_TIERS: Tier[] = [x64("avx512", AVX512), x64("avx2", AVX2)];
+const arm64 = (name: string, needs: string[]): Tier => ({
+  name,
+  arch: "arm64",
+  folder: "neon",
+  flags: [`-march=armv8.2-a+${needs.join("+")}`],
+  needs,
+});
+
+export const TUNED_TIERS: Tier[] = [
+  x64("avx512", AVX512),
+  x64("avx2", AVX2),
+  arm64("neon-i8mm", ["dotprod", "i8mm"]),
+  arm64("neon", ["dotprod"]),
+];
 
 export const PORTABLE = "portable";
 export const PORTABLE_COST = "they run about 50 times slower";

@@ -22,13 +22,17 @@ interface Method {
   packedBytes(cols: number, lanes: number): number;
   /** It reads weights straight from memory, in tasks of any number of rows. Other methods take a block of rows. */
   streams?: boolean;
+  /** It packs several tokens together, so it needs room for a whole task's. */
+  interleaves?: boolean;
 }
 
 const wordBytes = (cols: number): number => 2 * cols + roundUp(4 * Math.ceil(cols / 512), 64);
 const FLOATS: Method = { pack: "pack_floats", multiply: "multiply_floats", packedBytes: (cols) => 4 * cols + 64 };
 const WORDS: Method = { pack: "pack_words", multiply: "multiply_words", packedBytes: wordBytes };
 const Q8: Method = { pack: "pack_words", multiply: "multiply_q8", packedBytes: wordBytes, streams: true };
-const PANELS: Method = { pack: "pack_panels", multiply: "multiply_panels", packedBytes: (cols) => (cols / 64) * 72 };
+const byteBytes = (cols: number): number => (cols / 64) * 72;
+const PANELS: Method = { pack: "pack_panels", multiply: "multiply_panels", packedBytes: byteBytes, interleaves: true };
+const PAIRS: Method = { pack: "pack_pairs", multiply: "multiply_pairs", packedBytes: byteBytes, interleaves: true };
 const Q4: Method = {
   pack: "pack_q4",
   multiply: "multiply_q4",
@@ -36,15 +40,17 @@ const Q4: Method = {
   streams: true,
 };
 
+const [MANY_Q4, MANY] = process.arch === "arm64" ? [PAIRS, PAIRS] : [PANELS, WORDS];
+
 /** Depends on nothing but the tier, the format and the token count, so neither does the result. */
 function chooseMethod(cpu: Compute, w: Matrix, tokens: number): Method | "lookup" {
   const { format } = w.storage.encoding;
   if (cpu.exact) return FLOATS;
   if (cpu.kernels.lanes === 1) return format === "RVQ" ? "lookup" : FLOATS;
-  if (format === "RVQ") return tokens < 4 ? "lookup" : WORDS;
-  if (format === "Q4G") return tokens < 5 ? Q4 : PANELS;
-  if (format === "Q8G") return tokens < 12 ? Q8 : WORDS;
-  return tokens < 16 ? FLOATS : WORDS;
+  if (format === "RVQ") return tokens < 4 ? "lookup" : MANY;
+  if (format === "Q4G") return tokens < 5 ? Q4 : MANY_Q4;
+  if (format === "Q8G") return tokens < 12 ? Q8 : MANY;
+  return tokens < 16 ? FLOATS : MANY;
 }
 
 /** out[outRow + t] = W x[source row t], for t < tokens. */
@@ -131,7 +137,7 @@ export class Products {
       if (p.method !== method) continue;
       for (let t = 0; t < p.tokens; t += most) {
         const part = Math.min(most, p.tokens - t);
-        const bytes = stride * (method === PANELS ? roundUp(part, PACK_TOKENS) : part);
+        const bytes = stride * (method.interleaves ? roundUp(part, PACK_TOKENS) : part);
         if (written === MAX_PRODUCTS || used + bytes > workspace.length) {
           this.dispatch(method, written, tokens);
           written = used = tokens = 0;

@@ -5,7 +5,7 @@
 #define _MM_MALLOC_H_INCLUDED // gcc's copy includes stdlib.h
 #include <immintrin.h>
 #endif
-#include "simd.h"
+#include "../simd.h"
 
 INLINE f32 half_to_float(u32 half) { return _mm_cvtss_f32(_mm_cvtph_ps(_mm_cvtsi32_si128((i32)half))); }
 INLINE f32 square_root(f32 x) { return _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(x))); }

@@ -1,0 +1,66 @@
+// The vector layer for NEON with the dot product instructions. c/avx2/vec.h says what each operation does.
+#pragma once
+
+#define LANES 4
+#define TILE_TOKENS 4
+#include <arm_neon.h>
+#include "../simd.h"
+
+INLINE f32 half_to_float(u32 half) { return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16((u16)half)))[0]; }
+INLINE f32 square_root(f32 x) { return vsqrt_f32(vdup_n_f32(x))[0]; }
+
+// Subnormals cost nothing here.
+INLINE u32 flush_subnormals(void) { return 0; }
+INLINE void restore_subnormals(u32 mode UNUSED) {}
+
+INLINE vf vf_fma(vf a, vf b, vf c) { return (vf)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
+INLINE vf vf_max(vf a, vf b) { return (vf)vmaxq_f32((float32x4_t)a, (float32x4_t)b); }
+INLINE vf vf_min(vf a, vf b) { return (vf)vminq_f32((float32x4_t)a, (float32x4_t)b); }
+INLINE vf vf_round(vf x) { return (vf)vrndnq_f32((float32x4_t)x); }
+INLINE vi vf_to_int(vf x) { return (vi)vcvtnq_s32_f32((float32x4_t)x); }
+INLINE vf vf_pow2(vf n) { return (vf)(((vu32)vf_to_int(n) + 127) << 23); }
+INLINE f32 vf_sum(vf x) { return vaddvq_f32((float32x4_t)x); }
+INLINE f32 vf_largest(vf x) { return vmaxvq_f32((float32x4_t)x); }
+
+INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
+  return (vf)vbslq_f32((uint32x4_t)(a < b), (float32x4_t)then, (float32x4_t)otherwise);
+}
+
+INLINE void vf_sum4(f32 *out, vf a, vf b, vf c, vf d) {
+  float32x4_t ab = vpaddq_f32((float32x4_t)a, (float32x4_t)b), cd = vpaddq_f32((float32x4_t)c, (float32x4_t)d);
+  vf_store(out, (vf)vpaddq_f32(ab, cd));
+}
+
+INLINE vf vf_load_halves(const u8 *p) { return (vf)vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(p))); }
+INLINE vf vf_load_bfloats(const u8 *p) { return (vf)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(p)), 16); }
+INLINE vi load_bytes_as_words(const u8 *p) { return (vi)vmovl_s8(vld1_s8((const i8 *)p)); }
+
+INLINE vf vf_load_bytes(const u8 *p) {
+  return vi_to_float((vi)vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(load_u32(p)))))));
+}
+
+INLINE vi narrow_to_words(vi a, vi b) { return (vi)vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b); }
+
+INLINE vi narrow_to_unsigned_bytes(vi a, vi b, vi c, vi d) {
+  return (vi)vqmovun_high_s16(vqmovun_s16((int16x8_t)narrow_to_words(a, b)), (int16x8_t)narrow_to_words(c, d));
+}
+
+INLINE vi dot_words(vi sum, vi a, vi b) {
+  int32x4_t low = vmlal_s16((int32x4_t)sum, vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
+  return (vi)vmlal_high_s16(low, (int16x8_t)a, (int16x8_t)b);
+}
+
+INLINE vi dot_nibbles(vi sum, vi nibbles, vi x) {
+  return (vi)vdotq_s32((int32x4_t)sum, (int8x16_t)nibbles, (int8x16_t)x);
+}
+INLINE vi dot_nibbles_negate(vi sum) { return -sum; }
+INLINE vi dot_nibbles_total(vi sum) { return sum; }
+
+INLINE vu16 multiply_high(vu16 a, vu16 b) {
+  uint32x4_t low = vmull_u16(vget_low_u16((uint16x8_t)a), vget_low_u16((uint16x8_t)b));
+  return (vu16)vuzp2q_u16((uint16x8_t)low, (uint16x8_t)vmull_high_u16((uint16x8_t)a, (uint16x8_t)b));
+}
+
+INLINE vi select_bytes(vi mask, vi then, vi otherwise) {
+  return (vi)vbslq_u8((uint8x16_t)mask, (uint8x16_t)then, (uint8x16_t)otherwise);
+}

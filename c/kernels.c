@@ -42,3 +42,11 @@ EXPORT void waste_call(void (*kernel)(const void *, i64, u8 *), const void *args
   kernel(args, task, scratch);
   restore_subnormals(mode);
 }
+
+#ifdef __TINYC__
+// TinyCC copies structs through this on arm64, and Bun supplies only memcpy and memset. Two structs never overlap.
+void *memmove(void *out, const void *in, u64 count) {
+  for (u64 i = 0; i < count; i++) ((u8 *)out)[i] = ((const u8 *)in)[i];
+  return out;
+}
+#endif

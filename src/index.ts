@@ -8,7 +8,7 @@ export { SYNTH_MODELS, type SynthOptions, synth } from "./convert/synth.ts";
 export type { CallOptions } from "./engine/client.ts";
 export type { Statistics } from "./engine/engine.ts";
 export type { ModelInfo } from "./engine/info.ts";
-export { Model, ModelFiles, type OpenOptions } from "./engine/model.ts";
+export { type LoadOptions, Model, ModelFiles, type OpenOptions } from "./engine/model.ts";
 export { budgetError, type MemoryPlan, type PlanOptions } from "./engine/plan.ts";
 export type { SamplingOptions } from "./engine/sampler.ts";
 export type { Progress } from "./engine/service.ts";

@@ -9,8 +9,16 @@ import type { ChatFormat } from "./format.ts";
 const pair = z.tuple([z.string(), z.string()]).optional();
 const schema = z.object({ system: pair, user: pair, assistant: pair, open: z.string().optional() });
 
-export function affixFormat(bytes: Uint8Array, source: string, tokenizer: Tokenizer): ChatFormat {
+/** Undefined if the file sets nothing. */
+export function affixFormat(bytes: Uint8Array, source: string, tokenizer: Tokenizer): ChatFormat | undefined {
   const affixes = validate(schema, parseJson(bytes, source), source);
+  const markup = Object.values(affixes).flat();
+  if (markup.length === 0) return undefined;
+  const unknown = markup
+    .join("\n")
+    .match(/<\|\w+\|>/g)
+    ?.find((spelling) => tokenizer.controlId(spelling) === undefined);
+  if (unknown) throw new WasteError("malformed", `${source} uses ${unknown}, which is no control token of this model`);
   const closing = affixes.assistant?.[1] ?? "";
   const [first] = tokenizer.splitMarkup(closing);
   return {

@@ -12,6 +12,6 @@ export function chatFormat({ container, tokenizer }: ModelFiles): ChatFormat | u
   if (!tokenizer) return undefined;
   const read = (name: string): Uint8Array | undefined => readOptionalFile(container, name);
   const affixes = read("chat.json");
-  if (affixes) return affixFormat(affixes, fileIn(container, "chat.json"), tokenizer);
-  return kimiLinearFormat(tokenizer) ?? jinjaFormat(read, container.folder, tokenizer);
+  const own = affixes && affixFormat(affixes, fileIn(container, "chat.json"), tokenizer);
+  return own ?? kimiLinearFormat(tokenizer) ?? jinjaFormat(read, container.folder, tokenizer);
 }

@@ -91,7 +91,7 @@ export const COMMON = {
   exact: toggle("Compute everything in f32"),
   verify: toggle("Check each expert's checksum as it is read (the default)"),
   learn: toggle("Save which experts were used, to warm the cache next time"),
-  n: { ...integer("Most tokens to generate (default 128)", 0), short: "n" } as Flag<number>,
+  n: { ...integer("Most tokens to generate (default 128)", 1), short: "n" } as Flag<number>,
   temp: decimal(
     "Temperature; 0 takes the best token (default 0)",
     "a number from 0 to 1000",
@@ -130,7 +130,7 @@ export function parseFlags<F extends Flags>(words: readonly string[], flags: F):
       args.push(...words.slice(at + 1));
       break;
     }
-    const [, spelling, attached] = /^(--?[A-Za-z][\w-]*)(?:=(.*))?$/s.exec(words[at]) ?? [];
+    const [, spelling, attached] = /^(--[^\s=]+|-[A-Za-z][^\s=]*)(?:=(.*))?$/s.exec(words[at]) ?? [];
     if (spelling === undefined) {
       args.push(words[at]);
       continue;

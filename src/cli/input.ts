@@ -13,6 +13,7 @@ const MAX_INPUT = 64 * MIB;
 const SIGNATURES: [RegExp, string][] = [
   [/^%PDF-/, "a PDF"],
   [/^(\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP)/s, "an image"],
+  [/^(\xff\xfe\0\0|\0\0\xfe\xff)/, "UTF-32"],
   [/^PK\p{Cc}\p{Cc}/u, "a zip archive or an office document"],
 ];
 
@@ -22,7 +23,7 @@ export function documentText(bytes: Uint8Array, name: string, keepLineEnds: bool
   const nuls = start.split("\0").length - 1;
   const marked = /^(\xff\xfe|\xfe\xff)/.test(start);
   const kind = SIGNATURES.find(([pattern]) => pattern.test(start))?.[1];
-  if (kind) throw new UsageError(`${name} is ${kind}, not text: extract its text first`);
+  if (kind) throw new UsageError(`${name} is ${kind}, which waste cannot read: save its text as UTF-8`);
   if (!marked && nuls > 2 && nuls > start.length / 20) {
     throw new UsageError(`${name} is binary, or UTF-16 without a byte order mark: save it as UTF-8 text`);
   }
@@ -71,19 +72,36 @@ function standardInputHasData(): boolean {
   }
 }
 
-/** Every document, then the instruction, with a blank line between. Undefined if there is none of them. */
-export async function readInput(
-  argument: string | undefined,
+async function readParts(
   files: string[],
+  argument: string | undefined,
   out: Output,
-  keepLineEnds?: boolean,
+  keepLineEnds: boolean,
 ): Promise<string | undefined> {
-  const implied = !files.includes("-") && (argument === "-" || standardInputHasData());
   const parts: string[] = [];
-  for (const file of new Set(implied ? [...files, "-"] : files)) {
+  for (const file of new Set(argument === "-" ? [...files, "-"] : files)) {
     const bytes = file === "-" ? await readStandardInput(out) : await readStream(fs.createReadStream(file), file);
     parts.push(documentText(bytes, file === "-" ? "standard input" : file, keepLineEnds));
   }
   if (argument !== undefined && argument !== "-") parts.push(argument);
   return parts.length > 0 ? parts.filter(Boolean).join("\n\n") : undefined;
+}
+
+/** Every document, a pipe included, then the instruction, with a blank line between. Undefined if there are none. */
+export function readPromptText(
+  argument: string | undefined,
+  files: string[],
+  out: Output,
+): Promise<string | undefined> {
+  return readParts(standardInputHasData() ? [...files, "-"] : files, argument, out, false);
+}
+
+/** For a command that works as a filter: line ends are kept, and a pipe is read only if nothing else is given. */
+export function readFilterText(
+  argument: string | undefined,
+  files: string[],
+  out: Output,
+): Promise<string | undefined> {
+  const piped = argument === undefined && files.length === 0 && standardInputHasData();
+  return readParts(piped ? ["-"] : files, argument, out, true);
 }

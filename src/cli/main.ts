@@ -2,7 +2,7 @@
 // The `waste` command. It exits with 0, with 1 when the work fails, or with 2 when the command line is wrong.
 
 import { type CommandDef, renderUsage, runCommand } from "citty";
-import { reasonOf } from "../errors.ts";
+import { reasonOf, WasteError } from "../errors.ts";
 import { UsageError } from "./flags.ts";
 import { Output, oneLine, PipeClosed, writeError } from "./output.ts";
 
@@ -41,5 +41,5 @@ try {
 } catch (error) {
   if (error instanceof PipeClosed) process.exit(0);
   writeError(`waste: ${oneLine(reasonOf(error))}\n`);
-  process.exit(error instanceof UsageError ? 2 : 1);
+  process.exit(error instanceof UsageError || (error instanceof WasteError && error.code === "argument") ? 2 : 1);
 }

@@ -3,7 +3,7 @@
 import { type ChatFormat, chatFormat, Model, ModelFiles, type PlanOptions, WasteError } from "../index.ts";
 import { formatBytes } from "../units.ts";
 import { type CommonValues, UsageError } from "./flags.ts";
-import { readInput } from "./input.ts";
+import { readPromptText } from "./input.ts";
 import type { Output } from "./output.ts";
 import { ProgressLine } from "./progress.ts";
 
@@ -59,7 +59,7 @@ export async function readPrompt(
       `--system needs a chat format, and ${values.raw ? "this prompt is raw text" : "this model has none"}`,
     );
   }
-  const text = await readInput(argument, values.file ?? [], out);
+  const text = await readPromptText(argument, values.file ?? [], out);
   if (!text) throw new UsageError("there is no prompt: give it as an argument, with --file, or on standard input");
   if (!format) return { ids: tokenizer.encodeMarkup(text), raw: text };
   const messages = [

@@ -33,5 +33,6 @@ export function parseBook(file: Uint8Array, index: number, entries: number, name
   }
   const centroids = new Float32Array(new Float16Array(bytes.buffer, HEADER_BYTES));
   if (!centroids.every(Number.isFinite)) throw damaged("holds values that are not finite");
+  if (centroids.every((value) => value === 0)) throw damaged("holds only zeros");
   return centroids;
 }

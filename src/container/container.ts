@@ -4,7 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { attempt, WasteError } from "../errors.ts";
 import { parseJson, readSmallFile } from "../files.ts";
-import { entryBytes, MANIFEST_FILE, type Manifest, parseManifest, TRUNK_FILE } from "./manifest.ts";
+import { CODEBOOK_FILE, entryBytes, MANIFEST_FILE, type Manifest, parseManifest, TRUNK_FILE } from "./manifest.ts";
 
 /** Present in a container's folder until its manifest is. */
 export const UNFINISHED_FILE = "unfinished.json";
@@ -24,7 +24,7 @@ export function openContainer(location: string): Container {
 
 function whyNoManifest(folder: string): string {
   const has = (name: string): boolean => fs.existsSync(path.join(folder, name));
-  if (has(UNFINISHED_FILE)) return "is an unfinished conversion: run the same command again to finish it";
+  if (has(UNFINISHED_FILE)) return "is an unfinished conversion: run the same command again";
   if (has("config.json")) return "is a checkpoint, not a container: make one from it with waste convert";
   return `is not a container: it has no ${MANIFEST_FILE}`;
 }
@@ -46,6 +46,7 @@ export function checkFileSizes(container: Container): void {
     return Math.max(end, entry.offset + data, entry.scaleOffset + scales);
   }, 0);
   expect(TRUNK_FILE, trunkEnd);
+  expect(CODEBOOK_FILE, 0);
   for (const bank of container.banks) expect(bank.file, bank.bytes);
 }
 

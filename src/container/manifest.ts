@@ -89,6 +89,7 @@ const schema = z.object({
       shape: z.array(size.min(1)).min(1).max(4),
       group: z.literal(GROUP).optional(),
       scale_off: size.optional(),
+      bytes: size.optional(),
       crc32: crc.optional(),
     }),
   ),
@@ -114,8 +115,14 @@ export function parseManifest(json: unknown, name: string): Manifest {
       throw new WasteError("malformed", `${name}: ${entry.name} is ${format} but has no scale_off`);
     }
     const { shape, off, scale_off = 0, crc32 } = entry;
+    const { data, scales } = entryBytes({ format, shape });
+    if (entry.bytes !== undefined && entry.bytes !== data + scales) {
+      const what = `${entry.name} is listed with ${entry.bytes} bytes, and its format and shape take ${data + scales}`;
+      throw new WasteError("malformed", `${name}: ${what}`);
+    }
     return { name: entry.name, format, shape, offset: off, scaleOffset: scale_off, crc: crc32 };
   });
+  checkOverlaps(trunk, name);
   return {
     version,
     arch: raw.arch,
@@ -129,6 +136,26 @@ export function parseManifest(json: unknown, name: string): Manifest {
     checksums: raw.checksums,
     synthetic: raw.synthetic,
   };
+}
+
+/** Tensors may share bytes only where checksums show that it is meant. */
+function checkOverlaps(trunk: TrunkEntry[], source: string): void {
+  const unchecked = trunk.filter(({ crc }) => crc === undefined);
+  const extents = unchecked.flatMap((entry) => extentsOf(entry).map((extent) => ({ ...extent, name: entry.name })));
+  extents.sort((a, b) => a.position - b.position);
+  for (let i = 1; i < extents.length; i++) {
+    const { position, length, name } = extents[i - 1];
+    if (position + length > extents[i].position) {
+      throw new WasteError("malformed", `${source}: ${name} and ${extents[i].name} overlap in ${TRUNK_FILE}`);
+    }
+  }
+}
+
+/** Where a tensor's data is, and its scales if it has any. */
+export function extentsOf(entry: TrunkEntry): { position: number; length: number }[] {
+  const { data, scales } = entryBytes(entry);
+  const extents = [{ position: entry.offset, length: data }];
+  return scales > 0 ? [...extents, { position: entry.scaleOffset, length: scales }] : extents;
 }
 
 /** A tensor is rows as wide as its last dimension. */

@@ -19,7 +19,8 @@ export interface TensorRead {
   /** The data, then the scales if there are any. */
   extents: Extent[];
   crc: number | undefined;
-  mayBeZero: boolean;
+  /** How much of a tensor without a checksum may be zeros. An embedding may have unused rows. */
+  zeros: "all" | "rows" | "none";
 }
 
 export type TensorFault = "short" | "checksum" | "zeroed" | "not finite";
@@ -45,8 +46,7 @@ export function readTensor(
   let crc = 0;
   for (const [index, { position, length, room }] of tensor.extents.entries()) {
     const skip = position % PAGE;
-    const kind =
-      tensor.format === "F32" ? "floats" : index === 1 ? "halves" : tensor.format === "Q8G" ? "bytes" : "fields";
+    const kind = tensor.format === "F32" ? "floats" : index === 1 ? "halves" : "levels";
     let blank = true;
     for (let at = 0; at < skip + length && !stopped(); at += PIECE_BYTES) {
       const end = Math.min(PIECE_BYTES, skip + length - at);
@@ -56,11 +56,11 @@ export function readTensor(
       const offset = at === 0 ? 0 : at - skip;
       if (tensor.crc !== undefined) crc = Bun.hash.crc32(piece, crc);
       else if (hasNonFinite(piece, offset, kind)) return "not finite";
-      else if (kind === "fields" && hasBlankRun(piece)) return "zeroed";
+      else if (index === 0 && tensor.zeros === "none" && hasBlankRun(piece)) return "zeroed";
       else blank &&= isBlank(piece, 0, piece.length);
       if (room && extentStart(position) !== skip) room.copyWithin(offset, offset + skip, at + end);
     }
-    if (tensor.crc === undefined && blank && !tensor.mayBeZero) return "zeroed";
+    if (tensor.crc === undefined && blank && tensor.zeros !== "all") return "zeroed";
   }
   return tensor.crc === undefined || tensor.crc === crc ? undefined : "checksum";
 }
@@ -83,7 +83,7 @@ function isBlank(bytes: Uint8Array, from: number, to: number): boolean {
   return true;
 }
 
-/** Zero bytes in Q4G or Q3G are weights all at the lowest level. No encoder writes a run of them; a lost page is one. */
+/** No trained matrix has a long run of zero bytes, in any format, and a lost page is one. */
 function hasBlankRun(piece: Uint8Array): boolean {
   for (let at = 0; at + 512 <= piece.length; at += 2048) if (isBlank(piece, at, at + 512)) return true;
   return false;

@@ -18,6 +18,12 @@ import {
 } from "./manifest.ts";
 import { type RecordLayout, sealRecord } from "./record.ts";
 
+/** What an operating system leaves in a folder that its owner would call empty. */
+const SYSTEM_FILES = ["lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"];
+/** What an earlier attempt may have written. */
+const OWN_FILES =
+  /^((trunk|codebooks|experts-L\d+)\.bin|tokenizer\.model|(tokenizer|tokenizer_config|specials|chat|vision)\.json|chat_template\.jinja)$/;
+
 export interface TensorWriter {
   /** Takes the rows in order. */
   append(data: Uint8Array, scales: Uint8Array): void;
@@ -35,10 +41,11 @@ export class ContainerWriter implements Disposable {
   ) {
     attempt(`create ${folder}`, () => {
       fs.mkdirSync(folder, { recursive: true });
-      const names = fs.readdirSync(folder);
+      const names = fs.readdirSync(folder).filter((name) => !SYSTEM_FILES.includes(name));
       if (names.length > 0 && (!names.includes(UNFINISHED_FILE) || names.includes(MANIFEST_FILE))) {
         throw new WasteError("argument", `${folder} is not empty: name a new folder, or remove that one first`);
       }
+      for (const name of names.filter((name) => OWN_FILES.test(name))) fs.rmSync(path.join(folder, name));
       fs.writeFileSync(path.join(folder, UNFINISHED_FILE), "{}\n");
     });
     for (const name of [TRUNK_FILE, CODEBOOK_FILE]) this.write(name, new Uint8Array(0), 0);

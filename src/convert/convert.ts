@@ -58,10 +58,10 @@ export async function convert(from: string, to: string, options: ConvertOptions 
     vision,
   });
   blueprint.manifest.config = await addEndTokens(network, source);
-  const files = await textSideFiles(source, onNotice);
+  const files = await textSideFiles(source, network.vocab, onNotice);
   if (vision.length > 0) files.set("vision.json", await visionSideFile(source, config));
 
   await writeContainer(to, blueprint, files, options, (tools) =>
-    new Pipeline({ ...tools, checkpoint, network, blueprint }).run(),
+    new Pipeline({ ...tools, checkpoint, network, blueprint, notify: onNotice }).run(),
   );
 }

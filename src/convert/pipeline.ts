@@ -3,6 +3,7 @@
 import { matrixShape, type TrunkEntry } from "../container/manifest.ts";
 import { EXPERT_KINDS, type ExpertKind, expertIn } from "../container/record.ts";
 import type { ContainerWriter } from "../container/writer.ts";
+import type { Notify } from "../errors.ts";
 import type { Network } from "../models/network.ts";
 import { Codebooks } from "../native/codebooks.ts";
 import type { Compute } from "../native/compute.ts";
@@ -26,6 +27,7 @@ export interface PipelineParts {
   network: Network;
   blueprint: Blueprint;
   writer: ContainerWriter;
+  notify: Notify;
   /** Told of each step, as weights converted. It may throw to stop the work. */
   advance(weights: number): void;
 }
@@ -33,6 +35,7 @@ export interface PipelineParts {
 export class Pipeline {
   private readonly transcoder: Transcoder;
   private readonly trainer: Trainer;
+  private sawZeros = false;
   /** The latest read, since every slice of a dense MLP's down matrix needs all of its rows. */
   private latest: { key: string; rows: Promise<RawRows> } | undefined;
 
@@ -44,9 +47,18 @@ export class Pipeline {
   async run(): Promise<void> {
     const { manifest } = this.parts.blueprint;
     const stream = readAhead(this.reads(), READ_AHEAD_BYTES);
-    const next = async (): Promise<RawRows> => (await stream.next()).value as RawRows;
+    const next = async (): Promise<RawRows> => this.watchForZeros((await stream.next()).value as RawRows);
     for (const entry of manifest.trunk) await this.convertTensor(entry, next);
     for (const index of range(manifest.banks.length)) await this.convertBank(index, next);
+  }
+
+  /** A download that reserved its file's space and then stopped looks whole, apart from this. */
+  private watchForZeros(raw: RawRows): RawRows {
+    if (!this.sawZeros && raw.rows > 1 && raw.data.every((byte) => byte === 0)) {
+      this.sawZeros = true;
+      this.parts.notify(`${raw.name} holds only zeros: the checkpoint may be an unfinished download`);
+    }
+    return raw;
   }
 
   /** Every read, in the order in which `run` uses them. */

@@ -1,7 +1,7 @@
 // The small files of a container: tokenizer, chat format and image settings.
 
 import type { Config } from "../container/manifest.ts";
-import type { Notify } from "../errors.ts";
+import { type Notify, WasteError } from "../errors.ts";
 import {
   folderTokenizer,
   namedControls,
@@ -42,7 +42,7 @@ export function kimiSideFiles(ranks: Uint8Array, named: Control[]): SideFiles {
 }
 
 /** The tokenizer is parsed here, so that a bad one stops the conversion at its start. */
-export async function textSideFiles(source: Source, notify: Notify): Promise<SideFiles> {
+export async function textSideFiles(source: Source, vocab: number, notify: Notify): Promise<SideFiles> {
   const found: SideFiles = new Map();
   const vocabulary = [RELEASE_RANK_FILE, TOKENIZER_FILE].find((name) => source.sizes.has(name));
   if (!vocabulary) {
@@ -55,8 +55,12 @@ export async function textSideFiles(source: Source, notify: Notify): Promise<Sid
   }
   const read = (name: string): Uint8Array | undefined => found.get(name);
   const ranks = read(RELEASE_RANK_FILE);
-  if (ranks && !read(TOKENIZER_CONFIG_FILE)) found.set(TOKENIZER_CONFIG_FILE, json({}));
-  folderTokenizer(read, source.name);
+  if (ranks && !read(TOKENIZER_CONFIG_FILE)) {
+    throw new WasteError("malformed", `${source.name} has no ${TOKENIZER_CONFIG_FILE}, which names the control tokens`);
+  }
+  const size = folderTokenizer(read, source.name)?.size ?? 0;
+  if (size > vocab)
+    notify(`${source.name}: the tokenizer has ${size} ids and the model only ${vocab}, so some text will be refused`);
   if (!ranks) return found;
   const files = kimiSideFiles(ranks, namedControls(read, source.name) ?? []);
   const template = read(TEMPLATE_FILE);

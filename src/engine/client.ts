@@ -72,10 +72,20 @@ export class Client {
     this.worker.postMessage(request);
   }
 
+  /** A listener that throws ends its call. */
+  private report(id: number, progress: Progress): void {
+    try {
+      this.pending.get(id)?.onProgress?.(progress);
+    } catch (error) {
+      this.send({ id, cancel: true });
+      this.pending.get(id)?.reject(error as Error);
+    }
+  }
+
   private receive(reply: Reply): void {
     const pending = this.pending.get(reply.id);
     if ("notice" in reply) this.notify(reply.notice);
-    else if ("progress" in reply) pending?.onProgress?.(reply.progress);
+    else if ("progress" in reply) this.report(reply.id, reply.progress);
     else if ("error" in reply)
       pending?.reject(reply.code ? new WasteError(reply.code, reply.error) : new Error(reply.error));
     else pending?.resolve(reply.result);

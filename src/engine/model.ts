@@ -13,7 +13,9 @@ import { describe, type ModelInfo } from "./info.ts";
 import { budgetError, type MemoryPlan, type PlanOptions, planMemory } from "./plan.ts";
 import { Session } from "./session.ts";
 
-export interface OpenOptions extends PlanOptions, CallOptions {
+export interface OpenOptions extends PlanOptions, LoadOptions {}
+
+export interface LoadOptions extends CallOptions {
   /** Compute everything in f32. */
   exact?: boolean;
   /** A tier's name. The default is the best that this machine runs. */
@@ -64,7 +66,9 @@ export class Model implements AsyncDisposable {
     this.tokenizer = files.tokenizer;
   }
 
-  /** Loads a container, given by its folder, or already inspected with the options of its plan. */
+  /** Loads a container, given by its folder or already inspected. The second kind brings its own plan. */
+  static async open(folder: string, options?: OpenOptions): Promise<Model>;
+  static async open(files: ModelFiles, options?: LoadOptions): Promise<Model>;
   static async open(source: string | ModelFiles, options: OpenOptions = {}): Promise<Model> {
     const { exact = false, verify = true, onNotice = () => {} } = options;
     const files = typeof source === "string" ? new ModelFiles(source, options) : source;
@@ -76,6 +80,10 @@ export class Model implements AsyncDisposable {
       throw new WasteError("budget", `this model's trunk of ${formatBytes(plan.trunk)} does not fit ${usable}`);
     }
     if (needed > (plan.ram.usable * 7) / 8) onNotice(`${formatBytes(needed)} is over 7/8 of ${usable}: expect paging`);
+
+    const { maxContext } = files.info;
+    if (plan.context > maxContext)
+      onNotice(`the model was trained on at most ${maxContext} positions, and may ramble past them`);
 
     const client = new Client(onNotice);
     try {

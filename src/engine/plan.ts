@@ -1,6 +1,6 @@
 // The memory plan: what a model needs, and how a budget is shared out.
 
-import { entryBytes } from "../container/manifest.ts";
+import { entryBytes, extentsOf } from "../container/manifest.ts";
 import { EXPERT_KINDS } from "../container/record.ts";
 import { extentRoom, PIECE_BYTES } from "../container/trunk-reader.ts";
 import { WasteError } from "../errors.ts";
@@ -15,7 +15,7 @@ import { MAX_BLOCK } from "../native/memory.ts";
 import { MAX_POSITIONS } from "../native/ops/attention.ts";
 import { SCRATCH_BYTES } from "../native/pool.ts";
 import { clamp, formatBytes, MIB, product, sum } from "../units.ts";
-import type { Contents, StoredWeight } from "./contents.ts";
+import type { Contents } from "./contents.ts";
 import { checkCpus, checkInteger } from "./options.ts";
 
 export interface PlanOptions {
@@ -65,14 +65,8 @@ const MAX_BATCH = 8192;
 const RUNTIME_BYTES = 160 * MIB;
 const THREAD_BYTES = 10 * MIB;
 
-export function extentsOf({ entry }: StoredWeight): { position: number; length: number }[] {
-  const { data, scales } = entryBytes(entry);
-  const extents = [{ position: entry.offset, length: data }];
-  return scales > 0 ? [...extents, { position: entry.scaleOffset, length: scales }] : extents;
-}
-
 export function trunkBytes({ weights, banks, record }: Contents): number {
-  const rooms = weights.filter(({ resident }) => resident).flatMap(extentsOf);
+  const rooms = weights.filter(({ resident }) => resident).flatMap(({ entry }) => extentsOf(entry));
   const stages = record.encoding.format === "RVQ" ? record.encoding.stages : 0;
   const books = banks.length * EXPERT_KINDS.length * stages * CODEBOOK_BYTES;
   return sum(rooms.map(({ position, length }) => extentRoom(position, length))) + books;
@@ -94,7 +88,12 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
   const { network, banks, record, container } = contents;
   const widestCache = Math.max(1, ...network.caches.map(({ heads, entry }) => 4 * heads * entry));
   const mostContext = Math.min(MAX_POSITIONS, Math.floor(MAX_BLOCK / widestCache));
-  const context = checkInteger("the context", options.context ?? DEFAULT_CONTEXT, 1, mostContext);
+  const context = checkInteger(
+    "the context",
+    options.context ?? Math.min(DEFAULT_CONTEXT, network.maxPositions),
+    1,
+    mostContext,
+  );
   const cpus = options.cpus && checkCpus(options.cpus);
   const threads = checkInteger(
     "the thread count",

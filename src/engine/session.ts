@@ -12,7 +12,7 @@ export interface GenerateOptions extends SamplingOptions, CallOptions {
   /** The default is to go on until the reply ends or the context is full. */
   maxTokens?: number;
   /** Text that ends the reply, and is left out of it. */
-  stop?: readonly string[];
+  stop?: string | readonly string[];
   /** Tokens that end the reply besides the model's own. */
   stopTokens?: readonly number[];
 }
@@ -30,6 +30,11 @@ export interface Token {
   statistics: Statistics;
 }
 
+/** Frees the state of a session that was dropped without being closed. */
+const forgotten = new FinalizationRegistry<{ client: Client; id: number }>(({ client, id }) => {
+  client.call("closeSession", [id]).catch(() => {});
+});
+
 export class Session implements AsyncDisposable {
   private closed = false;
   /** Counts calls, so that a generation notices when another call has taken the session over. */
@@ -39,7 +44,9 @@ export class Session implements AsyncDisposable {
     private readonly model: Model,
     private readonly client: Client,
     private readonly id: number,
-  ) {}
+  ) {
+    forgotten.register(this, { client, id });
+  }
 
   /** The logits that follow `tokens`. */
   async eval(tokens: readonly number[], options: CallOptions = {}): Promise<Float32Array> {
@@ -60,7 +67,7 @@ export class Session implements AsyncDisposable {
     const turn = this.start(tokens, 1);
     const room = model.plan.context - tokens.length;
     const ends = new Set([...model.info.endTokens, ...(options.stopTokens ?? [])]);
-    const stream = new TextStream(options.stop ?? []);
+    const stream = new TextStream([options.stop ?? []].flat());
 
     for (let count = 1; count <= limit; count++) {
       if (turn !== this.turn) throw new WasteError("cancelled", "another call took the session over in mid-reply");

@@ -4,7 +4,7 @@ import fs from "node:fs";
 import { parseBook } from "../container/codebook-file.ts";
 import { fileIn, readSideFile } from "../container/container.ts";
 import { openWeights, type WeightFile } from "../container/direct-file.ts";
-import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
+import { CODEBOOK_FILE, extentsOf, TRUNK_FILE } from "../container/manifest.ts";
 import { EXPERT_KINDS } from "../container/record.ts";
 import { extentRoom, extentStart, type TensorRead } from "../container/trunk-reader.ts";
 import { attempt, type Notify, WasteError } from "../errors.ts";
@@ -17,7 +17,7 @@ import { Arena, type Block, MAX_BLOCK } from "../native/memory.ts";
 import { PAGE, range } from "../units.ts";
 import type { Contents, StoredWeight } from "./contents.ts";
 import { embeddingReader } from "./embedding.ts";
-import { extentsOf, type MemoryPlan } from "./plan.ts";
+import type { MemoryPlan } from "./plan.ts";
 
 export class Weights {
   readonly cache: ExpertCache;
@@ -105,9 +105,8 @@ export class Weights {
   }
 
   /** Gives a tensor its memory, and describes the read that will fill it. */
-  private place(stored: StoredWeight): TensorRead {
-    const { weight, entry, resident } = stored;
-    const extents = extentsOf(stored);
+  private place({ weight, entry, resident }: StoredWeight): TensorRead {
+    const extents = extentsOf(entry);
     const rooms = resident
       ? extents.map(({ position, length }) => this.arena.allocate(extentRoom(position, length), PAGE))
       : [];
@@ -117,7 +116,7 @@ export class Weights {
       format: entry.format,
       extents: extents.map((extent, i) => ({ ...extent, room: rooms[i]?.bytes })),
       crc: entry.crc,
-      mayBeZero: weight.role === "floats",
+      zeros: weight.role === "floats" ? "all" : weight.role === "embedding" ? "rows" : "none",
     };
   }
 

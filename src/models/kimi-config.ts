@@ -23,10 +23,15 @@ const linearAttention = z.object({
   head_dim: count(MAX_KDA_DIM),
   short_conv_kernel_size: count(MAX_KDA_TAPS),
   use_full_rank_gate: flag,
-  gate_lower_bound: z.number().max(0).optional(),
+  gate_lower_bound: z.number().lt(0).optional(),
   /** Counted from 1. */
   kda_layers: z.array(z.int().min(1)),
 });
+
+export function hasMla(c: { num_hidden_layers: number; linear_attn_config?: { kda_layers: number[] } }): boolean {
+  const kdaLayers = new Set(c.linear_attn_config?.kda_layers.filter((layer) => layer <= c.num_hidden_layers));
+  return kdaLayers.size < c.num_hidden_layers;
+}
 
 export const kimiSchema = z
   .object({
@@ -78,8 +83,7 @@ export const kimiSchema = z
       if ((c.num_experts_per_token ?? 0) > eligible)
         complain("num_experts_per_token", `is over the ${eligible} to choose from`);
     }
-    const kdaLayers = new Set(c.linear_attn_config?.kda_layers.filter((layer) => layer <= c.num_hidden_layers));
-    if (kdaLayers.size < c.num_hidden_layers) {
+    if (hasMla(c)) {
       need("there are MLA layers", "kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim");
       if ((c.kv_lora_rank ?? 0) + (c.qk_rope_head_dim ?? 0) > MAX_ATTENTION_DIM) {
         complain("kv_lora_rank", `with qk_rope_head_dim, is over the limit of ${MAX_ATTENTION_DIM}`);

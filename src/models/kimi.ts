@@ -5,7 +5,7 @@ import { type Activation, SILU } from "../native/ops/rowwise.ts";
 import { range } from "../units.ts";
 import type { Builder } from "./builder.ts";
 import { parseConfig, refuse } from "./config.ts";
-import { fitsVersion0, flatten, type KimiConfig, kimiSchema, storedConfig } from "./kimi-config.ts";
+import { fitsVersion0, flatten, hasMla, type KimiConfig, kimiSchema, storedConfig } from "./kimi-config.ts";
 import { embeddingAndHead } from "./layers/embedding.ts";
 import { kda } from "./layers/kda.ts";
 import { mla } from "./layers/mla.ts";
@@ -20,7 +20,7 @@ export const kimi: Family = {
   define(release, b, source) {
     const raw = flatten(release);
     const c = parseConfig(kimiSchema, raw, source);
-    refuse(source, { "MLA with rotary positions (mla_use_nope is false)": c.mla_use_nope === false });
+    refuse(source, { "MLA with rotary positions (mla_use_nope is not true)": hasMla(c) && !c.mla_use_nope });
     return {
       name: JSON.stringify([raw.architectures, Object(raw._outer).architectures]).includes("KimiK3")
         ? "kimi-k3"

@@ -61,13 +61,13 @@ test("documents come first and the instruction last, however they were saved", a
 
 test("a silent pipe gets a notice", async () => {
   const feeder = Bun.spawn([process.execPath, "-e", "await Bun.sleep(2500)"]);
-  expect((await waste(["tokenize", model, "a"], { stdin: feeder.stdout })).err).toContain("waiting for standard input");
+  expect((await waste(["eval", model, "a"], { stdin: feeder.stdout })).err).toContain("waiting for standard input");
 });
 
 test("tokenize and detokenize need no weights", async () => {
   const bare = copyOf(model);
   fs.rmSync(`${bare}/trunk.bin`);
-  expect((await waste(["tokenize", bare, "a<|im_end|>"])).out).toBe("97 258\n");
+  expect((await waste(["tokenize", bare, "a<|im_end|>"], { input: "not for it" })).out).toBe("97 258\n");
   expect((await waste(["tokenize", `${bare}/tokenizer.model`, "<|im_end|>", "--plain", "--json"])).json).toEqual({
     n: 10,
     ids: [...Buffer.from("<|im_end|>")],
@@ -118,11 +118,13 @@ test.each([
   [["run", model, "--file", fileOf(Buffer.alloc(99))], 2, /is binary/],
   [["run", model, "--file", fileOf(Buffer.from("café", "latin1"))], 2, /not UTF-8/],
   [["run", "nowhere\x1b[2J", "a"], 1, /nowhere\\x1b\[2J: no such file/],
-  [["eval", model, "--ids", "1 512"], 1, /id 512 is outside the vocabulary/],
-  [["detokenize", model, "512"], 1, /id 512 is outside the vocabulary/],
+  [["eval", model, "--ids", "1 512"], 2, /id 512 is outside the vocabulary/],
+  [["detokenize", model, "512"], 2, /id 512 is outside the vocabulary/],
   [["eval", model, "too long", "--ctx", "4"], 1, /8 tokens does not fit the context of 4/],
   [["run", model, "a", "--budget", "1M"], 1, /under this model's .* pass --budget \d+M/],
-  [["run", model, "a", "--cpus", "1000"], 1, /CPUs/],
+  [["run", model, "a", "--cpus", "1000"], 2, /CPUs/],
+  [["run", model, "--top.k"], 2, /unknown option --top.k/],
+  [["synth", "gpt", "x"], 2, /synth knows/],
 ])("%j exits with %d and one line", async (args, code, message) => {
   const result = await waste(args);
   expect([result.code, result.out, result.err.split("\n").length]).toEqual([code, "", 2]);

@@ -71,9 +71,14 @@ test.each([
     manifest((m) => m.trunk.push({ ...m.trunk[0], name: "mystery" })),
     /does not explain the tensor mystery/,
   ],
-  ["a wrong shape", manifest((m) => entry(m, "mlp.up_proj.weight").shape.reverse()), /up_proj.weight has the shape/],
+  ["a wrong shape", manifest((m) => entry(m, "f_a_proj.weight").shape.reverse()), /f_a_proj.weight has the shape/],
   ["an offset past the end", manifest((m) => Object.assign(m.trunk[3], { off: 2 ** 40 })), /trunk.bin is truncated/],
   ["a negative offset", manifest((m) => Object.assign(m.trunk[3], { off: -4 })), /trunk.3.off/],
+  [
+    "a format that belies the size",
+    manifest((m) => Object.assign(entry(m, "mlp.up_proj.weight"), { fmt: 7 })),
+    /up_proj.weight is listed with \d+ bytes/,
+  ],
   ["a reserved format", manifest((m) => Object.assign(m.trunk[0], { fmt: 1 })), /trunk.0.fmt/],
   ["an absurd config", manifest((m) => Object.assign(m.config, { num_hidden_layers: 1e9 })), /num_hidden_layers/],
   [
@@ -117,6 +122,26 @@ describe.each([
     ["cut codebooks", truncate("codebooks.bin", 10), /codebooks.bin/],
     ["a tokenizer cut in a line", truncate("tokenizer.model", 7), /tokenizer.model/],
     ["a tokenizer cut after a line", truncate("tokenizer.model", 9), /tokenizer.model/],
+    [
+      "an offset into another tensor",
+      manifest((m) => Object.assign(m.trunk[3], { off: m.trunk[4].off })),
+      /overlap|is damaged/,
+    ],
+    [
+      "a zeroed page of the head",
+      inTensor("lm_head.weight", (bytes, t) => bytes.fill(0, t.off + 100, t.off + 4196)),
+      /lm_head.weight is damaged/,
+    ],
+    [
+      "a zeroed codebook",
+      (folder) => editFile(folder, "codebooks.bin", (bytes) => bytes.fill(0, 16, 4112)),
+      /codebooks.bin/,
+    ],
+    [
+      "markup that the tokenizer lacks",
+      (folder) => fs.writeFileSync(path.join(folder, "chat.json"), '{"open": "<|open|>"}'),
+      /no control token/,
+    ],
     ["no specials", remove("specials.json"), /specials.json/],
     [
       "a cut chat.json",

@@ -106,7 +106,7 @@ test.each([
     /has the shape \[512,64\], and the config needs \[512,72\]/,
   ],
   ["an unknown architecture", config({ architectures: ["MambaForCausalLM"] }), /MambaForCausalLM is not supported/],
-  ["rotary MLA", config({ mla_use_nope: false }), /mla_use_nope/],
+  ["rotary MLA", config({ mla_use_nope: undefined }), /mla_use_nope/],
   ["a truncated shard", file("model.safetensors", (bytes) => bytes.subarray(0, -1)), /model.safetensors is truncated/],
   [
     "an LFS pointer",
@@ -136,6 +136,28 @@ test("a folder that holds anything else is left alone", async () => {
   const before = digests(checkpoint);
   await expect(convert(checkpoint, checkpoint)).rejects.toThrow("is not empty");
   expect(digests(checkpoint)).toEqual(before);
+});
+
+test("nothing of an unfinished conversion of another model stays", async () => {
+  const out = freshPath();
+  const failing = writeCheckpoint(freshPath(), KIMI, {
+    controls: { 258: "<|end_of_msg|>" },
+    edit: (t) => t[NORM].data.fill(0x7fc0),
+  });
+  await expect(convert(failing, out)).rejects.toThrow("NaN");
+  const checkpoint = writeCheckpoint(freshPath(), KIMI);
+  await convert(checkpoint, out);
+  expect(digests(out)).toEqual(digests(await converted(checkpoint)));
+});
+
+test("a matrix of zeros gets a notice", async () => {
+  const notices = [];
+  await randomContainer(
+    KIMI,
+    { onNotice: (notice) => notices.push(notice) },
+    { edit: (t) => t["lm_head.weight"].data.fill(0) },
+  );
+  expect(notices).toEqual([expect.stringContaining("lm_head.weight holds only zeros")]);
 });
 
 test("synth writes well-scaled noise at real dimensions", async () => {

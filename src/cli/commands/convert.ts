@@ -18,9 +18,9 @@ export default command({
     experts: choice<ExpertChoice>("Format of the experts (default vq3, or vq5 for a small model)", EXPERT_CHOICES),
     trunk: choice<TrunkChoice>("Format of the trunk (default q4, or q8 for a small model)", TRUNK_CHOICES),
   },
-  uses: ["threads", "kernels", "quiet"],
+  uses: ["threads", "kernels", "json", "quiet"],
 
-  async run([source, folder], { experts, trunk, threads, kernels }, out) {
+  async run([source, folder], { experts, trunk, threads, kernels, json }, out) {
     using progress = new ProgressLine(out, "converting");
     await convert(source, folder, {
       experts,
@@ -30,6 +30,8 @@ export default command({
       onNotice: out.notice,
       onProgress: progress.update,
     });
-    out.notice(`wrote ${folder}: ${new ModelFiles(folder).info.quantization}`);
+    const { quantization, formatVersion } = new ModelFiles(folder).info;
+    out.notice(`wrote ${folder}: ${quantization}`);
+    if (json) out.json({ path: folder, quantization, format_version: formatVersion });
   },
 });

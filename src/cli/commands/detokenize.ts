@@ -1,7 +1,7 @@
 import { openTokenizer } from "../../index.ts";
 import { command } from "../command.ts";
 import { parseIds, UsageError } from "../flags.ts";
-import { readInput } from "../input.ts";
+import { readFilterText } from "../input.ts";
 
 export default command({
   name: "detokenize",
@@ -11,7 +11,9 @@ export default command({
 
   async run([path, argument], values, out) {
     const tokenizer = openTokenizer(path);
-    const given = values.ids?.join(" ") ?? (await readInput(argument, values.file ?? [], out));
+    if (values.ids && (argument !== undefined || values.file))
+      throw new UsageError("give the ids once: with --ids, or without it");
+    const given = values.ids?.join(" ") ?? (await readFilterText(argument, values.file ?? [], out));
     const ids = given === undefined ? undefined : parseIds(given);
     if (!ids) throw new UsageError("detokenize needs whole numbers, apart by spaces or commas");
     if (values.json) out.json({ text: tokenizer.decode(ids) });

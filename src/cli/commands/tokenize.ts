@@ -1,7 +1,7 @@
 import { openTokenizer } from "../../index.ts";
 import { command } from "../command.ts";
 import { toggle, UsageError } from "../flags.ts";
-import { readInput } from "../input.ts";
+import { readFilterText } from "../input.ts";
 
 export default command({
   name: "tokenize",
@@ -12,7 +12,7 @@ export default command({
 
   async run([path, argument], values, out) {
     const tokenizer = openTokenizer(path);
-    const text = await readInput(argument, values.file ?? [], out, true);
+    const text = await readFilterText(argument, values.file ?? [], out);
     if (text === undefined)
       throw new UsageError("there is no text: give it as an argument, with --file, or on standard input");
     const ids = values.plain ? tokenizer.encode(text) : tokenizer.encodeMarkup(text);

@@ -13,6 +13,7 @@ const COMMANDS: Record<string, () => Promise<{ default: CommandDef }>> = {
   detokenize: () => import("./commands/detokenize.ts"),
   info: () => import("./commands/info.ts"),
   plan: () => import("./commands/plan.ts"),
+  bench: () => import("./commands/bench.ts"),
   convert: () => import("./commands/convert.ts"),
   synth: () => import("./commands/synth.ts"),
   version: () => import("./commands/version.ts"),
@@ -34,6 +35,10 @@ async function main([first, ...rest]: string[]): Promise<void> {
   }
   await runCommand((await COMMANDS[name]()).default, { rawArgs: [], data: rest });
 }
+
+// Leaving through `exit` lets a command remove its temporary files.
+process.on("SIGINT", () => process.exit(130));
+process.on("SIGTERM", () => process.exit(143));
 
 try {
   await main(process.argv.slice(2));

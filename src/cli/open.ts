@@ -1,6 +1,14 @@
 // From flags to a model and a prompt. Everything that can be refused is, before the trunk is read.
 
-import { type ChatFormat, chatFormat, Model, ModelFiles, type PlanOptions, WasteError } from "../index.ts";
+import {
+  type ChatFormat,
+  chatFormat,
+  type LoadOptions,
+  Model,
+  ModelFiles,
+  type PlanOptions,
+  WasteError,
+} from "../index.ts";
 import { formatBytes } from "../units.ts";
 import { type CommonValues, UsageError } from "./flags.ts";
 import { readPromptText } from "./input.ts";
@@ -12,6 +20,10 @@ export function planOptions({ budget, ctx, batch, threads, cpus }: CommonValues)
   return { budget: budget || undefined, context: ctx, batch, threads, cpus };
 }
 
+export function loadOptions({ exact, kernels }: CommonValues, out: Output): LoadOptions {
+  return { exact, kernels, onNotice: out.notice };
+}
+
 export function inspectModel(path: string, values: CommonValues): ModelFiles {
   return new ModelFiles(path, planOptions(values));
 }
@@ -19,8 +31,7 @@ export function inspectModel(path: string, values: CommonValues): ModelFiles {
 export async function openModel(files: ModelFiles, values: CommonValues, out: Output): Promise<Model> {
   const { budget, ram, cache } = files.plan;
   using progress = new ProgressLine(out, "loading");
-  const options = { exact: values.exact, kernels: values.kernels, onNotice: out.notice, onProgress: progress.update };
-  const model = await Model.open(files, options);
+  const model = await Model.open(files, { ...loadOptions(values, out), onProgress: progress.update });
   if (!values.budget)
     out.notice(
       `no --budget, using ${formatBytes(budget)} of ${formatBytes(ram.usable)} (expert cache ${formatBytes(cache)})`,

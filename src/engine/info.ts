@@ -2,6 +2,7 @@
 
 import { expertFormatName } from "../container/manifest.ts";
 import { countParameters } from "../models/families.ts";
+import { sum } from "../units.ts";
 import type { Contents } from "./contents.ts";
 
 export interface ModelInfo {
@@ -44,4 +45,22 @@ export function describe({ container, network, weights }: Contents): ModelInfo {
     endTokens: network.endTokens,
     synthetic: container.synthetic,
   };
+}
+
+/** What one token costs, in sizes that its time is proportional to. */
+export interface Work {
+  /** Weights that it is multiplied by. */
+  trunk: number;
+  head: number;
+  experts: number;
+  /** Floats of recurrent state. */
+  state: number;
+  layers: number;
+}
+
+export function workOf({ network }: Contents): Work {
+  const { banks, head, states, layers } = network;
+  const experts = 3 * network.experts.inner * network.experts.outer * network.experts.perToken * banks.length;
+  const trunk = countParameters(network).active - experts - head.rows * head.cols;
+  return { trunk, head: head.rows * head.cols, experts, state: sum(states), layers: layers.length };
 }

@@ -9,7 +9,7 @@ import { formatBytes } from "../units.ts";
 import { type CallOptions, Client } from "./client.ts";
 import { readContents } from "./contents.ts";
 import type { Statistics } from "./engine.ts";
-import { describe, type ModelInfo } from "./info.ts";
+import { describe, type ModelInfo, type Work, workOf } from "./info.ts";
 import { budgetError, type MemoryPlan, type PlanOptions, planMemory } from "./plan.ts";
 import { Session } from "./session.ts";
 
@@ -30,6 +30,7 @@ export class ModelFiles {
   readonly container: Container;
   readonly info: ModelInfo;
   readonly plan: MemoryPlan;
+  readonly work: Work;
   private text: { tokenizer: Tokenizer | undefined } | undefined;
 
   constructor(path: string, options: PlanOptions = {}) {
@@ -37,6 +38,7 @@ export class ModelFiles {
     const contents = readContents(this.container);
     checkFileSizes(this.container);
     this.info = describe(contents);
+    this.work = workOf(contents);
     this.plan = planMemory(contents, options);
   }
 
@@ -101,6 +103,11 @@ export class Model implements AsyncDisposable {
   /** A new, empty sequence. The budget has room for one, and each further one takes `plan.state` more. */
   session(): Session {
     return new Session(this, this.client, ++this.sessions);
+  }
+
+  /** If the budget caches every expert, reads them all now rather than in the background. */
+  preload(options: CallOptions = {}): Promise<void> {
+    return this.client.call("preload", [], options);
   }
 
   statistics(): Promise<Statistics> {

@@ -43,6 +43,8 @@ export interface MemoryPlan {
   /** Activations, the kernels' room, and the runtime itself. */
   scratch: number;
   minimumCache: number;
+  /** One expert. */
+  record: number;
   /** The experts that one token uses. */
   workingSet: number;
   /** The least budget that runs. */
@@ -53,6 +55,8 @@ export interface MemoryPlan {
   budget: number;
   /** Negative when the budget is under the floor. */
   cache: number;
+  /** Whether the cache holds every expert. */
+  cachesAll: boolean;
   ram: Ram;
 }
 
@@ -143,12 +147,14 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
     state,
     scratch: before,
     minimumCache,
+    record: record.bytes,
     workingSet,
     floor,
     recommended: floor + Math.min(3 * workingSet, allExperts - minimumCache),
     vision: sum(tower.map(({ data, scales }) => data + scales)),
     budget,
     cache: spare < 0 ? -1 : Math.floor(forCache / record.bytes) * record.bytes,
+    cachesAll: spare >= 0 && forCache >= allExperts,
     ram,
   };
 }

@@ -70,6 +70,16 @@ export class Service {
     return { token, statistics: this.engine.statistics() };
   }
 
+  async preload(caller: Caller): Promise<void> {
+    const { cache } = this.engine.weights;
+    cache.warm();
+    const total = cache.pendingReads();
+    for (let left = total; left > 0; left = cache.pendingReads()) {
+      cache.wait(20);
+      if (caller.due()) await caller.pause({ done: total - left, total });
+    }
+  }
+
   async statistics(): Promise<Statistics> {
     return this.engine.statistics();
   }

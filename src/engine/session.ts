@@ -15,6 +15,8 @@ export interface GenerateOptions extends SamplingOptions, CallOptions {
   stop?: string | readonly string[];
   /** Tokens that end the reply besides the model's own. */
   stopTokens?: readonly number[];
+  /** Go on past the model's own end tokens. */
+  ignoreEnd?: boolean;
 }
 
 /** The reply ended by itself or at a stop; it reached `maxTokens`; or the context is full. */
@@ -66,7 +68,7 @@ export class Session implements AsyncDisposable {
     );
     const turn = this.start(tokens, 1);
     const room = model.plan.context - tokens.length;
-    const ends = new Set([...model.info.endTokens, ...(options.stopTokens ?? [])]);
+    const ends = new Set([...(options.ignoreEnd ? [] : model.info.endTokens), ...(options.stopTokens ?? [])]);
     const stream = new TextStream([options.stop ?? []].flat());
 
     for (let count = 1; count <= limit; count++) {

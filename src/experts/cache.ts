@@ -137,6 +137,12 @@ export class ExpertCache {
     for (let key = 0; key < this.slotOf.length; key++) if (this.slotOf[key] === NONE) this.fetch(key, "warm");
   }
 
+  pendingReads(): number {
+    let count = 0;
+    for (let slot = 0; slot < this.filled; slot++) count += Number(this.outcome(slot) === "pending");
+    return count;
+  }
+
   private job(slot: number): number {
     return this.readers.firstSlot + slot;
   }

@@ -1,5 +1,6 @@
-// Conversions between floats and the stored formats, and seeded noise.
+// Conversions between floats and the stored formats, seeded noise, and the memory probe.
 
+import { MIB } from "../../units.ts";
 import type { Codebooks } from "../codebooks.ts";
 import type { Compute } from "../compute.ts";
 import { type Matrix, VECTOR_DIM } from "../matrix.ts";
@@ -44,4 +45,15 @@ export function fillNoise(cpu: Compute, out: Block, seed: number): void {
   const perTask = 65536;
   cpu.args.at().pointer(out).int(words).int(perTask).int(seed);
   cpu.run("noise", Math.ceil(words / perTask));
+}
+
+/** Reads a block, a mebibyte to a task, in `streams` interleaved runs with a prefetch `ahead` bytes before each. */
+export function scan(cpu: Compute, block: Block, streams: number, ahead: number): void {
+  cpu.args
+    .at()
+    .pointer(block)
+    .int(MIB / 4)
+    .int(streams)
+    .int(ahead);
+  cpu.run("scan", Math.floor(block.length / MIB));
 }

@@ -1,0 +1,108 @@
+// How to get a rate in tokens per second out of each engine.
+
+export interface Work {
+  container: string;
+  threads: string;
+  /** Without one, every expert is cached. */
+  budget: string | undefined;
+  prefill: number;
+  decode: number;
+}
+
+export interface Engine {
+  name: string;
+  /** The settings worth trying. */
+  settings: string[];
+  decode(setting: string): number;
+  prefill(setting: string): number;
+}
+
+function run(
+  command: (string | number)[],
+  env: Record<string, string> = {},
+): { out: string; err: string; seconds: number } {
+  const started = performance.now();
+  const { success, stdout, stderr } = Bun.spawnSync(command.map(String), {
+    env: { ...process.env, ...env },
+    stdin: "ignore",
+  });
+  if (!success) throw new Error(`${command[0]} failed: ${stderr.toString().trim().split("\n").at(-1)}`);
+  return { out: stdout.toString(), err: stderr.toString(), seconds: (performance.now() - started) / 1000 };
+}
+
+export function waste(program: string, work: Work, kernels: string | undefined): Engine {
+  const flags = [
+    "--threads",
+    work.threads,
+    ...(kernels ? ["--kernels", kernels] : []),
+    ...(work.budget ? ["--budget", work.budget] : []),
+  ];
+  const bench = (prefill: number, decode: number) =>
+    JSON.parse(
+      run([program, "bench", work.container, "--prefill", prefill, "-n", decode, "--repeats", 1, "--json", ...flags])
+        .out,
+    );
+  return {
+    name: "waste",
+    settings: [""],
+    decode: () => bench(8, work.decode).tok_per_s,
+    prefill: () => bench(work.prefill, 0).prefill_tok_per_s,
+  };
+}
+
+export function cEngine(program: string, work: Work): Engine {
+  const facts = (command: string) => JSON.parse(run([program, command, work.container, "--json"]).out);
+  const budget = work.budget ?? Math.floor(0.8 * facts("plan").usable_ram_bytes);
+  const call = (setting: string, command: string, ...args: (string | number)[]) =>
+    run(
+      [program, command, work.container, ...args, "--threads", work.threads, "--budget", budget],
+      Object.fromEntries([setting.split("=")]),
+    );
+  // With --learn it saves what it had cached, and loads that at the next start, so it runs warm too.
+  const generate = (setting: string) => call(setting, "run", "x", "--raw", "-n", work.decode, "--temp", 1, "--learn");
+  // Each digit and each comma is a token.
+  const prompt = (tokens: number): string =>
+    Array.from({ length: tokens }, (_, i) => (i % 2 ? "," : (i * 7) % 10)).join("");
+  let warmed = false;
+  return {
+    name: "C engine",
+    settings: ["WASTE_XPAR=0", "WASTE_XPAR=1"],
+    decode(setting) {
+      if (!warmed) generate(setting);
+      warmed = true;
+      return Number(/([\d.]+) tok\/s/.exec(generate(setting).err)?.[1]);
+    },
+    // It reports no prefill rate, so the time to load and run one token is taken off.
+    prefill: (setting) =>
+      (work.prefill - 1) /
+      (call(setting, "eval", prompt(work.prefill)).seconds - call(setting, "eval", prompt(1)).seconds),
+  };
+}
+
+export function llamaCpp(program: string, work: Work, gguf: string): Engine {
+  const rate = (setting: string, prefill: number, decode: number): number => {
+    const flags = [
+      "-t",
+      work.threads,
+      "-p",
+      prefill,
+      "-n",
+      decode,
+      "-r",
+      1,
+      "--load-mode",
+      "none",
+      "-o",
+      "json",
+      ...setting.split(" "),
+    ];
+    // glibc then asks for huge pages, as waste does.
+    return JSON.parse(run([program, "-m", gguf, ...flags], { GLIBC_TUNABLES: "glibc.malloc.hugetlb=1" }).out)[0].avg_ts;
+  };
+  return {
+    name: "llama.cpp",
+    settings: ["-fa on", "-fa off"],
+    decode: (setting) => rate(setting, 0, work.decode),
+    prefill: (setting) => rate(setting, work.prefill, 0),
+  };
+}

@@ -1,0 +1,99 @@
+// One model's figures, each beside the limit that this machine sets.
+
+import path from "node:path";
+import { type LoadOptions, Model, ModelFiles, type PlanOptions } from "../index.ts";
+import { contextFor, type Measurement, measure, type Workload } from "./measure.ts";
+import { type DiskRate, diskRate, memoryBandwidth } from "./probes.ts";
+
+export interface BenchOptions
+  extends Workload,
+    PlanOptions,
+    Pick<LoadOptions, "exact" | "kernels" | "verify" | "onNotice"> {}
+
+export interface Judged extends Measurement {
+  /** Tokens per second if memory, or the disk, were all that took time. There is no disk limit without reads. */
+  memoryLimit: number;
+  diskLimit: number | undefined;
+  bottleneck: string;
+}
+
+export interface Benchmark {
+  files: ModelFiles;
+  kernels: string;
+  directIo: boolean;
+  loadSeconds: number;
+  /** Of the whole process, before the probes ran. */
+  peakMemory: number;
+  /** Bytes per second. */
+  bandwidth: number;
+  disk: DiskRate | undefined;
+  prefill: Judged;
+  decode: Judged;
+}
+
+export function openForBench(files: ModelFiles, { exact, kernels, verify, onNotice }: BenchOptions): Promise<Model> {
+  return Model.open(files, { exact, kernels, verify, onNotice });
+}
+
+export function inspectForBench(location: string, options: BenchOptions): ModelFiles {
+  return new ModelFiles(location, { ...options, context: Math.max(options.context ?? 0, contextFor(options)) });
+}
+
+export function bankRate({ container }: ModelFiles): Promise<DiskRate> | undefined {
+  const { banks, folder } = container;
+  return banks.length > 0
+    ? diskRate(
+        banks.map(({ file }) => path.join(folder, file)),
+        banks[0].bytes / banks[0].experts,
+      )
+    : undefined;
+}
+
+/** `memoryBytes` is what a token must read from memory. */
+export function judge(
+  measurement: Measurement,
+  memoryBytes: number,
+  bandwidth: number,
+  disk: DiskRate | undefined,
+): Judged {
+  const { rate, bytesRead, seconds } = measurement;
+  const memoryLimit = bandwidth / memoryBytes;
+  const diskLimit = disk && bytesRead > 0 ? disk.bytesPerSecond / bytesRead : undefined;
+  const [longest] = Object.entries(seconds).sort((a, b) => b[1] - a[1])[0];
+  const near = (limit: number | undefined): boolean => limit !== undefined && rate.median >= 0.7 * limit;
+  const bottleneck =
+    longest === "disk" || near(diskLimit)
+      ? "the disk"
+      : near(memoryLimit)
+        ? "memory bandwidth"
+        : `arithmetic (${longest})`;
+  return { ...measurement, memoryLimit, diskLimit, bottleneck };
+}
+
+export async function benchmark(location: string, options: BenchOptions): Promise<Benchmark> {
+  const files = inspectForBench(location, options);
+  const started = performance.now();
+  await using model = await openForBench(files, options);
+  const loadSeconds = (performance.now() - started) / 1000;
+  const { prefill, decode } = await measure(model, options);
+  const peakMemory = process.resourceUsage().maxRSS * 1024;
+  await model.close();
+
+  const { plan } = files;
+  const bandwidth = await memoryBandwidth(plan.threads, plan.cpus);
+  const disk = await bankRate(files);
+  // A batch reads the trunk once, and each expert that it uses once.
+  const batches = Math.ceil(options.prefill / plan.batch);
+  const prefillBytes = (batches * plan.trunk) / options.prefill + (prefill.hits + prefill.misses) * plan.record;
+  return {
+    files,
+    kernels: model.kernels,
+    directIo: model.directIo,
+    loadSeconds,
+    peakMemory,
+    bandwidth,
+    disk,
+    prefill: judge(prefill, prefillBytes, bandwidth, disk),
+    decode: judge(decode, plan.trunk + plan.workingSet, bandwidth, disk),
+  };
+}

@@ -116,9 +116,7 @@ export class ExpertRunner {
         const computed = this.computeArrived(moe, start, count);
         left -= computed;
         if (computed > 0) continue;
-        const waited = this.cpu.clock.start();
-        cache.wait(WAIT_MILLISECONDS);
-        this.cpu.clock.charge("disk", waited);
+        this.cpu.awaitDisk(this.waitForReads);
         const failed = this.failedPiece(count);
         yield failed && cache.failure(failed.index);
         if (failed) cache.retry(failed.index);
@@ -150,6 +148,8 @@ export class ExpertRunner {
     }
     return count;
   }
+
+  private readonly waitForReads = (): void => this.cache.wait(WAIT_MILLISECONDS);
 
   private failedPiece(count: number): Piece | undefined {
     return this.pieces.find((piece, i) => i < count && !piece.done && this.cache.failure(piece.index));

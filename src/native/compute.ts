@@ -62,6 +62,14 @@ export class Compute {
     this.clock.charge(this.phases[kernel], started);
   }
 
+  /** Runs a function that blocks on the disk, with the pool asleep. */
+  awaitDisk(wait: () => void): void {
+    const started = this.clock.start();
+    this.pool.rest();
+    wait();
+    this.clock.charge("disk", started);
+  }
+
   async close(): Promise<void> {
     await this.pool.close();
     this.arena.release();

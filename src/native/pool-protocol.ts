@@ -15,6 +15,8 @@ export const SLEEPERS = 64;
 export const ALARM = 65;
 export const STOPPED = 66;
 export const OWNER_ASLEEP = 67;
+/** Set while no job will come soon, so that spinning would only take a core from the readers. */
+export const RESTING = 68;
 export const CONTROL_BYTES = 512;
 
 export interface PoolSetup {
@@ -56,7 +58,7 @@ export class TaskRunner {
       }
       const now = performance.now();
       deadline ||= now + milliseconds;
-      if (now > deadline) return false;
+      if (now > deadline || Atomics.load(this.control, RESTING)) return false;
     }
   }
 }

@@ -5,8 +5,8 @@ import { kernelCaller } from "./call.ts";
 import { pinThread } from "./os.ts";
 import { ALARM, type PoolSetup, SLEEPERS, STOPPED, TaskRunner, TICKETS } from "./pool-protocol.ts";
 
-/** Longer than the gaps within a token, and short enough to leave the core to others while the disk is awaited. */
-const SPIN_MILLISECONDS = 0.15;
+/** Longer than the gaps between the jobs of a token: waking a thread costs more than most of them. */
+const SPIN_MILLISECONDS = 1;
 
 serveLoop<PoolSetup>(({ control, entry, args, scratch, cpus }) => {
   if (cpus) pinThread(cpus);

@@ -10,6 +10,7 @@ import {
   KERNEL,
   OWNER_ASLEEP,
   type PoolSetup,
+  RESTING,
   SLEEPERS,
   STOPPED,
   TASKS,
@@ -49,6 +50,7 @@ export class Pool {
     }
     runner.doubles[KERNEL] = kernel;
     control[TASKS] = tasks;
+    if (control[RESTING]) Atomics.store(control, RESTING, 0);
     Atomics.store(control, UNFINISHED, tasks);
     Atomics.store(control, TICKETS, tasks);
     if (Atomics.load(control, SLEEPERS) > 0) this.wake(tasks - 1);
@@ -59,6 +61,11 @@ export class Pool {
       Atomics.wait(control, UNFINISHED, left);
     }
     Atomics.store(control, OWNER_ASLEEP, 0);
+  }
+
+  /** Lets the threads sleep until the next job. */
+  rest(): void {
+    Atomics.store(this.runner.control, RESTING, 1);
   }
 
   async close(): Promise<void> {

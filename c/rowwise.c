@@ -109,3 +109,15 @@ KERNEL(exponentiate, RowArgs) {
       vf_store_n(ROW(a->out, r) + i, vf_exp((vf_load_n(ROW(a->x, r) + i, n) - largest) * inverse), n);
   }
 }
+
+// y[0] = the largest value of the row, or NaN if any is not finite.
+KERNEL(largest, RowArgs) {
+  EACH_ROW(r) {
+    const f32 *x = ROW(a->x, r);
+    vf best = vf_splat(x[0]), poison = vf_splat(0);
+    i64 i = 0;
+    for (; i + LANES <= a->cols; i += LANES) best = vf_max(best, vf_load(x + i)), poison += vf_load(x + i) * 0.0f;
+    for (; i < a->cols; i++) best = vf_max(best, vf_splat(x[i])), poison += vf_splat(x[i]) * 0.0f;
+    ROW(a->y, r)[0] = vf_largest(best) + vf_sum(poison);
+  }
+}

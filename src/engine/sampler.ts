@@ -2,7 +2,7 @@
 
 import type { Compute } from "../native/compute.ts";
 import { Arena } from "../native/memory.ts";
-import { exponentiate } from "../native/ops/rowwise.ts";
+import { exponentiate, largest } from "../native/ops/rowwise.ts";
 import { Tensor } from "../native/tensor.ts";
 import type { Random } from "../random.ts";
 import { checkInteger, checkNumber } from "./options.ts";
@@ -57,16 +57,10 @@ export class Sampler {
 
   /** `logits` is one row of finite values. */
   sample(logits: Tensor, { temperature, topK, topP }: Sampling, random: Random): number {
-    const values = logits.row(0);
-    let best = 0;
-    for (let id = 1, largest = values[0]; id < values.length; id++) {
-      if (values[id] <= largest) continue;
-      best = id;
-      largest = values[id];
-    }
-    if (temperature === 0) return best;
+    const top = largest(this.cpu, logits);
+    if (temperature === 0) return logits.row(0).indexOf(top);
 
-    exponentiate(this.cpu, this.tensor, logits, values[best], temperature);
+    exponentiate(this.cpu, this.tensor, logits, top, temperature);
     if (topK > 0 && topK < values.length) this.keepBest(topK, false);
     if (topP < 1) this.keepBest(topP * this.total(), true);
     const { weights } = this;
@@ -75,7 +69,7 @@ export class Sampler {
       left -= weights[id];
       if (left < 0) return id;
     }
-    return best;
+    return logits.row(0).indexOf(top);
   }
 
   private total(): number {

@@ -5,6 +5,7 @@ import type { Segment } from "../models/decoder.ts";
 import type { Steps } from "../models/expert-runner.ts";
 import type { SequenceState } from "../models/network.ts";
 import { Arena } from "../native/memory.ts";
+import { largest } from "../native/ops/rowwise.ts";
 import { Tensor } from "../native/tensor.ts";
 import type { Engine } from "./engine.ts";
 import { stateBytes } from "./plan.ts";
@@ -67,7 +68,7 @@ export class Sequence {
       }
       this.finishJob(job);
     }
-    if (!this.logits.allFinite()) {
+    if (Number.isNaN(largest(this.engine.cpu, this.logits))) {
       this.reset();
       throw new WasteError("malformed", "the model gave logits that are not finite: its weights are damaged");
     }

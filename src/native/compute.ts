@@ -7,6 +7,7 @@ import type { KernelName, Kernels } from "./link.ts";
 import { Arena, type Block } from "./memory.ts";
 import { Products } from "./ops/products.ts";
 import { Pool, SCRATCH_BYTES } from "./pool.ts";
+import { Tensor } from "./tensor.ts";
 
 export const WORKSPACE_BYTES = 16 * MIB;
 const ARGS_BYTES = 64 * KIB;
@@ -26,6 +27,8 @@ export class Compute {
   readonly args: Args;
   /** Holds nothing from one operation to the next. */
   readonly workspace: Block;
+  /** For a kernel that gives one number. */
+  readonly result: Tensor;
   readonly products: Products = new Products(this);
   readonly clock: Clock = new Clock();
   private readonly phases: Record<string, Phase>;
@@ -46,6 +49,7 @@ export class Compute {
     const args = this.arena.allocate(ARGS_BYTES);
     this.args = new Args(args);
     this.workspace = this.arena.allocate(workspaceBytes);
+    this.result = Tensor.allocate(this.arena, 1, 1);
     this.pool = new Pool(this.arena, kernels.entry, args, threads, cpus);
   }
 

@@ -24,6 +24,7 @@ const COMMON_KERNELS = [
   "scatter_add",
   "mix_residuals",
   "exponentiate",
+  "largest",
   "kda",
   "append_to_cache",
   "attend",

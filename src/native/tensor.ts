@@ -64,14 +64,6 @@ export class Tensor {
     this.floats[this.offset + row * this.stride + col] = value;
   }
 
-  allFinite(): boolean {
-    let poison = 0;
-    for (let row = 0, at = this.offset; row < this.rows; row++, at += this.stride) {
-      for (let i = at; i < at + this.cols; i++) poison |= Number(this.floats[i] - this.floats[i] !== 0);
-    }
-    return poison === 0;
-  }
-
   zero(): void {
     for (let row = 0, at = this.offset; row < this.rows; row++, at += this.stride)
       this.floats.fill(0, at, at + this.cols);

@@ -63,9 +63,16 @@ export function rotate(cpu: Compute, x: Tensor, angles: Tensor): void {
   eachRow(cpu, "rotate", x, x, angles, angles.cols);
 }
 
-/** out = exp((x - largest) / temperature) */
-export function exponentiate(cpu: Compute, out: Tensor, x: Tensor, largest: number, temperature: number): void {
-  eachRow(cpu, "exponentiate", out, x, x, Math.min(1 / temperature, 1e30), largest);
+/** out = exp((x - top) / temperature) */
+export function exponentiate(cpu: Compute, out: Tensor, x: Tensor, top: number, temperature: number): void {
+  eachRow(cpu, "exponentiate", out, x, x, Math.min(1 / temperature, 1e30), top);
+}
+
+/** The largest value of one row, or NaN if any is not finite. */
+export function largest(cpu: Compute, x: Tensor): number {
+  expectShape(x, 1, x.cols);
+  eachRow(cpu, "largest", x, x, cpu.result);
+  return cpu.result.get(0, 0);
 }
 
 /** out[targets[first + r]] += weights[first + r] * x[r], in the order of r. */

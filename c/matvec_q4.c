@@ -47,9 +47,11 @@ KERNEL(pack_q4, ProductArgs) {
 // Four distant rows are read at once, which keeps more cache misses in flight.
 KERNEL(multiply_q4, ProductArgs) {
   Share s = rows_of(a, task);
+  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 groups = CEIL_DIV(m->cols, GROUP), apart = CEIL_DIV(s.to - s.from, 4);
   f32 *scales = (f32 *)scratch;
+  for (int r = 0; r < 4; r++) prefetch_bytes(m->data + (s.from + r * apart) * m->row_bytes, STREAM_AHEAD);
   decode_16_bits(scales, m->scales + 2 * s.from * groups, F16, (s.to - s.from) * groups);
   for (i64 first = s.from; first < s.from + apart; first++)
     for (i64 t = 0; t < s.p->tokens; t++) {

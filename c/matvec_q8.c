@@ -3,6 +3,7 @@
 // Four distant rows are read at once, which keeps more cache misses in flight.
 KERNEL(multiply_q8, ProductArgs) {
   Share s = rows_of(a, task);
+  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 groups = CEIL_DIV(m->cols, GROUP), apart = CEIL_DIV(s.to - s.from, 4);
   for (i64 first = s.from; first < s.from + apart; first++)
@@ -13,16 +14,23 @@ KERNEL(multiply_q8, ProductArgs) {
       vf total[4] = {{0}};
       for (int r = 0; r < 4; r++) row[r] = MIN(first + r * apart, s.to - 1);
       for (i64 g = 0; g < groups; g++) {
+        const u8 *w[4];
+        vi sum[4] = {{0}};
         UNROLL
         for (int r = 0; r < 4; r++) {
-          const u8 *w = m->data + (row[r] * groups + g) * GROUP;
-          vi sum = {0};
-          prefetch_bytes(w + STREAM_AHEAD, GROUP);
+          w[r] = m->data + (row[r] * groups + g) * GROUP;
+          prefetch_bytes(w[r] + STREAM_AHEAD, GROUP);
+        }
+        UNROLL
+        for (int k = 0; k < GROUP; k += WORDS) {
+          vi values = vi_load(x + g * GROUP + k);
           UNROLL
-          for (int k = 0; k < GROUP; k += WORDS)
-            sum = dot_words(sum, load_bytes_as_words(w + k), vi_load(x + g * GROUP + k));
+          for (int r = 0; r < 4; r++) sum[r] = dot_words(sum[r], load_bytes_as_words(w[r] + k), values);
+        }
+        UNROLL
+        for (int r = 0; r < 4; r++) {
           f32 scale = load_half(m->scales, row[r] * groups + g) * x_scales[g / (RUN / GROUP)];
-          total[r] = vf_fma(vi_to_float(sum), vf_splat(scale), total[r]);
+          total[r] = vf_fma(vi_to_float(sum[r]), vf_splat(scale), total[r]);
         }
       }
       f32 four[4];

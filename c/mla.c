@@ -36,10 +36,13 @@ KERNEL(absorb, AbsorbArgs) {
   i64 rank = a->kv.cols, first_row = task * a->rows_per_head;
   const f32 *q = a->q.data + task * (a->own + a->shared);
   f32 *out = a->out.data + task * (rank + a->shared), *keys = (f32 *)scratch;
-  prefetch_weights(&a->kv, first_row, a->own, 0, rank);
+  prefetch_weights(&a->kv, first_row, a->own, 0, MIN(rank, ABSORB_COLS));
   for (i64 from = 0; from < rank; from += ABSORB_COLS) {
     i64 count = MIN(ABSORB_COLS, rank - from);
-    for (i64 i = 0; i < a->own; i++) decode_row(keys + i * (ABSORB_COLS + 16), &a->kv, first_row + i, from, count);
+    for (i64 i = 0; i < a->own; i++) {
+      if (SIMD && from + count < rank) prefetch_weights(&a->kv, first_row + i, 1, from + count, ABSORB_COLS);
+      decode_row(keys + i * (ABSORB_COLS + 16), &a->kv, first_row + i, from, count);
+    }
     for (i64 j = 0; j < count; j += 4 * LANES)
       for (i64 t = 0; t < a->tokens; t += 2) {
         f32 *at = out + t * a->out.stride + from + j;

@@ -1,4 +1,4 @@
-// A matrix product is two jobs over a list of products of one shape. The first packs the activations in the form that a
+// A matrix product is two jobs over a list of products of one width. The first packs the activations in the form that a
 // method wants, the second multiplies. src/native/ops/products.ts picks the method and sizes the packed form.
 #pragma once
 
@@ -38,7 +38,7 @@ INLINE Share tokens_of(const ProductArgs *a, i64 task) {
   return s;
 }
 
-// The rows of W that a task multiplies.
+// The rows of W that a task multiplies. There are none if its matrix is shorter than the job's tallest.
 INLINE Share rows_of(const ProductArgs *a, i64 task) {
   Share s;
   s.p = a->products + task / a->tasks_per_product;

@@ -2,6 +2,7 @@
 // Every table has its own range, which keeps the error near 0.6% whatever outliers the input has. A 16-bit multiplier
 // brings it to the span's common unit, chosen so that the span's sum just fits 16 bits.
 
+#define BLOCKS_AHEAD 2     // of the prefetch: the fastest tier is through a block sooner than memory answers
 #define SUM_START 256      // so that rounding cannot take an odd row's sum below zero
 #define SUM_RANGE 64500.0f // the rest of 16 bits is for that, and for the low bytes in `both`
 
@@ -56,7 +57,6 @@ INLINE void build_tables(Tables *t, const Codebook *books, const f32 *x, i64 vec
 // A row's codes are `bytes` apart. Loads at shifted addresses and blends gather one code of VBYTES rows without a
 // shuffle: load j supplies the places p with p % bytes == j, which take the rows from first_row(j) on.
 INLINE i64 first_row(i64 load, i64 bytes) { return load * (VBYTES / bytes) + MIN(load, VBYTES % bytes); }
-INLINE i64 row_at(i64 place, i64 bytes) { return first_row(place % bytes, bytes) + place / bytes; }
 
 // May read a few bytes past the block, where the record has its scales at least.
 INLINE Bytes64 gather_codes(const u8 *codes, const vi *masks, i64 bytes) {
@@ -124,13 +124,17 @@ INLINE void lookup_span(const LookupArgs *a, i64 task, Tables *t, i64 stages, in
   u8 masks[MAX_STAGES][VBYTES];
   for (i64 j = 0; j < bytes; j++)
     for (i64 p = 0; p < VBYTES; p++) masks[j][p] = p % bytes == j ? 255 : 0;
-  prefetch_bytes(item->data + start, vectors * BLOCK * bytes);
+  for (i64 b = 0; b < MIN(blocks, BLOCKS_AHEAD); b++)
+    prefetch_bytes(item->data + start + b * block_bytes, vectors * BLOCK * bytes);
   build_tables(t, group->books, group->x + span * SPAN * DIM, vectors, stages, entries);
 
   for (; item < end; item++)
     for (i64 b = 0; b < blocks; b++) {
       const u8 *codes = item->data + start + b * block_bytes;
-      const u8 *next = b + 1 < blocks ? codes + block_bytes : item + 1 < end ? item[1].data + start : codes;
+      i64 later = b + BLOCKS_AHEAD;
+      const u8 *next = later < blocks                         ? codes + BLOCKS_AHEAD * block_bytes
+                       : item + 1 < end && later < 2 * blocks ? item[1].data + start + (later - blocks) * block_bytes
+                                                              : codes;
       Partial sum = lookup_block(t, codes, next, (const vi *)masks, vectors, stages, entries);
       f32 *out = item->partial + (span * blocks + b) * BLOCK;
       UNROLL
@@ -159,11 +163,11 @@ KERNEL(rvq_lookup, LookupArgs) {
 KERNEL(rvq_reduce, LookupArgs) {
   i64 blocks = block_count(a), tasks = CEIL_DIV(blocks, a->blocks_per_task), first = task % tasks * a->blocks_per_task;
   const LookupItem *item = lookup_items(a) + task / tasks;
-  u8 row_of[BLOCK]; // for each sum below
-  for (i32 i = 0; i < BLOCK; i++) {
-    i32 quarter = i % VBYTES / LANES, place = 4 * (i % LANES) + quarter / 2 + quarter % 2 * 2;
-    row_of[i] = (u8)(i - i % VBYTES + row_at(place, a->shape.row_bytes));
-  }
+  // Place p of a vector of codes ends up in lane p / 4 of the sum numbered (0, 2, 1, 3)[p % 4].
+  u8 row_of[BLOCK];
+  for (i64 load = 0, row = 0, bytes = a->shape.row_bytes; load < bytes; load++)
+    for (i64 p = load; p < VBYTES; p += bytes, row++)
+      for (i64 at = 0; at < BLOCK; at += VBYTES) row_of[at + (p % 2 * 2 + p / 2 % 2) * LANES + p / 4] = (u8)(at + row);
   for (i64 b = first; b < MIN(blocks, first + a->blocks_per_task); b++) {
     vf sums[BLOCK / LANES] = {{0}};
     f32 offset = 0, ordered[BLOCK], scales[BLOCK];
@@ -171,7 +175,7 @@ KERNEL(rvq_reduce, LookupArgs) {
       const f32 *partial = item->partial + span * blocks * BLOCK;
       vf unit = vf_splat(partial[BLOCK / 2]);
       offset += partial[BLOCK / 2 + 1];
-      PREFETCH(partial + (b + 1) * BLOCK), PREFETCH(partial + (b + 1) * BLOCK + 16);
+      PREFETCH(partial + (b + 2) * BLOCK), PREFETCH(partial + (b + 2) * BLOCK + 16);
       UNROLL
       for (int i = 0; i < 2 * BLOCK_VECTORS; i++) {
         vu32 words = (vu32)vi_load(partial + b * BLOCK + i * LANES);

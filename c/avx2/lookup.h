@@ -1,5 +1,5 @@
-// Byte tables on AVX2. A shuffle reads 16 entries and gives zero for a negative index. So each half of a table is stored
-// as pieces of 16, each XORed with the one before it, and shuffles by index, index - 16, ... undo the chain.
+// Byte tables on AVX2. A shuffle reads 16 entries and gives zero for a negative index. So each half of a table is
+// stored as pieces of 16, each XORed with the one before it, and shuffles by index, index - 16, ... undo the chain.
 #pragma once
 
 #define HALF 128

@@ -27,6 +27,7 @@ INLINE void word_tile(f32 *sums, const i16 *w, const f32 *w_scales, const i16 *x
 // A task is at most BLOCK rows, and starts on a block of codes.
 KERNEL(multiply_words, ProductArgs) {
   Share s = rows_of(a, task);
+  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 tokens = s.p->tokens, x_bytes = s.p->packed_stride;
   i16 *tile = carve(&scratch, 2 * WORD_ROWS * WORD_STRIDE);

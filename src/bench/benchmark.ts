@@ -93,7 +93,17 @@ export async function benchmark(location: string, options: BenchOptions): Promis
     peakMemory,
     bandwidth,
     disk,
-    prefill: judge(prefill, prefillBytes, bandwidth, disk),
-    decode: judge(decode, plan.trunk + plan.workingSet, bandwidth, disk),
+    prefill: judge(
+      { ...prefill, bytesRead: prefill.bytesRead + (batches * plan.streaming.bytes) / options.prefill },
+      prefillBytes,
+      bandwidth,
+      disk,
+    ),
+    decode: judge(
+      { ...decode, bytesRead: decode.bytesRead + plan.streaming.bytes },
+      plan.trunk + plan.workingSet,
+      bandwidth,
+      disk,
+    ),
   };
 }

@@ -117,7 +117,7 @@ function forecastModel(
   const cachedShare = Math.max(0, plan.cache) / allExperts;
   const hitRate = options.hitRate ?? expectedHitRate(cachedShare);
   const computeSeconds = scaleUp(sample.decode, sample.files.work, work);
-  const diskSeconds = ((1 - hitRate) * plan.workingSet) / sample.disk.bytesPerSecond;
+  const diskSeconds = ((1 - hitRate) * plan.workingSet + plan.streaming.bytes) / sample.disk.bytesPerSecond;
 
   // A prefill skips the experts of its last layer, and reads nearly all the others.
   const skipping = ({ work, info }: Pick<ModelOutline, "work" | "info">) => ({
@@ -126,7 +126,8 @@ function forecastModel(
   });
   const used = 1 - (1 - info.expertsPerToken / info.experts) ** FORECAST_PROMPT;
   const prefillCompute = scaleUp(sample.prefill, skipping(sample.files), skipping({ work, info }));
-  const prefillDisk = (used * (1 - cachedShare) * allExperts) / sample.disk.bytesPerSecond / FORECAST_PROMPT;
+  const prefillDisk =
+    (used * (1 - cachedShare) * allExperts + plan.streaming.bytes) / sample.disk.bytesPerSecond / FORECAST_PROMPT;
   const [decode, prefill] = [overlapped(computeSeconds, diskSeconds), overlapped(prefillCompute, prefillDisk)].map(
     (seconds) => 1 / seconds,
   );

@@ -27,9 +27,10 @@ function ladder(first: number, factor: number, last: number): number[] {
 /** Goes up to the budget, thread count or context that the options give, or that the machine would. */
 export async function sweep(location: string, kind: Sweep, options: BenchOptions): Promise<Point[]> {
   if (kind === "context") return sweepContext(location, options);
-  const { floor, budget, threads } = inspectForBench(location, options).plan;
+  const { minimum, floor, budget, threads } = inspectForBench(location, options).plan;
   const budgets = BUDGET_STEPS.map((share) => Math.round(floor + share * (budget - floor)));
-  const values = kind === "threads" ? ladder(1, 2, threads) : [...new Set(budget < floor ? [budget] : budgets)];
+  const values =
+    kind === "threads" ? ladder(1, 2, threads) : [...new Set(budget < floor ? [minimum, budget] : budgets)];
   const points: Point[] = [];
   for (const value of values) {
     await using model = await openForBench(inspectForBench(location, { ...options, [kind]: value }), options);

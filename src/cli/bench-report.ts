@@ -168,7 +168,7 @@ function forecastLines(model: ModelForecast, freeBytes: number): string[] {
   if (plan.cache < 0 || plan.budget > plan.ram.usable) {
     return [
       row(name, `needs ${room}`),
-      row("", `needs ${formatBytes(plan.floor)} of RAM, which it would not have here`),
+      row("", `needs ${formatBytes(plan.minimum)} of RAM, which it would not have here`),
       "",
     ];
   }
@@ -177,6 +177,9 @@ function forecastLines(model: ModelForecast, freeBytes: number): string[] {
     row("  decode", `about ${decode.toPrecision(2)} tok/s, so 500 tokens take ${formatDuration(500 / decode)}`),
     row("  prefill", `about ${prefill.toPrecision(2)} tok/s`),
     row("  with", `a budget of ${formatBytes(plan.budget)} and ${percent(model.hitRate)} of experts cached`),
+    ...(plan.streaming.bytes > 0
+      ? [row("", `and ${formatBytes(plan.streaming.bytes)} of the trunk read for every token, as it does not fit`)]
+      : []),
     row(
       "  limited by",
       `${diskSeconds > computeSeconds ? "the disk" : "the CPU and memory"}: a token computes for ${threeDigits(computeSeconds)} s and reads for ${threeDigits(diskSeconds)} s`,

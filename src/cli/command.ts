@@ -16,7 +16,7 @@ export interface Command<Own extends Flags> {
 }
 
 export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads"] as const;
-export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "exact", "verify"] as const;
+export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "exact", "no-verify", "mirror"] as const;
 
 export function command<Own extends Flags = Record<never, never>>(spec: Command<Own>): CommandDef {
   const names = Object.keys(spec.args);

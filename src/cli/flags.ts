@@ -90,6 +90,8 @@ export const COMMON = {
   kernels: choice<string>("Kernel tier (default: the best that runs here)", TIER_NAMES),
   exact: toggle("Compute everything in f32"),
   verify: toggle("Check each expert's checksum as it is read (the default)"),
+  "no-verify": toggle("Do not check experts' checksums"),
+  mirror: list("DIR", "A folder on another drive with copies of banks; may be repeated"),
   learn: toggle("Save which experts were used, to warm the cache next time"),
   n: { ...integer("Most tokens to generate (default 128)", 1), short: "n" } as Flag<number>,
   temp: decimal(

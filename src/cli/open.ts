@@ -15,13 +15,13 @@ import { readPromptText } from "./input.ts";
 import type { Output } from "./output.ts";
 import { ProgressLine } from "./progress.ts";
 
-export function planOptions({ budget, ctx, batch, threads, cpus }: CommonValues): PlanOptions {
+export function planOptions({ budget, ctx, batch, threads, cpus, mirror }: CommonValues): PlanOptions {
   // As in the C engine, a budget of 0 is the automatic one.
-  return { budget: budget || undefined, context: ctx, batch, threads, cpus };
+  return { budget: budget || undefined, context: ctx, batch, threads, cpus, mirrors: mirror };
 }
 
-export function loadOptions({ exact, kernels }: CommonValues, out: Output): LoadOptions {
-  return { exact, kernels, onNotice: out.notice };
+export function loadOptions({ exact, kernels, "no-verify": unchecked }: CommonValues, out: Output): LoadOptions {
+  return { exact, kernels, verify: !unchecked, onNotice: out.notice };
 }
 
 export function inspectModel(path: string, values: CommonValues): ModelFiles {

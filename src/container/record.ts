@@ -75,14 +75,17 @@ const viewOf = (record: Uint8Array): DataView => new DataView(record.buffer, rec
 const crcOf = (record: Uint8Array, layout: RecordLayout): number =>
   Bun.hash.crc32(record.subarray(HEADER_BYTES, layout.end));
 
+/** Writes the header up to the CRC, which does not cover it. */
+export function addressRecord(record: Uint8Array, layout: RecordLayout, id: RecordIdentity): void {
+  const view = viewOf(record);
+  for (const [index, word] of headerWords(layout, id).entries()) view.setUint32(4 * index, word, true);
+}
+
 /** Completes a record whose matrices are in place. */
 export function sealRecord(record: Uint8Array, layout: RecordLayout, id: RecordIdentity): void {
-  const view = viewOf(record);
   record.fill(0, 0, HEADER_BYTES).fill(0, layout.end, layout.bytes);
-  headerWords(layout, id).forEach((word, index) => {
-    view.setUint32(4 * index, word, true);
-  });
-  view.setUint32(CRC_AT, crcOf(record, layout), true);
+  addressRecord(record, layout, id);
+  viewOf(record).setUint32(CRC_AT, crcOf(record, layout), true);
 }
 
 export type RecordFault = "header" | "checksum" | "index";

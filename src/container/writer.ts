@@ -102,7 +102,7 @@ export class ContainerWriter implements Disposable {
     this.files.clear();
   }
 
-  private write(name: string, bytes: Uint8Array, position: number): void {
+  write(name: string, bytes: Uint8Array, position: number): void {
     const file = path.join(this.folder, name);
     attempt(`write ${file}`, () => {
       const fd = this.files.get(name) ?? fs.openSync(file, "w");

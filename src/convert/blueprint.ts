@@ -43,7 +43,7 @@ export interface Formats {
 }
 
 /** A small model has little to spare and costs little to store, so it keeps more bits. docs/models.md has the figures. */
-export function defaultFormats(network: Network): Formats {
+export function defaultFormats(network: Network): { experts: keyof typeof RVQ_FORMATS; trunk: TrunkChoice } {
   const small = !network.name.startsWith("kimi") && countParameters(network).total < 4e9;
   return small ? { experts: "vq5", trunk: "q8" } : { experts: "vq3", trunk: "q4" };
 }

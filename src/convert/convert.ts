@@ -19,7 +19,7 @@ export interface ConvertOptions extends WriteOptions, Partial<Formats> {}
 export const EXPERT_CHOICES: string[] = [...Object.keys(RVQ_FORMATS), "source"];
 export const TRUNK_CHOICES: string[] = Object.keys(TRUNK_FORMATS);
 
-function openSource(name: string, signal?: AbortSignal): Source | Promise<Source> {
+export function openSource(name: string, signal?: AbortSignal): Source | Promise<Source> {
   const stats = fs.statSync(name, { throwIfNoEntry: false });
   if (stats?.isFile()) {
     const what = name.endsWith(".gguf") ? "a GGUF file" : "a file";

@@ -2,13 +2,13 @@
 // the size of its input.
 
 import { type Bank, matrixShape, type TrunkEntry } from "../container/manifest.ts";
-import type { RecordLayout } from "../container/record.ts";
+import { addressRecord, type RecordLayout, sealRecord } from "../container/record.ts";
 import type { Weight } from "../models/builder.ts";
 import { matrixBytes, VECTOR_DIM } from "../native/matrix.ts";
 import { type Block, Staging } from "../native/memory.ts";
 import { fillNoise } from "../native/ops/encode.ts";
 import { Random } from "../random.ts";
-import { range, roundUp } from "../units.ts";
+import { PAGE, range, roundUp } from "../units.ts";
 import type { Tools } from "./job.ts";
 import { pieces } from "./pipeline.ts";
 
@@ -17,8 +17,11 @@ const LEVEL_RMS = { Q8G: 73.9, Q4G: 4.64, Q3G: 2.35 };
 /** Each stage of a real codebook is about this much smaller than the one before. */
 const STAGE_RATIO = 0.57;
 
+const SPARSE_BODIES = 61;
+
 export class NoiseWriter {
   private readonly staging = new Staging();
+  private readonly bodies: Record<"head" | "tail", Uint8Array>[] = [];
   private readonly random: Random;
 
   constructor(
@@ -56,12 +59,32 @@ export class NoiseWriter {
     this.tools.writer.codebooks(bank, range(3 * stages).map(book));
   }
 
-  expert(bank: Bank, expert: number, { bytes, scaleOffsets, end, inner, outer }: RecordLayout): void {
+  expert(bank: Bank, expert: number, layout: RecordLayout): void {
+    this.tools.writer.expert(bank, expert, this.record(layout));
+    this.tools.advance(3 * layout.inner * layout.outer);
+  }
+
+  /** A valid record of which only the first page and the scales take disk space. The codes between are zeros. */
+  sparseExpert(bank: Bank, expert: number, layout: RecordLayout): void {
+    const tail = Math.max(PAGE, layout.scaleOffsets[0] - (layout.scaleOffsets[0] % PAGE));
+    // Records share a few bodies, since a checksum over a terabyte of zeros would take minutes.
+    if (this.bodies.length < SPARSE_BODIES) {
+      const record = this.record(layout).fill(0, PAGE, tail);
+      sealRecord(record, layout, { ...bank, expert });
+      this.bodies.push({ head: record.slice(0, PAGE), tail: record.slice(tail) });
+    }
+    const body = this.bodies[expert % this.bodies.length];
+    addressRecord(body.head, layout, { ...bank, expert });
+    this.tools.writer.write(bank.file, body.head, expert * layout.bytes);
+    this.tools.writer.write(bank.file, body.tail, expert * layout.bytes + tail);
+    this.tools.advance(3 * layout.inner * layout.outer);
+  }
+
+  private record({ bytes, scaleOffsets, end, inner, outer }: RecordLayout): Uint8Array {
     const record = this.noise(bytes).bytes;
     setScales(record.subarray(scaleOffsets[0], scaleOffsets[2]), outer ** -0.5);
     setScales(record.subarray(scaleOffsets[2], end), inner ** -0.5);
-    this.tools.writer.expert(bank, expert, record);
-    this.tools.advance(3 * inner * outer);
+    return record;
   }
 
   private noise(bytes: number): Block {

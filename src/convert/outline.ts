@@ -1,11 +1,20 @@
-// What a released model would be like once converted, worked out without any of its files.
+// What a model needs, or would need once converted with the defaults, worked out without any of its weights.
 
+import fs from "node:fs";
+import path from "node:path";
+import { CODEBOOK_FILE, MANIFEST_FILE, TRUNK_FILE } from "../container/manifest.ts";
 import { readContents } from "../engine/contents.ts";
 import { describe, type ModelInfo, type Work, workOf } from "../engine/info.ts";
+import { ModelFiles } from "../engine/model.ts";
 import { type MemoryPlan, type PlanOptions, planMemory } from "../engine/plan.ts";
 import { defineNetwork } from "../models/families.ts";
+import type { Network } from "../models/network.ts";
 import { PRESETS } from "../models/presets.ts";
-import { drawBlueprint, RVQ_FORMATS } from "./blueprint.ts";
+import { sum } from "../units.ts";
+import { defaultFormats, drawBlueprint, RVQ_FORMATS } from "./blueprint.ts";
+import { readConfig } from "./checkpoint.ts";
+import { openSource } from "./convert.ts";
+import { isHubName } from "./hub.ts";
 
 export interface ModelOutline {
   info: ModelInfo;
@@ -14,14 +23,27 @@ export interface ModelOutline {
   diskBytes: number;
 }
 
-/** `name` is one of SYNTH_MODELS. */
-export function outlineOf(name: string, options: PlanOptions = {}): ModelOutline {
-  const { config, prefix } = PRESETS[name];
-  const { manifest, bytes } = drawBlueprint(defineNetwork(config({}), name), {
-    experts: RVQ_FORMATS.vq3,
-    trunk: "q4",
-    prefix,
-  });
+function outline(network: Network, name: string, options: PlanOptions): ModelOutline {
+  const { experts, trunk } = defaultFormats(network);
+  const { manifest, bytes } = drawBlueprint(network, { experts: RVQ_FORMATS[experts], trunk, prefix: "" });
   const contents = readContents({ ...manifest, folder: name });
   return { info: describe(contents), plan: planMemory(contents, options), work: workOf(contents), diskBytes: bytes };
+}
+
+/** `name` is one of SYNTH_MODELS. */
+export function outlineOf(name: string, options: PlanOptions = {}): ModelOutline {
+  return outline(defineNetwork(PRESETS[name].config({}), name), name, options);
+}
+
+/** For a container, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads no more than a config. */
+export async function outlineAny(name: string, options: PlanOptions = {}): Promise<ModelOutline> {
+  const has = (file: string): boolean => fs.existsSync(path.join(name, file));
+  const isLocal = has(MANIFEST_FILE) || has("config.json");
+  if (!isLocal && Object.hasOwn(PRESETS, name)) return outlineOf(name, options);
+  if (has(MANIFEST_FILE) || !(isLocal || (!has(".") && isHubName(name)))) {
+    const { info, plan, work, container } = new ModelFiles(name, options);
+    const sizes = [TRUNK_FILE, CODEBOOK_FILE].map((file) => fs.statSync(path.join(name, file)).size);
+    return { info, plan, work, diskBytes: sum(sizes) + sum(container.banks.map(({ bytes }) => bytes)) };
+  }
+  return outline(defineNetwork(await readConfig(await openSource(name)), `${name}/config.json`), name, options);
 }

@@ -1,5 +1,6 @@
 // Containers of noise at a real model's dimensions, for timing and for tests. What they write means nothing.
 
+import type { TrunkEntry } from "../container/manifest.ts";
 import { checkInteger } from "../engine/options.ts";
 import { WasteError } from "../errors.ts";
 import { defineNetwork } from "../models/families.ts";
@@ -13,6 +14,8 @@ import { kimiSideFiles } from "./side-files.ts";
 
 export interface SynthOptions extends WriteOptions, Scaling {
   seed?: number;
+  /** Take only a few GiB of real disk, by sharing tensors between layers and leaving holes in the banks. */
+  sparse?: boolean;
 }
 
 export const SYNTH_MODELS: string[] = Object.keys(PRESETS);
@@ -25,6 +28,9 @@ function madeUpRanks(count: number): Uint8Array {
   const line = (rank: number): string => `${btoa(rank < 256 ? String.fromCharCode(rank) : word(rank - 256))} ${rank}\n`;
   return Buffer.from(range(count).map(line).join(""));
 }
+
+/** The same for a matrix and its counterparts in other layers. */
+const twinName = ({ name, shape }: TrunkEntry): string => `${name.replace(/\.\d+\./, ".")} ${shape}`;
 
 /** `model` is one of SYNTH_MODELS, and `to` is the container's folder. */
 export async function synth(model: string, to: string, options: SynthOptions = {}): Promise<void> {
@@ -43,11 +49,21 @@ export async function synth(model: string, to: string, options: SynthOptions = {
 
   await writeContainer(to, blueprint, kimiSideFiles(madeUpRanks(ranks), named), options, async (tools) => {
     const noise = new NoiseWriter(tools, options.seed ?? 0);
-    for (const [index, entry] of manifest.trunk.entries()) noise.tensor(entry, network.weights[index]);
-    for (const bank of manifest.banks) {
+    const written = new Map<string, TrunkEntry>();
+    for (const [index, entry] of manifest.trunk.entries()) {
+      const twin = options.sparse ? written.get(twinName(entry)) : undefined;
+      if (twin) Object.assign(entry, { ...twin, name: entry.name });
+      else noise.tensor(entry, network.weights[index]);
+      if (network.weights[index].role === "matrix") written.set(twinName(entry), entry);
       await new Promise(setImmediate); // lets a signal in
+    }
+    for (const bank of manifest.banks) {
       noise.codebooks(bank, record);
-      for (let expert = 0; expert < bank.experts; expert++) noise.expert(bank, expert, record);
+      for (let expert = 0; expert < bank.experts; expert++) {
+        if (options.sparse) noise.sparseExpert(bank, expert, record);
+        else noise.expert(bank, expert, record);
+        await new Promise(setImmediate);
+      }
     }
   });
 }

@@ -3,14 +3,20 @@
 import { entryBytes, matrixShape, type TrunkEntry } from "../container/manifest.ts";
 import { attempt, WasteError } from "../errors.ts";
 import { readAt } from "../files.ts";
-import type { Embed } from "../models/decoder.ts";
+import type { WeightSource } from "../models/decoder.ts";
 import type { Compute } from "../native/compute.ts";
 import { Matrix } from "../native/matrix.ts";
 import type { Arena } from "../native/memory.ts";
 import { dequantize } from "../native/ops/encode.ts";
 
 /** `fd` must read through the page cache, as rows are not aligned. */
-export function embeddingReader(cpu: Compute, arena: Arena, fd: number, path: string, entry: TrunkEntry): Embed {
+export function embeddingReader(
+  cpu: Compute,
+  arena: Arena,
+  fd: number,
+  path: string,
+  entry: TrunkEntry,
+): WeightSource["embed"] {
   const { rows, cols } = matrixShape(entry.shape);
   const bytes = entryBytes(entry);
   const data = arena.allocate(bytes.row);

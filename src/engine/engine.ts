@@ -9,8 +9,10 @@ import { Compute } from "../native/compute.ts";
 import type { Kernels } from "../native/link.ts";
 import { Arena } from "../native/memory.ts";
 import { pinThread } from "../native/os.ts";
+import { formatBytes, sum } from "../units.ts";
 import { readContents } from "./contents.ts";
 import { type MemoryPlan, passSizes } from "./plan.ts";
+import { PressureWatch } from "./pressure.ts";
 import { Weights } from "./weights.ts";
 
 export interface EngineSetup {
@@ -30,6 +32,8 @@ export interface Statistics {
   expertsMissed: number;
   /** Of expert records. */
   bytesRead: number;
+  /** The same, for the container and then each mirror that opened. */
+  bytesByDrive: number[];
   /** In the kernels, and waiting for the disk. */
   seconds: Record<Phase, number>;
 }
@@ -45,6 +49,7 @@ export class Engine {
   tokens = 0;
   /** Drops the pass that holds the decoder, if one is unfinished. */
   abandonPass: (() => void) | undefined;
+  pressure: PressureWatch = new PressureWatch();
   private readonly arena: Arena;
 
   private constructor(
@@ -55,7 +60,7 @@ export class Engine {
   ) {
     const sizes = passSizes(network, plan.batch);
     this.arena = new Arena(Decoder.bytes(network, sizes) + 4096, true);
-    this.decoder = new Decoder(cpu, network, weights.cache, weights.embed, this.arena, sizes);
+    this.decoder = new Decoder(cpu, network, weights, this.arena, sizes);
   }
 
   static async load({ container, plan, kernels, exact, verify }: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
@@ -76,14 +81,24 @@ export class Engine {
   }
 
   statistics(): Statistics {
-    const { hits, misses, bytesRead } = this.weights.cache;
+    const { hits, misses } = this.weights.cache;
+    const bytesByDrive = this.weights.readers.bytesRead();
     return {
       tokens: this.tokens,
       expertsHit: hits,
       expertsMissed: misses,
-      bytesRead,
+      bytesRead: sum(bytesByDrive),
+      bytesByDrive,
       seconds: this.cpu.clock.seconds(),
     };
+  }
+
+  /** Reports lost mirrors, and shrinks the cache if memory is short. Call it now and then. */
+  attend(notify: Notify): void {
+    this.weights.readers.reportFailures(notify);
+    const trouble = this.pressure.check();
+    const slots = trouble && this.weights.cache.shrink(3 / 4);
+    if (slots) notify(`${trouble}, so the expert cache is shrinking to ${formatBytes(slots * this.plan.record)}`);
   }
 
   async close(): Promise<void> {

@@ -3,6 +3,7 @@
 import { type Container, checkFileSizes, openContainer } from "../container/container.ts";
 import { type Notify, WasteError } from "../errors.ts";
 import { loadKernels } from "../native/kernels.ts";
+import { saveUsage } from "../store/usage-files.ts";
 import { containerTokenizer } from "../tokenizer/load.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { formatBytes } from "../units.ts";
@@ -10,7 +11,7 @@ import { type CallOptions, Client } from "./client.ts";
 import { readContents } from "./contents.ts";
 import type { Statistics } from "./engine.ts";
 import { describe, type ModelInfo, type Work, workOf } from "./info.ts";
-import { budgetError, type MemoryPlan, type PlanOptions, planMemory } from "./plan.ts";
+import { budgetError, type MemoryPlan, type PlanOptions, planMemory, streamingCost } from "./plan.ts";
 import { Session } from "./session.ts";
 
 export interface OpenOptions extends PlanOptions, LoadOptions {}
@@ -76,13 +77,13 @@ export class Model implements AsyncDisposable {
     const files = typeof source === "string" ? new ModelFiles(source, options) : source;
     const { container, plan } = files;
     if (plan.cache < 0) throw budgetError(plan);
-    const needed = Math.min(plan.budget, plan.floor + plan.cache);
+    const needs = `this model needs ${formatBytes(plan.minimum)} at the least`;
     const usable = `the ${formatBytes(plan.ram.usable)} of RAM that this process may use`;
-    if (plan.trunk > plan.ram.usable) {
-      throw new WasteError("budget", `this model's trunk of ${formatBytes(plan.trunk)} does not fit ${usable}`);
-    }
-    if (needed > (plan.ram.usable * 7) / 8) onNotice(`${formatBytes(needed)} is over 7/8 of ${usable}: expect paging`);
-
+    if (plan.minimum - plan.state > plan.ram.usable)
+      throw new WasteError("budget", `${needs}, which is more than ${usable}`);
+    if (plan.total > (plan.ram.usable * 7) / 8)
+      onNotice(`${formatBytes(plan.total)} is over 7/8 of ${usable}: expect paging`);
+    if (plan.streaming.layers.length > 0) onNotice(streamingCost(plan, files.info));
     const { maxContext } = files.info;
     if (plan.context > maxContext)
       onNotice(`the model was trained on at most ${maxContext} positions, and may ramble past them`);
@@ -105,7 +106,12 @@ export class Model implements AsyncDisposable {
     return new Session(this, this.client, ++this.sessions);
   }
 
-  /** If the budget caches every expert, reads them all now rather than in the background. */
+  /** Saves how often each expert was used, so that later runs start with the right ones. Gives the file's path. */
+  async saveUsage(): Promise<string> {
+    return saveUsage(this.files.container.folder, await this.client.call("usage", []));
+  }
+
+  /** Waits for the cache to be warm: with every expert if they all fit, and otherwise with the most used. */
   preload(options: CallOptions = {}): Promise<void> {
     return this.client.call("preload", [], options);
   }

@@ -1,22 +1,22 @@
 // The memory plan: what a model needs, and how a budget is shared out.
 
-import { entryBytes, extentsOf } from "../container/manifest.ts";
-import { EXPERT_KINDS } from "../container/record.ts";
-import { extentRoom, PIECE_BYTES } from "../container/trunk-reader.ts";
+import { entryBytes } from "../container/manifest.ts";
+import { PIECE_BYTES } from "../container/trunk-reader.ts";
 import { WasteError } from "../errors.ts";
 import { READER_THREADS } from "../experts/readers.ts";
 import { Decoder, type PassSizes } from "../models/decoder.ts";
 import type { Network } from "../models/network.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
-import { CODEBOOK_BYTES } from "../native/codebooks.ts";
 import { WORKSPACE_BYTES } from "../native/compute.ts";
 import { machineRam, type Ram, usableCores } from "../native/machine.ts";
 import { MAX_BLOCK } from "../native/memory.ts";
 import { MAX_POSITIONS } from "../native/ops/attention.ts";
 import { SCRATCH_BYTES } from "../native/pool.ts";
-import { clamp, formatBytes, MIB, product, sum } from "../units.ts";
+import { tokenizerMemory } from "../tokenizer/memory.ts";
+import { clamp, formatBytes, KIB, MIB, product, sum } from "../units.ts";
 import type { Contents } from "./contents.ts";
 import { checkCpus, checkInteger } from "./options.ts";
+import { type Streaming, streamingChoices, trunkBytes } from "./trunk-layout.ts";
 
 export interface PlanOptions {
   /** Bytes of memory for the whole process. By default it is chosen for this machine. */
@@ -29,6 +29,8 @@ export interface PlanOptions {
   cpus?: readonly number[];
   /** The most positions in one pass. By default, as many as the budget allows. */
   batch?: number;
+  /** Folders on other drives with copies of some or all of the banks. */
+  mirrors?: readonly string[];
 }
 
 /** All sizes are bytes. */
@@ -36,8 +38,12 @@ export interface MemoryPlan {
   context: number;
   threads: number;
   cpus: readonly number[] | undefined;
+  mirrors: readonly string[];
   batch: number;
+  /** All of it, streamed layers included. */
   trunk: number;
+  /** The layers that are read for each pass, when the budget is under the floor. */
+  streaming: Streaming;
   /** Of one session. */
   state: number;
   /** Activations, the kernels' room, and the runtime itself. */
@@ -47,13 +53,16 @@ export interface MemoryPlan {
   record: number;
   /** The experts that one token uses. */
   workingSet: number;
-  /** The least budget that runs. */
+  /** The least budget that runs, and the least that keeps the whole trunk in memory. */
+  minimum: number;
   floor: number;
   recommended: number;
   /** The image tower, which is not counted in the rest. */
   vision: number;
   budget: number;
-  /** Negative when the budget is under the floor. */
+  /** What the process will take, which is less than the budget if every expert fits. */
+  total: number;
+  /** Negative when the budget is under the minimum. */
   cache: number;
   /** Whether the cache holds every expert. */
   cachesAll: boolean;
@@ -65,16 +74,12 @@ const MAX_THREADS = 256;
 /** Every budget has room for this batch, so that short prompts give the same logits under all of them. */
 const BASE_BATCH = 256;
 const MAX_BATCH = 8192;
-/** Bun, the tokenizer and the engine's thread; and each further thread. */
-const RUNTIME_BYTES = 160 * MIB;
+const MAX_MIRRORS = 16;
+// Measured: Bun with the engine's thread, each further thread, and the objects kept for each tensor and expert.
+const RUNTIME_BYTES = 104 * MIB;
 const THREAD_BYTES = 10 * MIB;
-
-export function trunkBytes({ weights, banks, record }: Contents): number {
-  const rooms = weights.filter(({ resident }) => resident).flatMap(({ entry }) => extentsOf(entry));
-  const stages = record.encoding.format === "RVQ" ? record.encoding.stages : 0;
-  const books = banks.length * EXPERT_KINDS.length * stages * CODEBOOK_BYTES;
-  return sum(rooms.map(({ position, length }) => extentRoom(position, length))) + books;
-}
+const TENSOR_BYTES = 12 * KIB;
+const EXPERT_BYTES = 0.25 * KIB;
 
 export function stateBytes({ states, caches }: Network, context: number): number {
   return 4 * (sum(states) + context * sum(caches.map(({ heads, entry }) => heads * entry)));
@@ -88,83 +93,119 @@ export function passSizes(network: Network, batch: number): PassSizes {
   return { batch, chunk: Math.min(batch, chunk) };
 }
 
-export function planMemory(contents: Contents, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
-  const { network, banks, record, container } = contents;
+/** Everything that does not depend on the budget. */
+function settingsOf(
+  { network }: Contents,
+  options: PlanOptions,
+): Pick<MemoryPlan, "context" | "threads" | "cpus" | "mirrors"> {
   const widestCache = Math.max(1, ...network.caches.map(({ heads, entry }) => 4 * heads * entry));
   const mostContext = Math.min(MAX_POSITIONS, Math.floor(MAX_BLOCK / widestCache));
-  const context = checkInteger(
-    "the context",
-    options.context ?? Math.min(DEFAULT_CONTEXT, network.maxPositions),
-    1,
-    mostContext,
-  );
   const cpus = options.cpus && checkCpus(options.cpus);
-  const threads = checkInteger(
-    "the thread count",
-    options.threads || Math.min(cpus?.length ?? usableCores(), MAX_THREADS),
-    1,
-    MAX_THREADS,
-  );
-  const pinned = options.batch === undefined ? undefined : checkInteger("the batch", options.batch, 1, MAX_BATCH);
+  const mirrors = [...new Set(options.mirrors)];
+  checkInteger("the number of mirrors", mirrors.length, 0, MAX_MIRRORS);
+  if (options.batch !== undefined) checkInteger("the batch", options.batch, 1, MAX_BATCH);
   if (options.budget !== undefined) checkInteger("the budget", options.budget, 0, Number.MAX_SAFE_INTEGER);
+  return {
+    context: checkInteger(
+      "the context",
+      options.context ?? Math.min(DEFAULT_CONTEXT, network.maxPositions),
+      1,
+      mostContext,
+    ),
+    threads: checkInteger(
+      "the thread count",
+      options.threads || Math.min(cpus?.length ?? usableCores(), MAX_THREADS),
+      1,
+      MAX_THREADS,
+    ),
+    cpus,
+    mirrors,
+  };
+}
 
-  const { count, perToken } = network.experts;
-  const allExperts = banks.length * count * record.bytes;
-  const workingSet = banks.length * perToken * record.bytes;
-  const minimumCache = Math.min(allExperts, 2 * perToken * record.bytes);
+/** The process apart from the model's own tensors. */
+function runtimeBytes({ container, network, banks }: Contents, threads: number, drives: number): number {
+  const helpers = threads * (THREAD_BYTES + SCRATCH_BYTES) + READER_THREADS * (drives * THREAD_BYTES + PIECE_BYTES);
+  const tables = TENSOR_BYTES * network.weights.length + EXPERT_BYTES * banks.length * network.experts.count;
+  return RUNTIME_BYTES + tokenizerMemory(container.folder, network.vocab) + WORKSPACE_BYTES + helpers + tables;
+}
+
+/** `full` is the budget that caches everything. Past 7/8 of RAM the system pages, which costs more than a cache gains. */
+function automaticBudget(ram: Ram, sizes: Pick<MemoryPlan, "minimum" | "floor" | "workingSet">, full: number): number {
+  const { minimum, floor, workingSet } = sizes;
+  const ceiling = Math.floor(Math.min((ram.usable * 7) / 8, ram.available - ram.usable / 32));
+  if (ceiling >= full) return full;
+  if (ceiling < floor) return Math.max(minimum, ceiling);
+  return floor + Math.floor((ceiling - floor) / (workingSet || 1)) * workingSet;
+}
+
+export function planMemory(contents: Contents, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
+  const { network, banks, record, container } = contents;
+  const settings = settingsOf(contents, options);
+  const { context, threads, mirrors } = settings;
+  const allExperts = banks.length * network.experts.count * record.bytes;
+  const workingSet = banks.length * network.experts.perToken * record.bytes;
+  const minimumCache = Math.min(allExperts, 2 * network.experts.perToken * record.bytes);
+  const moreExperts = allExperts - minimumCache;
+
+  const [least, most] = [BASE_BATCH, MAX_BATCH].map((batch) => Math.min(context, options.batch ?? batch));
+  const activations = (batch: number): number => Decoder.bytes(network, passSizes(network, batch));
+  const growth = (batch: number): number => activations(batch) - activations(least);
   const trunk = trunkBytes(contents);
   const state = stateBytes(network, context);
-  const fixed =
-    RUNTIME_BYTES +
-    WORKSPACE_BYTES +
-    threads * (THREAD_BYTES + SCRATCH_BYTES) +
-    READER_THREADS * (THREAD_BYTES + PIECE_BYTES);
-  const scratchFor = (batch: number): number => fixed + Decoder.bytes(network, passSizes(network, batch));
-  let batch = Math.min(context, pinned ?? BASE_BATCH);
-  const floor = trunk + state + scratchFor(batch) + minimumCache;
+  const scratch = runtimeBytes(contents, threads, 1 + mirrors.length) + activations(least);
+  const floor = trunk + state + scratch + minimumCache;
+  const choices = streamingChoices(contents);
+  const leanest = choices[choices.length - 1];
+  const minimum = floor - leanest.saving;
+  const budget =
+    options.budget ?? automaticBudget(ram, { minimum, floor, workingSet }, floor + moreExperts + growth(most));
 
-  // Past 7/8 of RAM the system starts to page, which costs far more than a larger cache gains.
-  const room = (ram.usable * 7) / 8 - floor;
-  const largest = pinned ? batch : Math.min(context, MAX_BATCH);
-  const everything = allExperts - minimumCache + scratchFor(largest) - scratchFor(batch);
-  const automatic = room >= everything ? everything : Math.max(0, Math.floor(room / (workingSet || 1))) * workingSet;
-  const budget = options.budget ?? floor + automatic;
-
+  // A byte of trunk in memory saves a read for every token, so the trunk comes before any more cache.
+  const streaming = choices.find(({ saving }) => floor - saving <= budget) ?? leanest;
+  const spare = budget - floor + streaming.saving;
   // A larger batch saves reading the model again, so it may have a quarter of what is spare, and what no expert needs.
-  const spare = budget - floor;
-  const allowance = scratchFor(batch) + Math.max(spare / 4, spare - (allExperts - minimumCache));
-  const before = scratchFor(batch);
-  while (batch < largest && scratchFor(Math.min(2 * batch, largest)) <= allowance) batch = Math.min(2 * batch, largest);
-  const forCache = Math.min(allExperts, minimumCache + spare - (scratchFor(batch) - before));
+  let batch = least;
+  while (batch < most && growth(Math.min(2 * batch, most)) <= Math.max(spare / 4, spare - moreExperts))
+    batch = Math.min(2 * batch, most);
+  const cache = Math.floor((minimumCache + Math.min(moreExperts, spare - growth(batch))) / record.bytes) * record.bytes;
 
   const tower = container.trunk.filter(({ name }) => isVisionTensor(name)).map(entryBytes);
   return {
-    context,
-    threads,
-    cpus,
+    ...settings,
     batch,
     trunk,
+    streaming,
     state,
-    scratch: before,
+    scratch,
     minimumCache,
     record: record.bytes,
     workingSet,
+    minimum,
     floor,
-    recommended: floor + Math.min(3 * workingSet, allExperts - minimumCache),
+    recommended: floor + Math.min(3 * workingSet, moreExperts),
     vision: sum(tower.map(({ data, scales }) => data + scales)),
     budget,
-    cache: spare < 0 ? -1 : Math.floor(forCache / record.bytes) * record.bytes,
-    cachesAll: spare >= 0 && forCache >= allExperts,
+    total: floor - streaming.saving + growth(batch) + cache - minimumCache,
+    cache: spare < 0 ? -1 : cache,
+    cachesAll: spare >= 0 && cache >= allExperts,
     ram,
   };
 }
 
-/** The error for a plan whose budget is under its floor. */
-export function budgetError({ budget, floor, context }: MemoryPlan): WasteError {
-  const needed = `${formatBytes(floor)} at a context of ${context}`;
-  const advice = `pass --budget ${Math.ceil(floor / MIB)}M or more, or a smaller --ctx`;
+/** The error for a plan whose budget is under its minimum. */
+export function budgetError({ budget, minimum, context }: MemoryPlan): WasteError {
+  const needed = `${formatBytes(minimum)} at a context of ${context}`;
+  const advice = `pass --budget ${Math.ceil(minimum / MIB)}M or more, or a smaller --ctx`;
   return new WasteError(
     "budget",
-    `a budget of ${formatBytes(budget)} is under this model's floor of ${needed}: ${advice}`,
+    `a budget of ${formatBytes(budget)} is under this model's minimum of ${needed}: ${advice}`,
   );
+}
+
+/** What a budget under the floor costs. */
+export function streamingCost({ streaming, floor, workingSet }: MemoryPlan, { layers }: { layers: number }): string {
+  const what = `${streaming.layers.length} of the trunk's ${layers} layers are read from disk for every token`;
+  const cost = `${formatBytes(streaming.bytes)}, beside up to ${formatBytes(workingSet)} of experts`;
+  return `under the floor of ${formatBytes(floor)}, ${what}: ${cost}`;
 }

@@ -61,7 +61,7 @@ export class Sampler {
     if (temperature === 0) return logits.row(0).indexOf(top);
 
     exponentiate(this.cpu, this.tensor, logits, top, temperature);
-    if (topK > 0 && topK < values.length) this.keepBest(topK, false);
+    if (topK > 0 && topK < logits.cols) this.keepBest(topK, false);
     if (topP < 1) this.keepBest(topP * this.total(), true);
     const { weights } = this;
     let left = random.next() * this.total();

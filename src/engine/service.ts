@@ -1,5 +1,6 @@
 // What the engine's thread does on request. Requests run one at a time, in order.
 
+import type { Usage } from "../container/usage.ts";
 import { type Notify, WasteError } from "../errors.ts";
 import type { Steps } from "../models/expert-runner.ts";
 import { Random } from "../random.ts";
@@ -56,7 +57,8 @@ export class Service {
   async begin(caller: Caller, id: number, tokens: number[], sampling: Sampling): Promise<Sampled> {
     this.session(id).reply = { tokens, sampling, random: new Random(sampling.seed) };
     const sampled = await this.next(caller, id);
-    if (!this.warmed) this.engine.weights.cache.warm();
+    const { cache } = this.engine.weights;
+    if (!this.warmed && cache.holdsAll) cache.warm(true);
     this.warmed = true;
     return sampled;
   }
@@ -72,12 +74,16 @@ export class Service {
 
   async preload(caller: Caller): Promise<void> {
     const { cache } = this.engine.weights;
-    cache.warm();
-    const total = cache.pendingReads();
-    for (let left = total; left > 0; left = cache.pendingReads()) {
+    cache.warm(cache.holdsAll);
+    const total = cache.slots.pendingReads();
+    for (let left = total; left > 0; left = cache.slots.pendingReads()) {
       cache.wait(20);
       if (caller.due()) await caller.pause({ done: total - left, total });
     }
+  }
+
+  async usage(): Promise<Usage[]> {
+    return this.engine.weights.usage();
   }
 
   async statistics(): Promise<Statistics> {
@@ -103,7 +109,10 @@ export class Service {
   private async drive(caller: Caller, sequence: Sequence, steps: Steps): Promise<void> {
     for (const error of steps) {
       if (error) throw error;
-      if (caller.due()) await caller.pause(sequence.progress);
+      if (!caller.due()) continue;
+      this.engine.attend(caller.notify);
+      await caller.pause(sequence.progress);
     }
+    this.engine.attend(caller.notify);
   }
 }

@@ -1,30 +1,35 @@
-// A model's weights at run time: the trunk in memory, the expert cache, and the files and threads that feed them.
+// A model's weights at run time: the trunk, the expert cache, and the files and threads that feed them.
 
 import fs from "node:fs";
 import { parseBook } from "../container/codebook-file.ts";
 import { fileIn, readSideFile } from "../container/container.ts";
 import { openWeights, type WeightFile } from "../container/direct-file.ts";
-import { CODEBOOK_FILE, extentsOf, TRUNK_FILE } from "../container/manifest.ts";
+import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
 import { EXPERT_KINDS } from "../container/record.ts";
-import { extentRoom, extentStart, type TensorRead } from "../container/trunk-reader.ts";
-import { attempt, type Notify, WasteError } from "../errors.ts";
+import type { Usage } from "../container/usage.ts";
+import { attempt, type Notify } from "../errors.ts";
 import { ExpertCache } from "../experts/cache.ts";
-import { FAULTS, Readers } from "../experts/readers.ts";
-import type { Embed } from "../models/decoder.ts";
+import { openMirror } from "../experts/mirrors.ts";
+import { Readers } from "../experts/readers.ts";
+import type { WeightSource } from "../models/decoder.ts";
 import { Codebooks } from "../native/codebooks.ts";
 import type { Compute } from "../native/compute.ts";
 import { Arena, type Block, MAX_BLOCK } from "../native/memory.ts";
+import { loadUsage } from "../store/usage-files.ts";
 import { PAGE, range } from "../units.ts";
 import type { Contents, StoredWeight } from "./contents.ts";
 import { embeddingReader } from "./embedding.ts";
 import type { MemoryPlan } from "./plan.ts";
+import { Trunk } from "./trunk.ts";
 
-export class Weights {
+export class Weights implements WeightSource {
   readonly cache: ExpertCache;
-  readonly embed: Embed;
+  readonly readers: Readers;
+  readonly embed: WeightSource["embed"];
+  readonly enter: WeightSource["enter"];
   readonly directIo: boolean;
+  private readonly trunk: Trunk;
   private readonly arena: Arena;
-  private readonly readers: Readers;
   private readonly files: number[] = [];
 
   constructor(
@@ -35,63 +40,92 @@ export class Weights {
     notify: Notify,
   ) {
     const { container, network, weights, record } = contents;
+    const { count, perToken } = network.experts;
     this.arena = new Arena(plan.trunk + plan.cache + plan.scratch, true);
     try {
       const page = this.arena.allocate(PAGE, PAGE).bytes;
-      const open = (name: string): WeightFile => {
-        const file = openWeights(fileIn(container, name), page);
+      const open = (path: string): WeightFile => {
+        const file = openWeights(path, page);
         this.files.push(file.fd);
         return file;
       };
-      const trunk = open(TRUNK_FILE);
-      const banks = contents.banks.map(({ file, layer, codebookBase }) => ({ ...open(file), layer, codebookBase }));
-      this.directIo = trunk.direct && banks.every((bank) => bank.direct);
-      if (!this.directIo)
-        notify(`the filesystem of ${container.folder} refuses direct I/O, so reads go through the page cache`);
+      const trunk = open(fileIn(container, TRUNK_FILE));
+      const banks = contents.banks.map(({ file, layer, codebookBase }) => ({
+        ...open(fileIn(container, file)),
+        layer,
+        codebookBase,
+      }));
+      const tools = { open, page, experts: count, recordBytes: record.bytes, notify };
+      const drives = [
+        { folder: container.folder, banks },
+        ...plan.mirrors.flatMap((folder) => openMirror(folder, banks, tools) ?? []),
+      ];
+      const buffered = drives.filter((drive) => drive.banks.some((bank) => bank && !bank.direct));
+      for (const { folder } of buffered)
+        notify(`the filesystem of ${folder} refuses direct I/O, so reads go through the page cache`);
+      this.directIo = trunk.direct && buffered.length === 0;
 
-      const buffered = attempt(`open ${trunk.path}`, () => fs.openSync(trunk.path, "r"));
-      this.files.push(buffered);
+      this.files.push(attempt(`open ${trunk.path}`, () => fs.openSync(trunk.path, "r")));
       const { entry } = weights.find(({ weight }) => weight.matrix === network.embedding) as StoredWeight;
-      this.embed = embeddingReader(cpu, this.arena, buffered, trunk.path, entry);
+      this.embed = embeddingReader(cpu, this.arena, this.files[this.files.length - 1], trunk.path, entry);
 
       const books = this.loadCodebooks();
-      const tensors = weights.map((stored) => this.place(stored));
+      this.trunk = new Trunk(contents, plan.streaming, this.arena);
       const slabs = this.cacheSlabs(plan.cache);
       const slots = slabs.flatMap((slab) =>
         range(slab.length / record.bytes).map((i) => slab.slice(i * record.bytes, record.bytes)),
       );
-      const shared = { banks, expertsPerBank: network.experts.count, layout: record };
-      this.readers = new Readers(this.arena, {
+      const shared = { expertsPerBank: count, layout: record };
+      const work = {
         ...shared,
         trunk,
-        tensors,
+        tensors: this.trunk.reads,
+        drives,
         slabs: slabs.map((slab) => slab.bytes),
         verify,
+      };
+      this.readers = new Readers(this.arena, work);
+      this.cache = new ExpertCache({
+        ...shared,
+        expertsPerToken: perToken,
+        readers: this.readers,
+        slots,
+        banks,
+        books,
       });
-      this.cache = new ExpertCache({ ...shared, readers: this.readers, slots, books });
+      if (plan.streaming.layers.length > 0) this.enter = (layer) => this.trunk.enter(cpu, this.readers, layer);
     } catch (error) {
       this.release();
       throw error;
     }
   }
 
-  /** Reads and checks the trunk. `pause` gets the share that is done, and may throw to give up. */
+  /** Reads the trunk, then starts on the experts that earlier runs used most. */
   async load(pause: (progress: number) => Promise<void>): Promise<void> {
-    const { weights, container } = this.contents;
-    const jobs = range(weights.length).sort((a, b) => weights[a].entry.offset - weights[b].entry.offset);
-    for (const job of jobs) this.readers.post(job, "demand");
-    await this.readers.start();
-    for (const [done, job] of jobs.entries()) {
-      let outcome = this.readers.outcome(job);
-      for (; outcome === "pending"; outcome = this.readers.outcome(job)) {
-        this.readers.wait(20);
-        await pause(done / jobs.length);
-      }
-      if (outcome !== "ready") {
-        const what = `${fileIn(container, TRUNK_FILE)}: ${weights[job].entry.name} ${FAULTS[outcome]}`;
-        throw new WasteError(outcome === "io" ? "io" : "malformed", what);
-      }
+    await this.trunk.load(this.readers, pause);
+    const { container, banks, network } = this.contents;
+    const bankOf = new Map(banks.map(({ layer }, bank) => [layer, bank]));
+    for (const { layer, expert, count } of loadUsage(container.folder)) {
+      const bank = bankOf.get(layer);
+      if (bank !== undefined && expert < network.experts.count)
+        this.cache.policy.totals[this.cache.key(bank, expert)] = Math.max(1, count);
     }
+    this.cache.policy.inherit(banks.length * network.experts.perToken);
+    this.cache.warm(false);
+  }
+
+  usage(): Usage[] {
+    const { banks, network } = this.contents;
+    const { cache } = this;
+    return banks
+      .flatMap(({ layer }, bank) =>
+        range(network.experts.count).map((expert) => ({
+          layer,
+          expert,
+          count: cache.policy.totals[cache.key(bank, expert)],
+        })),
+      )
+      .filter(({ count }) => count > 0);
   }
 
   async close(): Promise<void> {
@@ -102,22 +136,6 @@ export class Weights {
   private release(): void {
     for (const fd of this.files.splice(0)) fs.closeSync(fd);
     this.arena.release();
-  }
-
-  /** Gives a tensor its memory, and describes the read that will fill it. */
-  private place({ weight, entry, resident }: StoredWeight): TensorRead {
-    const extents = extentsOf(entry);
-    const rooms = resident
-      ? extents.map(({ position, length }) => this.arena.allocate(extentRoom(position, length), PAGE))
-      : [];
-    const [data, scales] = rooms.map((room, i) => room.slice(extentStart(extents[i].position), extents[i].length));
-    if (resident) weight.matrix.bind({ format: entry.format }, data, scales);
-    return {
-      format: entry.format,
-      extents: extents.map((extent, i) => ({ ...extent, room: rooms[i]?.bytes })),
-      crc: entry.crc,
-      zeros: weight.role === "floats" ? "all" : weight.role === "embedding" ? "rows" : "none",
-    };
   }
 
   private cacheSlabs(bytes: number): Block[] {

@@ -1,19 +1,22 @@
-// The expert cache: a fixed number of slots, filled by the readers. It decides what is read and when, never a result.
+// The expert cache: what the current layer needs, and what the next one may. It decides what is read and when, and
+// never a result.
 
 import path from "node:path";
 import { type Expert, expertIn, type RecordLayout } from "../container/record.ts";
 import { WasteError } from "../errors.ts";
 import type { Codebooks } from "../native/codebooks.ts";
 import type { Block } from "../native/memory.ts";
+import { range } from "../units.ts";
+import { Lookahead } from "./lookahead.ts";
 import { UsePolicy } from "./policy.ts";
 import type { BankFile } from "./read-queue.ts";
-import { FAULTS, type Readers, type Urgency } from "./readers.ts";
+import { FAULTS, type Readers } from "./readers.ts";
+import { NONE, Slots } from "./slots.ts";
 
 /** Records being read or waiting to be used. More would only push useful ones out during a prefill. */
-const READ_AHEAD = 32;
-const NONE = -1;
+const READ_AHEAD = 24;
 
-// What has become of each expert in the demand.
+// What has become of each expert in the demand, or of each guess.
 const WAITING = 0;
 const HELD = 1;
 const FETCHED = 2;
@@ -26,42 +29,54 @@ export interface CacheParts {
   /** For each bank, its three kinds' codebooks. */
   books: Codebooks[][];
   expertsPerBank: number;
+  expertsPerToken: number;
   layout: RecordLayout;
+}
+
+/** A list of experts by key, and what has become of each. */
+class Wishes {
+  readonly keys: Int32Array;
+  readonly states: Uint8Array;
+  count = 0;
+
+  constructor(most: number) {
+    this.keys = new Int32Array(most);
+    this.states = new Uint8Array(most);
+  }
+
+  includes(key: number): boolean {
+    for (let i = 0; i < this.count; i++) if (this.keys[i] === key) return true;
+    return false;
+  }
 }
 
 export class ExpertCache {
   readonly policy: UsePolicy;
+  readonly slots: Slots;
   hits = 0;
   misses = 0;
 
-  private readonly readers: Readers;
-  private readonly slotOf: Int32Array;
-  private readonly keyOf: Int32Array;
-  private readonly pinned: Uint8Array;
-  private readonly views: (Expert | undefined)[] = [];
-  /** Slots that have never held anything come last, and are used first. */
-  private filled = 0;
-
-  // The demand: the experts that the current layer needs.
-  private readonly wanted: Int32Array;
-  private readonly progress: Uint8Array;
-  private wantedCount = 0;
+  private readonly lookahead: Lookahead;
+  private readonly wanted: Wishes;
+  private readonly guessed: Wishes;
+  /** For each slot, the matrices in it, and the bank whose codebooks they have. */
+  private readonly views: ({ bank: number; expert: Expert } | undefined)[] = [];
+  /** The first wanted expert that has no slot yet, and how many were fetched and are not yet released. */
   private frontier = 0;
   private fetched = 0;
+  private targetSlots: number;
 
   constructor(private readonly parts: CacheParts) {
-    const experts = parts.banks.length * parts.expertsPerBank;
-    this.readers = parts.readers;
-    this.policy = new UsePolicy(experts);
-    this.slotOf = new Int32Array(experts).fill(NONE);
-    this.keyOf = new Int32Array(parts.slots.length).fill(NONE);
-    this.pinned = new Uint8Array(parts.slots.length);
-    this.wanted = new Int32Array(parts.expertsPerBank);
-    this.progress = new Uint8Array(parts.expertsPerBank);
+    this.policy = new UsePolicy(parts.banks.length * parts.expertsPerBank);
+    this.slots = new Slots(parts.slots, parts.readers, this.policy.scores);
+    this.lookahead = new Lookahead(parts.banks.length, parts.expertsPerToken);
+    this.wanted = new Wishes(parts.expertsPerBank);
+    this.guessed = new Wishes(parts.expertsPerToken);
+    this.targetSlots = this.slots.count;
   }
 
-  get bytesRead(): number {
-    return this.readers.recordsRead * this.parts.layout.bytes;
+  get holdsAll(): boolean {
+    return this.targetSlots >= this.policy.scores.length;
   }
 
   key(bank: number, expert: number): number {
@@ -69,149 +84,176 @@ export class ExpertCache {
   }
 
   /**
-   * Starts on a layer's experts, which are then known by their index in `experts`. The caller must not wait for one
-   * while it leaves an earlier one unreleased for ever, since slots are given out in this order.
+   * Starts on a layer's experts, which are then known by their index in `experts`. Slots are given out in this order,
+   * so the caller must release the earlier ones that arrive before it waits for later ones.
    */
   demand(bank: number, experts: Int32Array, count: number): void {
-    this.abandon();
-    this.wantedCount = count;
-    // Hold what is cached, so that the misses do not evict it, but leave the misses room.
-    let holdable =
-      this.parts.slots.length - (count <= this.parts.slots.length ? 0 : Math.ceil(this.parts.slots.length / 2));
+    const { slots, wanted } = this;
+    this.letGo(wanted);
+    this.frontier = this.fetched = 0;
+    wanted.count = count;
     for (let i = 0; i < count; i++) {
-      this.wanted[i] = this.key(bank, experts[i]);
-      this.progress[i] = WAITING;
-      if (holdable > 0 && this.hold(i)) holdable--;
+      wanted.keys[i] = this.key(bank, experts[i]);
+      wanted.states[i] = WAITING;
     }
+    this.settleGuesses();
+    slots.shrinkTo(this.targetSlots);
+    // Hold what is cached, so that the misses do not evict it, but leave the misses room.
+    let holdable = count <= slots.count ? count : Math.floor(slots.count / 2);
+    for (let i = 0; i < count && holdable > 0; i++) if (this.hold(i)) holdable--;
     this.advance();
+  }
+
+  /** Takes the experts that one token will probably need in a later bank, from the likeliest down. */
+  guess(bank: number, experts: Int32Array): void {
+    const { slots, guessed, lookahead } = this;
+    if (this.frontier < this.wanted.count || guessed.count > 0) return;
+    guessed.count = guessed.keys.length;
+    for (let rank = 0; rank < guessed.count; rank++) {
+      guessed.keys[rank] = this.key(bank, experts[rank]);
+      const slot = slots.slotOf[guessed.keys[rank]];
+      guessed.states[rank] = slot === NONE ? WAITING : HELD;
+      if (slot !== NONE) slots.pins[slot]++;
+    }
+    for (let rank = 0; rank < guessed.count; rank++) {
+      if (guessed.states[rank] === HELD || !lookahead.worthReading(bank, rank)) continue;
+      const slot = slots.fetch(guessed.keys[rank], "guess");
+      if (slot === NONE) return;
+      slots.pins[slot]++;
+      guessed.states[rank] = FETCHED;
+    }
   }
 
   /** The expert, if it has arrived. */
   arrived(index: number): Expert | undefined {
-    const slot = this.slotOf[this.wanted[index]];
-    if (this.progress[index] === WAITING || this.outcome(slot) !== "ready") return undefined;
-    const { slots, layout, books, expertsPerBank } = this.parts;
-    this.views[slot] ??= expertIn(slots[slot], layout, books[Math.floor(this.wanted[index] / expertsPerBank)]);
-    return this.views[slot];
+    const key = this.wanted.keys[index];
+    const slot = this.slots.slotOf[key];
+    if (this.wanted.states[index] === WAITING || this.slots.outcome(slot) !== "ready") return undefined;
+    const bank = this.bankOf(key);
+    if (this.views[slot]?.bank !== bank) {
+      this.views[slot] = { bank, expert: expertIn(this.slots.blocks[slot], this.parts.layout, this.parts.books[bank]) };
+    }
+    return this.views[slot].expert;
   }
 
   release(index: number): void {
-    if (this.progress[index] === FETCHED) this.fetched--;
-    this.pinned[this.slotOf[this.wanted[index]]] = 0;
-    this.progress[index] = RELEASED;
+    const { slots, wanted } = this;
+    if (wanted.states[index] === FETCHED) this.fetched--;
+    slots.pins[slots.slotOf[wanted.keys[index]]]--;
+    wanted.states[index] = RELEASED;
     this.advance();
   }
 
   /** Blocks until some read ends, or the time is up. */
   wait(milliseconds: number): void {
-    this.readers.wait(milliseconds);
+    this.parts.readers.wait(milliseconds);
     this.advance();
   }
 
   /** Why an expert will not arrive, if its read failed twice. `retry` asks for it again. */
   failure(index: number): WasteError | undefined {
-    const key = this.wanted[index];
-    const outcome = this.progress[index] === WAITING ? "pending" : this.outcome(this.slotOf[key]);
+    const key = this.wanted.keys[index];
+    const outcome = this.wanted.states[index] === WAITING ? "pending" : this.slots.outcome(this.slots.slotOf[key]);
     if (outcome === "pending" || outcome === "ready") return undefined;
-    const { banks, expertsPerBank } = this.parts;
-    const bank = banks[Math.floor(key / expertsPerBank)];
-    const what = `expert ${key % expertsPerBank} of layer ${bank.layer} (${path.basename(bank.path)})`;
+    const bank = this.parts.banks[this.bankOf(key)];
+    const what = `expert ${key % this.parts.expertsPerBank} of layer ${bank.layer} (${path.basename(bank.path)})`;
     return new WasteError("io", `${what} ${FAULTS[outcome]}: restore the file, or convert the model again`);
   }
 
   retry(index: number): void {
-    this.readers.post(this.job(this.slotOf[this.wanted[index]]), "demand");
+    this.slots.post(this.slots.slotOf[this.wanted.keys[index]], "demand");
   }
 
-  /** Lets go of what is left of the demand. */
+  /** Lets go of what is left of the demand and the guesses. */
   abandon(): void {
-    for (let i = 0; i < this.wantedCount; i++) {
-      if (this.progress[i] === HELD || this.progress[i] === FETCHED) this.pinned[this.slotOf[this.wanted[i]]] = 0;
+    this.letGo(this.wanted);
+    this.letGo(this.guessed);
+    this.frontier = this.fetched = 0;
+  }
+
+  /** Fills unused slots whenever the disk has nothing else to do: with the most used experts, then with any if `all`. */
+  warm(all: boolean): void {
+    const { slots, policy } = this;
+    const keys = range(policy.scores.length).filter(
+      (key) => slots.slotOf[key] === NONE && (all || policy.scores[key] > 0),
+    );
+    keys.sort((a, b) => policy.scores[b] - policy.scores[a] || a - b);
+    for (const key of keys.slice(0, slots.unused)) slots.fetch(key, "warm");
+  }
+
+  /** From the next layer on, keeps only `share` of what is in use. Gives the slots that are left, if that is fewer. */
+  shrink(share: number): number | undefined {
+    const used = Math.min(this.targetSlots, this.slots.count - this.slots.unused);
+    const target = Math.max(2 * this.parts.expertsPerToken, Math.floor(share * used));
+    if (target >= this.targetSlots) return undefined;
+    this.targetSlots = target;
+    return target;
+  }
+
+  private bankOf(key: number): number {
+    return Math.floor(key / this.parts.expertsPerBank);
+  }
+
+  private letGo(wishes: Wishes): void {
+    for (let i = 0; i < wishes.count; i++) {
+      if (wishes.states[i] === HELD || wishes.states[i] === FETCHED)
+        this.slots.pins[this.slots.slotOf[wishes.keys[i]]]--;
     }
-    this.wantedCount = this.frontier = this.fetched = 0;
+    wishes.count = 0;
   }
 
-  /** If every expert fits, reads them all whenever the disk has nothing else to do. */
-  warm(): void {
-    if (this.parts.slots.length < this.slotOf.length) return;
-    for (let key = 0; key < this.slotOf.length; key++) if (this.slotOf[key] === NONE) this.fetch(key, "warm");
-  }
-
-  pendingReads(): number {
-    let count = 0;
-    for (let slot = 0; slot < this.filled; slot++) count += Number(this.outcome(slot) === "pending");
-    return count;
-  }
-
-  private job(slot: number): number {
-    return this.readers.firstSlot + slot;
-  }
-
-  private outcome(slot: number): ReturnType<Readers["outcome"]> {
-    return this.readers.outcome(this.job(slot));
+  /** Compares the guesses with the demand, and withdraws the wrong ones that no reader has begun. */
+  private settleGuesses(): void {
+    const { slots, guessed, wanted, lookahead } = this;
+    const { count } = guessed;
+    if (count === 0) return;
+    this.letGo(guessed);
+    let useful = 0;
+    let wasted = 0;
+    for (let i = 0; i < wanted.count; i++) useful += Number(slots.slotOf[wanted.keys[i]] === NONE);
+    for (let rank = 0; rank < count; rank++) {
+      if (guessed.states[rank] === HELD) continue;
+      const key = guessed.keys[rank];
+      const right = wanted.includes(key);
+      lookahead.observe(this.bankOf(key), rank, right);
+      if (guessed.states[rank] !== FETCHED) continue;
+      if (right) useful++;
+      else if (slots.withdraw(slots.slotOf[key])) slots.empty(slots.slotOf[key]);
+      else wasted++;
+    }
+    lookahead.account(useful, wasted);
   }
 
   /** Pins a wanted expert if it has a slot. One whose read has not begun, or has failed, is asked for anew. */
   private hold(index: number): boolean {
-    const slot = this.slotOf[this.wanted[index]];
+    const { slots, wanted } = this;
+    const slot = slots.slotOf[wanted.keys[index]];
     if (slot === NONE) return false;
-    const waiting = this.readers.withdraw(this.job(slot));
-    const outcome = this.outcome(slot);
+    const waiting = slots.withdraw(slot);
+    const outcome = slots.outcome(slot);
     if (waiting || (outcome !== "ready" && outcome !== "pending")) {
-      this.readers.post(this.job(slot), "demand");
+      slots.post(slot, "demand");
       this.misses++;
     } else {
       this.hits++;
     }
-    this.pinned[slot] = 1;
-    this.progress[index] = HELD;
+    slots.pins[slot]++;
+    wanted.states[index] = HELD;
     return true;
   }
 
   /** Starts as many of the demand's reads as there is room for, in order. */
   private advance(): void {
-    for (; this.frontier < this.wantedCount; this.frontier++) {
+    const { slots, wanted } = this;
+    for (; this.frontier < wanted.count; this.frontier++) {
       const index = this.frontier;
-      if (this.progress[index] !== WAITING || this.hold(index)) continue;
-      const slot = this.fetched < READ_AHEAD ? this.fetch(this.wanted[index], "demand") : NONE;
+      if (wanted.states[index] !== WAITING || this.hold(index)) continue;
+      const slot = this.fetched < READ_AHEAD ? slots.fetch(wanted.keys[index], "demand") : NONE;
       if (slot === NONE) return;
-      this.pinned[slot] = 1;
-      this.progress[index] = FETCHED;
+      slots.pins[slot]++;
+      wanted.states[index] = FETCHED;
       this.fetched++;
       this.misses++;
-    }
-  }
-
-  private fetch(key: number, urgency: Urgency): number {
-    const slot = this.filled < this.keyOf.length ? this.filled++ : this.evict();
-    if (slot === NONE) return NONE;
-    this.slotOf[key] = slot;
-    this.keyOf[slot] = key;
-    this.views[slot] = undefined;
-    Atomics.store(this.readers.queue.keys, slot, key);
-    this.readers.post(this.job(slot), urgency);
-    return slot;
-  }
-
-  /** Empties the least useful slot that is neither pinned nor being written to. */
-  private evict(): number {
-    const { scores } = this.policy;
-    const { order } = this.readers.queue;
-    for (;;) {
-      let victim = NONE;
-      let lowest = Number.POSITIVE_INFINITY;
-      for (let slot = 0; slot < this.keyOf.length; slot++) {
-        const score = scores[this.keyOf[slot]];
-        if (score >= lowest || this.pinned[slot]) continue;
-        if (this.outcome(slot) === "pending" && order[this.job(slot)] === 0) continue;
-        victim = slot;
-        lowest = score;
-      }
-      if (victim === NONE) return NONE;
-      if (this.readers.withdraw(this.job(victim)) || this.outcome(victim) !== "pending") {
-        this.slotOf[this.keyOf[victim]] = NONE;
-        return victim;
-      }
     }
   }
 }

@@ -15,22 +15,37 @@ export const OUTCOMES = [
   "index",
   "zeroed",
   "not finite",
+  "gone",
 ] as const;
 export type Outcome = (typeof OUTCOMES)[number];
 export type Fault = Exclude<Outcome, "pending" | "ready">;
 
 // Indices into `signals`.
+export const FINISHED = 0;
+export const STOPPED = 1;
+export const SIGNALS = 2;
+
+// Indices into a drive's words.
 export const POSTED = 0;
-export const FINISHED = 1;
-export const STOPPED = 2;
-export const RECORDS_READ = 3;
-export const SIGNALS = 4;
+export const IN_FLIGHT = 1;
+export const RECORDS_READ = 2;
+/** The drive's recent time for one record, with the reads that ran beside it allowed for. */
+export const MICROSECONDS = 3;
+/** For a mirror that is out of service, the outcome that ended it. */
+export const FAILED = 4;
+export const DRIVE_WORDS = 5;
+
+/** The container's own drive. The others are mirrors. */
+export const HOME = 0;
 
 export interface ReadQueue {
   signals: Int32Array;
+  drives: Int32Array[];
   /** For each job: 0 unless it waits for a reader. The lowest goes first, and whoever sets it back to 0 owns the job. */
   order: Int32Array;
   status: Int32Array;
+  /** For each job, the drive that is to read it. */
+  assigned: Int32Array;
   /** For each slot: the expert it is to hold, as bank * experts + expert. */
   keys: Int32Array;
 }
@@ -40,17 +55,32 @@ export interface BankFile extends WeightFile {
   codebookBase: number;
 }
 
-export interface ReaderSetup {
-  queue: ReadQueue;
+export interface Drive {
+  folder: string;
+  /** A mirror need not have every bank. */
+  banks: (BankFile | undefined)[];
+}
+
+export interface ReadWork {
   trunk: WeightFile;
   /** The first jobs. The slots follow. */
   tensors: TensorRead[];
-  banks: BankFile[];
+  drives: Drive[];
   expertsPerBank: number;
   layout: RecordLayout;
   /** The slots, one after another. All but the last hold the same number. */
   slabs: Uint8Array[];
   verify: boolean;
-  /** This reader's own aligned memory. */
+}
+
+export interface ReaderSetup extends ReadWork {
+  queue: ReadQueue;
+  /** This reader's drive, and its own aligned memory. */
+  drive: number;
   spare: Uint8Array;
+}
+
+export function wake(queue: ReadQueue, drive: number, readers?: number): void {
+  Atomics.add(queue.drives[drive], POSTED, 1);
+  Atomics.notify(queue.drives[drive], POSTED, readers);
 }

@@ -27,8 +27,14 @@ export interface PassSizes {
   chunk: number;
 }
 
-/** Fills each row with a token's embedding. */
-export type Embed = (out: Tensor, tokens: readonly number[]) => void;
+/** The weights that a pass has to ask for. */
+export interface WeightSource {
+  cache: ExpertCache;
+  /** Fills each row with a token's embedding. */
+  embed(out: Tensor, tokens: readonly number[]): void;
+  /** If some layers are not kept in memory: waits for one. The layer after the last is the head. */
+  enter?: (layer: number) => Steps;
+}
 
 /** Sees the experts that a position is routed to, from the best down, and may replace them. */
 export type RouteObserver = (layer: number, position: number, experts: Int32Array) => void;
@@ -65,8 +71,7 @@ export class Decoder {
   constructor(
     private readonly cpu: Compute,
     private readonly network: Network,
-    private readonly cache: ExpertCache,
-    private readonly embed: Embed,
+    private readonly weights: WeightSource,
     arena: Arena,
     readonly sizes: PassSizes,
   ) {
@@ -76,7 +81,7 @@ export class Decoder {
     this.input = Tensor.allocate(arena, chunk, hidden);
     this.output = Tensor.allocate(arena, chunk, hidden);
     this.logits = Tensor.allocate(arena, Math.min(batch, LOGIT_ROWS), vocab);
-    this.experts = new ExpertRunner(cpu, cache, network.experts, arena, batch);
+    this.experts = new ExpertRunner(cpu, weights.cache, network.experts, arena, batch);
     this.x = Tensor.allocate(arena, batch, hidden);
     this.blocks = Tensor.allocate(arena, batch, hidden * blockCount(network, layers.length));
   }
@@ -88,19 +93,20 @@ export class Decoder {
 
   /** One pass at a time: starting another abandons this one, and leaves its sequences' state unusable. */
   *pass(segments: readonly Segment[]): Steps {
-    const { cpu, network } = this;
+    const { cpu, network, weights } = this;
     let rows = 0;
     for (const { tokens } of segments) {
       const x = this.x.view(rows, tokens.length);
-      this.embed(x, tokens);
+      weights.embed(x, tokens);
       if (network.scales) copy(cpu, x, x, network.scales.embedding);
       rows += tokens.length;
     }
-    this.cache.policy.advance(rows);
+    weights.cache.policy.advance(rows);
 
     let chunks = this.cut(segments, (segment) => segment.tokens.length);
     for (let index = 0; index < network.layers.length; index++) {
       this.experts.progress = 0;
+      if (weights.enter) yield* weights.enter(index);
       for (let i = 0; i < chunks.length; i++) {
         this.attention(network.layers[index], index, chunks[i]);
         this.layersDone = index + (i + 1) / chunks.length / 2;
@@ -110,6 +116,7 @@ export class Decoder {
       if (index === network.layers.length - 1 && !this.observer) chunks = this.keepOutputs(segments, chunks);
       if (chunks.length > 0) yield* this.feedForward(network.layers[index], index, chunks);
     }
+    if (weights.enter) yield* weights.enter(network.layers.length);
     if (this.observer) chunks = this.keepOutputs(segments, chunks);
     yield* this.head(segments, chunks);
   }
@@ -137,8 +144,9 @@ export class Decoder {
         experts.routes.observer = observer && ((row, chosen) => observer(index, positionOf(chunk, row), chosen));
         moe.route(cpu, experts.routes, chunk.first, input);
         if (chunk === last) experts.begin(moe, rows); // the reads run while the rest is computed
-        moe.enter(cpu, experts.input.view(chunk.first, input.rows), input);
       }
+      if (rows === 1) experts.guess(network.layers[index + 1]?.moe, input);
+      moe?.enter(cpu, experts.input.view(chunk.first, input.rows), input);
       if (mlp) {
         mlp(cpu, this.output.view(0, input.rows), input, chunk.spans);
         add(cpu, chunk.x, this.output.view(0, input.rows), network.scales?.residual);

@@ -43,6 +43,7 @@ export class ExpertRunner {
   /** The share of the current layer's pairs that is done. */
   progress = 0;
 
+  private readonly guesses: Routes;
   private readonly positions: Picks;
   private readonly weights: Block;
   private readonly weightValues: Float32Array;
@@ -69,6 +70,7 @@ export class ExpertRunner {
   ) {
     const pairBytes = 4 * batch * shape.perToken;
     this.routes = { experts: arena.allocate(pairBytes).ints(), weights: arena.allocate(pairBytes).floats() };
+    this.guesses = { experts: new Int32Array(shape.perToken), weights: new Float32Array(shape.perToken) };
     this.input = Tensor.allocate(arena, batch, shape.outer);
     this.output = Tensor.allocate(arena, batch, shape.outer);
     this.positions = new Picks(arena.allocate(pairBytes));
@@ -102,6 +104,13 @@ export class ExpertRunner {
       cache.policy.use(cache.key(bank, routes.experts[i]), rows - 1 - row);
     }
     cache.demand(bank, used, usedCount);
+  }
+
+  /** Runs the next layer's router on this layer's input, which is close to its own, and starts the likely reads. */
+  guess(next: Moe | undefined, x: Tensor): void {
+    if (!next || this.cache.holdsAll) return;
+    next.route(this.cpu, this.guesses, 0, x);
+    this.cache.guess(next.bank, this.guesses.experts);
   }
 
   /** output = the weighted sum of the experts on `input`, for the positions given to `begin`. */

@@ -35,17 +35,46 @@ function limit(text: string | undefined): number {
   return value > 0 ? value : Number.POSITIVE_INFINITY;
 }
 
+/** A number from a file of `name value` lines, such as /proc/meminfo or memory.stat. */
+function field(text: string | undefined, name: string): number | undefined {
+  const [, digits, unit] = new RegExp(`^${name}:?\\s+(\\d+)( kB)?`, "m").exec(text ?? "") ?? [];
+  return digits === undefined ? undefined : Number(digits) * (unit ? 1024 : 1);
+}
+
 export interface Ram {
   physical: number;
   /** Physical RAM, or a cgroup's lower limit. */
   usable: number;
+  /** What this process could hold without pushing other programs out, its own memory included. */
+  available: number;
+  /** This process's memory that is in RAM, and that is in swap. */
+  resident: number;
+  swapped: number;
 }
 
 export function machineRam(read: ReadText = readSystemFile, physical: number = os.totalmem()): Ram {
-  const limits = cgroupFolders("memory", read).flatMap((folder) =>
-    ["memory.max", "memory.high", "memory.limit_in_bytes"].map((name) => limit(read(`${folder}/${name}`))),
-  );
-  return { physical, usable: Math.min(physical, ...limits) };
+  const status = read("/proc/self/status");
+  const resident = field(status, "RssAnon") ?? 0;
+  let usable = physical;
+  let free = field(read("/proc/meminfo"), "MemAvailable") ?? physical;
+  for (const folder of cgroupFolders("memory", read)) {
+    const most = Math.min(...["max", "high", "limit_in_bytes"].map((name) => limit(read(`${folder}/memory.${name}`))));
+    if (most >= physical) continue;
+    const used = Number(read(`${folder}/memory.current`) ?? read(`${folder}/memory.usage_in_bytes`) ?? 0);
+    const stat = read(`${folder}/memory.stat`);
+    const [active, inactive] = ["active_file", "inactive_file"].map(
+      (name) => field(stat, `total_${name}`) ?? field(stat, name) ?? 0,
+    );
+    usable = Math.min(usable, most);
+    free = Math.min(free, most - used + active + inactive); // the page cache gives way
+  }
+  return {
+    physical,
+    usable,
+    available: Math.min(usable, Math.max(0, free) + resident),
+    resident,
+    swapped: field(status, "VmSwap") ?? 0,
+  };
 }
 
 export const MAX_CPUS = 1024;

@@ -3,7 +3,7 @@
 import { ptr } from "bun:ffi";
 import { WasteError } from "../errors.ts";
 import { clamp, formatBytes, GIB, MIB, PAGE, roundUp } from "../units.ts";
-import { discardPages, preferHugePages } from "./os.ts";
+import { discardPages, lockPages, preferHugePages, unlockPages } from "./os.ts";
 
 /** A SharedArrayBuffer holds at most 4 GiB, and no block crosses a slab. */
 export const MAX_BLOCK = 4 * GIB - MIB;
@@ -32,6 +32,11 @@ export class Block {
 
   ints(): Int32Array {
     return new Int32Array(this.bytes.buffer, this.bytes.byteOffset, Math.floor(this.length / 4));
+  }
+
+  /** Keeps it in RAM until its arena is released, and gives whether the system allowed that. */
+  lock(): boolean {
+    return lockPages(this.address, this.length);
   }
 
   /** Gives the pages back to the system, and leaves the content undefined. */
@@ -67,7 +72,10 @@ export class Arena {
 
   /** Call it only when no thread can be using the blocks. */
   release(): void {
-    for (const slab of this.slabs) slab.discard();
+    for (const slab of this.slabs) {
+      unlockPages(slab.address, slab.length);
+      slab.discard();
+    }
     this.slabs = [];
   }
 

@@ -4,6 +4,8 @@ import { dlopen, type Pointer, ptr } from "bun:ffi";
 
 const SYMBOLS = {
   madvise: { args: ["ptr", "usize", "i32"], returns: "i32" },
+  mlock: { args: ["ptr", "usize"], returns: "i32" },
+  munlock: { args: ["ptr", "usize"], returns: "i32" },
   getauxval: { args: ["usize"], returns: "u32" },
   sched_setaffinity: { args: ["i32", "usize", "ptr"], returns: "i32" },
 } as const;
@@ -56,4 +58,13 @@ const AT_HWCAP2 = 26;
 export function armFeatures(): Set<string> {
   const has = (entry: number, bit: number): boolean => (((linux()?.getauxval(entry) ?? 0) >> bit) & 1) === 1;
   return new Set([...(has(AT_HWCAP, 20) ? ["dotprod"] : []), ...(has(AT_HWCAP2, 13) ? ["i8mm"] : [])]);
+}
+
+/** Keeps the pages out of swap, and gives whether the system allowed it. */
+export function lockPages(address: number, length: number): boolean {
+  return linux()?.mlock(address as Pointer, length) === 0;
+}
+
+export function unlockPages(address: number, length: number): void {
+  linux()?.munlock(address as Pointer, length);
 }

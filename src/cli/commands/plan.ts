@@ -1,7 +1,8 @@
-import { budgetError, type MemoryPlan } from "../../index.ts";
+import { budgetError, type MemoryPlan, outlineAny, SYNTH_MODELS, streamingCost } from "../../index.ts";
 import { formatBytes } from "../../units.ts";
 import { command, PLAN_FLAGS } from "../command.ts";
-import { inspectModel } from "../open.ts";
+import { planOptions } from "../open.ts";
+import { bar } from "../progress.ts";
 
 function fields(plan: MemoryPlan): Record<string, number> {
   return {
@@ -10,6 +11,8 @@ function fields(plan: MemoryPlan): Record<string, number> {
     state_bytes: plan.state,
     scratch_bytes: plan.scratch,
     min_expert_cache: plan.minimumCache,
+    working_set_bytes: plan.workingSet,
+    minimum_bytes: plan.minimum,
     floor_bytes: plan.floor,
     recommended_bytes: plan.recommended,
     physical_ram_bytes: plan.ram.physical,
@@ -17,31 +20,58 @@ function fields(plan: MemoryPlan): Record<string, number> {
     ...(plan.vision > 0 && { vision_bytes: plan.vision }),
     budget_bytes: plan.budget,
     expert_cache_bytes: plan.cache,
+    streamed_layers: plan.streaming.layers.length,
+    streamed_bytes_per_token: plan.streaming.bytes,
     batch: plan.batch,
   };
 }
 
+function memorySplit(plan: MemoryPlan): string[] {
+  const cache = Math.max(plan.minimumCache, plan.cache);
+  const trunk = plan.trunk - plan.streaming.saving;
+  const total = Math.max(plan.total, plan.minimum);
+  const parts: [string, number][] = [
+    ["trunk", trunk],
+    [`state at ${plan.context} positions`, plan.state],
+    ["scratch and runtime", total - trunk - plan.state - cache],
+    ["expert cache", cache],
+  ];
+  return parts.map(([label, bytes]) => line(`  ${label}`, bytes, bar(bytes / total)));
+}
+
+const line = (label: string, bytes: number, remark: string = ""): string =>
+  `${label.padEnd(30)}${formatBytes(bytes).padStart(11)}  ${remark}`.trimEnd();
+
 export default command({
   name: "plan",
-  description: "Show the memory that a model needs, without loading it",
-  args: { model: "A container's folder" },
+  description: "Show the memory and disk that a model needs, without reading its weights",
+  args: { model: `A container, a checkpoint's folder, a hub name, ${SYNTH_MODELS.join(" or ")}` },
   uses: [...PLAN_FLAGS, "json"],
 
-  run([path], values, out) {
-    const { plan } = inspectModel(path, values);
-    const sizes: [string, number][] = [
-      ["trunk", plan.trunk],
-      [`state at ${plan.context} positions`, plan.state],
-      ["scratch and runtime", plan.scratch],
-      ["least expert cache", plan.minimumCache],
-      ["floor", plan.floor],
-      ["recommended", plan.recommended],
-      ["usable RAM", plan.ram.usable],
-      [values.budget ? "budget" : "automatic budget", plan.budget],
-      ["expert cache", Math.max(0, plan.cache)],
-    ];
-    if (values.json) out.json(fields(plan));
-    else out.table(sizes.map(([label, bytes]) => [label, formatBytes(bytes).padStart(10)]));
+  async run([name], values, out) {
+    const { plan, info, diskBytes } = await outlineAny(name, planOptions(values));
+    if (values.json) out.json({ ...fields(plan), disk_bytes: diskBytes });
+    else {
+      const lines = [
+        `${info.arch}: ${info.quantization}`,
+        "",
+        line(
+          values.budget ? "budget" : "automatic budget",
+          plan.budget,
+          `of ${formatBytes(plan.ram.usable)} of usable RAM`,
+        ),
+        ...memorySplit(plan),
+        "",
+        line("minimum", plan.minimum, "the least that runs"),
+        line("floor", plan.floor, "keeps the whole trunk in memory"),
+        line("recommended", plan.recommended),
+        line("cache floor", plan.workingSet, "one token's experts"),
+        line("disk", diskBytes),
+      ];
+      out.line(lines.join("\n"));
+      if (plan.cache >= 0 && plan.streaming.layers.length > 0)
+        out.line(`\nThis budget is ${streamingCost(plan, info)}.`);
+    }
     if (plan.cache < 0) throw budgetError(plan);
   },
 });

@@ -82,6 +82,7 @@ export default command({
     }
     if (prints) out.text("\n");
 
+    if (values.learn) out.notice(`saved the use counts in ${await model.saveUsage()}`);
     if (finishReason === "length") out.notice(`the reply was cut at ${maxTokens} tokens: raise -n for more`);
     if (finishReason === "context")
       out.notice(`the reply was cut because the context of ${model.plan.context} is full: raise --ctx`);
@@ -104,6 +105,7 @@ export default command({
       experts_hit,
       experts_missed,
       bytes_read,
+      bytes_read_by_drive: last.statistics.bytesByDrive,
       direct_io: model.directIo,
       kernels: model.kernels,
       decode,

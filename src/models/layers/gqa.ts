@@ -1,7 +1,7 @@
 // Grouped-query attention with rotary positions.
 
 import { type AttentionShape, appendToCache, attend } from "../../native/ops/attention.ts";
-import { matmul } from "../../native/ops/products.ts";
+import { matmul, queueMatmul } from "../../native/ops/products.ts";
 import { rotate } from "../../native/ops/rowwise.ts";
 import type { Builder } from "../builder.ts";
 import type { Sublayer } from "../network.ts";
@@ -30,8 +30,8 @@ export function gqa(b: Builder, { hidden, heads, cacheHeads, dim, scale, rope }:
 
   return (cpu, out, x, spans) => {
     const { q, k, v, angles, o } = scratch(x.rows);
-    matmul(cpu, q, w.q, x);
-    matmul(cpu, k, w.k, x);
+    queueMatmul(cpu, q, w.q, x);
+    queueMatmul(cpu, k, w.k, x);
     matmul(cpu, v, w.v, x);
     rope.fill(angles, spans);
     rotate(cpu, q, angles);

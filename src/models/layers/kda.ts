@@ -1,7 +1,7 @@
 // Kimi Delta Attention: linear attention whose state is a matrix for each head. c/kda.c has the recurrence.
 
 import { deltaAttention, type KdaParameters, kdaStateFloats } from "../../native/ops/kda.ts";
-import { matmul } from "../../native/ops/products.ts";
+import { matmul, queueMatmul } from "../../native/ops/products.ts";
 import type { Builder } from "../builder.ts";
 import type { Sublayer } from "../network.ts";
 
@@ -31,8 +31,8 @@ export function kda(b: Builder, config: KdaConfig): Sublayer {
     decayDown: b.matrix("f_a_proj", dim, hidden),
     decayUp: b.matrix("f_b_proj", channels, dim),
     beta: b.matrix("b_proj", heads, hidden),
-    gateDown: fullRankGate ? undefined : b.matrix("g_a_proj", dim, hidden),
-    gate: fullRankGate ? b.matrix("g_proj", channels, hidden) : b.matrix("g_b_proj", channels, dim),
+    gate: fullRankGate ? b.matrix("g_proj", channels, hidden) : b.matrix("g_a_proj", dim, hidden),
+    gateUp: fullRankGate ? undefined : b.matrix("g_b_proj", channels, dim),
     out: b.matrix("o_proj", hidden, channels),
   };
   const slot = b.state(kdaStateFloats(parameters));
@@ -40,7 +40,8 @@ export function kda(b: Builder, config: KdaConfig): Sublayer {
     q: channels,
     k: channels,
     v: channels,
-    low: dim,
+    lowDecay: dim,
+    lowGate: dim,
     decay: channels,
     beta: heads,
     gate: channels,
@@ -49,14 +50,14 @@ export function kda(b: Builder, config: KdaConfig): Sublayer {
 
   return (cpu, out, x, spans) => {
     const t = scratch(x.rows);
-    matmul(cpu, t.q, w.q, x);
-    matmul(cpu, t.k, w.k, x);
+    queueMatmul(cpu, t.lowDecay, w.decayDown, x);
+    queueMatmul(cpu, w.gateUp ? t.lowGate : t.gate, w.gate, x);
+    queueMatmul(cpu, t.beta, w.beta, x);
+    queueMatmul(cpu, t.q, w.q, x);
+    queueMatmul(cpu, t.k, w.k, x);
     matmul(cpu, t.v, w.v, x);
-    matmul(cpu, t.low, w.decayDown, x);
-    matmul(cpu, t.decay, w.decayUp, t.low);
-    matmul(cpu, t.beta, w.beta, x);
-    if (w.gateDown) matmul(cpu, t.low, w.gateDown, x);
-    matmul(cpu, t.gate, w.gate, w.gateDown ? t.low : x);
+    if (w.gateUp) queueMatmul(cpu, t.gate, w.gateUp, t.lowGate);
+    matmul(cpu, t.decay, w.decayUp, t.lowDecay);
     for (const span of spans)
       deltaAttention(cpu, t.o, t, parameters, span.state.recurrent[slot], span.row, span.tokens);
     matmul(cpu, out, w.out, t.o);

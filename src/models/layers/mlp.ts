@@ -1,6 +1,6 @@
 // The gated MLP: down(act(gate x, up x)).
 
-import { matmul } from "../../native/ops/products.ts";
+import { matmul, queueMatmul } from "../../native/ops/products.ts";
 import { type Activation, gatedUnit } from "../../native/ops/rowwise.ts";
 import type { Builder } from "../builder.ts";
 import type { Sublayer } from "../network.ts";
@@ -15,7 +15,7 @@ export function mlp(b: Builder, hidden: number, width: number, activation: Activ
 
   return (cpu, out, x) => {
     const { gate, up } = scratch(x.rows);
-    matmul(cpu, gate, w.gate, x);
+    queueMatmul(cpu, gate, w.gate, x);
     matmul(cpu, up, w.up, x);
     gatedUnit(cpu, gate, up, activation);
     matmul(cpu, out, w.down, gate);

@@ -1,4 +1,4 @@
-// Matrix products: picks a method for each, and runs those of one method and shape as a single job.
+// Matrix products: picks a method for each, and runs those of one method as a single job.
 
 import { clamp, KIB, range, roundUp } from "../../units.ts";
 import type { Compute } from "../compute.ts";
@@ -84,11 +84,21 @@ export class Picks {
   }
 }
 
-/** A reusable list of products whose matrices have one shape. */
+/** A reusable list of products whose matrices have one width, and if they are RVQ, one height. */
 export class Products {
   private readonly list: Product[] = range(MAX_PRODUCTS).map(() => new Product());
   private readonly lookups: Lookups;
   private count = 0;
+  /** What has been written for the next job. */
+  private readonly job = {
+    products: 0,
+    lastPacked: 0,
+    packedBytes: 0,
+    mostTokens: 0,
+    mostRows: 0,
+    rowBytes: 0,
+    weightBytes: 0,
+  };
 
   constructor(private readonly cpu: Compute) {
     this.lookups = new Lookups(cpu);
@@ -125,12 +135,10 @@ export class Products {
 
   private runMethod(method: Method, count: number): void {
     const { args, workspace, kernels } = this.cpu;
+    const { job } = this;
     const stride = method.packedBytes(roundUp(this.list[0].w.cols, GROUP), kernels.lanes);
     const most = Math.min(MAX_TOKENS, Math.floor(workspace.length / stride / PACK_TOKENS) * PACK_TOKENS);
-    let written = 0;
-    let used = 0;
     let packed = 0;
-    let tokens = 0;
     let previous: Product | undefined;
     for (let i = 0; i < count; i++) {
       const p = this.list[i];
@@ -138,39 +146,41 @@ export class Products {
       for (let t = 0; t < p.tokens; t += most) {
         const part = Math.min(most, p.tokens - t);
         const bytes = stride * (method.interleaves ? roundUp(part, PACK_TOKENS) : part);
-        if (written === MAX_PRODUCTS || used + bytes > workspace.length) {
-          this.dispatch(method, written, tokens);
-          written = used = tokens = 0;
-        }
-        const shares = written > 0 && p.tokens <= most && sameInput(p, previous);
+        if (job.products === MAX_PRODUCTS || job.packedBytes + bytes > workspace.length) this.dispatch(method);
+        const shares = job.products > 0 && p.tokens <= most && sameInput(p, previous);
         if (!shares) {
-          packed = workspace.address + used;
-          used += bytes;
+          packed = workspace.address + job.packedBytes;
+          job.packedBytes += bytes;
+          job.lastPacked = job.products;
         }
-        args.at(HEADER_FIELDS + PRODUCT_FIELDS * written++).matrix(p.w, p.from, p.rows);
+        args.at(HEADER_FIELDS + PRODUCT_FIELDS * job.products++).matrix(p.w, p.from, p.rows);
         args.rows(p.out, p.outRow + t, p.outCol).rows(p.x, p.picks ? 0 : p.first + t, p.xCol);
         args.int(p.picks ? p.picks.block.address + 4 * (p.first + t) : 0).int(part);
         args.int(packed).int(stride).int(Number(shares));
-        tokens = Math.max(tokens, part);
+        job.mostTokens = Math.max(job.mostTokens, part);
+        job.mostRows = Math.max(job.mostRows, p.rows);
+        job.rowBytes = p.w.storage.bytes.row;
+        job.weightBytes += p.rows * job.rowBytes;
       }
       previous = p;
     }
-    this.dispatch(method, written, tokens);
+    this.dispatch(method);
   }
 
-  private dispatch(method: Method, products: number, tokens: number): void {
-    const { cpu } = this;
-    const { w, rows } = this.list[0];
-    const packTasks = Math.ceil(tokens / PACK_TOKENS);
+  private dispatch(method: Method): void {
+    const { cpu, job } = this;
+    const packTasks = Math.ceil(job.mostTokens / PACK_TOKENS);
     cpu.args.at().int(packTasks);
-    cpu.run(method.pack, products * packTasks);
+    cpu.run(method.pack, (job.lastPacked + 1) * packTasks);
 
     // Long streams read faster, but the last task of a job leaves the other threads idle.
-    const bytes = clamp((products * rows * w.storage.bytes.row) / (8 * cpu.threads), 32 * KIB, 256 * KIB);
-    const rowsPerTask = method.streams ? roundUp(bytes / w.storage.bytes.row, 4) : CODE_BLOCK;
-    const tasks = Math.ceil(rows / rowsPerTask);
+    const bytes = clamp(job.weightBytes / (8 * cpu.threads), 32 * KIB, 256 * KIB);
+    const evenly = job.mostRows / Math.ceil((job.mostRows * job.rowBytes) / bytes);
+    const rowsPerTask = method.streams ? roundUp(evenly, 4) : CODE_BLOCK;
+    const tasks = Math.ceil(job.mostRows / rowsPerTask);
     cpu.args.at().int(tasks).int(rowsPerTask);
-    cpu.run(method.multiply, products * tasks);
+    cpu.run(method.multiply, job.products * tasks);
+    job.products = job.packedBytes = job.mostTokens = job.mostRows = job.weightBytes = 0;
   }
 }
 
@@ -179,7 +189,8 @@ function sameInput(p: Product, q: Product | undefined): boolean {
 }
 
 function check(p: Product, model: Product): void {
-  if (p.rows !== model.rows || p.w.cols !== model.w.cols) throw new RangeError("the products of a job differ in shape");
+  const alike = p.w.cols === model.w.cols && (p.rows === model.rows || p.method !== "lookup");
+  if (!alike) throw new RangeError("the products of a job differ in shape");
   within(p.outRow, p.tokens, p.out.rows, "rows");
   within(p.outCol, p.rows, p.out.cols, "columns");
   within(p.xCol, p.w.cols, p.x.cols, "columns");
@@ -188,10 +199,15 @@ function check(p: Product, model: Product): void {
 
 /** out = x W^T */
 export function matmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
+  queueMatmul(cpu, out, w, x);
+  cpu.products.run();
+}
+
+/** The same, put off until the next `matmul`, whose x must be as wide. They then share one job. */
+export function queueMatmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
   expectShape(x, out.rows, w.cols);
   expectShape(out, x.rows, w.rows);
   cpu.products.add(out, 0, w, x, 0, x.rows);
-  cpu.products.run();
 }
 
 /** The same in f32 at either precision, for small matrices whose results decide something. */

@@ -1,0 +1,42 @@
+// Where a model's use counts are kept: in its container, or in the user's cache folder if that cannot be written.
+
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { formatUsage, parseUsage, USAGE_FILE, type Usage } from "../container/usage.ts";
+import { attempt } from "../errors.ts";
+import { readSmallFile, writeAtomically } from "../files.ts";
+
+function spareFile(folder: string): string {
+  const cache = process.env.XDG_CACHE_HOME || path.join(os.homedir(), ".cache");
+  const name = Bun.SHA256.hash(fs.realpathSync(folder), "hex").slice(0, 32);
+  return path.join(process.env.WASTE_HOME || path.join(cache, "waste"), "usage", `${name}.waste`);
+}
+
+/** From the newer of the two places. */
+export function loadUsage(folder: string): Usage[] {
+  const found = [() => path.join(folder, USAGE_FILE), () => spareFile(folder)].flatMap((locate) => {
+    try {
+      return [{ time: fs.statSync(locate()).mtimeMs, usage: parseUsage(readSmallFile(locate())) }];
+    } catch {
+      return [];
+    }
+  });
+  return found.sort((a, b) => b.time - a.time)[0]?.usage ?? [];
+}
+
+/** Gives the file that was written. */
+export function saveUsage(folder: string, usage: Usage[]): string {
+  const bytes = formatUsage(usage);
+  try {
+    writeAtomically(path.join(folder, USAGE_FILE), bytes);
+    return path.join(folder, USAGE_FILE);
+  } catch {
+    return attempt("save the use counts", () => {
+      const file = spareFile(folder);
+      fs.mkdirSync(path.dirname(file), { recursive: true, mode: 0o700 });
+      writeAtomically(file, bytes);
+      return file;
+    });
+  }
+}

@@ -7,9 +7,9 @@
 #define SUM_RANGE 64500.0f // the rest of 16 bits is for that, and for the low bytes in `both`
 
 typedef struct {
-  u8 bytes[SPAN * MAX_STAGES * ENTRIES];
   u32 multipliers[SPAN * MAX_STAGES]; // 256 * step / unit, in both halves
   f32 unit, offset;                   // a row's part of y is unit * sum + offset
+  u8 bytes[] __attribute__((aligned(LINE)));
 } Tables;
 
 // What a span keeps for a block, in the room of BLOCK floats. A word holds the entries of two rows. `both` sums the
@@ -115,7 +115,7 @@ INLINE Partial lookup_block(const Tables *t, const u8 *codes, const u8 *next, co
   return sum;
 }
 
-INLINE void lookup_span(const LookupArgs *a, i64 task, Tables *t, i64 stages, int entries) {
+INLINE void lookup_span(const LookupArgs *a, i64 task, u8 *scratch, i64 stages, int entries) {
   const LookupGroup *group = a->groups + task / span_count(a);
   const LookupItem *item = lookup_items(a) + group->first, *end = item + group->count;
   i64 span = task % span_count(a), vectors = MIN(SPAN, a->shape.cols / DIM - span * SPAN), blocks = block_count(a);
@@ -126,7 +126,11 @@ INLINE void lookup_span(const LookupArgs *a, i64 task, Tables *t, i64 stages, in
     for (i64 p = 0; p < VBYTES; p++) masks[j][p] = p % bytes == j ? 255 : 0;
   for (i64 b = 0; b < MIN(blocks, BLOCKS_AHEAD); b++)
     prefetch_bytes(item->data + start + b * block_bytes, vectors * BLOCK * bytes);
-  build_tables(t, group->books, group->x + span * SPAN * DIM, vectors, stages, entries);
+  Tables *t = (Tables *)(group->kept ? group->kept + span * KEPT_TABLES(stages) : scratch);
+  if (group->built)
+    prefetch_bytes((const u8 *)t, KEPT_TABLES(stages));
+  else
+    build_tables(t, group->books, group->x + span * SPAN * DIM, vectors, stages, entries);
 
   for (; item < end; item++)
     for (i64 b = 0; b < blocks; b++) {
@@ -147,17 +151,16 @@ INLINE void lookup_span(const LookupArgs *a, i64 task, Tables *t, i64 stages, in
 }
 
 KERNEL(rvq_lookup, LookupArgs) {
-  Tables *t = (Tables *)scratch;
   if (a->shape.index_bits == 6)
-    lookup_span(a, task, t, 4, 64);
+    lookup_span(a, task, scratch, 4, 64);
   else if (a->shape.stages == 3)
-    lookup_span(a, task, t, 3, ENTRIES);
+    lookup_span(a, task, scratch, 3, ENTRIES);
   else if (a->shape.stages == 4)
-    lookup_span(a, task, t, 4, ENTRIES);
+    lookup_span(a, task, scratch, 4, ENTRIES);
   else if (a->shape.stages == 2)
-    lookup_span(a, task, t, 2, ENTRIES);
+    lookup_span(a, task, scratch, 2, ENTRIES);
   else
-    lookup_span(a, task, t, a->shape.stages, ENTRIES);
+    lookup_span(a, task, scratch, a->shape.stages, ENTRIES);
 }
 
 KERNEL(rvq_reduce, LookupArgs) {

@@ -6,7 +6,8 @@
 // uses them on every matrix that shares the input and the codebooks. `rvq_reduce` then adds the spans up in order.
 #pragma once
 
-#define SPAN 16 // vectors
+#define SPAN 16                                                // vectors
+#define KEPT_TABLES(stages) (SPAN * (stages) * ENTRIES + 1024) // bytes
 
 typedef struct {
   const u8 *data, *scales;
@@ -19,6 +20,8 @@ typedef struct {
   const f32 *x;
   const Codebook *books;
   i64 first, count;
+  u8 *kept;  // room for every span's tables, KEPT_TABLES apart, so that a later job can use them; or null
+  i64 built; // an earlier job has filled it
 } LookupGroup;
 
 typedef struct {

@@ -5,7 +5,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { attempt } from "../errors.ts";
 import { type MemoryPlan, type ModelOutline, outlineOf, type SynthOptions, synth } from "../index.ts";
-import { sum } from "../units.ts";
+import { clamp, sum } from "../units.ts";
 import { type BenchOptions, bankRate, inspectForBench, openForBench } from "./benchmark.ts";
 import { type Measurement, measure } from "./measure.ts";
 import { type DiskRate, memoryBandwidth } from "./probes.ts";
@@ -82,8 +82,18 @@ export function scaleUp(
   );
 }
 
-/** Reads overlap the arithmetic, but not perfectly: a layer's reads wait for its router, and use the same cores. */
-const overlapped = (compute: number, disk: number): number => Math.max(compute, disk) + 0.4 * Math.min(compute, disk);
+/**
+ * The share of the shorter of reading and computing that the longer does not hide, from a run that had to read. A layer's
+ * reads wait for its router, and checking them takes the same cores. The head hides nothing.
+ */
+export function unhiddenShare(cached: Measurement, streamed: Measurement, diskRate: number): number {
+  const layers = ({ seconds }: Measurement): number => sum(Object.values(seconds)) - seconds.head;
+  const [compute, disk] = [layers(cached), streamed.bytesRead / diskRate];
+  return clamp((layers(streamed) - Math.max(compute, disk)) / Math.min(compute, disk) || 0, 0, 1);
+}
+
+const overlapped = (compute: number, disk: number, unhidden: number): number =>
+  Math.max(compute, disk) + unhidden * Math.min(compute, disk);
 
 async function timeSample(name: string, folder: string, options: ForecastOptions) {
   const { threads, kernels, onNotice } = options;
@@ -96,7 +106,7 @@ async function timeSample(name: string, folder: string, options: ForecastOptions
     budget: undefined,
     context: undefined,
     prefill,
-    decode: 24,
+    decode: 16,
     repeats: 3,
     onProgress: undefined,
   };
@@ -104,7 +114,18 @@ async function timeSample(name: string, folder: string, options: ForecastOptions
   await using model = await openForBench(files, workload);
   const timed = await measure(model, workload);
   await model.close();
-  return { ...timed, files, kernels: model.kernels, disk: (await bankRate(files)) as DiskRate };
+  const starved = { ...workload, prefill: 1, decode: 8, budget: files.plan.floor };
+  await using streaming = await openForBench(inspectForBench(folder, starved), starved);
+  const streamed = (await measure(streaming, starved)).decode;
+  await streaming.close();
+  const disk = (await bankRate(files)) as DiskRate;
+  return {
+    ...timed,
+    files,
+    kernels: model.kernels,
+    disk,
+    unhidden: unhiddenShare(timed.decode, streamed, disk.bytesPerSecond),
+  };
 }
 
 function forecastModel(
@@ -128,9 +149,9 @@ function forecastModel(
   const prefillCompute = scaleUp(sample.prefill, skipping(sample.files), skipping({ work, info }));
   const prefillDisk =
     (used * (1 - cachedShare) * allExperts + plan.streaming.bytes) / sample.disk.bytesPerSecond / FORECAST_PROMPT;
-  const [decode, prefill] = [overlapped(computeSeconds, diskSeconds), overlapped(prefillCompute, prefillDisk)].map(
-    (seconds) => 1 / seconds,
-  );
+  const head = (sample.decode.seconds.head * work.head) / sample.files.work.head;
+  const decode = 1 / (head + overlapped(computeSeconds - head, diskSeconds, sample.unhidden));
+  const prefill = 1 / overlapped(prefillCompute, prefillDisk, sample.unhidden);
   return { name, diskBytes, plan, hitRate, computeSeconds, diskSeconds, decode, prefill };
 }
 

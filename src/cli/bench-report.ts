@@ -157,8 +157,9 @@ export function sweepReport(files: ModelFiles, kind: Sweep, points: Point[]): Re
 }
 
 const ASSUMPTIONS = [
-  "A few layers of random weights at real dimensions were timed, and scaled up to the whole model.",
+  "A few layers of random weights at real dimensions were timed, cached and from disk, and scaled up.",
   "Unless --hit-rate sets it, the hit rate is that of a real Kimi-Linear routing trace with the same share cached.",
+  "That rate is the cache's own: a prefetched expert is still read.",
   `The prefill is of ${FORECAST_PROMPT} tokens. The context is short, and nothing else is using the machine.`,
 ];
 

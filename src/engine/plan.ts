@@ -76,8 +76,8 @@ const BASE_BATCH = 256;
 const MAX_BATCH = 8192;
 const MAX_MIRRORS = 16;
 // Measured: Bun with the engine's thread, each further thread, and the objects kept for each tensor and expert.
-const RUNTIME_BYTES = 104 * MIB;
-const THREAD_BYTES = 10 * MIB;
+const RUNTIME_BYTES = 96 * MIB;
+const THREAD_BYTES = 4 * MIB;
 const TENSOR_BYTES = 12 * KIB;
 const EXPERT_BYTES = 0.25 * KIB;
 

@@ -2,11 +2,16 @@
 
 import fs from "node:fs";
 import { readAt } from "../files.ts";
+import { preferShortSlices } from "../native/os.ts";
 import { serveLoop } from "../workers.ts";
 import type { ReaderSetup } from "./read-queue.ts";
 import { Reader } from "./reader.ts";
 
+/** Enough to check a small record. A reader that waits its turn behind the compute threads leaves the disk idle. */
+const SLICE_NANOSECONDS = 400_000;
+
 serveLoop<ReaderSetup>((setup) => {
+  preferShortSlices(SLICE_NANOSECONDS);
   const reader = new Reader(setup, {
     reader: (file) => (into, position) => readAt(file.fd, into, position),
     exists: (file) => fs.fstatSync(file.fd).nlink > 0,

@@ -119,6 +119,7 @@ export class ExpertRunner {
     const total = rows * this.shape.perToken;
     const output = this.output.view(0, rows);
     output.zero();
+    this.cpu.products.lookups.keepTables(this.cache.holdsAll ? undefined : this.input);
     for (let start = 0, index = 0; start < total; ) {
       const count = this.cutWave(start, index, total);
       for (let left = count; left > 0; ) {

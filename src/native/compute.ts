@@ -29,6 +29,8 @@ export class Compute {
   readonly workspace: Block;
   /** For a kernel that gives one number. */
   readonly result: Tensor;
+  /** Holds RVQ tables from one job to the next. */
+  readonly keptTables: Block;
   readonly products: Products = new Products(this);
   readonly clock: Clock = new Clock();
   private readonly phases: Record<string, Phase>;
@@ -48,7 +50,8 @@ export class Compute {
     );
     const args = this.arena.allocate(ARGS_BYTES);
     this.args = new Args(args);
-    this.workspace = this.arena.allocate(workspaceBytes);
+    this.keptTables = this.arena.allocate(workspaceBytes / 8);
+    this.workspace = this.arena.allocate(workspaceBytes - this.keptTables.length);
     this.result = Tensor.allocate(this.arena, 1, 1);
     this.pool = new Pool(this.arena, kernels.entry, args, threads, cpus);
   }

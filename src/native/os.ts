@@ -1,11 +1,14 @@
 // Calls into the operating system that Bun does not offer. Where one is missing, work goes on without it.
 
 import { dlopen, type Pointer, ptr } from "bun:ffi";
+import os from "node:os";
 
 const SYMBOLS = {
   madvise: { args: ["ptr", "usize", "i32"], returns: "i32" },
   mlock: { args: ["ptr", "usize"], returns: "i32" },
   munlock: { args: ["ptr", "usize"], returns: "i32" },
+  // Variadic, but on Linux such arguments are passed like any others.
+  syscall: { args: ["i64", "i64", "ptr", "i64"], returns: "i32" },
   getauxval: { args: ["usize"], returns: "u32" },
   sched_setaffinity: { args: ["i32", "usize", "ptr"], returns: "i32" },
 } as const;
@@ -67,4 +70,20 @@ export function lockPages(address: number, length: number): boolean {
 
 export function unlockPages(address: number, length: number): void {
   linux()?.munlock(address as Pointer, length);
+}
+
+const SCHED_SETATTR = process.arch === "arm64" ? 274 : 314;
+const SCHED_FLAG_KEEP_POLICY = 0x08;
+
+/**
+ * Asks for short time slices for the calling thread. Since Linux 6.12 it then takes a busy core as soon as it wakes, with
+ * no larger a share of it. The struct is `sched_attr` of sched_setattr(2).
+ */
+export function preferShortSlices(nanoseconds: number): void {
+  const attributes = new DataView(new ArrayBuffer(48));
+  attributes.setUint32(0, attributes.byteLength, true);
+  attributes.setUint32(8, SCHED_FLAG_KEEP_POLICY, true);
+  attributes.setInt32(16, os.getPriority(), true);
+  attributes.setUint32(24, nanoseconds, true);
+  linux()?.syscall(SCHED_SETATTR, 0, ptr(attributes), 0);
 }

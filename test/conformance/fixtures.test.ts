@@ -78,7 +78,7 @@ describe.skipIf(!SHARED).each(CASES)("%s/%s", (model, form) => {
       });
     });
 
-    test.skipIf(form === "checkpoint")(`${kernels.tier} stays close to exact in the default precision`, async () => {
+    test.if(form !== "checkpoint")(`${kernels.tier} stays close to exact in the default precision`, async () => {
       const { ids } = prompts().long;
       const costs = await precisionCost(await container(), kernels, ids, [1, ids.length]);
       console.log(

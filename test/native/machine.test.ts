@@ -27,6 +27,20 @@ test.each([
   });
 });
 
+test("available RAM allows for other programs, in the machine and in the cgroup", () => {
+  const files = {
+    "/proc/self/cgroup": "0::/a",
+    "/proc/self/status": `RssAnon:\t${GIB / 1024} kB\nVmSwap:\t2 kB\n`,
+    "/proc/meminfo": `MemTotal: 1 kB\nMemAvailable:   ${(20 * GIB) / 1024} kB\n`,
+    "/sys/fs/cgroup/a/memory.current": `${12 * GIB}\n`,
+    "/sys/fs/cgroup/a/memory.stat": `inactive_file ${2 * GIB}\nactive_file ${GIB}\n`,
+  };
+  expect(machineRam(system(files), 64 * GIB)).toMatchObject({ available: 21 * GIB, swapped: 2048 });
+  expect(machineRam(system({ ...files, "/sys/fs/cgroup/a/memory.max": `${16 * GIB}` }), 64 * GIB).available).toBe(
+    8 * GIB,
+  );
+});
+
 test("cores are physical, allowed and within the quota", () => {
   const siblings = Array.from({ length: 8 }, (_, cpu) => [
     `/sys/devices/system/cpu/cpu${cpu}/topology/thread_siblings_list`,

@@ -14,7 +14,7 @@ export const ROOT = path.join(import.meta.dir, "..", "..");
 export const SHARED = process.env.WASTE_CONFORMANCE && path.resolve(process.env.WASTE_CONFORMANCE);
 
 /** Every tier that runs here. Where the CPU lacks AVX-512, CI adds that tier built on emulated intrinsics. */
-export const TIERS = usableTiers().map((tier) => loadKernels(tier));
+export const TIERS = (process.env.WASTE_TEST_TIERS?.split(",") ?? usableTiers()).map((tier) => loadKernels(tier));
 if (process.env.WASTE_EMULATED_AVX512) TIERS.unshift(linkLibrary("emulated avx512", process.env.WASTE_EMULATED_AVX512));
 
 let folders = 0;
@@ -134,10 +134,10 @@ export async function precisionCost(folder, kernels, tokens, steps) {
   });
 }
 
-/** Runs the command line, from source or as the binary that WASTE_BINARY names. */
+/** Runs the command line, from source or by the words in WASTE_BINARY. */
 export async function waste(args, { input, env, ...options } = {}) {
   const command = process.env.WASTE_BINARY
-    ? [process.env.WASTE_BINARY]
+    ? process.env.WASTE_BINARY.split(" ")
     : [process.execPath, path.join(ROOT, "src/cli/main.ts")];
   const stdin = input === undefined ? "ignore" : Buffer.from(input);
   const child = Bun.spawn([...command, ...args], {
@@ -151,6 +151,7 @@ export async function waste(args, { input, env, ...options } = {}) {
     out,
     err,
     code,
+    peakMemory: child.resourceUsage().maxRSS,
     get json() {
       return JSON.parse(out);
     },

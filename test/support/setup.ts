@@ -7,4 +7,5 @@ import path from "node:path";
 
 const folder = fs.mkdtempSync(path.join(os.tmpdir(), "waste-test-"));
 process.env.WASTE_TEST_FOLDER = folder;
+process.env.WASTE_HOME = path.join(folder, "home");
 afterAll(() => fs.rmSync(folder, { recursive: true, force: true }));

@@ -2,7 +2,7 @@
 
 import type { Compute } from "../../native/compute.ts";
 import type { Matrix } from "../../native/matrix.ts";
-import { matmulExact } from "../../native/ops/products.ts";
+import { matmulPrecise } from "../../native/ops/products.ts";
 import type { Tensor } from "../../native/tensor.ts";
 import type { Builder } from "../builder.ts";
 
@@ -39,7 +39,7 @@ export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, confi
 
   return (cpu, routes, first, x) => {
     const { logits } = scratch(x.rows);
-    matmulExact(cpu, logits, gate, x);
+    matmulPrecise(cpu, logits, gate, x);
     biases ??= bias?.floats.floats() ?? new Float32Array(count);
     for (let row = 0; row < x.rows; row++) {
       const at = (first + row) * perToken;

@@ -3,11 +3,15 @@
 import { roundUp } from "../../units.ts";
 import type { Compute } from "../compute.ts";
 import { CODE_BLOCK, type Matrix, VECTOR_DIM } from "../matrix.ts";
+import type { Tensor } from "../tensor.ts";
 import type { Product } from "./products.ts";
 
 const SPAN = 16;
 const HEADER_FIELDS = 11;
-const FIELDS = 4; // of a group, and of an item
+const GROUP_FIELDS = 6;
+const ITEM_FIELDS = 4;
+/** Gate and up. */
+const KEPT_SETS = 2;
 const MAX_ITEMS = 128;
 const BLOCKS_PER_TASK = 16;
 
@@ -19,7 +23,20 @@ export class Lookups {
   private readonly books = new Float64Array(MAX_ITEMS);
   private readonly leaders = new Int32Array(MAX_ITEMS);
 
+  /** The input whose tables are kept, and the codebooks for which they have been built. */
+  private keptInput = 0;
+  private readonly keptBooks = new Float64Array(KEPT_SETS);
+
   constructor(private readonly cpu: Compute) {}
+
+  /**
+   * Keeps the tables of x's first row from job to job, which must then not change until the next call. Experts that
+   * arrive one by one would otherwise each build them again.
+   */
+  keepTables(x: Tensor | undefined): void {
+    this.keptInput = x?.address ?? 0;
+    this.keptBooks.fill(0);
+  }
 
   run(list: Product[], count: number): void {
     const { w } = list[0];
@@ -42,6 +59,17 @@ export class Lookups {
     this.dispatch(items);
   }
 
+  private writeKept(input: number, books: number, w: Matrix): void {
+    const { args, keptTables } = this.cpu;
+    const room = keptTables.length / KEPT_SETS;
+    const built = this.keptBooks.indexOf(books);
+    const set = built < 0 ? this.keptBooks.indexOf(0) : built;
+    const keeps =
+      input === this.keptInput && set >= 0 && spans(w) * (SPAN * (w.storage.books?.stages ?? 0) * 256 + 1024) <= room;
+    if (keeps) this.keptBooks[set] = books;
+    args.int(keeps ? keptTables.address + set * room : 0).int(Number(keeps && built >= 0));
+  }
+
   private dispatch(items: number): void {
     const { cpu, inputs, books, leaders } = this;
     const { w } = this.products[0];
@@ -56,7 +84,7 @@ export class Lookups {
     for (let leader = 0, group = 0, placed = 0; leader < items; leader++) {
       if (leaders[leader] !== leader) continue;
       const first = placed;
-      cpu.args.at(HEADER_FIELDS + FIELDS * (groups + first));
+      cpu.args.at(HEADER_FIELDS + GROUP_FIELDS * groups + ITEM_FIELDS * first);
       for (let i = leader; i < items; i++) {
         if (leaders[i] !== leader) continue;
         const { w, out, outRow, outCol } = this.products[i];
@@ -65,10 +93,11 @@ export class Lookups {
         cpu.args.int(cpu.workspace.address + partialBytes(w) * placed++);
       }
       cpu.args
-        .at(HEADER_FIELDS + FIELDS * group++)
+        .at(HEADER_FIELDS + GROUP_FIELDS * group++)
         .int(inputs[leader])
         .int(books[leader]);
       cpu.args.int(first).int(placed - first);
+      this.writeKept(inputs[leader], books[leader], w);
     }
     cpu.run("rvq_lookup", groups * spans(w));
     cpu.run("rvq_reduce", items * Math.ceil(w.rows / CODE_BLOCK / BLOCKS_PER_TASK));

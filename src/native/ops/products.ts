@@ -87,7 +87,7 @@ export class Picks {
 /** A reusable list of products whose matrices have one width, and if they are RVQ, one height. */
 export class Products {
   private readonly list: Product[] = range(MAX_PRODUCTS).map(() => new Product());
-  private readonly lookups: Lookups;
+  readonly lookups: Lookups;
   private count = 0;
   /** What has been written for the next job. */
   private readonly job = {
@@ -210,9 +210,10 @@ export function queueMatmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): vo
   cpu.products.add(out, 0, w, x, 0, x.rows);
 }
 
-/** The same in f32 at either precision, for small matrices whose results decide something. */
-export function matmulExact(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
-  cpu.products.add(out, 0, w, x, 0, x.rows).method = FLOATS;
+/** The same with activations of 16 bits at least, for small matrices whose results decide something. */
+export function matmulPrecise(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
+  const p = cpu.products.add(out, 0, w, x, 0, x.rows);
+  if (p.method !== Q8 && p.method !== WORDS) p.method = FLOATS;
   cpu.products.run();
 }
 

@@ -1,0 +1,122 @@
+// What the benchmark reports, and its arithmetic. Nothing here depends on how fast anything is.
+
+import { beforeAll, expect, test } from "bun:test";
+import fs from "node:fs";
+import { judge } from "../../src/bench/benchmark.ts";
+import { drawSvg } from "../../src/bench/chart.ts";
+import { expectedHitRate, scaleUp, unhiddenShare } from "../../src/bench/forecast.ts";
+import { summarize } from "../../src/bench/measure.ts";
+import { diskRate } from "../../src/bench/probes.ts";
+import { KIMI } from "../support/checkpoints.ts";
+import { freshPath, randomContainer, waste } from "../support/helpers.ts";
+
+let model = "";
+beforeAll(async () => {
+  model = await randomContainer(KIMI);
+});
+
+const totals = (tokens, trunk, disk) => ({
+  tokens,
+  expertsHit: 3 * tokens,
+  expertsMissed: tokens,
+  bytesRead: 100 * tokens,
+  seconds: { trunk, disk },
+});
+const stretch = (seconds) => ({ from: totals(5, 1, 1), to: totals(15, 1.5, 1.25), seconds });
+
+test("repeats give a median, a spread, and figures for each token", () => {
+  const { seconds, ...rest } = summarize([stretch(1), stretch(4), stretch(2)]);
+  expect(rest).toEqual({ tokens: 10, rate: { median: 5, min: 2.5, max: 10 }, hits: 3, misses: 1, bytesRead: 100 });
+  expect(seconds).toEqual({ trunk: 0.05, disk: 0.025, rest: expect.closeTo(7 / 30 - 0.075, 9) });
+});
+
+test.each([
+  [6000, 1e6, "memory bandwidth"],
+  [1e6, 600, "the disk"],
+  [1e6, 1e6, "arithmetic (trunk)"],
+])("with memory at %d and the disk at %d, the bottleneck is %s", (bandwidth, bytesPerSecond, bottleneck) => {
+  const measured = { rate: { median: 5 }, bytesRead: 100, seconds: { trunk: 0.15, disk: 0.05 } };
+  expect(judge(measured, 1000, bandwidth, { bytesPerSecond })).toMatchObject({
+    bottleneck,
+    memoryLimit: bandwidth / 1000,
+    diskLimit: bytesPerSecond / 100,
+  });
+});
+
+test("a forecast scales each kind of work by its own size", () => {
+  const seconds = { trunk: 1, head: 2, experts: 3, kda: 4, attention: 1, other: 1, rest: 1, disk: 99 };
+  const sample = { trunk: 1, head: 1, experts: 2, state: 1, layers: 3 };
+  expect(scaleUp({ seconds }, sample, { trunk: 10, head: 1, experts: 8, state: 5, layers: 6 })).toBe(
+    10 + 2 + 12 + 20 + 6,
+  );
+  expect([0, 1, 2].map(expectedHitRate)).toEqual([0, 1, 1]);
+  expect(expectedHitRate(0.045)).toBeWithin(expectedHitRate(0.03), expectedHitRate(0.06));
+});
+
+test.each([
+  [0.3, 0],
+  [0.35, 0.5],
+  [0.9, 1],
+])("layers that compute for 0.1 s and read for 0.3 s, and take %d s, leave %d unhidden", (seconds, share) => {
+  const streamed = { bytesRead: 30, seconds: { head: 5, trunk: 0.1, disk: seconds - 0.1 } };
+  expect(unhiddenShare({ seconds: { head: 5, trunk: 0.1 } }, streamed, 100)).toBeCloseTo(share, 9);
+});
+
+test("bench prints one line of JSON with the C engine's fields", async () => {
+  const { out, json } = await waste(["bench", model, "-n", "5", "--prefill", "9", "--repeats", "2", "--json"]);
+  expect(out.trim()).not.toContain("\n");
+  expect(json).toMatchObject({
+    tokens: 5,
+    experts_hit: 20,
+    experts_missed: 0,
+    bytes_read: 0,
+    prefill: { tokens: 9 },
+    decode: { hit_rate: 1 },
+  });
+  expect(json.tok_per_s).toBeWithin(json.decode.tok_per_s_min, json.decode.tok_per_s_max + 1e-9);
+  for (const key of ["load_seconds", "peak_memory_bytes", "memory_bytes_per_s", "disk_bytes_per_s"])
+    expect(json[key]).toBeGreaterThan(0);
+});
+
+test.each([
+  ["threads", ["--threads", "3"], [1, 2, 3]],
+  ["context", ["--ctx", "300"], [64, 256, 300]],
+])("a sweep of %s", async (kind, flags, values) => {
+  const svg = freshPath("chart.svg");
+  const { json } = await waste([
+    "bench",
+    model,
+    "--sweep",
+    kind,
+    ...flags,
+    "-n",
+    "2",
+    "--repeats",
+    "1",
+    "--json",
+    "--svg",
+    svg,
+  ]);
+  expect(json.points.map((point) => point[kind])).toEqual(values);
+  expect(fs.readFileSync(svg, "utf8").match(/<circle/g)).toHaveLength(values.length);
+});
+
+test("a name stays text in a chart", () => {
+  const svg = drawSvg({
+    title: '<script>"a" & \x1b',
+    subtitle: "",
+    xLabel: "",
+    yLabel: "",
+    kind: "bars",
+    points: [{ label: "</text>", value: 0 }],
+  });
+  expect(svg).toContain(">&lt;script&gt;&quot;a&quot; &amp; </text>");
+  expect(svg).not.toMatch(/NaN|<script|<\/text><\/text>/);
+});
+
+test("a file that is not really on the disk is no measure of it", async () => {
+  const file = freshPath();
+  fs.writeFileSync(file, "");
+  fs.truncateSync(file, 2 ** 26);
+  expect((await diskRate([file], 2 ** 22)).caveat).toMatch(/sparse|memory|page cache/);
+});

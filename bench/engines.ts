@@ -1,5 +1,12 @@
 // How to get a rate in tokens per second out of each engine.
 
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { openContainer } from "../src/container/container.ts";
+import { formatUsage, USAGE_FILE } from "../src/container/usage.ts";
+import { range } from "../src/units.ts";
+
 export interface Work {
   container: string;
   threads: string;
@@ -50,28 +57,38 @@ export function waste(program: string, work: Work, kernels: string | undefined):
   };
 }
 
+/** Links to the container's files, with a usage.waste that lists every expert if all are to be cached, and else none. */
+function viewOf({ container, budget }: Work): string {
+  const view = fs.mkdtempSync(path.join(os.tmpdir(), "waste-compare-"));
+  process.once("exit", () => fs.rmSync(view, { recursive: true }));
+  for (const name of fs.readdirSync(container))
+    if (name !== USAGE_FILE) fs.symlinkSync(path.resolve(container, name), path.join(view, name));
+  const all = openContainer(container).banks.flatMap(({ layer, experts }) =>
+    range(experts).map((expert) => ({ layer, expert, count: 1 })),
+  );
+  if (!budget) fs.writeFileSync(path.join(view, USAGE_FILE), formatUsage(all));
+  return view;
+}
+
 export function cEngine(program: string, work: Work): Engine {
-  const facts = (command: string) => JSON.parse(run([program, command, work.container, "--json"]).out);
-  const budget = work.budget ?? Math.floor(0.8 * facts("plan").usable_ram_bytes);
+  const view = viewOf(work);
+  const budget =
+    work.budget ?? Math.floor(0.8 * JSON.parse(run([program, "plan", view, "--json"]).out).usable_ram_bytes);
   const call = (setting: string, command: string, ...args: (string | number)[]) =>
     run(
-      [program, command, work.container, ...args, "--threads", work.threads, "--budget", budget],
+      [program, command, view, ...args, "--threads", work.threads, "--budget", budget],
       Object.fromEntries([setting.split("=")]),
     );
-  // With --learn it saves what it had cached, and loads that at the next start, so it runs warm too.
-  const generate = (setting: string) => call(setting, "run", "x", "--raw", "-n", work.decode, "--temp", 1, "--learn");
   // Each digit and each comma is a token.
   const prompt = (tokens: number): string =>
-    Array.from({ length: tokens }, (_, i) => (i % 2 ? "," : (i * 7) % 10)).join("");
-  let warmed = false;
+    range(tokens)
+      .map((i) => (i % 2 ? "," : (i * 7) % 10))
+      .join("");
   return {
     name: "C engine",
     settings: ["WASTE_XPAR=0", "WASTE_XPAR=1"],
-    decode(setting) {
-      if (!warmed) generate(setting);
-      warmed = true;
-      return Number(/([\d.]+) tok\/s/.exec(generate(setting).err)?.[1]);
-    },
+    decode: (setting) =>
+      Number(/([\d.]+) tok\/s/.exec(call(setting, "run", prompt(8), "--raw", "-n", work.decode, "--temp", 1).err)?.[1]),
     // It reports no prefill rate, so the time to load and run one token is taken off.
     prefill: (setting) =>
       (work.prefill - 1) /

@@ -1,8 +1,11 @@
 // One model's figures, each beside the limit that this machine sets.
 
+import fs from "node:fs";
 import path from "node:path";
 import { type LoadOptions, Model, ModelFiles, type PlanOptions } from "../index.ts";
-import { contextFor, type Measurement, measure, type Workload } from "./measure.ts";
+import { peakMemory } from "../native/machine.ts";
+import { sum } from "../units.ts";
+import { contextFor, type Measurement, measure, type Workload, withStreamedTrunk } from "./measure.ts";
 import { type DiskRate, diskRate, memoryBandwidth } from "./probes.ts";
 
 export interface BenchOptions
@@ -36,17 +39,27 @@ export function openForBench(files: ModelFiles, { exact, kernels, verify, onNoti
 }
 
 export function inspectForBench(location: string, options: BenchOptions): ModelFiles {
-  return new ModelFiles(location, { ...options, context: Math.max(options.context ?? 0, contextFor(options)) });
+  const files = new ModelFiles(location, options);
+  return files.plan.context >= contextFor(options)
+    ? files
+    : new ModelFiles(location, { ...options, context: contextFor(options) });
 }
 
-export function bankRate({ container }: ModelFiles): Promise<DiskRate> | undefined {
-  const { banks, folder } = container;
-  return banks.length > 0
-    ? diskRate(
-        banks.map(({ file }) => path.join(folder, file)),
-        banks[0].bytes / banks[0].experts,
-      )
-    : undefined;
+/** Of the container's drive and its mirrors together, measured at the same time since they may share a path. */
+export async function bankRate({ container, plan }: ModelFiles): Promise<DiskRate | undefined> {
+  const isWhole = (file: string, bytes: number): boolean =>
+    (fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0) >= bytes;
+  const banksIn = (folder: string): string[] =>
+    container.banks.flatMap(({ file, bytes }) =>
+      isWhole(path.join(folder, file), bytes) ? [path.join(folder, file)] : [],
+    );
+  const drives = [container.folder, ...plan.mirrors].map(banksIn).filter((paths) => paths.length > 0);
+  if (drives.length === 0) return undefined;
+  const rates = await Promise.all(drives.map((paths) => diskRate(paths, plan.record)));
+  return {
+    bytesPerSecond: sum(rates.map((rate) => rate.bytesPerSecond)),
+    caveat: rates.find((rate) => rate.caveat)?.caveat,
+  };
 }
 
 /** `memoryBytes` is what a token must read from memory. */
@@ -76,11 +89,11 @@ export async function benchmark(location: string, options: BenchOptions): Promis
   await using model = await openForBench(files, options);
   const loadSeconds = (performance.now() - started) / 1000;
   const { prefill, decode } = await measure(model, options);
-  const peakMemory = process.resourceUsage().maxRSS * 1024;
+  const peak = peakMemory();
   await model.close();
 
   const { plan } = files;
-  const bandwidth = await memoryBandwidth(plan.threads, plan.cpus);
+  const bandwidth = await memoryBandwidth(plan, options.budget);
   const disk = await bankRate(files);
   // A batch reads the trunk once, and each expert that it uses once.
   const batches = Math.ceil(options.prefill / plan.batch);
@@ -90,20 +103,10 @@ export async function benchmark(location: string, options: BenchOptions): Promis
     kernels: model.kernels,
     directIo: model.directIo,
     loadSeconds,
-    peakMemory,
+    peakMemory: peak,
     bandwidth,
     disk,
-    prefill: judge(
-      { ...prefill, bytesRead: prefill.bytesRead + (batches * plan.streaming.bytes) / options.prefill },
-      prefillBytes,
-      bandwidth,
-      disk,
-    ),
-    decode: judge(
-      { ...decode, bytesRead: decode.bytesRead + plan.streaming.bytes },
-      plan.trunk + plan.workingSet,
-      bandwidth,
-      disk,
-    ),
+    prefill: judge(withStreamedTrunk(prefill, plan, options.prefill / batches), prefillBytes, bandwidth, disk),
+    decode: judge(withStreamedTrunk(decode, plan), plan.trunk + plan.workingSet, bandwidth, disk),
   };
 }

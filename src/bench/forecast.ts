@@ -21,6 +21,8 @@ export interface ModelForecast {
   name: string;
   diskBytes: number;
   plan: MemoryPlan;
+  /** Whether it would run at all. If not, the rates mean nothing. */
+  fits: boolean;
   hitRate: number;
   /** Seconds for each decoded token: with every expert cached, and reading those that are not. */
   computeSeconds: number;
@@ -50,11 +52,12 @@ const SAMPLES: Record<string, SynthOptions> = {
 /** The hit rate against the share of experts cached, from replaying a real Kimi-Linear routing trace. */
 const HIT_RATES = [
   [0, 0],
+  [0.01, 0.15],
   [0.03, 0.31],
   [0.06, 0.43],
   [0.12, 0.57],
   [0.24, 0.73],
-  [0.48, 0.88],
+  [0.48, 0.86],
   [1, 1],
 ];
 
@@ -152,7 +155,8 @@ function forecastModel(
   const head = (sample.decode.seconds.head * work.head) / sample.files.work.head;
   const decode = 1 / (head + overlapped(computeSeconds - head, diskSeconds, sample.unhidden));
   const prefill = 1 / overlapped(prefillCompute, prefillDisk, sample.unhidden);
-  return { name, diskBytes, plan, hitRate, computeSeconds, diskSeconds, decode, prefill };
+  const fits = plan.cache >= 0 && plan.minimum <= plan.ram.usable;
+  return { name, diskBytes, plan, fits, hitRate, computeSeconds, diskSeconds, decode, prefill };
 }
 
 export async function forecast(options: ForecastOptions): Promise<Forecast> {
@@ -173,7 +177,7 @@ export async function forecast(options: ForecastOptions): Promise<Forecast> {
     }
   }
   const [{ kernels, files, disk }] = samples;
-  const { threads, cpus } = files.plan;
+  const { threads } = files.plan;
   const models = samples.map((sample, index) => forecastModel(names[index], sample, options));
-  return { kernels, threads, bandwidth: await memoryBandwidth(threads, cpus), disk, freeBytes: bavail * bsize, models };
+  return { kernels, threads, bandwidth: await memoryBandwidth(files.plan), disk, freeBytes: bavail * bsize, models };
 }

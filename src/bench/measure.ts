@@ -1,6 +1,6 @@
 // Times a model's prefill and decoding.
 
-import type { Model, Phase, Progress, Session, Statistics } from "../index.ts";
+import type { MemoryPlan, Model, Phase, Progress, Session, Statistics } from "../index.ts";
 import { Random } from "../random.ts";
 import { range, sum } from "../units.ts";
 import { type Spread, spreadOf } from "./spread.ts";
@@ -20,6 +20,8 @@ export interface Measurement {
   rate: Spread;
   hits: number;
   misses: number;
+  /** The hits that were read on a guess. */
+  prefetched: number;
   bytesRead: number;
   /** `rest` is the time outside the kernels: routing, sampling and bookkeeping. */
   seconds: Record<Phase | "rest", number>;
@@ -84,6 +86,7 @@ export function summarize(stretches: Stretch[]): Measurement {
     rate: spreadOf(stretches.map(({ from, to, seconds }) => (seconds > 0 ? (to.tokens - from.tokens) / seconds : 0))),
     hits: each(total((s) => s.expertsHit)),
     misses: each(total((s) => s.expertsMissed)),
+    prefetched: each(total((s) => s.expertsPrefetched)),
     bytesRead: each(total((s) => s.bytesRead)),
     seconds: { ...(Object.fromEntries(phases) as Record<Phase, number>), rest: Math.max(0, rest) },
   };
@@ -111,6 +114,11 @@ export async function measure(
     onProgress?.({ done: repeat, total: repeats });
   }
   return { prefill: summarize(prefills), decode: summarize(decodes) };
+}
+
+/** Counts the trunk's streamed layers too, which are read once for each pass of `positions`. */
+export function withStreamedTrunk(m: Measurement, { streaming }: MemoryPlan, positions: number = 1): Measurement {
+  return { ...m, bytesRead: m.bytesRead + streaming.bytes / positions };
 }
 
 /** The context that a workload needs, with room for the warm-up. */

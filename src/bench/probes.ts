@@ -5,13 +5,14 @@ import { promisify } from "node:util";
 import { openWeights } from "../container/direct-file.ts";
 import { attempt } from "../errors.ts";
 import { READER_THREADS } from "../experts/readers.ts";
+import type { MemoryPlan } from "../index.ts";
 import { Compute } from "../native/compute.ts";
 import { loadKernels } from "../native/kernels.ts";
 import { machineRam } from "../native/machine.ts";
 import { Arena } from "../native/memory.ts";
 import { scan } from "../native/ops/encode.ts";
 import { Random } from "../random.ts";
-import { GIB, MIB, PAGE, range } from "../units.ts";
+import { clamp, GIB, MIB, PAGE, range } from "../units.ts";
 
 /** Streams, and bytes of prefetch. Which is fastest depends on the CPU. */
 const PATTERNS = [
@@ -22,9 +23,14 @@ const PATTERNS = [
   [4, 512],
 ];
 
-/** Bytes per second, over all the threads: the best of several passes over memory that no cache holds. */
-export async function memoryBandwidth(threads: number, cpus?: readonly number[]): Promise<number> {
-  const bytes = Math.min(GIB, 2 ** Math.floor(Math.log2(machineRam().usable / 4)));
+/** Bytes per second, over all the threads: the best of several passes over a gibibyte, or what the budget allows. */
+export async function memoryBandwidth(
+  { threads, cpus }: Pick<MemoryPlan, "threads" | "cpus">,
+  budget: number = Number.POSITIVE_INFINITY,
+): Promise<number> {
+  const { available, resident } = machineRam();
+  const room = Math.min(available / 4, (budget - resident) / 2);
+  const bytes = clamp(Math.floor(room / MIB) * MIB, 16 * MIB, GIB);
   const arena = new Arena(bytes, true);
   const block = arena.allocate(bytes, PAGE);
   const cpu = await Compute.start(loadKernels(), { threads, cpus, exact: true });

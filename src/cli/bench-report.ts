@@ -19,7 +19,8 @@ export interface Report {
 
 const percent = (share: number): string => `${Math.round(100 * share)}%`;
 const gigabytes = (perSecond: number): string => `${threeDigits(perSecond / 1e9)} GB/s`;
-const hitRate = ({ hits, misses }: Measurement): number => hits / (hits + misses || 1);
+const shareOfUses = (count: number, { hits, misses }: Measurement): number => count / (hits + misses || 1);
+const hitRate = (m: Measurement): number => shareOfUses(m.hits - m.prefetched, m);
 const row = (label: string, content: string): string => `${label.padEnd(13)}${content}`;
 const rate = ({ rate }: Measurement): string =>
   `${threeDigits(rate.median)} tok/s (${threeDigits(rate.min)} to ${threeDigits(rate.max)})`;
@@ -42,6 +43,7 @@ function measurementJson(m: Measurement) {
     tokens: m.tokens,
     ...rates,
     hit_rate: hitRate(m),
+    prefetch_rate: shareOfUses(m.prefetched, m),
     bytes_read_per_token: m.bytesRead,
     seconds_per_token: m.seconds,
   };
@@ -57,7 +59,10 @@ function judgedLines(name: string, m: Judged): string[] {
     row(name, `${rate(m)} over ${m.tokens} tokens, limited by ${m.bottleneck}`),
     against("memory", m.memoryLimit),
     ...(m.diskLimit === undefined ? [] : [against("disk", m.diskLimit)]),
-    row("", `${percent(hitRate(m))} of experts cached, ${formatBytes(m.bytesRead)} read for each token`),
+    row(
+      "",
+      `${percent(hitRate(m))} of experts cached, ${percent(shareOfUses(m.prefetched, m))} prefetched, ${formatBytes(m.bytesRead)} read for each token`,
+    ),
   ];
 }
 
@@ -159,14 +164,13 @@ export function sweepReport(files: ModelFiles, kind: Sweep, points: Point[]): Re
 const ASSUMPTIONS = [
   "A few layers of random weights at real dimensions were timed, cached and from disk, and scaled up.",
   "Unless --hit-rate sets it, the hit rate is that of a real Kimi-Linear routing trace with the same share cached.",
-  "That rate is the cache's own: a prefetched expert is still read.",
   `The prefill is of ${FORECAST_PROMPT} tokens. The context is short, and nothing else is using the machine.`,
 ];
 
 function forecastLines(model: ModelForecast, freeBytes: number): string[] {
   const { name, diskBytes, plan, decode, prefill, computeSeconds, diskSeconds } = model;
   const room = `${formatBytes(diskBytes)} of disk${diskBytes > freeBytes ? `, and only ${formatBytes(freeBytes)} is free` : ""}`;
-  if (plan.cache < 0 || plan.budget > plan.ram.usable) {
+  if (!model.fits) {
     return [
       row(name, `needs ${room}`),
       row("", `needs ${formatBytes(plan.minimum)} of RAM, which it would not have here`),
@@ -212,8 +216,8 @@ export function forecastReport({ kernels, threads, bandwidth, disk, freeBytes, m
       assumptions: ASSUMPTIONS,
       models: models.map((model) => ({
         model: model.name,
-        tok_per_s: model.decode,
-        prefill_tok_per_s: model.prefill,
+        tok_per_s: model.fits ? model.decode : null,
+        prefill_tok_per_s: model.fits ? model.prefill : null,
         hit_rate: model.hitRate,
         compute_seconds_per_token: model.computeSeconds,
         disk_seconds_per_token: model.diskSeconds,
@@ -228,7 +232,9 @@ export function forecastReport({ kernels, threads, bandwidth, disk, freeBytes, m
       xLabel: "model",
       yLabel: "tokens per second",
       kind: "bars",
-      points: models.map(({ name, decode }) => ({ label: name, value: decode })),
+      points: models.map(({ name, fits, decode }) =>
+        fits ? { label: name, value: decode } : { label: `${name}: too little RAM`, value: 0 },
+      ),
     },
   };
 }

@@ -1,5 +1,6 @@
 // The engine's thread. The forward pass runs here, so that the caller's thread stays free during a long prefill.
 
+import { collector } from "../collector.ts";
 import { WasteError } from "../errors.ts";
 import type { Method, Reply, Request } from "./messages.ts";
 import { type Caller, Service } from "./service.ts";
@@ -13,7 +14,12 @@ const service = new Service();
 const cancelled = new Map<number, boolean>();
 let queue = Promise.resolve();
 
-const send = (reply: Reply): void => scope.postMessage(reply);
+const collect = collector(128);
+
+function send(reply: Reply): void {
+  scope.postMessage(reply);
+  collect();
+}
 
 async function serve(id: number, method: Method, args: unknown[]): Promise<void> {
   let paused = performance.now();

@@ -30,6 +30,8 @@ export interface Statistics {
   /** Experts that a pass needed and found cached or on their way, and those that it had to ask for. */
   expertsHit: number;
   expertsMissed: number;
+  /** The hits that were read on a guess, rather than kept from an earlier use. */
+  expertsPrefetched: number;
   /** Of expert records. */
   bytesRead: number;
   /** The same, for the container and then each mirror that opened. */
@@ -81,24 +83,32 @@ export class Engine {
   }
 
   statistics(): Statistics {
-    const { hits, misses } = this.weights.cache;
+    const { hits, misses, prefetched } = this.weights.cache;
     const bytesByDrive = this.weights.readers.bytesRead();
     return {
       tokens: this.tokens,
       expertsHit: hits,
       expertsMissed: misses,
+      expertsPrefetched: prefetched,
       bytesRead: sum(bytesByDrive),
       bytesByDrive,
       seconds: this.cpu.clock.seconds(),
     };
   }
 
-  /** Reports lost mirrors, and shrinks the cache if memory is short. Call it now and then. */
+  /** Reports lost mirrors, and fits the cache to the memory that is free. Call it now and then. */
   attend(notify: Notify): void {
     this.weights.readers.reportFailures(notify);
-    const trouble = this.pressure.check();
-    const slots = trouble && this.weights.cache.shrink(3 / 4);
-    if (slots) notify(`${trouble}, so the expert cache is shrinking to ${formatBytes(slots * this.plan.record)}`);
+    const pressure = this.pressure.check();
+    if (!pressure) return;
+    const { cache } = this.weights;
+    const slots =
+      "trouble" in pressure ? cache.shrink(3 / 4) : cache.grow(Math.floor(pressure.room / this.plan.record));
+    const change =
+      "trouble" in pressure
+        ? `${pressure.trouble}, so the expert cache is shrinking`
+        : "memory is free again, so the expert cache is growing";
+    if (slots) notify(`${change} to ${formatBytes(slots * this.plan.record)}`);
   }
 
   async close(): Promise<void> {

@@ -1,5 +1,6 @@
 // The memory plan: what a model needs, and how a budget is shared out.
 
+import path from "node:path";
 import { entryBytes } from "../container/manifest.ts";
 import { PIECE_BYTES } from "../container/trunk-reader.ts";
 import { WasteError } from "../errors.ts";
@@ -46,6 +47,8 @@ export interface MemoryPlan {
   streaming: Streaming;
   /** Of one session. */
   state: number;
+  /** The part of that which grows with the context. */
+  attentionCache: number;
   /** Activations, the kernels' room, and the runtime itself. */
   scratch: number;
   minimumCache: number;
@@ -101,7 +104,7 @@ function settingsOf(
   const widestCache = Math.max(1, ...network.caches.map(({ heads, entry }) => 4 * heads * entry));
   const mostContext = Math.min(MAX_POSITIONS, Math.floor(MAX_BLOCK / widestCache));
   const cpus = options.cpus && checkCpus(options.cpus);
-  const mirrors = [...new Set(options.mirrors)];
+  const mirrors = [...new Set(options.mirrors?.map((folder) => path.resolve(folder)))];
   checkInteger("the number of mirrors", mirrors.length, 0, MAX_MIRRORS);
   if (options.batch !== undefined) checkInteger("the batch", options.batch, 1, MAX_BATCH);
   if (options.budget !== undefined) checkInteger("the budget", options.budget, 0, Number.MAX_SAFE_INTEGER);
@@ -130,14 +133,9 @@ function runtimeBytes({ container, network, banks }: Contents, threads: number, 
   return RUNTIME_BYTES + tokenizerMemory(container.folder, network.vocab) + WORKSPACE_BYTES + helpers + tables;
 }
 
-/** `full` is the budget that caches everything. Past 7/8 of RAM the system pages, which costs more than a cache gains. */
-function automaticBudget(ram: Ram, sizes: Pick<MemoryPlan, "minimum" | "floor" | "workingSet">, full: number): number {
-  const { minimum, floor, workingSet } = sizes;
-  const ceiling = Math.floor(Math.min((ram.usable * 7) / 8, ram.available - ram.usable / 32));
-  if (ceiling >= full) return full;
-  if (ceiling < floor) return Math.max(minimum, ceiling);
-  return floor + Math.floor((ceiling - floor) / (workingSet || 1)) * workingSet;
-}
+/** Past 7/8 of RAM the system pages, which costs more than a cache gains. */
+const automaticCeiling = (ram: Ram): number =>
+  Math.floor(Math.min((ram.usable * 7) / 8, ram.available - ram.usable / 32));
 
 export function planMemory(contents: Contents, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
   const { network, banks, record, container } = contents;
@@ -158,17 +156,20 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
   const choices = streamingChoices(contents);
   const leanest = choices[choices.length - 1];
   const minimum = floor - leanest.saving;
-  const budget =
-    options.budget ?? automaticBudget(ram, { minimum, floor, workingSet }, floor + moreExperts + growth(most));
+  const ceiling = options.budget ?? Math.max(minimum, automaticCeiling(ram));
 
   // A byte of trunk in memory saves a read for every token, so the trunk comes before any more cache.
-  const streaming = choices.find(({ saving }) => floor - saving <= budget) ?? leanest;
-  const spare = budget - floor + streaming.saving;
+  const streaming = choices.find(({ saving }) => floor - saving <= ceiling) ?? leanest;
+  const spare = ceiling - floor + streaming.saving;
   // A larger batch saves reading the model again, so it may have a quarter of what is spare, and what no expert needs.
   let batch = least;
   while (batch < most && growth(Math.min(2 * batch, most)) <= Math.max(spare / 4, spare - moreExperts))
     batch = Math.min(2 * batch, most);
-  const cache = Math.floor((minimumCache + Math.min(moreExperts, spare - growth(batch))) / record.bytes) * record.bytes;
+  // Part of a working set gains little, so an automatic budget leaves it to the rest of the machine.
+  const room = spare - growth(batch);
+  const step = options.budget === undefined ? workingSet : record.bytes;
+  const cache = minimumCache + (room >= moreExperts ? moreExperts : Math.floor(room / (step || 1)) * step);
+  const total = floor - streaming.saving + growth(batch) + cache - minimumCache;
 
   const tower = container.trunk.filter(({ name }) => isVisionTensor(name)).map(entryBytes);
   return {
@@ -177,6 +178,7 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
     trunk,
     streaming,
     state,
+    attentionCache: state - stateBytes(network, 0),
     scratch,
     minimumCache,
     record: record.bytes,
@@ -185,8 +187,8 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
     floor,
     recommended: floor + Math.min(3 * workingSet, moreExperts),
     vision: sum(tower.map(({ data, scales }) => data + scales)),
-    budget,
-    total: floor - streaming.saving + growth(batch) + cache - minimumCache,
+    budget: options.budget ?? total,
+    total,
     cache: spare < 0 ? -1 : cache,
     cachesAll: spare >= 0 && cache >= allExperts,
     ram,
@@ -194,9 +196,9 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
 }
 
 /** The error for a plan whose budget is under its minimum. */
-export function budgetError({ budget, minimum, context }: MemoryPlan): WasteError {
+export function budgetError({ budget, minimum, context, attentionCache }: MemoryPlan): WasteError {
   const needed = `${formatBytes(minimum)} at a context of ${context}`;
-  const advice = `pass --budget ${Math.ceil(minimum / MIB)}M or more, or a smaller --ctx`;
+  const advice = `pass --budget ${Math.ceil(minimum / MIB)}M or more${attentionCache > minimum - budget ? ", or a smaller --ctx" : ""}`;
   return new WasteError(
     "budget",
     `a budget of ${formatBytes(budget)} is under this model's minimum of ${needed}: ${advice}`,

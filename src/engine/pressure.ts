@@ -7,22 +7,32 @@ const CHECK_EVERY_MILLISECONDS = 1000;
 /** The system swaps a few cold pages out at any time. */
 const HARMLESS_SWAP = 128 * MIB;
 
+const CALM_MILLISECONDS = 60_000;
+
+/** What is wrong, or after a calm minute, the bytes that could be taken back. */
+export type Pressure = { trouble: string } | { room: number };
+
 export class PressureWatch {
   private due = 0;
+  private calmAt = Number.POSITIVE_INFINITY;
   private swapped: number | undefined;
 
   constructor(private readonly measure: () => Ram = machineRam) {}
 
-  /** What is wrong, if anything is. It looks at most once a second, and does not count the same swapping twice. */
-  check(now: number = performance.now()): string | undefined {
+  /** It looks at most once a second, and does not count the same swapping twice. */
+  check(now: number = performance.now()): Pressure | undefined {
     if (now < this.due) return undefined;
     this.due = now + CHECK_EVERY_MILLISECONDS;
     const { usable, available, resident, swapped } = this.measure();
+    const free = available - resident;
     this.swapped = Math.min(this.swapped ?? swapped, swapped);
-    if (swapped - this.swapped > HARMLESS_SWAP) {
-      this.swapped = swapped;
-      return "the machine is paging";
-    }
-    return available - resident < usable / 100 ? "the machine is almost out of memory" : undefined;
+    const paging = swapped - this.swapped > HARMLESS_SWAP;
+    if (!paging && free >= usable / 100 && now < this.calmAt) return undefined;
+    this.calmAt = now + CALM_MILLISECONDS;
+    this.swapped = swapped;
+    if (paging) return { trouble: "the machine is paging" };
+    return free < usable / 100
+      ? { trouble: "the machine is almost out of memory" }
+      : { room: Math.max(0, free - usable / 8) / 2 };
   }
 }

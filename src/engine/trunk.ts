@@ -43,8 +43,8 @@ export class Trunk {
     });
   }
 
-  /** Reads and checks what stays in memory, and locks it there if the system allows. `pause` may throw to give up. */
-  async load(readers: Readers, pause: (progress: number) => Promise<void>): Promise<void> {
+  /** Reads and checks all of it, and locks what stays in memory if the system allows. `pause` may throw to give up. */
+  async load(cpu: Compute, readers: Readers, pause: (progress: number) => Promise<void>): Promise<void> {
     const { weights } = this.contents;
     const jobs = this.keptJobs.toSorted((a, b) => weights[a].entry.offset - weights[b].entry.offset);
     for (const job of jobs) readers.post(job, "demand");
@@ -52,10 +52,18 @@ export class Trunk {
     for (const [done, job] of jobs.entries()) {
       while (readers.outcome(job) === "pending") {
         readers.wait(WAIT_MILLISECONDS);
-        await pause(done / jobs.length);
+        await pause(done / weights.length);
       }
       const failure = this.failure(readers, job);
       if (failure) throw failure;
+    }
+    for (const [turn, layer] of this.streaming.layers.entries()) {
+      for (const failure of this.enter(cpu, readers, layer)) {
+        if (failure) throw failure;
+        await pause(
+          (jobs.length + ((weights.length - jobs.length) * turn) / this.streamedJobs.length) / weights.length,
+        );
+      }
     }
     this.kept.every((block) => block.lock());
   }

@@ -33,7 +33,7 @@ export class Weights implements WeightSource {
   private readonly files: number[] = [];
 
   constructor(
-    cpu: Compute,
+    private readonly cpu: Compute,
     private readonly contents: Contents,
     plan: MemoryPlan,
     verify: boolean,
@@ -102,7 +102,7 @@ export class Weights implements WeightSource {
 
   /** Reads the trunk, then starts on the experts that earlier runs used most. */
   async load(pause: (progress: number) => Promise<void>): Promise<void> {
-    await this.trunk.load(this.readers, pause);
+    await this.trunk.load(this.cpu, this.readers, pause);
     const { container, banks, network } = this.contents;
     const bankOf = new Map(banks.map(({ layer }, bank) => [layer, bank]));
     for (const { layer, expert, count } of loadUsage(container.folder)) {

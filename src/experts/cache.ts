@@ -55,6 +55,8 @@ export class ExpertCache {
   readonly slots: Slots;
   hits = 0;
   misses = 0;
+  /** The hits that a guess had read. */
+  prefetched = 0;
 
   private readonly lookahead: Lookahead;
   private readonly wanted: Wishes;
@@ -97,7 +99,7 @@ export class ExpertCache {
       wanted.states[i] = WAITING;
     }
     this.settleGuesses();
-    slots.shrinkTo(this.targetSlots);
+    slots.resize(this.targetSlots);
     // Hold what is cached, so that the misses do not evict it, but leave the misses room.
     let holdable = count <= slots.count ? count : Math.floor(slots.count / 2);
     for (let i = 0; i < count && holdable > 0; i++) if (this.hold(i)) holdable--;
@@ -190,6 +192,14 @@ export class ExpertCache {
     return target;
   }
 
+  /** Takes back up to `count` of the slots that `shrink` gave up. Gives the slots in all, if that is more. */
+  grow(count: number): number | undefined {
+    const target = Math.min(this.slots.blocks.length, this.targetSlots + count);
+    if (target <= this.targetSlots) return undefined;
+    this.targetSlots = target;
+    return target;
+  }
+
   private bankOf(key: number): number {
     return Math.floor(key / this.parts.expertsPerBank);
   }
@@ -202,7 +212,7 @@ export class ExpertCache {
     wishes.count = 0;
   }
 
-  /** Compares the guesses with the demand, and withdraws the wrong ones that no reader has begun. */
+  /** Compares the guesses with the demand, and withdraws those that no reader has begun. */
   private settleGuesses(): void {
     const { slots, guessed, wanted, lookahead } = this;
     const { count } = guessed;
@@ -217,8 +227,9 @@ export class ExpertCache {
       const right = wanted.includes(key);
       lookahead.observe(this.bankOf(key), rank, right);
       if (guessed.states[rank] !== FETCHED) continue;
-      if (right) useful++;
-      else if (slots.withdraw(slots.slotOf[key])) slots.empty(slots.slotOf[key]);
+      useful += Number(right);
+      if (slots.withdraw(slots.slotOf[key])) slots.empty(slots.slotOf[key]);
+      else if (right) this.prefetched++;
       else wasted++;
     }
     lookahead.account(useful, wasted);

@@ -1,5 +1,6 @@
 // What a reader thread does: take its drive's most urgent job, read it, check it, and say so.
 
+import { collector } from "../collector.ts";
 import type { WeightFile } from "../container/direct-file.ts";
 import { checkRecord } from "../container/record.ts";
 import { type ReadAt, readTensor } from "../container/trunk-reader.ts";
@@ -36,7 +37,9 @@ export class Reader {
   }
 
   serve(): void {
+    const collect = collector(2048);
     for (;;) {
+      collect();
       const posted = Atomics.load(this.words, POSTED);
       if (this.stopped()) return;
       if (!this.serveOne()) Atomics.wait(this.words, POSTED, posted);

@@ -11,21 +11,24 @@ export class Slots {
   readonly slotOf: Int32Array;
   /** How many holders each slot has. A held slot is never evicted. */
   readonly pins: Uint8Array;
-  /** The slots still in service. */
-  count: number;
   private readonly keyOf: Int32Array;
   private readonly free: number[];
+  private readonly retired: number[] = [];
 
   constructor(
     readonly blocks: Block[],
     private readonly readers: Readers,
     private readonly scores: Float64Array,
   ) {
-    this.count = blocks.length;
     this.slotOf = new Int32Array(scores.length).fill(NONE);
     this.keyOf = new Int32Array(blocks.length).fill(NONE);
     this.pins = new Uint8Array(blocks.length);
     this.free = blocks.map((_, slot) => blocks.length - 1 - slot);
+  }
+
+  /** The slots in service. */
+  get count(): number {
+    return this.blocks.length - this.retired.length;
   }
 
   get unused(): number {
@@ -62,10 +65,13 @@ export class Slots {
     this.free.push(slot);
   }
 
-  /** Gives slots' memory back to the system until `count` are left, or all the rest are in use. */
-  shrinkTo(count: number): void {
-    for (; this.count > count && (this.free.length > 0 || this.evict()); this.count--) {
-      this.blocks[this.free.pop() as number].discard();
+  /** Takes slots into service, or gives their memory back to the system, until there are `count` or the rest are in use. */
+  resize(count: number): void {
+    while (this.count < count) this.free.push(this.retired.pop() as number);
+    while (this.count > count && (this.free.length > 0 || this.evict())) {
+      const slot = this.free.pop() as number;
+      this.blocks[slot].discard();
+      this.retired.push(slot);
     }
   }
 

@@ -77,6 +77,11 @@ export function machineRam(read: ReadText = readSystemFile, physical: number = o
   };
 }
 
+/** The most that this process has held. getrusage would also count what its parent held when it was started. */
+export function peakMemory(): number {
+  return field(readSystemFile("/proc/self/status"), "VmHWM") ?? process.resourceUsage().maxRSS * 1024;
+}
+
 export const MAX_CPUS = 1024;
 
 /** Parses a list such as `0-2,6`. Gives undefined for anything else. */

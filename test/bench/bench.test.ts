@@ -19,6 +19,7 @@ const totals = (tokens, trunk, disk) => ({
   tokens,
   expertsHit: 3 * tokens,
   expertsMissed: tokens,
+  expertsPrefetched: 2 * tokens,
   bytesRead: 100 * tokens,
   seconds: { trunk, disk },
 });
@@ -26,7 +27,14 @@ const stretch = (seconds) => ({ from: totals(5, 1, 1), to: totals(15, 1.5, 1.25)
 
 test("repeats give a median, a spread, and figures for each token", () => {
   const { seconds, ...rest } = summarize([stretch(1), stretch(4), stretch(2)]);
-  expect(rest).toEqual({ tokens: 10, rate: { median: 5, min: 2.5, max: 10 }, hits: 3, misses: 1, bytesRead: 100 });
+  expect(rest).toEqual({
+    tokens: 10,
+    rate: { median: 5, min: 2.5, max: 10 },
+    hits: 3,
+    misses: 1,
+    prefetched: 2,
+    bytesRead: 100,
+  });
   expect(seconds).toEqual({ trunk: 0.05, disk: 0.025, rest: expect.closeTo(7 / 30 - 0.075, 9) });
 });
 

@@ -36,7 +36,7 @@ beforeAll(async () => {
 test("K3's plan", () => {
   const { plan, diskBytes } = outlineOf("k3", { threads: 16, budget: 12 * GIB });
   expect(plan.floor / GIB).toBeLessThan(29.06);
-  expect((outlineOf("k3", { context: 8192 }).plan.state - plan.state) / GIB).toBeLessThan(0.22);
+  expect(plan.attentionCache).toBe(4096 * 55296);
   expect(diskBytes / GIB).toBeWithin(975, 990);
   expect(plan.total).toBeWithin(11.9 * GIB, 12 * GIB + 1);
   expect(plan.streaming.layers.length).toBeGreaterThan(50);
@@ -58,7 +58,7 @@ test("the automatic budget", () => {
     [plan(64 * GIB, 5 * GIB), 3 * GIB],
   ]) {
     expect(tight.budget).toBeWithin(ceiling - tight.workingSet, ceiling + 1);
-    expect((tight.budget - tight.floor) % tight.workingSet).toBe(0);
+    expect([(tight.cache - tight.minimumCache) % tight.workingSet, tight.batch]).toEqual([0, 4096]);
   }
   expect(plan(64 * GIB, GIB).budget).toBe(plan(GIB).minimum);
 });
@@ -106,6 +106,7 @@ describe("under the floor", () => {
     const session = model.session();
     flip();
     await expect(session.eval(TOKENS)).rejects.toThrow("layers.4.self_attn.o_proj.weight is damaged");
+    await expect(Model.open(folder, { budget: plan.minimum })).rejects.toThrow("o_proj.weight is damaged");
     flip();
     fs.closeSync(fd);
     expect(await session.eval(TOKENS)).toEqual(expected);
@@ -127,21 +128,23 @@ test("a sparse model is small on disk, and its records past 4 GiB are read and c
 test.skipIf(process.platform !== "linux")("the whole process stays within its budget", async () => {
   const { json: plan } = await waste(["plan", sparse, "--json", "--ctx", "512"]);
   for (const budget of [plan.minimum_bytes, plan.floor_bytes + 200 * MIB]) {
-    const run = await waste([
-      "run",
+    const { json } = await waste([
+      "bench",
       sparse,
-      "a b c ".repeat(20),
+      "--prefill",
+      "24",
       "-n",
-      "12",
-      "--temp",
+      "8",
+      "--repeats",
       "1",
       "--ctx",
       "512",
       "--budget",
       String(budget),
+      "--json",
     ]);
-    expect(run.code).toBe(0);
-    expect(run.peakMemory).toBeWithin(budget / 2, budget);
+    expect(json.peak_memory_bytes).toBeWithin(budget / 2, budget);
+    expect(json.disk_caveat).not.toBeNull();
   }
 });
 
@@ -161,10 +164,11 @@ describe("pressure", () => {
       undefined,
     ]);
     expect([after({ swapped: GIB }, 2000), after({ swapped: GIB }, 3000)]).toEqual([
-      "the machine is paging",
+      { trouble: "the machine is paging" },
       undefined,
     ]);
-    expect(after({ available: 8.1 * GIB }, 4000)).toContain("almost out of memory");
+    expect(after({ available: 8.1 * GIB }, 4000).trouble).toContain("almost out of memory");
+    expect([after({}, 60_000), after({}, 64_000), after({}, 65_000)]).toEqual([undefined, { room: GIB }, undefined]);
   });
 
   test("shrinks the cache, says so, and changes no logit", async () => {
@@ -174,7 +178,10 @@ describe("pressure", () => {
       engine.attend((notice) => notices.push(notice));
       expect(allLogits(engine, TOKENS, 1)).toEqual(expected);
       expect(engine.weights.cache.slots.count).toBeLessThanOrEqual(0.75 * before);
-      expect(notices).toEqual([expect.stringContaining("the expert cache is shrinking")]);
+      engine.pressure = { check: () => ({ room: GIB }) };
+      engine.attend((notice) => notices.push(notice));
+      expect([allLogits(engine, TOKENS), engine.weights.cache.slots.count]).toEqual([expected, before]);
+      expect(notices).toEqual(["shrinking", "growing"].map((change) => expect.stringContaining(change)));
     });
   });
 });
@@ -184,7 +191,8 @@ describe("use counts", () => {
     await using model = await Model.open(folder, { budget: new ModelFiles(folder).plan.floor + 8192 });
     await model.preload();
     await model.session().eval([7]);
-    return (await model.statistics()).expertsMissed;
+    const { expertsMissed, expertsPrefetched } = await model.statistics();
+    return expertsMissed + expertsPrefetched;
   };
   const learn = (folder) => waste(["run", folder, "--ids", "7", "-n", "1", "--learn"]);
 

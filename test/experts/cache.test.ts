@@ -125,7 +125,7 @@ test("a long prefill does not flush what decoding uses", () => {
 test("any mix of demands, guesses, shrinking and abandoning serves the right experts and leaks no slot", () => {
   const some = (minLength, maxLength) => fc.uniqueArray(fc.nat(11), { minLength, maxLength });
   const step = fc.record({
-    kind: fc.constantFrom("use", "use", "guess", "drop", "read", "warm", "shrink"),
+    kind: fc.constantFrom("use", "use", "guess", "drop", "read", "warm", "shrink", "grow"),
     layer: fc.nat(1),
     many: some(1, 12),
     two: some(2, 2),
@@ -141,6 +141,7 @@ test("any mix of demands, guesses, shrinking and abandoning serves the right exp
         read: () => rig.threads[0].serveOne(),
         warm: () => cache.warm(true),
         shrink: () => cache.shrink(0.75),
+        grow: () => cache.grow(2),
       })[kind]();
     }
     cache.abandon();

@@ -151,7 +151,6 @@ export async function waste(args, { input, env, ...options } = {}) {
     out,
     err,
     code,
-    peakMemory: child.resourceUsage().maxRSS,
     get json() {
       return JSON.parse(out);
     },

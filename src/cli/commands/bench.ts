@@ -35,6 +35,11 @@ export default command({
     const { svg, dir = ".", n = 64, prefill = values.sweep ? 16 : 256, repeats = 3 } = values;
     if (values.sweep && (model === undefined || n === 0))
       throw new UsageError("--sweep needs a model, and tokens to decode");
+    if (model !== undefined && (values.dir !== undefined || values["hit-rate"] !== undefined)) {
+      throw new UsageError("--dir and --hit-rate are for the forecast, which takes no model");
+    }
+    if (svg && fs.statSync(svg, { throwIfNoEntry: false })?.isDirectory())
+      throw new UsageError(`--svg ${svg} is a folder`);
     if (svg) attempt(`write ${svg}`, () => fs.accessSync(path.dirname(svg), fs.constants.W_OK));
     using progress = new ProgressLine(out, "measuring");
     const options: BenchOptions = {

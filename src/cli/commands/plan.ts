@@ -9,6 +9,7 @@ function fields(plan: MemoryPlan): Record<string, number> {
     ctx: plan.context,
     trunk_bytes: plan.trunk,
     state_bytes: plan.state,
+    attention_cache_bytes: plan.attentionCache,
     scratch_bytes: plan.scratch,
     min_expert_cache: plan.minimumCache,
     working_set_bytes: plan.workingSet,
@@ -32,7 +33,8 @@ function memorySplit(plan: MemoryPlan): string[] {
   const total = Math.max(plan.total, plan.minimum);
   const parts: [string, number][] = [
     ["trunk", trunk],
-    [`state at ${plan.context} positions`, plan.state],
+    ["recurrent state", plan.state - plan.attentionCache],
+    [`attention cache, ${plan.context} positions`, plan.attentionCache],
     ["scratch and runtime", total - trunk - plan.state - cache],
     ["expert cache", cache],
   ];
@@ -40,7 +42,7 @@ function memorySplit(plan: MemoryPlan): string[] {
 }
 
 const line = (label: string, bytes: number, remark: string = ""): string =>
-  `${label.padEnd(30)}${formatBytes(bytes).padStart(11)}  ${remark}`.trimEnd();
+  `${label.padEnd(38)}${formatBytes(bytes).padStart(11)}  ${remark}`.trimEnd();
 
 export default command({
   name: "plan",

@@ -23,7 +23,7 @@ const { values, positionals } = parseArgs({
 });
 if (positionals.length !== 1 || Boolean(values["llama-bench"]) !== Boolean(values.gguf)) {
   console.error(`usage: bun bench/compare.ts CONTAINER [--c-engine PATH] [--llama-bench PATH --gguf FILE] [--waste PATH]
-       [--kernels TIER] [--budget SIZE] [--threads N] [--rounds N] [--prefill N] [--decode N]`);
+       [--kernels TIER,...] [--budget SIZE] [--threads N] [--rounds N] [--prefill N] [--decode N]`);
   process.exit(2);
 }
 
@@ -34,27 +34,34 @@ const work = {
   prefill: Number(values.prefill),
   decode: Number(values.decode),
 };
-const engines: Engine[] = [waste(values.waste, work, values.kernels)];
+const ours = (values.kernels?.split(",") ?? [undefined]).map((tier) => waste(values.waste, work, tier));
+const engines: Engine[] = [...ours];
 if (values["c-engine"]) engines.push(cEngine(values["c-engine"], work));
 if (values["llama-bench"] && values.gguf) engines.push(llamaCpp(values["llama-bench"], work, values.gguf));
 
 for (const task of (["decode", "prefill"] as const).filter((task) => work[task] > 0)) {
-  // The first round tries each of an engine's settings, and the later ones keep its best.
-  const runs = engines.map((engine) => ({ engine, settings: engine.settings, rates: [] as number[] }));
-  for (let round = 0; round < Number(values.rounds); round++) {
-    for (const run of runs) {
-      const tried = run.settings.map((setting) => ({ setting, rate: run.engine[task](setting) }));
-      const [best] = tried.sort((a, b) => b.rate - a.rate);
-      run.settings = [best.setting];
-      run.rates.push(best.rate);
-    }
-  }
-  console.log(`${task} of ${work[task]} tokens on ${work.threads} threads, median of ${values.rounds} rounds`);
-  for (const { engine, settings, rates } of runs) {
+  const tokens = work[task];
+  const runs = engines.map((engine) => ({ engine, setting: bestSetting(engine, task, tokens), rates: [] as number[] }));
+  for (let round = 0; round < Number(values.rounds); round++)
+    for (const { engine, setting, rates } of runs) rates.push(engine[task](setting, tokens));
+  console.log(`${task} of ${tokens} tokens on ${work.threads} threads, median of ${values.rounds} rounds`);
+  for (const { engine, setting, rates } of runs) {
     const { median, min, max } = spreadOf(rates);
-    const ratio = spreadOf(rates.map((rate, round) => runs[0].rates[round] / rate)).median;
-    const versus = engine === engines[0] ? "" : `waste is ${threeDigits(ratio)}x`;
+    const ratios = runs.slice(0, ours.includes(engine) ? 0 : ours.length).map((own) => {
+      const ratio = spreadOf(rates.map((rate, round) => own.rates[round] / rate)).median;
+      return `${own.engine.name} is ${threeDigits(ratio)}x`;
+    });
     const figure = `${threeDigits(median)} tok/s (${threeDigits(min)} to ${threeDigits(max)})`;
-    console.log(`  ${engine.name.padEnd(11)}${figure.padEnd(30)}${versus.padEnd(17)}${settings[0]}`.trimEnd());
+    console.log(
+      `  ${engine.name.padEnd(14)}${figure.padEnd(30)}${[setting, ...ratios].filter(Boolean).join(", ")}`.trimEnd(),
+    );
   }
+}
+
+/** Found on a shorter run, since a peer can take minutes. */
+function bestSetting(engine: Engine, task: "decode" | "prefill", tokens: number): string {
+  if (engine.settings.length === 1) return engine.settings[0];
+  const trial = Math.min(tokens, task === "decode" ? 16 : 32);
+  const rates = engine.settings.map((setting) => engine[task](setting, trial));
+  return engine.settings[rates.indexOf(Math.max(...rates))];
 }

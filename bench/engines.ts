@@ -12,16 +12,14 @@ export interface Work {
   threads: string;
   /** Without one, every expert is cached. */
   budget: string | undefined;
-  prefill: number;
-  decode: number;
 }
 
 export interface Engine {
   name: string;
   /** The settings worth trying. */
   settings: string[];
-  decode(setting: string): number;
-  prefill(setting: string): number;
+  decode(setting: string, tokens: number): number;
+  prefill(setting: string, tokens: number): number;
 }
 
 function run(
@@ -50,10 +48,10 @@ export function waste(program: string, work: Work, kernels: string | undefined):
         .out,
     );
   return {
-    name: "waste",
+    name: kernels ? `waste ${kernels}` : "waste",
     settings: [""],
-    decode: () => bench(8, work.decode).tok_per_s,
-    prefill: () => bench(work.prefill, 0).prefill_tok_per_s,
+    decode: (_, tokens) => bench(8, tokens).tok_per_s,
+    prefill: (_, tokens) => bench(tokens, 0).prefill_tok_per_s,
   };
 }
 
@@ -87,12 +85,11 @@ export function cEngine(program: string, work: Work): Engine {
   return {
     name: "C engine",
     settings: ["WASTE_XPAR=0", "WASTE_XPAR=1"],
-    decode: (setting) =>
-      Number(/([\d.]+) tok\/s/.exec(call(setting, "run", prompt(8), "--raw", "-n", work.decode, "--temp", 1).err)?.[1]),
+    decode: (setting, tokens) =>
+      Number(/([\d.]+) tok\/s/.exec(call(setting, "run", prompt(8), "--raw", "-n", tokens, "--temp", 1).err)?.[1]),
     // It reports no prefill rate, so the time to load and run one token is taken off.
-    prefill: (setting) =>
-      (work.prefill - 1) /
-      (call(setting, "eval", prompt(work.prefill)).seconds - call(setting, "eval", prompt(1)).seconds),
+    prefill: (setting, tokens) =>
+      (tokens - 1) / (call(setting, "eval", prompt(tokens)).seconds - call(setting, "eval", prompt(1)).seconds),
   };
 }
 
@@ -119,7 +116,7 @@ export function llamaCpp(program: string, work: Work, gguf: string): Engine {
   return {
     name: "llama.cpp",
     settings: ["-fa on", "-fa off"],
-    decode: (setting) => rate(setting, 0, work.decode),
-    prefill: (setting) => rate(setting, work.prefill, 0),
+    decode: (setting, tokens) => rate(setting, 0, tokens),
+    prefill: (setting, tokens) => rate(setting, tokens, 0),
   };
 }

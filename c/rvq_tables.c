@@ -2,8 +2,9 @@
 // Every table has its own range, which keeps the error near 0.6% whatever outliers the input has. A 16-bit multiplier
 // brings it to the span's common unit, chosen so that the span's sum just fits 16 bits.
 
-#define BLOCKS_AHEAD 2     // of the prefetch: the fastest tier is through a block sooner than memory answers
-#define SUM_START 256      // so that rounding cannot take an odd row's sum below zero
+#define TOGETHER (BLOCK_VECTORS == 1 ? TASK_BLOCKS : 1)   // blocks that share a table's loads, as registers allow
+#define CODES_AHEAD (TOGETHER == 1 ? 3072 : STREAM_AHEAD) // bytes by which a prefetch leads each block's codes
+#define SUM_START 256                                     // so that rounding cannot take an odd row's sum below zero
 #define SUM_RANGE 64500.0f // the rest of 16 bits is for that, and for the low bytes in `both`
 
 typedef struct {
@@ -12,7 +13,7 @@ typedef struct {
   u8 bytes[] __attribute__((aligned(LINE)));
 } Tables;
 
-// What a span keeps for a block, in the room of BLOCK floats. A word holds the entries of two rows. `both` sums the
+// A block's sums over a span. A word holds the entries of two rows. `both` sums the
 // words as they are, `even` their low bytes; the odd row's sum is both - even / 256.
 typedef struct {
   vu16 even[BLOCK_VECTORS], both[BLOCK_VECTORS];
@@ -54,6 +55,17 @@ INLINE void build_tables(Tables *t, const Codebook *books, const f32 *x, i64 vec
   }
 }
 
+KERNEL(rvq_tables, TableArgs) {
+  const Matrix *m = &a->shape;
+  const TableSet *set = a->sets + task / span_count(m);
+  i64 span = task % span_count(m);
+  Tables *t = (Tables *)(set->tables + span * a->span_bytes);
+  if (m->index_bits == 6)
+    build_tables(t, set->books, set->x + span * SPAN * DIM, span_vectors(m, span), 4, 64);
+  else
+    build_tables(t, set->books, set->x + span * SPAN * DIM, span_vectors(m, span), m->stages, ENTRIES);
+}
+
 // A row's codes are `bytes` apart. Loads at shifted addresses and blends gather one code of VBYTES rows without a
 // shuffle: load j supplies the places p with p % bytes == j, which take the rows from first_row(j) on.
 INLINE i64 first_row(i64 load, i64 bytes) { return load * (VBYTES / bytes) + MIN(load, VBYTES % bytes); }
@@ -88,109 +100,97 @@ INLINE Bytes64 join_fields(Bytes64 low, Bytes64 high, int bits) {
   return low;
 }
 
-INLINE Partial lookup_block(const Tables *t, const u8 *codes, const u8 *next, const vi *masks, i64 vectors, i64 stages,
-                            int entries) {
-  Partial sum;
+// totals[b] += a span's part of the rows in the blocks whose codes start at blocks[b] + at, for b < TOGETHER.
+INLINE void lookup_span(vf (*totals)[BLOCK / LANES], const Tables *t, const u8 *const *blocks, i64 at, const vi *masks,
+                        i64 vectors, i64 stages, int entries) {
+  Partial sums[TOGETHER];
   UNROLL
-  for (int i = 0; i < BLOCK_VECTORS; i++)
-    sum.even[i] = SUM_START + (vu16){0}, sum.both[i] = sum.even[i] + SUM_START / 256;
+  for (int b = 0; b < TOGETHER; b++) {
+    UNROLL
+    for (int i = 0; i < BLOCK_VECTORS; i++)
+      sums[b].even[i] = SUM_START + (vu16){0}, sums[b].both[i] = sums[b].even[i] + SUM_START / 256;
+  }
   const u8 *table = t->bytes;
   const u32 *multiplier = t->multipliers;
   i64 bytes = entries == 64 ? 3 : stages;
-  for (i64 v = 0; v < vectors; v++, codes += BLOCK * bytes, next += BLOCK * bytes) {
-    if (entries == 64) {
+  for (i64 v = 0; v < vectors; v++, at += BLOCK * bytes, table += stages * entries, multiplier += stages) {
+    for (i64 s = 0; entries == ENTRIES && s < stages; s++) {
+      UNROLL
+      for (int b = 0; b < TOGETHER; b++) {
+        PREFETCH(blocks[b] + at + s * BLOCK + CODES_AHEAD);
+        Bytes64 index = gather_codes(blocks[b] + at + s, masks, bytes);
+        add_entries(sums + b, lookup(table + s * ENTRIES, ENTRIES, index), multiplier[s]);
+      }
+    }
+    UNROLL
+    for (int b = 0; entries == 64 && b < TOGETHER; b++) {
+      const u8 *codes = blocks[b] + at;
       Bytes64 b0 = gather_codes(codes, masks, 3), b1 = gather_codes(codes + 1, masks, 3),
               b2 = gather_codes(codes + 2, masks, 3);
       Bytes64 index[4] = {b0, join_fields(b0, b1, 2), join_fields(b1, b2, 4), join_fields(b2, b2, 6)};
-      prefetch_bytes(next, 3 * BLOCK);
+      prefetch_bytes(codes + CODES_AHEAD, 3 * BLOCK);
       UNROLL
-      for (int s = 0; s < 4; s++, table += 64) add_entries(&sum, lookup(table, 64, index[s]), *multiplier++);
-      continue;
-    }
-    for (i64 s = 0; s < stages; s++, table += ENTRIES) {
-      PREFETCH(next + s * BLOCK);
-      add_entries(&sum, lookup(table, ENTRIES, gather_codes(codes + s, masks, bytes)), *multiplier++);
+      for (int s = 0; s < 4; s++) add_entries(sums + b, lookup(table + s * 64, 64, index[s]), multiplier[s]);
     }
   }
-  return sum;
+  UNROLL
+  for (int b = 0; b < TOGETHER; b++) {
+    UNROLL
+    for (int i = 0; i < 2 * BLOCK_VECTORS; i++) {
+      vu32 words = (vu32)(i % 2 ? sums[b].both[i / 2] - (sums[b].even[i / 2] >> 8) : sums[b].even[i / 2]);
+      vf *total = totals[b] + 2 * i;
+      total[0] = vf_fma(vi_to_float((vi)(words & 0xffff)), vf_splat(t->unit), total[0]);
+      total[1] = vf_fma(vi_to_float((vi)(words >> 16)), vf_splat(t->unit), total[1]);
+    }
+  }
 }
 
-INLINE void lookup_span(const LookupArgs *a, i64 task, u8 *scratch, i64 stages, int entries) {
-  const LookupGroup *group = a->groups + task / span_count(a);
-  const LookupItem *item = lookup_items(a) + group->first, *end = item + group->count;
-  i64 span = task % span_count(a), vectors = MIN(SPAN, a->shape.cols / DIM - span * SPAN), blocks = block_count(a);
-  i64 bytes = entries == 64 ? 3 : stages, start = span * SPAN * BLOCK * bytes,
-      block_bytes = a->shape.cols / DIM * BLOCK * bytes;
-  u8 masks[MAX_STAGES][VBYTES];
-  for (i64 j = 0; j < bytes; j++)
-    for (i64 p = 0; p < VBYTES; p++) masks[j][p] = p % bytes == j ? 255 : 0;
-  for (i64 b = 0; b < MIN(blocks, BLOCKS_AHEAD); b++)
-    prefetch_bytes(item->data + start + b * block_bytes, vectors * BLOCK * bytes);
-  Tables *t = (Tables *)(group->kept ? group->kept + span * KEPT_TABLES(stages) : scratch);
-  if (group->built)
-    prefetch_bytes((const u8 *)t, KEPT_TABLES(stages));
-  else
-    build_tables(t, group->books, group->x + span * SPAN * DIM, vectors, stages, entries);
-
-  for (; item < end; item++)
-    for (i64 b = 0; b < blocks; b++) {
-      const u8 *codes = item->data + start + b * block_bytes;
-      i64 later = b + BLOCKS_AHEAD;
-      const u8 *next = later < blocks                         ? codes + BLOCKS_AHEAD * block_bytes
-                       : item + 1 < end && later < 2 * blocks ? item[1].data + start + (later - blocks) * block_bytes
-                                                              : codes;
-      Partial sum = lookup_block(t, codes, next, (const vi *)masks, vectors, stages, entries);
-      f32 *out = item->partial + (span * blocks + b) * BLOCK;
-      UNROLL
-      for (int i = 0; i < BLOCK_VECTORS; i++) {
-        vi_store(out + 2 * i * LANES, (vi)sum.even[i]);
-        vi_store(out + (2 * i + 1) * LANES, (vi)(sum.both[i] - (sum.even[i] >> 8)));
-      }
-      if (b == 0) out[BLOCK / 2] = t->unit, out[BLOCK / 2 + 1] = t->offset;
+INLINE void lookup_rows(const LookupArgs *a, i64 task, i64 stages, int entries) {
+  const Matrix *m = &a->shape;
+  const LookupItem *item = a->items + task / tasks_per_item(m);
+  i64 first = task % tasks_per_item(m) * TASK_BLOCKS, count = MIN(TASK_BLOCKS, CEIL_DIV(m->rows, BLOCK) - first);
+  i64 bytes = entries == 64 ? 3 : stages;
+  const u8 *blocks[TASK_BLOCKS];
+  for (int b = 0; b < TASK_BLOCKS; b++) {
+    blocks[b] = item->data + (first + MIN(b, count - 1)) * (m->cols / DIM) * BLOCK * bytes;
+    prefetch_bytes(blocks[b], CODES_AHEAD);
+  }
+  // Place p of a vector of codes ends up in lane p / 4 of the total numbered (0, 2, 1, 3)[p % 4].
+  u8 masks[MAX_STAGES][VBYTES], row_of[BLOCK];
+  for (i64 load = 0, row = 0; load < bytes; load++) {
+    for (i64 p = 0; p < VBYTES; p++) masks[load][p] = 0;
+    for (i64 p = load; p < VBYTES; p += bytes, row++) {
+      masks[load][p] = 255;
+      for (i64 at = 0; at < BLOCK; at += VBYTES) row_of[at + (p % 2 * 2 + p / 2 % 2) * LANES + p / 4] = (u8)(at + row);
     }
+  }
+  vf totals[TASK_BLOCKS][BLOCK / LANES] = {{{0}}};
+  f32 offset = 0, ordered[BLOCK], scales[BLOCK];
+  for (i64 span = 0; span < span_count(m); span++) {
+    const Tables *t = (const Tables *)(item->tables + span * a->span_bytes);
+    for (i64 b = 0; b < count; b += TOGETHER)
+      lookup_span(totals + b, t, blocks + b, span * SPAN * BLOCK * bytes, (const vi *)masks, span_vectors(m, span),
+                  stages, entries);
+    offset += t->offset;
+  }
+  for (i64 b = 0; b < count; b++) {
+    i64 from = (first + b) * BLOCK, rows = MIN(BLOCK, m->rows - from);
+    for (int i = 0; i < BLOCK; i++) ordered[row_of[i]] = ((const f32 *)totals[b])[i];
+    decode_16_bits(scales, item->scales + 2 * from, F16, rows);
+    for (i64 r = 0; r < rows; r += LANES)
+      vf_store_n(item->out + from + r, (vf_load(ordered + r) + offset) * vf_load_n(scales + r, rows - r), rows - r);
+  }
 }
 
 KERNEL(rvq_lookup, LookupArgs) {
   if (a->shape.index_bits == 6)
-    lookup_span(a, task, scratch, 4, 64);
+    lookup_rows(a, task, 4, 64);
   else if (a->shape.stages == 3)
-    lookup_span(a, task, scratch, 3, ENTRIES);
+    lookup_rows(a, task, 3, ENTRIES);
   else if (a->shape.stages == 4)
-    lookup_span(a, task, scratch, 4, ENTRIES);
+    lookup_rows(a, task, 4, ENTRIES);
   else if (a->shape.stages == 2)
-    lookup_span(a, task, scratch, 2, ENTRIES);
+    lookup_rows(a, task, 2, ENTRIES);
   else
-    lookup_span(a, task, scratch, a->shape.stages, ENTRIES);
-}
-
-KERNEL(rvq_reduce, LookupArgs) {
-  i64 blocks = block_count(a), tasks = CEIL_DIV(blocks, a->blocks_per_task), first = task % tasks * a->blocks_per_task;
-  const LookupItem *item = lookup_items(a) + task / tasks;
-  // Place p of a vector of codes ends up in lane p / 4 of the sum numbered (0, 2, 1, 3)[p % 4].
-  u8 row_of[BLOCK];
-  for (i64 load = 0, row = 0, bytes = a->shape.row_bytes; load < bytes; load++)
-    for (i64 p = load; p < VBYTES; p += bytes, row++)
-      for (i64 at = 0; at < BLOCK; at += VBYTES) row_of[at + (p % 2 * 2 + p / 2 % 2) * LANES + p / 4] = (u8)(at + row);
-  for (i64 b = first; b < MIN(blocks, first + a->blocks_per_task); b++) {
-    vf sums[BLOCK / LANES] = {{0}};
-    f32 offset = 0, ordered[BLOCK], scales[BLOCK];
-    for (i64 span = 0; span < span_count(a); span++) {
-      const f32 *partial = item->partial + span * blocks * BLOCK;
-      vf unit = vf_splat(partial[BLOCK / 2]);
-      offset += partial[BLOCK / 2 + 1];
-      PREFETCH(partial + (b + 2) * BLOCK), PREFETCH(partial + (b + 2) * BLOCK + 16);
-      UNROLL
-      for (int i = 0; i < 2 * BLOCK_VECTORS; i++) {
-        vu32 words = (vu32)vi_load(partial + b * BLOCK + i * LANES);
-        sums[2 * i] = vf_fma(vi_to_float((vi)(words & 0xffff)), unit, sums[2 * i]);
-        sums[2 * i + 1] = vf_fma(vi_to_float((vi)(words >> 16)), unit, sums[2 * i + 1]);
-      }
-    }
-    for (int i = 0; i < BLOCK; i++) ordered[row_of[i]] = ((const f32 *)sums)[i];
-    i64 rows = MIN(BLOCK, a->shape.rows - b * BLOCK);
-    decode_16_bits(scales, item->scales + 2 * b * BLOCK, F16, rows);
-    for (i64 r = 0; r < rows; r += LANES)
-      vf_store_n(item->out + b * BLOCK + r, (vf_load(ordered + r) + offset) * vf_load_n(scales + r, rows - r),
-                 rows - r);
-  }
+    lookup_rows(a, task, a->shape.stages, ENTRIES);
 }

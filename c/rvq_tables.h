@@ -2,38 +2,41 @@
 //
 //     T[v][s][c] = x[8v : 8v + 8] . book[s][c]          y[r] = scale[r] * sum over v, s of T[v][s][code(r, v, s)]
 //
-// A task of `rvq_lookup` builds the tables of one span of vectors, small enough to stay in the first-level cache, and
-// uses them on every matrix that shares the input and the codebooks. `rvq_reduce` then adds the spans up in order.
+// `rvq_tables` builds the tables of each input, a span of vectors in a task. A task of `rvq_lookup` then takes a few
+// blocks of rows through all of the spans, so the codes are read as a few long streams, and the tables stay in the
+// second-level cache.
 #pragma once
 
-#define SPAN 16                                                // vectors
-#define KEPT_TABLES(stages) (SPAN * (stages) * ENTRIES + 1024) // bytes
+#define SPAN 16       // vectors
+#define TASK_BLOCKS 4 // in a task of rvq_lookup
+
+typedef struct {
+  const f32 *x;
+  const Codebook *books;
+  u8 *tables;
+} TableSet;
 
 typedef struct {
   const u8 *data, *scales;
   f32 *out;
-  f32 *partial; // [span][rows, padded to whole blocks]; the tier decides what it keeps there
+  const u8 *tables;
 } LookupItem;
-
-// A run of items that share their tables.
-typedef struct {
-  const f32 *x;
-  const Codebook *books;
-  i64 first, count;
-  u8 *kept;  // room for every span's tables, KEPT_TABLES apart, so that a later job can use them; or null
-  i64 built; // an earlier job has filled it
-} LookupGroup;
 
 typedef struct {
   Matrix shape;
-  i64 blocks_per_task; // of rvq_reduce
-  i64 group_count;
-  LookupGroup groups[]; // the items follow
+  i64 span_bytes; // of tables; the tier decides what it keeps there
+  TableSet sets[];
+} TableArgs;
+
+typedef struct {
+  Matrix shape;
+  i64 span_bytes;
+  LookupItem items[];
 } LookupArgs;
 
-INLINE const LookupItem *lookup_items(const LookupArgs *a) { return (const LookupItem *)(a->groups + a->group_count); }
-INLINE i64 span_count(const LookupArgs *a) { return CEIL_DIV(a->shape.cols / DIM, SPAN); }
-INLINE i64 block_count(const LookupArgs *a) { return CEIL_DIV(a->shape.rows, BLOCK); }
+INLINE i64 span_count(const Matrix *m) { return CEIL_DIV(m->cols / DIM, SPAN); }
+INLINE i64 span_vectors(const Matrix *m, i64 span) { return MIN(SPAN, m->cols / DIM - span * SPAN); }
+INLINE i64 tasks_per_item(const Matrix *m) { return CEIL_DIV(m->rows, TASK_BLOCKS * BLOCK); }
 
 // x[0..8] . book[entry + lane]
 INLINE vf table_entries(const Codebook *book, const vf *x, i64 entry) {

@@ -1,37 +1,31 @@
 // The tables of ../rvq_tables.h as plain floats.
 
-KERNEL(rvq_lookup, LookupArgs) {
-  const Matrix *shape = &a->shape;
-  const LookupGroup *group = a->groups + task / span_count(a);
-  i64 span = task % span_count(a), vectors = MIN(SPAN, shape->cols / DIM - span * SPAN), stages = shape->stages;
-  f32 *tables = (f32 *)scratch;
-  for (i64 v = 0; v < vectors; v++)
-    for (i64 s = 0; s < stages; s++)
-      for (i64 c = 0; c < 1 << shape->index_bits; c++)
-        tables[(v * stages + s) * ENTRIES + c] = table_entries(group->books + s, group->x + (span * SPAN + v) * DIM, c);
-
-  for (i64 i = group->first; i < group->first + group->count; i++) {
-    const LookupItem *item = lookup_items(a) + i;
-    for (i64 row = 0; row < shape->rows; row++) {
-      const u8 *codes =
-          item->data + ((row / BLOCK * (shape->cols / DIM) + span * SPAN) * BLOCK + row % BLOCK) * shape->row_bytes;
-      const f32 *table = tables;
-      f32 sum = 0;
-      for (i64 v = 0; v < vectors; v++, codes += BLOCK * shape->row_bytes)
-        for (i64 s = 0; s < stages; s++, table += ENTRIES)
-          sum += table[shape->index_bits == 8 ? codes[s] : code_of(codes, s, 6)];
-      item->partial[span * block_count(a) * BLOCK + row] = sum;
-    }
-  }
+KERNEL(rvq_tables, TableArgs) {
+  const Matrix *m = &a->shape;
+  const TableSet *set = a->sets + task / span_count(m);
+  i64 span = task % span_count(m);
+  f32 *table = (f32 *)(set->tables + span * a->span_bytes);
+  for (i64 v = 0; v < span_vectors(m, span); v++)
+    for (i64 s = 0; s < m->stages; s++, table += ENTRIES)
+      for (i64 c = 0; c < 1 << m->index_bits; c++)
+        table[c] = table_entries(set->books + s, set->x + (span * SPAN + v) * DIM, c);
 }
 
-KERNEL(rvq_reduce, LookupArgs) {
-  i64 tasks = CEIL_DIV(block_count(a), a->blocks_per_task), from = task % tasks * a->blocks_per_task * BLOCK;
-  i64 spans = span_count(a), stride = block_count(a) * BLOCK;
-  const LookupItem *item = lookup_items(a) + task / tasks;
-  for (i64 row = from; row < MIN(a->shape.rows, from + a->blocks_per_task * BLOCK); row++) {
-    f32 sum = 0;
-    for (i64 span = 0; span < spans; span++) sum += item->partial[span * stride + row];
-    item->out[row] = sum * load_half(item->scales, row);
-  }
+KERNEL(rvq_lookup, LookupArgs) {
+  const Matrix *m = &a->shape;
+  const LookupItem *item = a->items + task / tasks_per_item(m);
+  i64 from = task % tasks_per_item(m) * TASK_BLOCKS * BLOCK, to = MIN(m->rows, from + TASK_BLOCKS * BLOCK);
+  fill_row(item->out + from, 0, to - from);
+  for (i64 span = 0; span < span_count(m); span++)
+    for (i64 row = from, vectors = span_vectors(m, span); row < to; row++) {
+      const u8 *codes =
+          item->data + ((row / BLOCK * (m->cols / DIM) + span * SPAN) * BLOCK + row % BLOCK) * m->row_bytes;
+      const f32 *table = (const f32 *)(item->tables + span * a->span_bytes);
+      f32 sum = 0;
+      for (i64 v = 0; v < vectors; v++, codes += BLOCK * m->row_bytes)
+        for (i64 s = 0; s < m->stages; s++, table += ENTRIES)
+          sum += table[m->index_bits == 8 ? codes[s] : code_of(codes, s, 6)];
+      item->out[row] += sum;
+    }
+  for (i64 row = from; row < to; row++) item->out[row] *= load_half(item->scales, row);
 }

@@ -71,7 +71,8 @@ export function judge(
 ): Judged {
   const { rate, bytesRead, seconds } = measurement;
   const memoryLimit = bandwidth / memoryBytes;
-  const diskLimit = disk && bytesRead > 0 ? disk.bytesPerSecond / bytesRead : undefined;
+  // The probe is short, so a run that read faster is the better measure.
+  const diskLimit = disk && bytesRead > 0 ? Math.max(disk.bytesPerSecond / bytesRead, rate.max) : undefined;
   const [longest] = Object.entries(seconds).sort((a, b) => b[1] - a[1])[0];
   const near = (limit: number | undefined): boolean => limit !== undefined && rate.median >= 0.7 * limit;
   const bottleneck =

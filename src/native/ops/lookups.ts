@@ -1,27 +1,29 @@
 // RVQ products through tables (c/rvq_tables.h). Matrices that meet the same input share its tables.
 
-import { roundUp } from "../../units.ts";
 import type { Compute } from "../compute.ts";
 import { CODE_BLOCK, type Matrix, VECTOR_DIM } from "../matrix.ts";
 import type { Tensor } from "../tensor.ts";
 import type { Product } from "./products.ts";
 
 const SPAN = 16;
-const HEADER_FIELDS = 11;
-const GROUP_FIELDS = 6;
-const ITEM_FIELDS = 4;
+const TASK_BLOCKS = 4;
 /** Gate and up. */
 const KEPT_SETS = 2;
 const MAX_ITEMS = 128;
-const BLOCKS_PER_TASK = 16;
 
 export class Lookups {
   // An item is one token of one product.
   private readonly products: Product[] = [];
   private readonly tokens = new Int32Array(MAX_ITEMS);
+  private readonly itemTables = new Float64Array(MAX_ITEMS);
+  private items = 0;
+
+  // The sets of tables that the items need built, and the room that they take in the workspace.
   private readonly inputs = new Float64Array(MAX_ITEMS);
   private readonly books = new Float64Array(MAX_ITEMS);
-  private readonly leaders = new Int32Array(MAX_ITEMS);
+  private readonly tables = new Float64Array(MAX_ITEMS);
+  private sets = 0;
+  private bytes = 0;
 
   /** The input whose tables are kept, and the codebooks for which they have been built. */
   private keptInput = 0;
@@ -39,70 +41,74 @@ export class Lookups {
   }
 
   run(list: Product[], count: number): void {
-    const { w } = list[0];
-    const most = Math.min(MAX_ITEMS, Math.floor(this.cpu.workspace.length / partialBytes(w)));
-    if (most === 0) throw new RangeError(`an RVQ matrix of ${w.rows}x${w.cols} does not fit the workspace`);
-    let items = 0;
+    const { workspace } = this.cpu;
     for (let i = 0; i < count; i++) {
       const p = list[i];
       for (let t = 0; t < p.tokens && p.method === "lookup"; t++) {
-        if (items === most) {
-          this.dispatch(items);
-          items = 0;
-        }
-        this.products[items] = p;
-        this.tokens[items] = t;
-        this.inputs[items] = p.x.address + 4 * (p.sourceRow(t) * p.x.stride + p.xCol);
-        this.books[items++] = p.w.storage.books?.block.address ?? 0;
+        const size = spans(p.w) * this.spanBytes(p.w);
+        if (size > workspace.length)
+          throw new RangeError(`an RVQ matrix of ${p.w.cols} columns does not fit the workspace`);
+        const input = p.x.address + 4 * (p.sourceRow(t) * p.x.stride + p.xCol);
+        const books = p.w.storage.books?.block.address ?? 0;
+        if (this.items === MAX_ITEMS) this.dispatch();
+        let tables = this.find(input, books);
+        if (!tables && this.bytes + size > workspace.length) this.dispatch();
+        tables ||= this.place(input, books, size);
+        this.products[this.items] = p;
+        this.tokens[this.items] = t;
+        this.itemTables[this.items++] = tables;
       }
     }
-    this.dispatch(items);
+    this.dispatch();
   }
 
-  private writeKept(input: number, books: number, w: Matrix): void {
-    const { args, keptTables } = this.cpu;
-    const room = keptTables.length / KEPT_SETS;
-    const built = this.keptBooks.indexOf(books);
-    const set = built < 0 ? this.keptBooks.indexOf(0) : built;
-    const keeps =
-      input === this.keptInput && set >= 0 && spans(w) * (SPAN * (w.storage.books?.stages ?? 0) * 256 + 1024) <= room;
-    if (keeps) this.keptBooks[set] = books;
-    args.int(keeps ? keptTables.address + set * room : 0).int(Number(keeps && built >= 0));
+  /** The portable tier's entries are floats. */
+  private spanBytes(w: Matrix): number {
+    return SPAN * (w.storage.books?.stages ?? 0) * 256 * (this.cpu.kernels.lanes === 1 ? 4 : 1) + 1024;
   }
 
-  private dispatch(items: number): void {
-    const { cpu, inputs, books, leaders } = this;
+  private keptAddress(set: number): number {
+    return this.cpu.keptTables.address + (set * this.cpu.keptTables.length) / KEPT_SETS;
+  }
+
+  /** Zero if there are no such tables yet. */
+  private find(input: number, books: number): number {
+    const kept = input === this.keptInput ? this.keptBooks.indexOf(books) : -1;
+    if (kept >= 0) return this.keptAddress(kept);
+    for (let set = 0; set < this.sets; set++)
+      if (this.inputs[set] === input && this.books[set] === books) return this.tables[set];
+    return 0;
+  }
+
+  private place(input: number, books: number, size: number): number {
+    const { keptTables, workspace } = this.cpu;
+    const kept = input === this.keptInput && size <= keptTables.length / KEPT_SETS ? this.keptBooks.indexOf(0) : -1;
+    this.inputs[this.sets] = input;
+    this.books[this.sets] = books;
+    this.tables[this.sets] = kept >= 0 ? this.keptAddress(kept) : workspace.address + this.bytes;
+    if (kept >= 0) this.keptBooks[kept] = books;
+    else this.bytes += size;
+    return this.tables[this.sets++];
+  }
+
+  private dispatch(): void {
+    const { cpu, items, sets } = this;
+    if (items === 0) return;
+    const { args } = cpu;
     const { w } = this.products[0];
-    let groups = 0;
+    args.at().matrix(w).int(this.spanBytes(w));
+    for (let set = 0; set < sets; set++) args.int(this.inputs[set]).int(this.books[set]).int(this.tables[set]);
+    cpu.run("rvq_tables", sets * spans(w));
+
+    args.at().matrix(w).int(this.spanBytes(w));
     for (let i = 0; i < items; i++) {
-      let leader = 0;
-      while (inputs[leader] !== inputs[i] || books[leader] !== books[i]) leader++;
-      leaders[i] = leader;
-      if (leader === i) groups++;
+      const { w, out, outRow, outCol } = this.products[i];
+      args.pointer(w.storage.data).pointer(w.storage.scales);
+      args.int(out.address + 4 * ((outRow + this.tokens[i]) * out.stride + outCol)).int(this.itemTables[i]);
     }
-    cpu.args.at().matrix(w).int(BLOCKS_PER_TASK).int(groups);
-    for (let leader = 0, group = 0, placed = 0; leader < items; leader++) {
-      if (leaders[leader] !== leader) continue;
-      const first = placed;
-      cpu.args.at(HEADER_FIELDS + GROUP_FIELDS * groups + ITEM_FIELDS * first);
-      for (let i = leader; i < items; i++) {
-        if (leaders[i] !== leader) continue;
-        const { w, out, outRow, outCol } = this.products[i];
-        cpu.args.pointer(w.storage.data).pointer(w.storage.scales);
-        cpu.args.int(out.address + 4 * ((outRow + this.tokens[i]) * out.stride + outCol));
-        cpu.args.int(cpu.workspace.address + partialBytes(w) * placed++);
-      }
-      cpu.args
-        .at(HEADER_FIELDS + GROUP_FIELDS * group++)
-        .int(inputs[leader])
-        .int(books[leader]);
-      cpu.args.int(first).int(placed - first);
-      this.writeKept(inputs[leader], books[leader], w);
-    }
-    cpu.run("rvq_lookup", groups * spans(w));
-    cpu.run("rvq_reduce", items * Math.ceil(w.rows / CODE_BLOCK / BLOCKS_PER_TASK));
+    cpu.run("rvq_lookup", items * Math.ceil(w.rows / CODE_BLOCK / TASK_BLOCKS));
+    this.items = this.sets = this.bytes = 0;
   }
 }
 
 const spans = (w: Matrix): number => Math.ceil(w.cols / VECTOR_DIM / SPAN);
-const partialBytes = (w: Matrix): number => 4 * spans(w) * roundUp(w.rows, CODE_BLOCK);

@@ -19,12 +19,14 @@ typedef double f64;
 #define UNUSED
 #define EXPORT
 #define PREFETCH(address) ((void)0)
+#define FORGET_LOADS
 #else
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLL _Pragma("GCC unroll 16")
 #define UNUSED __attribute__((unused))
 #define EXPORT __attribute__((visibility("default")))
 #define PREFETCH(address) __builtin_prefetch(address)
+#define FORGET_LOADS __asm__ volatile("" ::: "memory") // stops a loop's loads from being hoisted, and then spilled
 #endif
 
 // A kernel computes one task of a job. Tasks write disjoint outputs, so no result depends on which thread runs which.

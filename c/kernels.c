@@ -13,6 +13,7 @@
 #include "words.c"
 #include "matvec_q4.c"
 #include "matvec_q8.c"
+#include "matvec_mxfp4.c"
 #include "rvq_tables.c"
 #ifdef __aarch64__
 #include "neon/matmul_pairs.c"

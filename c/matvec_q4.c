@@ -2,9 +2,9 @@
 // which are the even columns of eight, then the high ones. Activations are packed in that order, with a scale for each
 // lane.
 
-// `count` columns in each lane become count / 4 vectors of bytes, the sums that cancel the nibbles' bias of 8, and the
-// scales.
-INLINE void to_bytes(vi *out, const vf *columns, int count) {
+// `count` columns in each lane become count / 4 vectors of bytes, the sums that cancel the weights' bias of `zero`,
+// and the scales.
+INLINE void to_bytes(vi *out, const vf *columns, int count, int zero) {
   vf largest = vf_splat(0);
   for (int i = 0; i < count; i++) largest = vf_max(largest, vf_abs(columns[i]));
   vf inverse = vf_if_less(largest, vf_splat(1e-30f), vf_splat(0), 127.0f / largest);
@@ -14,7 +14,7 @@ INLINE void to_bytes(vi *out, const vf *columns, int count) {
     UNROLL
     for (int j = 0; j < 4; j++) bytes |= ((vu32)vf_to_int(columns[i / 2 * 8 + i % 2 + 2 * j] * inverse) & 255) << 8 * j;
     out[i] = (vi)bytes;
-    bias = dot_nibbles(bias, vi_splat(0x08080808), out[i]);
+    bias = dot_nibbles(bias, vi_splat(0x01010101 * zero), out[i]);
   }
   out[count / 4] = dot_nibbles_negate(bias);
   out[count / 4 + 1] = (vi)(largest / 127.0f);
@@ -39,7 +39,7 @@ KERNEL(pack_q4, ProductArgs) {
       }
       for (int eight = 0; eight < GROUP / 8; eight++)
         for (int i = 0; i < 8; i++) columns[eight / LANES * 8 + i][eight % LANES] = x[8 * eight + i];
-      to_bytes(out, (const vf *)columns, GROUP / LANES);
+      to_bytes(out, (const vf *)columns, GROUP / LANES, 8);
     }
   }
 }

@@ -1,6 +1,7 @@
 // Reading and writing files whole, with errors that name them.
 
 import fs from "node:fs";
+import { dirname } from "node:path";
 import type { z } from "zod";
 import { attempt, reasonOf, WasteError } from "./errors.ts";
 import { formatBytes, GIB, MIB } from "./units.ts";
@@ -63,12 +64,28 @@ export function writeAt(fd: number, bytes: Uint8Array, position: number): void {
   }
 }
 
+/** Makes the names in a folder last through a power cut. Windows and some filesystems cannot, and need not. */
+function syncFolder(folder: string): void {
+  try {
+    const fd = fs.openSync(folder, "r");
+    try {
+      fs.fsyncSync(fd);
+    } finally {
+      fs.closeSync(fd);
+    }
+  } catch {
+    // The file itself is synced.
+  }
+}
+
+export const sizeOf = (path: string): number => fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0;
+
 /** After a crash the file is either what it was or all of `data`. */
-export function writeAtomically(path: string, data: Uint8Array | string): void {
+export function writeAtomically(path: string, data: Uint8Array | string, mode?: number): void {
   const temporary = `${path}.${process.pid}.tmp`;
   attempt(`write ${path}`, () => {
     try {
-      const fd = fs.openSync(temporary, "w");
+      const fd = fs.openSync(temporary, "w", mode);
       try {
         fs.writeFileSync(fd, data);
         fs.fsyncSync(fd);
@@ -76,6 +93,7 @@ export function writeAtomically(path: string, data: Uint8Array | string): void {
         fs.closeSync(fd);
       }
       fs.renameSync(temporary, path);
+      syncFolder(dirname(path));
     } finally {
       fs.rmSync(temporary, { force: true });
     }

@@ -3,9 +3,17 @@
 export { chatFormat } from "./chat/detect.ts";
 export type { ChatFormat, Message } from "./chat/format.ts";
 export type { ExpertChoice, TrunkChoice } from "./convert/blueprint.ts";
-export { type ConvertOptions, convert, EXPERT_CHOICES, TRUNK_CHOICES } from "./convert/convert.ts";
+export { type WeightError, weightError } from "./convert/comparison.ts";
+export { convert } from "./convert/convert.ts";
+export { type Estimate, estimateConversion } from "./convert/estimate.ts";
+export type { Effort } from "./convert/expert-encoder.ts";
 export { type ModelOutline, outlineAny, outlineOf } from "./convert/outline.ts";
+export { type ConvertOptions, EFFORT_CHOICES, EXPERT_CHOICES, TRUNK_CHOICES } from "./convert/prepare.ts";
+export { type PullOptions, pull, pullTarget } from "./convert/pull.ts";
+export { RECLAIM_CHOICES, type ReclaimChoice } from "./convert/reclaim.ts";
+export { repair } from "./convert/repair.ts";
 export { SYNTH_MODELS, type SynthOptions, synth } from "./convert/synth.ts";
+export { type Damage, type Verdict, verify } from "./convert/verify.ts";
 export type { CallOptions } from "./engine/client.ts";
 export type { Statistics } from "./engine/engine.ts";
 export type { ModelInfo } from "./engine/info.ts";
@@ -17,6 +25,9 @@ export { checkPrompt, type FinishReason, type GenerateOptions, type Session, typ
 export { type ErrorCode, WasteError } from "./errors.ts";
 export type { Phase } from "./native/clock.ts";
 export { usableTiers } from "./native/kernels.ts";
+export { type Perplexity, type PerplexityOptions, perplexity } from "./research/perplexity.ts";
+export { findModel, listModels, locateModel, removeModel, type StoredModel } from "./store/models.ts";
+export { hubNameOf } from "./store/names.ts";
 export { openTokenizer } from "./tokenizer/load.ts";
 export type { Tokenizer } from "./tokenizer/tokenizer.ts";
 export { type BuildInfo, buildInfo, VERSION } from "./version.ts";

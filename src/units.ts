@@ -12,6 +12,7 @@ export const sum = (values: readonly number[]): number => values.reduce((total, 
 export const range = (count: number): number[] => Array.from({ length: count }, (_, index) => index);
 
 export function formatBytes(bytes: number): string {
+  if (bytes >= 1024 * GIB) return `${(bytes / 1024 / GIB).toFixed(2)} TiB`;
   if (bytes >= GIB) return `${(bytes / GIB).toFixed(2)} GiB`;
   if (bytes >= MIB) return `${(bytes / MIB).toFixed(1)} MiB`;
   return bytes >= KIB ? `${Math.round(bytes / KIB)} KiB` : `${Math.round(bytes)} B`;

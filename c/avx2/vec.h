@@ -16,8 +16,9 @@ INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) { return _mm256_blendv_p
 INLINE f32 vf_sum(vf x) { return sum_of_8(x); }
 INLINE f32 vf_largest(vf x) { return largest_of_8(x); }
 INLINE void vf_sum4(f32 *out, vf a, vf b, vf c, vf d) { sums_of_8(out, a, b, c, d); }
+INLINE vi vi_min(vi a, vi b) { return (vi)_mm256_min_epi32((__m256i)a, (__m256i)b); }
+INLINE i32 vi_smallest(vi x) { return smallest_of_8((__m256i)x); }
 
-INLINE __m128i load_128(const void *p) { return _mm_loadu_si128((const __m128i *)p); }
 INLINE vf vf_load_halves(const u8 *p) { return _mm256_cvtph_ps(load_128(p)); }
 INLINE vf vf_load_bfloats(const u8 *p) { return (vf)((vu32)_mm256_cvtepu16_epi32(load_128(p)) << 16); }
 INLINE vf vf_load_bytes(const u8 *p) { return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(p))); }
@@ -56,4 +57,9 @@ INLINE vu16 multiply_high(vu16 a, vu16 b) { return (vu16)_mm256_mulhi_epu16((__m
 // Per byte: `then` where the mask is 0xff, `otherwise` where it is 0.
 INLINE vi select_bytes(vi mask, vi then, vi otherwise) {
   return (vi)_mm256_blendv_epi8((__m256i)otherwise, (__m256i)then, (__m256i)mask);
+}
+
+// Per byte: table[nibble], for a table of 16.
+INLINE vi lookup_nibbles(const u8 *table, vi nibbles) {
+  return (vi)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(table)), (__m256i)nibbles);
 }

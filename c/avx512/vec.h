@@ -23,11 +23,16 @@ INLINE __m256 fold(vf x) { return lower_half(x) + upper_half(x); }
 INLINE f32 vf_sum(vf x) { return sum_of_8(fold(x)); }
 INLINE f32 vf_largest(vf x) { return largest_of_8(_mm256_max_ps(lower_half(x), upper_half(x))); }
 INLINE void vf_sum4(f32 *out, vf a, vf b, vf c, vf d) { sums_of_8(out, fold(a), fold(b), fold(c), fold(d)); }
+INLINE vi vi_min(vi a, vi b) { return (vi)_mm512_min_epi32((__m512i)a, (__m512i)b); }
+
+INLINE i32 vi_smallest(vi x) {
+  return smallest_of_8(_mm256_min_epi32((__m256i)lower_half((vf)x), (__m256i)upper_half((vf)x)));
+}
 
 INLINE __m256i load_256(const void *p) { return _mm256_loadu_si256((const __m256i *)p); }
 INLINE vf vf_load_halves(const u8 *p) { return _mm512_cvtph_ps(load_256(p)); }
 INLINE vf vf_load_bfloats(const u8 *p) { return (vf)((vu32)_mm512_cvtepu16_epi32(load_256(p)) << 16); }
-INLINE vf vf_load_bytes(const u8 *p) { return vi_to_float((vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)p))); }
+INLINE vf vf_load_bytes(const u8 *p) { return vi_to_float((vi)_mm512_cvtepi8_epi32(load_128(p))); }
 INLINE vi load_bytes_as_words(const u8 *p) { return (vi)_mm512_cvtepi8_epi16(load_256(p)); }
 
 INLINE vi narrow_to_words(vi a, vi b) {
@@ -51,3 +56,7 @@ INLINE vi dot_nibbles_negate(vi sum) { return -sum; }
 INLINE vi dot_nibbles_total(vi sum) { return sum; }
 INLINE vu16 multiply_high(vu16 a, vu16 b) { return (vu16)_mm512_mulhi_epu16((__m512i)a, (__m512i)b); }
 INLINE vi select_bytes(vi mask, vi then, vi otherwise) { return (mask & then) | (~mask & otherwise); }
+
+INLINE vi lookup_nibbles(const u8 *table, vi nibbles) {
+  return (vi)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(table)), (__m512i)nibbles);
+}

@@ -21,6 +21,8 @@ INLINE vi vf_to_int(vf x) { return (vi)vcvtnq_s32_f32((float32x4_t)x); }
 INLINE vf vf_pow2(vf n) { return (vf)(((vu32)vf_to_int(n) + 127) << 23); }
 INLINE f32 vf_sum(vf x) { return vaddvq_f32((float32x4_t)x); }
 INLINE f32 vf_largest(vf x) { return vmaxvq_f32((float32x4_t)x); }
+INLINE vi vi_min(vi a, vi b) { return (vi)vminq_s32((int32x4_t)a, (int32x4_t)b); }
+INLINE i32 vi_smallest(vi x) { return vminvq_s32((int32x4_t)x); }
 
 INLINE vf vf_if_less(vf a, vf b, vf then, vf otherwise) {
   return (vf)vbslq_f32((uint32x4_t)(a < b), (float32x4_t)then, (float32x4_t)otherwise);
@@ -45,6 +47,9 @@ INLINE vi narrow_to_unsigned_bytes(vi a, vi b, vi c, vi d) {
   return (vi)vqmovun_high_s16(vqmovun_s16((int16x8_t)narrow_to_words(a, b)), (int16x8_t)narrow_to_words(c, d));
 }
 
+#define PAIR_WORD(lane, second) ((lane) + 4 * (second))
+INLINE vi splat_pair(const i16 *pair) { return (vi)vcombine_s16(vdup_n_s16(pair[0]), vdup_n_s16(pair[1])); }
+
 INLINE vi dot_words(vi sum, vi a, vi b) {
   int32x4_t low = vmlal_s16((int32x4_t)sum, vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
   return (vi)vmlal_high_s16(low, (int16x8_t)a, (int16x8_t)b);
@@ -64,3 +69,5 @@ INLINE vu16 multiply_high(vu16 a, vu16 b) {
 INLINE vi select_bytes(vi mask, vi then, vi otherwise) {
   return (vi)vbslq_u8((uint8x16_t)mask, (uint8x16_t)then, (uint8x16_t)otherwise);
 }
+
+INLINE vi lookup_nibbles(const u8 *table, vi nibbles) { return (vi)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)nibbles); }

@@ -6,6 +6,7 @@
 #define TILE_TOKENS 2
 
 typedef f32 vf;
+typedef i32 vi;
 
 #define vf_splat(x) ((f32)(x))
 #define vf_load(p) (*(p))
@@ -16,6 +17,14 @@ typedef f32 vf;
 #define vf_if_less(a, b, then, otherwise) ((a) < (b) ? (then) : (otherwise))
 #define vf_sum(x) (x)
 #define vf_largest(x) (x)
+#define vi_splat(x) (x)
+#define vi_load(p) (*(p))
+#define vi_min(a, b) MIN(a, b)
+#define vi_smallest(x) (x)
+
+#define PAIR_WORD(lane, second) (second)
+#define splat_pair(pair) ((u16)(pair)[0] + (pair)[1] * 65536)
+#define dot_words(sum, a, b) ((sum) + (i16)(a) * (i16)(b) + ((a) >> 16) * ((b) >> 16))
 
 INLINE vf vf_max(vf a, vf b) { return a > b ? a : b; }
 INLINE vf vf_min(vf a, vf b) { return a < b ? a : b; }

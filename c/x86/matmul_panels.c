@@ -19,7 +19,7 @@ KERNEL(pack_panels, ProductArgs) {
         const f32 *x = input_row(s.p, first + t) + from;
         for (i64 i = 0; i < count; i++) columns[i][t] = x[i];
       }
-      to_bytes(out, (const vf *)columns, STEP);
+      to_bytes(out, (const vf *)columns, STEP, 8);
     }
   }
 }

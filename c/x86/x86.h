@@ -21,6 +21,17 @@ INLINE f32 largest_of_8(__m256 x) {
   return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
 }
 
+INLINE i32 smallest_of_8(__m256i x) {
+  __m128i four = _mm_min_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+  __m128i two = _mm_min_epi32(four, _mm_shuffle_epi32(four, 0x4e));
+  return _mm_cvtsi128_si32(_mm_min_epi32(two, _mm_shuffle_epi32(two, 0xb1)));
+}
+
+// Where dot_words finds the first or second word of a lane, and a vector with the same two in every lane.
+#define PAIR_WORD(lane, second) (2 * (lane) + (second))
+INLINE vi splat_pair(const i16 *pair) { return vi_splat((i32)load_u32((const u8 *)pair)); }
+INLINE __m128i load_128(const void *p) { return _mm_loadu_si128((const __m128i *)p); }
+
 // Each of the four sums is taken in the same order, so a sum does not depend on its place.
 INLINE void sums_of_8(f32 *out, __m256 a, __m256 b, __m256 c, __m256 d) {
   __m256 ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);

@@ -8,7 +8,10 @@ import { jinjaFormat } from "./jinja.ts";
 import { kimiLinearFormat } from "./kimi-linear.ts";
 
 /** Undefined for a model that only continues text. */
-export function chatFormat({ container, tokenizer }: ModelFiles): ChatFormat | undefined {
+export function chatFormat({
+  container,
+  tokenizer,
+}: Pick<ModelFiles, "container" | "tokenizer">): ChatFormat | undefined {
   if (!tokenizer) return undefined;
   const read = (name: string): Uint8Array | undefined => readOptionalFile(container, name);
   const affixes = read("chat.json");

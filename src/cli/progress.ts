@@ -1,7 +1,7 @@
 // Progress with the time remaining, on standard error. Work that is over quickly shows nothing.
 
 import type { Progress } from "../index.ts";
-import { formatDuration } from "../units.ts";
+import { clamp, formatBytes, formatDuration } from "../units.ts";
 import { type Output, writeError } from "./output.ts";
 
 const BAR_WIDTH = 24;
@@ -17,25 +17,31 @@ export class ProgressLine implements Disposable {
   private readonly live = process.stderr.isTTY === true && process.env.TERM !== "dumb";
   private due = this.started + (this.live ? 500 : 10_000);
   private drawn = false;
+  /** The first report. Work that goes on from an earlier run does not start at zero. */
+  private first: { done: number; at: number } | undefined;
 
   constructor(
     private readonly out: Output,
     private readonly label: string,
-    private readonly detail?: (progress: Progress) => string,
+    private readonly detail?: (progress: Progress, perSecond: number) => string,
   ) {}
 
   readonly update = (progress: Progress): void => {
     const now = performance.now();
+    this.first ??= { done: progress.done, at: now };
     if (this.out.quiet || now < this.due) return;
     this.due = now + (this.live ? 100 : 10_000);
     const share = progress.done / progress.total;
-    const left = share > 0 ? `${formatDuration(((now - this.started) / 1000) * (1 / share - 1))} left` : undefined;
-    const facts = [`${Math.floor(100 * share)}%`, this.detail?.(progress), left].filter(Boolean).join(", ");
+    const rate = (1000 * (progress.done - this.first.done)) / (now - this.first.at) || 0;
+    const left = rate > 0 ? `${formatDuration((progress.total - progress.done) / rate)} left` : undefined;
+    const facts = [`${Math.floor(100 * share)}%`, this.detail?.(progress, rate), left].filter(Boolean).join(", ");
     if (!this.live) {
       this.out.notice(`${this.label}: ${facts}`);
       return;
     }
-    writeError(`\r\x1b[K${`${this.label} ${bar(share)} ${facts}`.slice(0, (process.stderr.columns || 80) - 1)}`);
+    const columns = (process.stderr.columns || 80) - 1;
+    const width = clamp(columns - this.label.length - facts.length - 2, 0, BAR_WIDTH);
+    writeError(`\r\x1b[K${`${this.label} ${bar(share, width)} ${facts}`.slice(0, columns)}`);
     this.drawn = true;
   };
 
@@ -48,3 +54,10 @@ export class ProgressLine implements Disposable {
     this.clear();
   }
 }
+
+export const byteProgress = (out: Output, label: string): ProgressLine =>
+  new ProgressLine(
+    out,
+    label,
+    ({ done, total }, rate) => `${formatBytes(done)} of ${formatBytes(total)}, ${formatBytes(rate)}/s`,
+  );

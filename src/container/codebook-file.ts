@@ -2,6 +2,9 @@
 
 import { WasteError } from "../errors.ts";
 import { VECTOR_DIM } from "../native/matrix.ts";
+import { range } from "../units.ts";
+import type { Bank, ExpertFormat } from "./manifest.ts";
+import { EXPERT_KINDS } from "./record.ts";
 
 const HEADER_BYTES = 16;
 const MAGIC = 0x4b424357; // "WCBK"
@@ -10,7 +13,7 @@ const FORMAT_BYTE = 4;
 export const bookBytes = (entries: number): number => HEADER_BYTES + 2 * entries * VECTOR_DIM;
 
 /** Rounds the centroids to f16. */
-export function formatBook(index: number, centroids: Float32Array): Uint8Array {
+function formatBook(index: number, centroids: Float32Array): Uint8Array {
   const entries = centroids.length / VECTOR_DIM;
   const view = new DataView(new ArrayBuffer(bookBytes(entries)));
   view.setUint32(0, MAGIC, true);
@@ -23,7 +26,7 @@ export function formatBook(index: number, centroids: Float32Array): Uint8Array {
 }
 
 /** Only books in use are read: a resumed conversion by the C engine's converter leaves blank ones between them. */
-export function parseBook(file: Uint8Array, index: number, entries: number, name: string): Float32Array {
+function parseBook(file: Uint8Array, index: number, entries: number, name: string): Float32Array {
   const bytes = new Uint8Array(file.subarray(index * bookBytes(entries), (index + 1) * bookBytes(entries)));
   const damaged = (what: string): WasteError => new WasteError("malformed", `${name}: codebook ${index} ${what}`);
   if (bytes.length < bookBytes(entries)) throw damaged("is missing, so the file is truncated");
@@ -35,4 +38,25 @@ export function parseBook(file: Uint8Array, index: number, entries: number, name
   if (!centroids.every(Number.isFinite)) throw damaged("holds values that are not finite");
   if (centroids.every((value) => value === 0)) throw damaged("holds only zeros");
   return centroids;
+}
+
+/** A bank's books: for gate, up and down, each stage's centroids. */
+export type BankBooks = Float32Array[][];
+
+/** There are none unless the experts are RVQ. */
+export function parseBankBooks(
+  file: Uint8Array,
+  bank: Bank,
+  { encoding, entries }: ExpertFormat,
+  name: string,
+): BankBooks {
+  if (encoding.format !== "RVQ") return [];
+  const { stages } = encoding;
+  return EXPERT_KINDS.map((_, kind) =>
+    range(stages).map((stage) => parseBook(file, bank.codebookBase + kind * stages + stage, entries, name)),
+  );
+}
+
+export function formatBankBooks(bank: Bank, books: BankBooks): Uint8Array {
+  return Buffer.concat(books.flat().map((book, index) => formatBook(bank.codebookBase + index, book)));
 }

@@ -42,6 +42,14 @@ export interface ExpertFormat {
   entries: number;
 }
 
+/** How a container was made, so that a repair can make parts of it again. */
+export interface Origin {
+  effort: string;
+  /** For a checkpoint from the hub: its name, and its commit. */
+  hub?: string;
+  revision?: string;
+}
+
 export interface Manifest {
   version: number;
   arch: string;
@@ -54,6 +62,7 @@ export interface Manifest {
   checksums: Record<string, number>;
   /** The weights are noise. */
   synthetic: boolean;
+  origin?: Origin;
 }
 
 const size = z.int().nonnegative();
@@ -95,6 +104,7 @@ const schema = z.object({
   ),
   checksums: z.record(fileName, crc).default({}),
   synthetic: z.boolean().default(false),
+  origin: z.object({ effort: z.string(), hub: z.string().optional(), revision: z.string().optional() }).optional(),
 });
 
 export function parseManifest(json: unknown, name: string): Manifest {
@@ -135,6 +145,7 @@ export function parseManifest(json: unknown, name: string): Manifest {
     trunk,
     checksums: raw.checksums,
     synthetic: raw.synthetic,
+    origin: raw.origin,
   };
 }
 
@@ -211,6 +222,7 @@ export function formatManifest(manifest: Manifest): string {
     }),
     checksums: manifest.checksums,
     ...(manifest.synthetic && { synthetic: true }),
+    origin: manifest.origin,
   };
   return `${JSON.stringify(json, null, 1)}\n`;
 }

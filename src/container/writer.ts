@@ -1,73 +1,45 @@
-// Writes a container. The manifest is known before any weight is, and is put in place last, so a folder that has one is
-// whole.
+// Writes the parts of a container, in any order and over any number of runs. The manifest is known before any weight is,
+// and is put in place last, so a folder that has one is whole.
 
 import fs from "node:fs";
 import path from "node:path";
-import { attempt, WasteError } from "../errors.ts";
-import { writeAt, writeAtomically } from "../files.ts";
-import { bookBytes, formatBook } from "./codebook-file.ts";
-import { UNFINISHED_FILE } from "./container.ts";
+import { attempt } from "../errors.ts";
+import { readAt, writeAt, writeAtomically } from "../files.ts";
+import { type BankBooks, bookBytes, formatBankBooks } from "./codebook-file.ts";
 import {
   type Bank,
   CODEBOOK_FILE,
+  entryBytes,
   formatManifest,
   MANIFEST_FILE,
   type Manifest,
+  matrixShape,
   TRUNK_FILE,
   type TrunkEntry,
 } from "./manifest.ts";
 import { type RecordLayout, sealRecord } from "./record.ts";
 
-/** What an operating system leaves in a folder that its owner would call empty. */
-const SYSTEM_FILES = ["lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"];
-/** What an earlier attempt may have written. */
-const OWN_FILES =
-  /^((trunk|codebooks|experts-L\d+)\.bin|tokenizer\.model|(tokenizer|tokenizer_config|specials|chat|vision)\.json|chat_template\.jinja)$/;
-
-export interface TensorWriter {
-  /** Takes the rows in order. */
-  append(data: Uint8Array, scales: Uint8Array): void;
-  finish(): void;
-}
-
 export class ContainerWriter implements Disposable {
   private readonly files = new Map<string, number>();
+  private readonly unsynced = new Set<string>();
 
-  /** Takes a folder that is new, empty, or an unfinished container. */
+  /** The caller holds the folder's lock. */
   constructor(
     readonly folder: string,
     private readonly manifest: Manifest,
     private readonly record: RecordLayout,
   ) {
-    attempt(`create ${folder}`, () => {
-      fs.mkdirSync(folder, { recursive: true });
-      const names = fs.readdirSync(folder).filter((name) => !SYSTEM_FILES.includes(name));
-      if (names.length > 0 && (!names.includes(UNFINISHED_FILE) || names.includes(MANIFEST_FILE))) {
-        throw new WasteError("argument", `${folder} is not empty: name a new folder, or remove that one first`);
-      }
-      for (const name of names.filter((name) => OWN_FILES.test(name))) fs.rmSync(path.join(folder, name));
-      fs.writeFileSync(path.join(folder, UNFINISHED_FILE), "{}\n");
-    });
     for (const name of [TRUNK_FILE, CODEBOOK_FILE]) this.write(name, new Uint8Array(0), 0);
   }
 
-  tensor(entry: TrunkEntry): TensorWriter {
-    const scales: Uint8Array[] = [];
-    let position = entry.offset;
-    let crc = 0;
-    return {
-      append: (data, rowScales) => {
-        this.write(TRUNK_FILE, data, position);
-        position += data.length;
-        crc = Bun.hash.crc32(data, crc);
-        scales.push(rowScales.slice());
-      },
-      finish: () => {
-        const all = Buffer.concat(scales);
-        this.write(TRUNK_FILE, all, entry.scaleOffset);
-        entry.crc = Bun.hash.crc32(all, crc);
-      },
-    };
+  /** Takes a tensor's rows in order. Until the last of them, `entry.crc` covers the data so far. */
+  rows(entry: TrunkEntry, from: number, data: Uint8Array, scales: Uint8Array): void {
+    const whole = entryBytes(entry);
+    this.write(TRUNK_FILE, data, entry.offset + from * whole.row);
+    this.write(TRUNK_FILE, scales, entry.scaleOffset + from * (whole.scales / matrixShape(entry.shape).rows));
+    const crc = Bun.hash.crc32(data, from === 0 ? 0 : entry.crc);
+    const isLast = from * whole.row + data.length === whole.data;
+    entry.crc = isLast ? Bun.hash.crc32(this.read(TRUNK_FILE, entry.scaleOffset, whole.scales), crc) : crc;
   }
 
   /** Adds the header to a record whose matrices are in place, and writes it. */
@@ -76,38 +48,58 @@ export class ContainerWriter implements Disposable {
     this.write(bank.file, record, expert * this.record.bytes);
   }
 
-  /** A bank's books: each stage of gate, then of up, then of down. */
-  codebooks(bank: Bank, books: Float32Array[]): void {
-    const bytes = Buffer.concat(books.map((book, index) => formatBook(bank.codebookBase + index, book)));
-    this.write(CODEBOOK_FILE, bytes, bank.codebookBase * bookBytes(this.record.entries));
+  codebooks(bank: Bank, books: BankBooks): void {
+    this.write(CODEBOOK_FILE, formatBankBooks(bank, books), bank.codebookBase * bookBytes(this.record.entries));
   }
 
   /** A small file. Users may edit a file that has no checksum. */
   file(name: string, bytes: Uint8Array, checksum: boolean = true): void {
     this.write(name, bytes, 0);
+    this.use("write", name, (fd) => fs.ftruncateSync(fd, bytes.length));
     if (checksum) this.manifest.checksums[name] = Bun.hash.crc32(bytes);
   }
 
+  readCodebooks(): Uint8Array {
+    return this.read(CODEBOOK_FILE, 0, this.use("read", CODEBOOK_FILE, fs.fstatSync).size as number);
+  }
+
+  /** Waits until everything written so far would outlast a power cut. */
+  sync(): void {
+    for (const name of this.unsynced) this.use("write", name, fs.fsyncSync);
+    this[Symbol.dispose]();
+  }
+
   finish(): void {
-    attempt(`write ${this.folder}`, () => {
-      for (const fd of this.files.values()) fs.fsyncSync(fd);
-      this.manifest.checksums[CODEBOOK_FILE] = Bun.hash.crc32(fs.readFileSync(path.join(this.folder, CODEBOOK_FILE)));
-      writeAtomically(path.join(this.folder, MANIFEST_FILE), formatManifest(this.manifest));
-      fs.rmSync(path.join(this.folder, UNFINISHED_FILE));
-    });
+    this.manifest.checksums[CODEBOOK_FILE] = Bun.hash.crc32(this.readCodebooks());
+    this.sync();
+    writeAtomically(path.join(this.folder, MANIFEST_FILE), formatManifest(this.manifest));
   }
 
   [Symbol.dispose](): void {
     for (const fd of this.files.values()) fs.closeSync(fd);
     this.files.clear();
+    this.unsynced.clear();
   }
 
   write(name: string, bytes: Uint8Array, position: number): void {
-    const file = path.join(this.folder, name);
-    attempt(`write ${file}`, () => {
-      const fd = this.files.get(name) ?? fs.openSync(file, "w");
-      this.files.set(name, fd);
+    this.use("write", name, (fd) => {
+      this.unsynced.add(name);
       writeAt(fd, bytes, position);
+    });
+  }
+
+  private read(name: string, position: number, length: number): Uint8Array {
+    const bytes = new Uint8Array(length);
+    this.use("read", name, (fd) => readAt(fd, bytes, position));
+    return bytes;
+  }
+
+  private use<T>(doing: string, name: string, operation: (fd: number) => T): T {
+    const file = path.join(this.folder, name);
+    return attempt(`${doing} ${file}`, () => {
+      const fd = this.files.get(name) ?? fs.openSync(file, fs.constants.O_RDWR | fs.constants.O_CREAT);
+      this.files.set(name, fd);
+      return operation(fd);
     });
   }
 }

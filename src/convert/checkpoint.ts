@@ -6,8 +6,8 @@ import { WasteError } from "../errors.ts";
 import { MAX_SMALL_FILE, parseJson, validate } from "../files.ts";
 import { MX_GROUP, matrixBytes } from "../native/matrix.ts";
 import { readAhead } from "./read-ahead.ts";
-import { readHeader, type StoredTensor } from "./safetensors.ts";
-import type { Source } from "./source.ts";
+import { checkNotPointer, readHeader, type StoredTensor } from "./safetensors.ts";
+import { RECLAIMED_FILE, type Source } from "./source.ts";
 
 const INDEX_FILE = "model.safetensors.index.json";
 const SINGLE_FILE = "model.safetensors";
@@ -38,7 +38,9 @@ export async function readSourceFile(source: Source, name: string): Promise<Uint
   if (size === undefined) return undefined;
   if (size > MAX_SMALL_FILE)
     throw new WasteError("malformed", `${source.name}/${name} is too large to be what its name says`);
-  return source.read(name, 0, size);
+  const bytes = await source.read(name, 0, size);
+  checkNotPointer(bytes, `${source.name}/${name}`);
+  return bytes;
 }
 
 export async function readJsonFile(source: Source, name: string): Promise<Config | undefined> {
@@ -50,6 +52,7 @@ export async function readJsonFile(source: Source, name: string): Promise<Config
 function whyNoWeights({ name, sizes }: Source): WasteError {
   const has = (pattern: RegExp): boolean => [...sizes.keys()].some((file) => pattern.test(file));
   const wanted = "waste converts the original safetensors release";
+  if (sizes.has(RECLAIMED_FILE)) return new WasteError("malformed", `${name} has had its shards deleted by --reclaim`);
   if (sizes.has("manifest.json"))
     return new WasteError("argument", `${name} is a container already: use it with waste run`);
   if (has(/\.gguf$/)) return new WasteError("unsupported", `${name} is a GGUF checkpoint, and ${wanted}`);
@@ -71,7 +74,7 @@ async function shardNames(source: Source): Promise<string[]> {
   const index = await readJsonFile(source, INDEX_FILE);
   if (!index && !source.sizes.has(SINGLE_FILE)) throw whyNoWeights(source);
   const names = index ? [...new Set(Object.values(Object(index.weight_map)))] : [SINGLE_FILE];
-  const bad = names.find((name) => typeof name !== "string" || /[/\\]/.test(name));
+  const bad = names.find((name) => typeof name !== "string" || /[/\\:]|^\.\.?$/.test(name));
   if (bad !== undefined)
     throw new WasteError(
       "malformed",
@@ -83,20 +86,22 @@ async function shardNames(source: Source): Promise<string[]> {
 export class Checkpoint {
   private constructor(
     readonly source: Source,
+    readonly shards: string[],
     private readonly stored: Map<string, StoredTensor>,
   ) {}
 
   /** Reads every shard's header. */
   static async open(source: Source): Promise<Checkpoint> {
     const stored = new Map<string, StoredTensor>();
-    const headers = (await shardNames(source)).map((file) => ({ cost: 1, read: () => readHeader(source, file) }));
+    const shards = await shardNames(source);
+    const headers = shards.map((file) => ({ cost: 1, read: () => readHeader(source, file) }));
     for await (const header of readAhead(headers, 8)) {
       for (const [name, tensor] of header) {
         if (stored.has(name)) throw new WasteError("malformed", `${source.name} has ${name} in two shards`);
         stored.set(name, tensor);
       }
     }
-    return new Checkpoint(source, stored);
+    return new Checkpoint(source, shards, stored);
   }
 
   /** The weights' names. An MXFP4 pair has one. */
@@ -138,6 +143,11 @@ export class Checkpoint {
     const [data, scales] = await Promise.all([read(tensor.data, one.data), read(tensor.scales, one.scales)]);
     return { name, format, rows, cols, data, scales };
   }
+}
+
+export function sourceBytes(tensor: SourceTensor, rows: number, cols: number): number {
+  const { data, scales } = matrixBytes(tensor, rows, cols);
+  return data + scales;
 }
 
 export function sliceColumns(raw: RawRows, from: number, cols: number): RawRows {

@@ -1,67 +1,87 @@
-// Turns a published checkpoint into a container.
+// Turns a published checkpoint into a container. Stopped at any moment, the same call goes on from its last commit.
 
-import fs from "node:fs";
-import type { Config } from "../container/manifest.ts";
+import { ContainerWriter } from "../container/writer.ts";
 import { WasteError } from "../errors.ts";
-import { defineNetwork } from "../models/families.ts";
-import type { Network } from "../models/network.ts";
-import { defaultFormats, drawBlueprint, type Formats, RVQ_FORMATS, TRUNK_FORMATS } from "./blueprint.ts";
-import { Checkpoint, readConfig, readJsonFile } from "./checkpoint.ts";
-import { hubSource, isHubName } from "./hub.ts";
-import { type WriteOptions, writeContainer } from "./job.ts";
-import { Pipeline } from "./pipeline.ts";
-import { textSideFiles, visionSideFile } from "./side-files.ts";
-import { folderSource, type Source } from "./source.ts";
-import { surveyCheckpoint } from "./survey.ts";
+import { formatBytes, sum } from "../units.ts";
+import { ExpertEncoder } from "./expert-encoder.ts";
+import { breathe, checkSpace, startCompute, writeSideFiles } from "./job.ts";
+import { Output } from "./journal.ts";
+import type { Part } from "./parts.ts";
+import { Pipeline, type Task } from "./pipeline.ts";
+import { type Conversion, type ConvertOptions, prepare } from "./prepare.ts";
 
-export interface ConvertOptions extends WriteOptions, Partial<Formats> {}
-
-export const EXPERT_CHOICES: string[] = [...Object.keys(RVQ_FORMATS), "source"];
-export const TRUNK_CHOICES: string[] = Object.keys(TRUNK_FORMATS);
-
-export function openSource(name: string, signal?: AbortSignal): Source | Promise<Source> {
-  const stats = fs.statSync(name, { throwIfNoEntry: false });
-  if (stats?.isFile()) {
-    const what = name.endsWith(".gguf") ? "a GGUF file" : "a file";
-    throw new WasteError("argument", `${name} is ${what}: name a folder with config.json and safetensors weights`);
-  }
-  return !stats && isHubName(name) ? hubSource(name, signal) : folderSource(name);
-}
-
-/** Adds the end tokens that only generation_config.json lists. */
-async function addEndTokens(network: Network, source: Source): Promise<Config> {
-  const listed = [(await readJsonFile(source, "generation_config.json"))?.eos_token_id ?? []].flat();
-  const ends = [...new Set([...network.endTokens, ...listed.filter(Number.isInteger)])];
-  return { ...network.storedConfig, eos_token_id: ends.length === 1 ? ends[0] : ends };
-}
+/** A commit waits for the disk, so they come less often as the work goes on. */
+const COMMIT_MILLISECONDS = { first: 100, most: 15_000 };
 
 /** `from` is a checkpoint's folder or a name on the Hugging Face hub, and `to` is the container's folder. */
 export async function convert(from: string, to: string, options: ConvertOptions = {}): Promise<void> {
-  const { onNotice = () => {} } = options;
-  const source = await openSource(from, options.signal);
-  const config = await readConfig(source);
-  const network = defineNetwork(config, `${source.name}/config.json`);
-  const { experts = defaultFormats(network).experts, trunk = defaultFormats(network).trunk } = options;
-  if (!EXPERT_CHOICES.includes(experts) || !TRUNK_CHOICES.includes(trunk)) {
-    throw new WasteError(
-      "argument",
-      `experts are one of ${EXPERT_CHOICES.join(", ")}, and the trunk one of ${TRUNK_CHOICES.join(", ")}`,
-    );
+  using output = new Output(to);
+  // Ends the reads that are still running ahead when the work fails.
+  const over = new AbortController();
+  const signal = AbortSignal.any([over.signal, ...(options.signal ? [options.signal] : [])]);
+  try {
+    const conversion = await prepare(from, to, output.earlier, { ...options, signal });
+    checkSpace(to, conversion.neededBytes);
+    await write(conversion, output, options);
+  } finally {
+    over.abort();
   }
-  const checkpoint = await Checkpoint.open(source);
-  const { prefix, vision, sourceExperts } = surveyCheckpoint(checkpoint, network, onNotice);
-  const blueprint = drawBlueprint(network, {
-    experts: experts === "source" ? sourceExperts : RVQ_FORMATS[experts],
-    trunk,
-    prefix,
-    shapeOf: ({ name }) => checkpoint.tensor(prefix + name).shape,
-    vision,
-  });
-  blueprint.manifest.config = await addEndTokens(network, source);
-  const files = await textSideFiles(source, network.vocab, onNotice);
-  if (vision.length > 0) files.set("vision.json", await visionSideFile(source, config));
+}
 
-  await writeContainer(to, blueprint, files, options, (tools) =>
-    new Pipeline({ ...tools, checkpoint, network, blueprint, notify: onNotice }).run(),
-  );
+async function write(conversion: Conversion, output: Output, options: ConvertOptions): Promise<void> {
+  const { source, settings, blueprint, files, parts, journal, reclaimer } = conversion;
+  const { manifest, record } = blueprint;
+  const { onNotice: notify = () => {} } = options;
+  await using cpu = await startCompute(options);
+  using encoder = new ExpertEncoder(cpu, record, settings.effort);
+  output.begin(journal);
+  using writer = new ContainerWriter(output.folder, manifest, record);
+  using _spool = source.spoolIn?.(output.folder);
+  for (const [index, entry] of manifest.trunk.entries()) entry.crc = journal.crcs[index];
+  writeSideFiles(writer, files);
+
+  const total = sum(parts.map(({ sourceBytes }) => sourceBytes));
+  const tasks = parts.map((part, index): Task => [part, journal.done[index]]);
+  let done = sum(tasks.map(([{ sourceBytes, steps }, first]) => (sourceBytes * first) / steps));
+  if (done > 0) notify(`going on from ${formatBytes(done)} of ${formatBytes(total)}`);
+  await breathe(options, Math.round(done), total);
+
+  let synced = true;
+  const commit = (): void => {
+    // After a sync that fails, a second may succeed with the data lost.
+    synced = false;
+    writer.sync();
+    synced = true;
+    journal.crcs = manifest.trunk.map(({ crc }) => crc ?? 0);
+    output.save(journal);
+  };
+  const started = performance.now();
+  let due = started + COMMIT_MILLISECONDS.first;
+  const advance = async (part: Part, steps: number): Promise<void> => {
+    journal.done[parts.indexOf(part)] = steps;
+    done += part.sourceBytes / part.steps;
+    if (performance.now() > due || ("bank" in part && steps === part.steps)) {
+      commit();
+      await reclaimer?.collect(output, journal, record);
+      due = performance.now() + Math.min(COMMIT_MILLISECONDS.most, (performance.now() - started) / 2);
+    }
+    await breathe(options, Math.round(done), total);
+  };
+
+  try {
+    const pipeline = new Pipeline({ encoder, writer, record, notify, advance });
+    await pipeline.run(tasks.filter(([{ steps }, first]) => first < steps));
+  } catch (error) {
+    journal.damagedSource = error instanceof WasteError && error.code === "malformed";
+    try {
+      if (synced) commit();
+    } catch {
+      // The last commit stands.
+    }
+    throw error;
+  }
+  commit();
+  await reclaimer?.collect(output, journal, record);
+  writer.finish();
+  output.end();
 }

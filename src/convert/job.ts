@@ -1,54 +1,43 @@
-// What `convert` and `synth` share: the output, the threads, progress and cancelling.
+// What `convert`, `synth` and repairs share: their options, threads, and the check for disk space.
 
-import { ContainerWriter } from "../container/writer.ts";
+import { freeBytes } from "../container/folder.ts";
+import type { ContainerWriter } from "../container/writer.ts";
 import type { CallOptions } from "../engine/client.ts";
 import { checkInteger } from "../engine/options.ts";
 import { type Notify, WasteError } from "../errors.ts";
 import { Compute } from "../native/compute.ts";
 import { loadKernels } from "../native/kernels.ts";
 import { usableCores } from "../native/machine.ts";
-import { product, sum } from "../units.ts";
-import type { Blueprint } from "./blueprint.ts";
+import { formatBytes } from "../units.ts";
 import { EDITABLE_FILES, type SideFiles } from "./side-files.ts";
 
-/** Progress is counted in weights. */
+/** Progress is counted in bytes: of the checkpoint for a conversion, and otherwise of the container. */
 export interface WriteOptions extends CallOptions {
   threads?: number;
   kernels?: string;
   onNotice?: Notify;
 }
 
-export interface Tools {
-  cpu: Compute;
-  writer: ContainerWriter;
-  advance(weights: number): void;
+export function startCompute({ threads, kernels, onNotice }: WriteOptions): Promise<Compute> {
+  const count = checkInteger("the thread count", threads || usableCores(), 1, 256);
+  return Compute.start(loadKernels(kernels, onNotice), { threads: count, exact: true });
 }
 
-export async function writeContainer(
-  folder: string,
-  { manifest, record }: Blueprint,
-  files: SideFiles,
-  options: WriteOptions,
-  writeWeights: (tools: Tools) => Promise<void>,
-): Promise<void> {
-  const threads = checkInteger("the thread count", options.threads || usableCores(), 1, 256);
-  const kernels = loadKernels(options.kernels, options.onNotice);
-  const expertWeights = sum(manifest.banks.map(({ experts }) => 3 * experts * record.inner * record.outer));
-  const total = sum(manifest.trunk.map(({ shape }) => product(shape))) + expertWeights;
-  let done = 0;
-  const advance = (weights: number): void => {
-    if (options.signal?.aborted) throw new WasteError("cancelled", "the conversion was cancelled");
-    done += weights;
-    options.onProgress?.({ done, total });
-  };
+/** Reports progress, and lets signals and the network in. Throws if the work was cancelled. */
+export async function breathe({ signal, onProgress }: CallOptions, done: number, total: number): Promise<void> {
+  onProgress?.({ done, total });
+  await new Promise(setImmediate);
+  if (signal?.aborted) throw new WasteError("cancelled", "the work was cancelled");
+}
 
-  using writer = new ContainerWriter(folder, manifest, record);
-  const cpu = await Compute.start(kernels, { threads, exact: true });
-  try {
-    for (const [name, bytes] of files) writer.file(name, bytes, !EDITABLE_FILES.includes(name));
-    await writeWeights({ cpu, writer, advance });
-    writer.finish();
-  } finally {
-    await cpu.close();
+export function checkSpace(folder: string, needed: number): void {
+  const free = freeBytes(folder);
+  if (needed > free) {
+    const what = `${folder} needs ${formatBytes(needed)} more, and its disk has ${formatBytes(free)} free`;
+    throw new WasteError("io", `${what}: free some space, or choose another drive`);
   }
+}
+
+export function writeSideFiles(writer: ContainerWriter, files: SideFiles): void {
+  for (const [name, bytes] of files) writer.file(name, bytes, !EDITABLE_FILES.includes(name));
 }

@@ -3,14 +3,15 @@
 
 import { type Bank, matrixShape, type TrunkEntry } from "../container/manifest.ts";
 import { addressRecord, type RecordLayout, sealRecord } from "../container/record.ts";
+import type { ContainerWriter } from "../container/writer.ts";
 import type { Weight } from "../models/builder.ts";
+import type { Compute } from "../native/compute.ts";
 import { matrixBytes, VECTOR_DIM } from "../native/matrix.ts";
 import { type Block, Staging } from "../native/memory.ts";
 import { fillNoise } from "../native/ops/encode.ts";
 import { Random } from "../random.ts";
 import { PAGE, range, roundUp } from "../units.ts";
-import type { Tools } from "./job.ts";
-import { pieces } from "./pipeline.ts";
+import { pieces } from "./parts.ts";
 
 /** The RMS of uniformly random levels. */
 const LEVEL_RMS = { Q8G: 73.9, Q4G: 4.64, Q3G: 2.35 };
@@ -25,7 +26,8 @@ export class NoiseWriter {
   private readonly random: Random;
 
   constructor(
-    private readonly tools: Tools,
+    private readonly cpu: Compute,
+    private readonly writer: ContainerWriter,
     seed: number,
   ) {
     this.random = new Random(seed);
@@ -34,8 +36,7 @@ export class NoiseWriter {
   tensor(entry: TrunkEntry, weight: Pick<Weight, "noise">): void {
     const { cols } = matrixShape(entry.shape);
     const { mean, spread } = weight.noise ?? { mean: 0, spread: cols ** -0.5 };
-    const out = this.tools.writer.tensor(entry);
-    for (const [, rows] of pieces(entry)) {
+    for (const [from, rows] of pieces(entry)) {
       const bytes = matrixBytes(entry, rows, cols);
       const block = this.noise(bytes.data + bytes.scales);
       const scales = block.bytes.subarray(bytes.data);
@@ -45,23 +46,23 @@ export class NoiseWriter {
       } else {
         setScales(scales, spread / LEVEL_RMS[entry.format]);
       }
-      out.append(block.bytes.subarray(0, bytes.data), scales);
-      this.tools.advance(rows * cols);
+      this.writer.rows(entry, from, block.bytes.subarray(0, bytes.data), scales);
     }
-    out.finish();
   }
 
   codebooks(bank: Bank, { encoding, entries }: RecordLayout): void {
     const stages = encoding.format === "RVQ" ? encoding.stages : 0;
     const first = Math.sqrt((1 - STAGE_RATIO ** 2) / (1 - STAGE_RATIO ** (2 * stages)));
-    const book = (index: number): Float32Array =>
-      new Float32Array(entries * VECTOR_DIM).map(() => this.random.normal() * first * STAGE_RATIO ** (index % stages));
-    this.tools.writer.codebooks(bank, range(3 * stages).map(book));
+    const book = (stage: number): Float32Array =>
+      new Float32Array(entries * VECTOR_DIM).map(() => this.random.normal() * first * STAGE_RATIO ** stage);
+    this.writer.codebooks(
+      bank,
+      range(3).map(() => range(stages).map(book)),
+    );
   }
 
   expert(bank: Bank, expert: number, layout: RecordLayout): void {
-    this.tools.writer.expert(bank, expert, this.record(layout));
-    this.tools.advance(3 * layout.inner * layout.outer);
+    this.writer.expert(bank, expert, this.record(layout));
   }
 
   /** A valid record of which only the first page and the scales take disk space. The codes between are zeros. */
@@ -75,9 +76,8 @@ export class NoiseWriter {
     }
     const body = this.bodies[expert % this.bodies.length];
     addressRecord(body.head, layout, { ...bank, expert });
-    this.tools.writer.write(bank.file, body.head, expert * layout.bytes);
-    this.tools.writer.write(bank.file, body.tail, expert * layout.bytes + tail);
-    this.tools.advance(3 * layout.inner * layout.outer);
+    this.writer.write(bank.file, body.head, expert * layout.bytes);
+    this.writer.write(bank.file, body.tail, expert * layout.bytes + tail);
   }
 
   private record({ bytes, scaleOffsets, end, inner, outer }: RecordLayout): Uint8Array {
@@ -89,7 +89,7 @@ export class NoiseWriter {
 
   private noise(bytes: number): Block {
     const block = this.staging.take(roundUp(bytes, 8));
-    fillNoise(this.tools.cpu, block, this.random.next() * 2 ** 32);
+    fillNoise(this.cpu, block, this.random.next() * 2 ** 32);
     return block.slice(0, bytes);
   }
 }

@@ -10,11 +10,12 @@ import { type MemoryPlan, type PlanOptions, planMemory } from "../engine/plan.ts
 import { defineNetwork } from "../models/families.ts";
 import type { Network } from "../models/network.ts";
 import { PRESETS } from "../models/presets.ts";
+import { findModel } from "../store/models.ts";
+import { isHubName } from "../store/names.ts";
 import { sum } from "../units.ts";
 import { defaultFormats, drawBlueprint, RVQ_FORMATS } from "./blueprint.ts";
 import { readConfig } from "./checkpoint.ts";
-import { openSource } from "./convert.ts";
-import { isHubName } from "./hub.ts";
+import { openSource } from "./open-source.ts";
 
 export interface ModelOutline {
   info: ModelInfo;
@@ -36,7 +37,9 @@ export function outlineOf(name: string, options: PlanOptions = {}): ModelOutline
 }
 
 /** For a container, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads no more than a config. */
-export async function outlineAny(name: string, options: PlanOptions = {}): Promise<ModelOutline> {
+export async function outlineAny(given: string, options: PlanOptions = {}): Promise<ModelOutline> {
+  const stored = fs.existsSync(given) ? undefined : findModel(given);
+  const name = stored?.state === "ready" ? stored.folder : given;
   const has = (file: string): boolean => fs.existsSync(path.join(name, file));
   const isLocal = has(MANIFEST_FILE) || has("config.json");
   if (!isLocal && Object.hasOwn(PRESETS, name)) return outlineOf(name, options);

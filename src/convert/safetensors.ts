@@ -3,7 +3,7 @@
 import { WasteError } from "../errors.ts";
 import { parseJson } from "../files.ts";
 import { product } from "../units.ts";
-import type { Source } from "./source.ts";
+import { RECLAIMED_FILE, type Source } from "./source.ts";
 
 export interface StoredTensor {
   file: string;
@@ -20,15 +20,24 @@ export const DTYPE_BYTES: Record<string, number | undefined> = { F32: 4, F16: 2,
 const isSizes = (value: unknown): value is number[] =>
   Array.isArray(value) && value.every((n) => Number.isSafeInteger(n) && n >= 0);
 
+/** A clone made without Git LFS has these in place of its large files. */
+export function checkNotPointer(start: Uint8Array, name: string): void {
+  if (Buffer.from(start.subarray(0, 8)).toString("latin1") === "version ")
+    throw new WasteError("malformed", `${name} is a Git LFS pointer, not the file itself: run git lfs pull`);
+}
+
 /** K3 has half a million entries, so they are checked here rather than by a schema. */
 export async function readHeader(source: Source, file: string): Promise<Map<string, StoredTensor>> {
   const name = `${source.name}/${file}`;
   const bad = (what: string): WasteError => new WasteError("malformed", `${name} ${what}`);
   const size = source.sizes.get(file);
-  if (size === undefined) throw bad("is missing");
+  if (size === undefined)
+    throw bad(
+      source.sizes.has(RECLAIMED_FILE) ? "is missing: --reclaim has deleted shards from this folder" : "is missing",
+    );
   if (size < 8) throw bad("is truncated: download it again");
   const start = Buffer.from(await source.read(file, 0, 8));
-  if (start.toString("latin1") === "version ") throw bad("is a Git LFS pointer, not weights: run git lfs pull");
+  checkNotPointer(start, name);
   const length = Number(start.readBigUInt64LE());
   if (length > MAX_HEADER) throw bad("is not a safetensors file");
   if (8 + length > size) throw bad("is truncated: download it again");

@@ -42,7 +42,7 @@ export function kimiSideFiles(ranks: Uint8Array, named: Control[]): SideFiles {
 }
 
 /** The tokenizer is parsed here, so that a bad one stops the conversion at its start. */
-export async function textSideFiles(source: Source, vocab: number, notify: Notify): Promise<SideFiles> {
+async function textSideFiles(source: Source, vocab: number, notify: Notify): Promise<SideFiles> {
   const found: SideFiles = new Map();
   const vocabulary = [RELEASE_RANK_FILE, TOKENIZER_FILE].find((name) => source.sizes.has(name));
   if (!vocabulary) {
@@ -68,7 +68,7 @@ export async function textSideFiles(source: Source, vocab: number, notify: Notif
 }
 
 /** vision.json: the tower's config, and what the C engine wants to know of the preprocessing. */
-export async function visionSideFile(source: Source, config: Config): Promise<Uint8Array> {
+async function visionSideFile(source: Source, config: Config): Promise<Uint8Array> {
   const processing = Object((await readJsonFile(source, "preprocessor_config.json"))?.media_proc_cfg);
   const tower = Object.entries(Object(config.vision_config)).filter(([key]) => !key.startsWith("_"));
   const kept = [
@@ -87,4 +87,15 @@ export async function visionSideFile(source: Source, config: Config): Promise<Ui
     image_std: processing.image_std ?? [0.5, 0.5, 0.5],
     ...Object.fromEntries(kept.filter((key) => key in processing).map((key) => [key, processing[key]])),
   });
+}
+
+export async function sideFilesOf(
+  source: Source,
+  config: Config,
+  vocab: number,
+  hasTower: boolean,
+  notify: Notify,
+): Promise<SideFiles> {
+  const files = await textSideFiles(source, vocab, notify);
+  return hasTower ? files.set("vision.json", await visionSideFile(source, config)) : files;
 }

@@ -1,6 +1,8 @@
 // Containers of noise at a real model's dimensions, for timing and for tests. What they write means nothing.
 
-import type { TrunkEntry } from "../container/manifest.ts";
+import { bytesHeld } from "../container/folder.ts";
+import { entryBytes, type TrunkEntry } from "../container/manifest.ts";
+import { ContainerWriter } from "../container/writer.ts";
 import { checkInteger } from "../engine/options.ts";
 import { WasteError } from "../errors.ts";
 import { defineNetwork } from "../models/families.ts";
@@ -8,7 +10,8 @@ import { PRESETS, type Scaling } from "../models/presets.ts";
 import { RESERVED_IDS } from "../tokenizer/kimi.ts";
 import { range } from "../units.ts";
 import { drawBlueprint, RVQ_FORMATS } from "./blueprint.ts";
-import { type WriteOptions, writeContainer } from "./job.ts";
+import { breathe, checkSpace, startCompute, type WriteOptions, writeSideFiles } from "./job.ts";
+import { hasWork, newJournal, Output, refuseTakeover } from "./journal.ts";
 import { NoiseWriter } from "./noise-writer.ts";
 import { kimiSideFiles } from "./side-files.ts";
 
@@ -47,23 +50,34 @@ export async function synth(model: string, to: string, options: SynthOptions = {
   const ranks = network.vocab - RESERVED_IDS;
   const named = Object.entries(controls).map(([offset, text]) => ({ id: ranks + Number(offset), text }));
 
-  await writeContainer(to, blueprint, kimiSideFiles(madeUpRanks(ranks), named), options, async (tools) => {
-    const noise = new NoiseWriter(tools, options.seed ?? 0);
-    const written = new Map<string, TrunkEntry>();
-    for (const [index, entry] of manifest.trunk.entries()) {
-      const twin = options.sparse ? written.get(twinName(entry)) : undefined;
-      if (twin) Object.assign(entry, { ...twin, name: entry.name });
-      else noise.tensor(entry, network.weights[index]);
-      if (network.weights[index].role === "matrix") written.set(twinName(entry), entry);
-      await new Promise(setImmediate); // lets a signal in
+  using output = new Output(to);
+  if (hasWork(output.earlier)) throw refuseTakeover(to, output.earlier);
+  if (!options.sparse) checkSpace(to, blueprint.bytes - bytesHeld(to));
+  await using cpu = await startCompute(options);
+  output.begin(newJournal({ source: `synth ${model}`, bytes: blueprint.bytes }));
+  using writer = new ContainerWriter(to, manifest, record);
+  writeSideFiles(writer, kimiSideFiles(madeUpRanks(ranks), named));
+
+  const noise = new NoiseWriter(cpu, writer, options.seed ?? 0);
+  const written = new Map<string, TrunkEntry>();
+  let done = 0;
+  for (const [index, entry] of manifest.trunk.entries()) {
+    const twin = options.sparse ? written.get(twinName(entry)) : undefined;
+    if (twin) Object.assign(entry, { ...twin, name: entry.name });
+    else noise.tensor(entry, network.weights[index]);
+    if (network.weights[index].role === "matrix") written.set(twinName(entry), entry);
+    done += entryBytes(entry).data;
+    await breathe(options, done, blueprint.bytes);
+  }
+  for (const bank of manifest.banks) {
+    noise.codebooks(bank, record);
+    for (let expert = 0; expert < bank.experts; expert++) {
+      if (options.sparse) noise.sparseExpert(bank, expert, record);
+      else noise.expert(bank, expert, record);
+      done += record.bytes;
+      await breathe(options, done, blueprint.bytes);
     }
-    for (const bank of manifest.banks) {
-      noise.codebooks(bank, record);
-      for (let expert = 0; expert < bank.experts; expert++) {
-        if (options.sparse) noise.sparseExpert(bank, expert, record);
-        else noise.expert(bank, expert, record);
-        await new Promise(setImmediate);
-      }
-    }
-  });
+  }
+  writer.finish();
+  output.end();
 }

@@ -4,7 +4,8 @@ import { WasteError } from "../errors.ts";
 import type { Compute } from "../native/compute.ts";
 import { type Encoding, Matrix, matrixBytes } from "../native/matrix.ts";
 import { Staging } from "../native/memory.ts";
-import { dequantize, quantize } from "../native/ops/encode.ts";
+import { dequantize, encodeRvq, quantize, type Search } from "../native/ops/encode.ts";
+import { copy } from "../native/ops/rowwise.ts";
 import { Tensor } from "../native/tensor.ts";
 import type { RawRows } from "./checkpoint.ts";
 
@@ -41,7 +42,8 @@ export class Transcoder {
     return { data: data.bytes, scales: scales.bytes };
   }
 
-  encodeInto(out: Matrix, raw: RawRows): void {
+  /** `search` is for RVQ, and has a factor for the weights. */
+  encodeInto(out: Matrix, raw: RawRows, search?: Search & { gain: number }): void {
     const { encoding, data, scales, bytes } = out.storage;
     const floats = this.decode(raw);
     if (encoding.format === raw.format) {
@@ -50,7 +52,9 @@ export class Transcoder {
     } else if (encoding.format === "F32") {
       data.bytes.set(this.floats.take(bytes.data).bytes);
     } else {
-      quantize(this.cpu, out, floats);
+      if (search && search.gain !== 1) copy(this.cpu, floats, floats, search.gain);
+      if (search) encodeRvq(this.cpu, out, floats, search);
+      else quantize(this.cpu, out, floats);
       for (let at = 1; scales && at < bytes.scales; at += 2) {
         if ((scales.bytes[at] & 0x7c) === 0x7c)
           throw new WasteError("unsupported", `${raw.name} holds weights too large for a 16-bit scale`);

@@ -3,6 +3,7 @@
 import { type Container, fileIn } from "../container/container.ts";
 import { type Bank, MANIFEST_FILE, type TrunkEntry } from "../container/manifest.ts";
 import { type RecordLayout, recordLayout } from "../container/record.ts";
+import type { TensorRead } from "../container/trunk-reader.ts";
 import { WasteError } from "../errors.ts";
 import { fitsShape, isAlwaysFloats, type Weight } from "../models/builder.ts";
 import { defineNetwork } from "../models/families.ts";
@@ -38,6 +39,10 @@ export function readContents(container: Container): Contents {
     ...matchBanks(container, network, inconsistent),
   };
 }
+
+/** How much of a weight may be zeros, if it has no checksum. */
+export const allowedZeros = ({ role }: Weight): TensorRead["zeros"] =>
+  role === "floats" ? "all" : role === "embedding" ? "rows" : "none";
 
 type Complain = (what: string) => WasteError;
 

@@ -3,6 +3,7 @@
 import { type Container, checkFileSizes, openContainer } from "../container/container.ts";
 import { type Notify, WasteError } from "../errors.ts";
 import { loadKernels } from "../native/kernels.ts";
+import { locateModel } from "../store/models.ts";
 import { saveUsage } from "../store/usage-files.ts";
 import { containerTokenizer } from "../tokenizer/load.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
@@ -34,8 +35,9 @@ export class ModelFiles {
   readonly work: Work;
   private text: { tokenizer: Tokenizer | undefined } | undefined;
 
+  /** `path` is a container's folder, or the name of a model in the store. */
   constructor(path: string, options: PlanOptions = {}) {
-    this.container = openContainer(path);
+    this.container = openContainer(locateModel(path));
     const contents = readContents(this.container);
     checkFileSizes(this.container);
     this.info = describe(contents);

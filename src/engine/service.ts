@@ -6,6 +6,7 @@ import type { Steps } from "../models/expert-runner.ts";
 import { Random } from "../random.ts";
 import { Engine, type EngineSetup, type Statistics } from "./engine.ts";
 import { Sampler, type Sampling } from "./sampler.ts";
+import { type ScoreFiles, Scorer, type Scores } from "./scoring.ts";
 import { Sequence } from "./sequence.ts";
 
 export interface Progress {
@@ -51,6 +52,19 @@ export class Service {
     const { sequence } = this.session(id);
     await this.drive(caller, sequence, sequence.reach(tokens));
     return sequence.logits.row(0).slice();
+  }
+
+  async score(caller: Caller, id: number, tokens: number[], files: ScoreFiles): Promise<Scores> {
+    const { sequence } = this.session(id);
+    const scorer = new Scorer(tokens, this.engine.network.vocab, files);
+    sequence.reset();
+    try {
+      await this.drive(caller, sequence, sequence.reach(tokens.slice(0, -1), scorer.take));
+    } catch (error) {
+      sequence.reset();
+      throw error;
+    }
+    return scorer.scores;
   }
 
   /** Samples the first token after a prompt. */

@@ -7,6 +7,7 @@ import type { Statistics } from "./engine.ts";
 import type { Model } from "./model.ts";
 import { checkInteger, checkTokens } from "./options.ts";
 import { checkSampling, type SamplingOptions } from "./sampler.ts";
+import type { ScoreFiles, Scores } from "./scoring.ts";
 
 export interface GenerateOptions extends SamplingOptions, CallOptions {
   /** The default is to go on until the reply ends or the context is full. */
@@ -54,6 +55,13 @@ export class Session implements AsyncDisposable {
   async eval(tokens: readonly number[], options: CallOptions = {}): Promise<Float32Array> {
     this.start(tokens, 0);
     return this.client.call("evaluate", [this.id, [...tokens]], options);
+  }
+
+  /** The log-probability of each token after the first. Every position is computed afresh. */
+  async score(tokens: readonly number[], options: CallOptions & ScoreFiles = {}): Promise<Scores> {
+    this.start(tokens.slice(0, -1), 0);
+    checkTokens(tokens, this.model.info.vocab);
+    return this.client.call("score", [this.id, [...tokens], { save: options.save, against: options.against }], options);
   }
 
   /** Continues `tokens`. Nothing is computed ahead of the reader, so leaving the loop wastes no work. */

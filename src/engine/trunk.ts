@@ -1,15 +1,17 @@
 // The trunk in memory. Layers that the budget has no room for share two buffers, and are read ahead for each pass.
 
 import { fileIn } from "../container/container.ts";
+import { FAULTS } from "../container/faults.ts";
 import { extentsOf, TRUNK_FILE } from "../container/manifest.ts";
 import { extentStart, type TensorRead } from "../container/trunk-reader.ts";
 import { WasteError } from "../errors.ts";
-import { FAULTS, type Readers } from "../experts/readers.ts";
+import type { Readers } from "../experts/readers.ts";
 import type { Steps } from "../models/expert-runner.ts";
 import type { Compute } from "../native/compute.ts";
 import type { Arena, Block } from "../native/memory.ts";
 import { PAGE, range } from "../units.ts";
 import type { Contents, StoredWeight } from "./contents.ts";
+import { allowedZeros } from "./contents.ts";
 import { LAYER_BUFFERS, roomsOf, type Streaming, streamingLayer } from "./trunk-layout.ts";
 
 const WAIT_MILLISECONDS = 20;
@@ -112,7 +114,7 @@ export class Trunk {
     if (outcome === "pending" || outcome === "ready") return undefined;
     const { container, weights } = this.contents;
     const what = `${fileIn(container, TRUNK_FILE)}: ${weights[job].entry.name} ${FAULTS[outcome]}`;
-    return new WasteError(outcome === "io" ? "io" : "malformed", what);
+    return new WasteError(outcome === "io" ? "io" : "malformed", `${what}: run waste verify`);
   }
 }
 
@@ -125,6 +127,6 @@ function bind({ weight, entry }: StoredWeight, rooms: Block[]): TensorRead {
     format: entry.format,
     extents: extents.map((extent, i) => ({ ...extent, room: rooms[i]?.bytes })),
     crc: entry.crc,
-    zeros: weight.role === "floats" ? "all" : weight.role === "embedding" ? "rows" : "none",
+    zeros: allowedZeros(weight),
   };
 }

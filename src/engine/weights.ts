@@ -1,11 +1,10 @@
 // A model's weights at run time: the trunk, the expert cache, and the files and threads that feed them.
 
 import fs from "node:fs";
-import { parseBook } from "../container/codebook-file.ts";
+import { parseBankBooks } from "../container/codebook-file.ts";
 import { fileIn, readSideFile } from "../container/container.ts";
 import { openWeights, type WeightFile } from "../container/direct-file.ts";
 import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
-import { EXPERT_KINDS } from "../container/record.ts";
 import type { Usage } from "../container/usage.ts";
 import { attempt, type Notify } from "../errors.ts";
 import { ExpertCache } from "../experts/cache.ts";
@@ -147,14 +146,9 @@ export class Weights implements WeightSource {
   private loadCodebooks(): Codebooks[][] {
     const { container, banks, record } = this.contents;
     const file = readSideFile(container, CODEBOOK_FILE);
-    const { encoding, entries } = record;
-    if (encoding.format !== "RVQ") return banks.map(() => []);
-    const book = (index: number): Float32Array => parseBook(file, index, entries, fileIn(container, CODEBOOK_FILE));
-    return banks.map(({ codebookBase }) =>
-      EXPERT_KINDS.map((_, kind) => {
-        const stages = range(encoding.stages).map((stage) => book(codebookBase + kind * encoding.stages + stage));
-        return new Codebooks(this.arena, stages);
-      }),
+    const name = fileIn(container, CODEBOOK_FILE);
+    return banks.map((bank) =>
+      parseBankBooks(file, bank, record, name).map((stages) => new Codebooks(this.arena, stages)),
     );
   }
 }

@@ -2,6 +2,7 @@
 // never a result.
 
 import path from "node:path";
+import { FAULTS } from "../container/faults.ts";
 import { type Expert, expertIn, type RecordLayout } from "../container/record.ts";
 import { WasteError } from "../errors.ts";
 import type { Codebooks } from "../native/codebooks.ts";
@@ -10,7 +11,7 @@ import { range } from "../units.ts";
 import { Lookahead } from "./lookahead.ts";
 import { UsePolicy } from "./policy.ts";
 import type { BankFile } from "./read-queue.ts";
-import { FAULTS, type Readers } from "./readers.ts";
+import type { Readers } from "./readers.ts";
 import { NONE, Slots } from "./slots.ts";
 
 /** Records being read or waiting to be used. More would only push useful ones out during a prefill. */
@@ -159,7 +160,7 @@ export class ExpertCache {
     if (outcome === "pending" || outcome === "ready") return undefined;
     const bank = this.parts.banks[this.bankOf(key)];
     const what = `expert ${key % this.parts.expertsPerBank} of layer ${bank.layer} (${path.basename(bank.path)})`;
-    return new WasteError("io", `${what} ${FAULTS[outcome]}: restore the file, or convert the model again`);
+    return new WasteError("io", `${what} ${FAULTS[outcome]}: run waste verify`);
   }
 
   retry(index: number): void {

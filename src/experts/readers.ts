@@ -1,5 +1,6 @@
 // The engine's side of the reader threads: posting jobs, and sharing records out among the drives.
 
+import { FAULTS } from "../container/faults.ts";
 import { PIECE_BYTES } from "../container/trunk-reader.ts";
 import type { Notify } from "../errors.ts";
 import type { Arena } from "../native/memory.ts";
@@ -8,7 +9,6 @@ import { type Helper, startHelper } from "../workers.ts";
 import {
   DRIVE_WORDS,
   FAILED,
-  type Fault,
   FINISHED,
   HOME,
   MICROSECONDS,
@@ -33,17 +33,6 @@ const TURNS = 2 ** 28;
 const PENDING = OUTCOMES.indexOf("pending");
 /** What a drive is taken to need for a record until it has read one. */
 const FIRST_GUESS_MICROSECONDS = 1000;
-
-export const FAULTS: Record<Fault, string> = {
-  short: "is cut short",
-  io: "cannot be read, as the drive reports an error",
-  header: "is damaged: its header is wrong",
-  checksum: "is damaged: its checksum does not match",
-  index: "is damaged: an index lies outside its codebook",
-  zeroed: "is damaged: it holds zeros",
-  "not finite": "is damaged: it holds values that are not finite",
-  gone: "has disappeared",
-};
 
 export class Readers {
   readonly queue: ReadQueue;

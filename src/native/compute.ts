@@ -21,7 +21,7 @@ export interface ComputeOptions {
   workspaceBytes?: number;
 }
 
-export class Compute {
+export class Compute implements AsyncDisposable {
   readonly threads: number;
   readonly exact: boolean;
   readonly args: Args;
@@ -80,5 +80,9 @@ export class Compute {
   async close(): Promise<void> {
     await this.pool.close();
     this.arena.release();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
   }
 }

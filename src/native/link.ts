@@ -31,13 +31,14 @@ const COMMON_KERNELS = [
   "merge_segments",
   "absorb",
   "encode_groups",
+  "normalize_row",
   "assign_codes",
   "encode_rvq",
   "noise",
   "scan",
 ] as const;
 
-const SIMD_KERNELS = ["pack_q4", "multiply_q4", "pack_words", "multiply_q8"] as const;
+const SIMD_KERNELS = ["pack_q4", "multiply_q4", "pack_words", "multiply_q8", "pack_mxfp4", "multiply_mxfp4"] as const;
 const X64_KERNELS = [...SIMD_KERNELS, "pack_panels", "multiply_panels", "multiply_words"] as const;
 const ARM64_KERNELS = [...SIMD_KERNELS, "pack_pairs", "multiply_pairs"] as const;
 const INTEGER_KERNELS: typeof X64_KERNELS | typeof ARM64_KERNELS =

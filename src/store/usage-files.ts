@@ -1,16 +1,15 @@
 // Where a model's use counts are kept: in its container, or in the user's cache folder if that cannot be written.
 
 import fs from "node:fs";
-import os from "node:os";
 import path from "node:path";
 import { formatUsage, parseUsage, USAGE_FILE, type Usage } from "../container/usage.ts";
 import { attempt } from "../errors.ts";
 import { readSmallFile, writeAtomically } from "../files.ts";
+import { cacheFolder } from "./folders.ts";
 
 function spareFile(folder: string): string {
-  const cache = process.env.XDG_CACHE_HOME || path.join(os.homedir(), ".cache");
   const name = Bun.SHA256.hash(fs.realpathSync(folder), "hex").slice(0, 32);
-  return path.join(process.env.WASTE_HOME || path.join(cache, "waste"), "usage", `${name}.waste`);
+  return path.join(cacheFolder(), "usage", `${name}.waste`);
 }
 
 /** From the newer of the two places. */

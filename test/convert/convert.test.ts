@@ -5,6 +5,7 @@ import { convert, Model, ModelFiles, synth } from "../../src/index.ts";
 import { KIMI, LLAMA, randomTensors, safetensors, WIDE_KIMI, writeCheckpoint } from "../support/checkpoints.ts";
 import {
   converted,
+  digests,
   editFile,
   editJson,
   freshPath,
@@ -14,17 +15,11 @@ import {
 } from "../support/helpers.ts";
 import { readCheckpoint, readContainer, readJson } from "../support/plain-formats.ts";
 
-const digests = (folder) =>
-  fs
-    .readdirSync(folder)
-    .sort()
-    .map((name) => [name, Bun.hash(fs.readFileSync(path.join(folder, name)))]);
-
 test.each([
-  ["vq2", 0.34],
-  ["vq3", 0.2],
-  ["vq4p", 0.22],
-  ["vq4", 0.115],
+  ["vq2", 0.31],
+  ["vq3", 0.175],
+  ["vq4p", 0.19],
+  ["vq4", 0.1],
 ])("%s keeps the experts within %d", async (experts, limit) => {
   const checkpoint = writeCheckpoint(freshPath(), WIDE_KIMI);
   const [source, stored] = [
@@ -136,18 +131,6 @@ test("a folder that holds anything else is left alone", async () => {
   const before = digests(checkpoint);
   await expect(convert(checkpoint, checkpoint)).rejects.toThrow("is not empty");
   expect(digests(checkpoint)).toEqual(before);
-});
-
-test("nothing of an unfinished conversion of another model stays", async () => {
-  const out = freshPath();
-  const failing = writeCheckpoint(freshPath(), KIMI, {
-    controls: { 258: "<|end_of_msg|>" },
-    edit: (t) => t[NORM].data.fill(0x7fc0),
-  });
-  await expect(convert(failing, out)).rejects.toThrow("NaN");
-  const checkpoint = writeCheckpoint(freshPath(), KIMI);
-  await convert(checkpoint, out);
-  expect(digests(out)).toEqual(digests(await converted(checkpoint)));
 });
 
 test("a matrix of zeros gets a notice", async () => {

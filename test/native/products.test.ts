@@ -69,10 +69,11 @@ describe.each(TIERS)("$tier", (kernels) => {
       [33, 9],
       [70, 131],
       [131, 650],
+      [37, 384],
     ]) {
       const cols = Math.ceil(width / multiple) * multiple;
       const { w, values } = randomMatrix(arena, encoding, rows, cols, random);
-      for (const tokens of rows < 100 ? [1, 3, 4, 7, 17, 90, 259] : [2, 19]) {
+      for (const tokens of rows < 100 && width < 300 ? [1, 3, 4, 7, 17, 90, 259] : [2, 19]) {
         const x = randomTensor(arena, tokens, cols, random);
         const expected = productOf(values, x);
         for (const [cpu, tolerance] of [

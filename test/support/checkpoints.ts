@@ -207,13 +207,22 @@ export const KIMI_CONTROLS = {
 };
 
 /** A Kimi model gets a tokenizer of single bytes. `edit` may change the tensors before they are saved. */
-export function writeCheckpoint(folder, config, { edit = () => {}, controls = KIMI_CONTROLS, ...options } = {}) {
+export function writeCheckpoint(
+  folder,
+  config,
+  { edit = () => {}, controls = KIMI_CONTROLS, shards, ...options } = {},
+) {
   const tensors = randomTensors(config, options);
   edit(tensors);
   const write = (name, content) => fs.writeFileSync(path.join(folder, name), content);
   fs.mkdirSync(folder, { recursive: true });
   write("config.json", JSON.stringify(config));
-  write("model.safetensors", safetensors(tensors));
+  const entries = Object.entries(tensors);
+  const shardOf = (index) => (shards ? `part-${Math.floor((index * shards) / entries.length)}` : "model");
+  for (const [shard, members] of Map.groupBy(entries, (_, index) => shardOf(index)))
+    write(`${shard}.safetensors`, safetensors(Object.fromEntries(members)));
+  const weightMap = Object.fromEntries(entries.map(([name], index) => [name, `${shardOf(index)}.safetensors`]));
+  if (shards) write("model.safetensors.index.json", JSON.stringify({ weight_map: weightMap }));
   if (config.architectures[0].startsWith("Kimi")) {
     const added = Object.entries(controls).map(([id, content]) => [id, { content }]);
     write("tiktoken.model", BYTE_RANKS);

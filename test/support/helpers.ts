@@ -30,6 +30,12 @@ export function copyOf(folder) {
   return copy;
 }
 
+export const digests = (folder) =>
+  fs
+    .readdirSync(folder)
+    .sort()
+    .map((name) => [name, Bun.hash(fs.readFileSync(path.join(folder, name)))]);
+
 export function editFile(folder, name, edit) {
   const bytes = fs.readFileSync(path.join(folder, name));
   const result = edit(bytes);
@@ -134,18 +140,19 @@ export async function precisionCost(folder, kernels, tokens, steps) {
   });
 }
 
-/** Runs the command line, from source or by the words in WASTE_BINARY. */
-export async function waste(args, { input, env, ...options } = {}) {
-  const command = process.env.WASTE_BINARY
-    ? process.env.WASTE_BINARY.split(" ")
-    : [process.execPath, path.join(ROOT, "src/cli/main.ts")];
+/** The command line, from source or by the words in WASTE_BINARY. */
+export const commandLine = (args) => [
+  ...(process.env.WASTE_BINARY?.split(" ") ?? [process.execPath, path.join(ROOT, "src/cli/main.ts")]),
+  ...args,
+];
+
+export function spawnWaste(args, { input, env, ...options } = {}) {
   const stdin = input === undefined ? "ignore" : Buffer.from(input);
-  const child = Bun.spawn([...command, ...args], {
-    stdin,
-    stderr: "pipe",
-    env: { ...process.env, ...env },
-    ...options,
-  });
+  return Bun.spawn(commandLine(args), { stdin, stderr: "pipe", env: { ...process.env, ...env }, ...options });
+}
+
+export async function waste(args, options) {
+  const child = spawnWaste(args, options);
   const [out, err, code] = await Promise.all([child.stdout?.text?.(), child.stderr.text(), child.exited]);
   return {
     out,

@@ -15,7 +15,7 @@ import { ProgressLine } from "../progress.ts";
 export default command({
   name: "bench",
   description: "Measure a model against this machine's limits, or with no model, forecast K3 and Kimi-Linear",
-  args: { "model?": "A container's folder" },
+  args: { "model?": "A model's name or folder" },
   flags: {
     n: { ...integer("Tokens to decode (default 64)", 0), short: "n" } as Flag<number>,
     prefill: integer("Tokens in the prompt (default 256, or 16 in a sweep)", 1),

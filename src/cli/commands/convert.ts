@@ -1,37 +1,26 @@
-import {
-  convert,
-  EXPERT_CHOICES,
-  type ExpertChoice,
-  ModelFiles,
-  TRUNK_CHOICES,
-  type TrunkChoice,
-} from "../../index.ts";
+import { convert, estimateConversion, RECLAIM_CHOICES, type ReclaimChoice } from "../../index.ts";
 import { command } from "../command.ts";
+import { CONVERT_FLAGS, convertOptions, reportContainer, reportEstimate, withProgress } from "../converting.ts";
 import { choice } from "../flags.ts";
-import { ProgressLine } from "../progress.ts";
 
 export default command({
   name: "convert",
-  description: "Make a container from a checkpoint",
+  description: "Make a container from a checkpoint; run it again to go on after a stop",
   args: { source: "A checkpoint's folder, or its name on the Hugging Face hub", out: "The container's folder" },
   flags: {
-    experts: choice<ExpertChoice>("Format of the experts (default vq3, or vq5 for a small model)", EXPERT_CHOICES),
-    trunk: choice<TrunkChoice>("Format of the trunk (default q4, or q8 for a small model)", TRUNK_CHOICES),
+    ...CONVERT_FLAGS,
+    reclaim: choice<ReclaimChoice>(
+      "Delete each local shard once it is converted and checked, or only say when",
+      RECLAIM_CHOICES,
+    ),
   },
   uses: ["threads", "kernels", "json", "quiet"],
 
-  async run([source, folder], { experts, trunk, threads, kernels, json }, out) {
-    using progress = new ProgressLine(out, "converting");
-    await convert(source, folder, {
-      experts,
-      trunk,
-      threads,
-      kernels,
-      onNotice: out.notice,
-      onProgress: progress.update,
-    });
-    const { quantization, formatVersion } = new ModelFiles(folder).info;
-    out.notice(`wrote ${folder}: ${quantization}`);
-    if (json) out.json({ path: folder, quantization, format_version: formatVersion });
+  async run([source, folder], values, out) {
+    const options = { ...convertOptions(values, out), reclaim: values.reclaim };
+    if (values["dry-run"])
+      return reportEstimate(await estimateConversion(source, folder, options), folder, values, out);
+    await withProgress("converting", out, (progress) => convert(source, folder, { ...options, ...progress }));
+    reportContainer(folder, values, out);
   },
 });

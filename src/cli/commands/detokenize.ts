@@ -1,4 +1,4 @@
-import { openTokenizer } from "../../index.ts";
+import { locateModel, openTokenizer } from "../../index.ts";
 import { command } from "../command.ts";
 import { parseIds, UsageError } from "../flags.ts";
 import { readFilterText } from "../input.ts";
@@ -10,7 +10,7 @@ export default command({
   uses: ["file", "json"],
 
   async run([path, argument], values, out) {
-    const tokenizer = openTokenizer(path);
+    const tokenizer = openTokenizer(locateModel(path));
     if (values.ids && (argument !== undefined || values.file))
       throw new UsageError("give the ids once: with --ids, or without it");
     const given = values.ids?.join(" ") ?? (await readFilterText(argument, values.file ?? [], out));

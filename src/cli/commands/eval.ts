@@ -8,7 +8,7 @@ const DEFAULT_TOP = 10;
 export default command({
   name: "eval",
   description: "Show the best next tokens after a text, with no chat format",
-  args: { model: "A container's folder", "prompt?": "The text; control tokens may be spelled in it" },
+  args: { model: "A model's name or folder", "prompt?": "The text; control tokens may be spelled in it" },
   uses: ["top-k", "file", "ids", ...MODEL_FLAGS, "json", "quiet"],
 
   async run([path, argument], values, out) {

@@ -9,7 +9,7 @@ const compact = (count: number): string =>
 export default command({
   name: "info",
   description: "Describe a model",
-  args: { model: "A container's folder" },
+  args: { model: "A model's name or folder" },
   uses: [...PLAN_FLAGS, "json"],
 
   run([path], values, out) {

@@ -1,4 +1,5 @@
 import { checkPrompt, type Statistics, type Token } from "../../index.ts";
+import { offerToPull } from "../ask.ts";
 import { command, MODEL_FLAGS } from "../command.ts";
 import { inspectModel, openModel, prefillProgress, readPrompt } from "../open.ts";
 
@@ -29,7 +30,10 @@ function between(from: Mark, to: Mark) {
 export default command({
   name: "run",
   description: "Answer a prompt, or continue a text",
-  args: { model: "A container's folder", "prompt?": "The instruction; documents from --file or a pipe go before it" },
+  args: {
+    model: "A model's name or folder",
+    "prompt?": "The instruction; documents from --file or a pipe go before it",
+  },
   uses: [
     "n",
     "temp",
@@ -48,6 +52,7 @@ export default command({
   ],
 
   async run([path, argument], values, out) {
+    await offerToPull(path, values, out);
     const files = inspectModel(path, values);
     const prompt = await readPrompt(files, argument, values, out);
     checkPrompt(files, prompt.ids, 1);

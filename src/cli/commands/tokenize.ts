@@ -1,4 +1,4 @@
-import { openTokenizer } from "../../index.ts";
+import { locateModel, openTokenizer } from "../../index.ts";
 import { command } from "../command.ts";
 import { toggle, UsageError } from "../flags.ts";
 import { readFilterText } from "../input.ts";
@@ -11,7 +11,7 @@ export default command({
   uses: ["file", "json"],
 
   async run([path, argument], values, out) {
-    const tokenizer = openTokenizer(path);
+    const tokenizer = openTokenizer(locateModel(path));
     const text = await readFilterText(argument, values.file ?? [], out);
     if (text === undefined)
       throw new UsageError("there is no text: give it as an argument, with --file, or on standard input");

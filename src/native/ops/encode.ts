@@ -19,24 +19,56 @@ export function dequantize(cpu: Compute, out: Tensor, w: Matrix): boolean {
   return flag[0] === 0;
 }
 
-/** Fills a Q8G, Q4G, Q3G or RVQ matrix from finite values. */
+/** Fills a Q8G, Q4G or Q3G matrix from finite values. */
 export function quantize(cpu: Compute, out: Matrix, x: Tensor): void {
   expectShape(x, out.rows, out.cols);
-  const { encoding, data, bytes } = out.storage;
-  const rvq = encoding.format === "RVQ";
-  if (!rvq && !encoding.format.endsWith("G")) throw new TypeError(`cannot quantise to ${encoding.format}`);
-  if (rvq) data.bytes.fill(0, 0, bytes.data);
+  const { format } = out.storage.encoding;
+  if (!format.endsWith("G")) throw new TypeError(`cannot quantise to ${format}`);
   cpu.args.at().matrix(out).rows(x).int(rowsPerTask(out));
-  cpu.run(rvq ? "encode_rvq" : "encode_groups", Math.ceil(out.rows / rowsPerTask(out)));
+  cpu.run("encode_groups", Math.ceil(out.rows / rowsPerTask(out)));
 }
 
-/** codes[i] = the index of the codeword nearest to row i, among the first `entries` of the first stage. */
-export function assignCodes(cpu: Compute, codes: Block, vectors: Tensor, books: Codebooks, entries: number): void {
-  const perTask = 1024;
-  expectShape(vectors.reshape(VECTOR_DIM), codes.length, VECTOR_DIM);
-  within(0, entries, 256, "entries");
-  cpu.args.at().pointer(codes).pointer(vectors).pointer(books.block).int(codes.length).int(entries).int(perTask);
-  cpu.run("assign_codes", Math.ceil(codes.length / perTask));
+/** How RVQ codes are looked for. */
+export interface Search {
+  /** Codewords in each stage. */
+  entries: number;
+  /** Sums of codewords that are kept after each stage. 1 is greedy. */
+  beam: number;
+}
+
+function checkSearch({ entries, beam }: Search): void {
+  within(0, entries - 1, 255, "entries");
+  within(0, beam - 1, 31, "beam");
+}
+
+/** Fills an RVQ matrix from finite values. */
+export function encodeRvq(cpu: Compute, out: Matrix, x: Tensor, search: Search): void {
+  expectShape(x, out.rows, out.cols);
+  checkSearch(search);
+  const { encoding, data, bytes } = out.storage;
+  if (encoding.format !== "RVQ") throw new TypeError(`${encoding.format} is not RVQ`);
+  data.bytes.fill(0, 0, bytes.data);
+  // Each task prepares the codebooks, which a greedy search repays only over more rows.
+  const rows = Math.ceil((search.beam === 1 ? 131072 : 32768) / out.cols);
+  cpu.args.at().matrix(out).rows(x).int(rows).int(search.entries).int(search.beam);
+  cpu.run("encode_rvq", Math.ceil(out.rows / rows));
+}
+
+/** Scales each row as `encodeRvq` does before it looks for codes. */
+export function normalizeRows(cpu: Compute, x: Tensor): void {
+  within(0, x.cols % VECTOR_DIM, 0, "columns");
+  cpu.args.at().rows(x).int(x.cols);
+  cpu.run("normalize_row", x.rows);
+}
+
+/** Eight bytes of `codes` for each of `vectors`, which come from normalised rows: a code for each stage, then zeros. */
+export function assignCodes(cpu: Compute, codes: Block, vectors: Tensor, books: Codebooks, search: Search): void {
+  const perTask = 2048;
+  expectShape(vectors.reshape(VECTOR_DIM), codes.length / 8, VECTOR_DIM);
+  checkSearch(search);
+  cpu.args.at().pointer(codes).pointer(vectors).pointer(books.block).int(books.stages);
+  cpu.args.int(search.entries).int(search.beam).int(vectors.rows).int(perTask);
+  cpu.run("assign_codes", Math.ceil(vectors.rows / perTask));
 }
 
 /** Fills whole 8-byte words. Seeds are integers below 2^32. */

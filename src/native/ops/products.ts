@@ -39,6 +39,12 @@ const Q4: Method = {
   packedBytes: (cols, lanes) => cols + (cols / GROUP) * 8 * lanes,
   streams: true,
 };
+const MXFP4: Method = {
+  pack: "pack_mxfp4",
+  multiply: "multiply_mxfp4",
+  packedBytes: (cols) => 2 * cols,
+  streams: true,
+};
 
 const [MANY_Q4, MANY] = process.arch === "arm64" ? [PAIRS, PAIRS] : [PANELS, WORDS];
 
@@ -47,9 +53,10 @@ function chooseMethod(cpu: Compute, w: Matrix, tokens: number): Method | "lookup
   const { format } = w.storage.encoding;
   if (cpu.exact) return FLOATS;
   if (cpu.kernels.lanes === 1) return format === "RVQ" ? "lookup" : FLOATS;
-  if (format === "RVQ") return tokens < 4 ? "lookup" : MANY;
+  if (format === "RVQ") return tokens < (cpu.kernels.lanes === 16 ? 8 : 4) ? "lookup" : MANY;
   if (format === "Q4G") return tokens < 5 ? Q4 : MANY_Q4;
   if (format === "Q8G") return tokens < 12 ? Q8 : MANY;
+  if (format === "MXFP4" && w.cols % GROUP === 0) return tokens < 16 ? MXFP4 : MANY;
   return tokens < 16 ? FLOATS : MANY;
 }
 

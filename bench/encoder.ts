@@ -1,0 +1,52 @@
+// The encoder's error and speed on one core: Gaussian weights at the size of a Kimi-Linear expert's matrix.
+// usage: bun bench/encoder.ts [TIER] [FORMAT]
+
+import { RVQ_FORMATS } from "../src/convert/blueprint.ts";
+import { EFFORTS } from "../src/convert/expert-encoder.ts";
+import { gaussianBooks } from "../src/convert/gaussian-books.ts";
+import { Codebooks } from "../src/native/codebooks.ts";
+import { Compute } from "../src/native/compute.ts";
+import { loadKernels } from "../src/native/kernels.ts";
+import { type Encoding, Matrix, matrixBytes } from "../src/native/matrix.ts";
+import { Arena } from "../src/native/memory.ts";
+import { dequantize, encodeRvq, quantize } from "../src/native/ops/encode.ts";
+import { Tensor } from "../src/native/tensor.ts";
+import { Random } from "../src/random.ts";
+
+const [ROWS, COLS] = [1024, 2304];
+const MILLISECONDS = 1500;
+
+const [tier, name = "vq3"] = process.argv.slice(2);
+const format = RVQ_FORMATS[name as keyof typeof RVQ_FORMATS];
+await using cpu = await Compute.start(loadKernels(tier), { threads: 1, exact: true });
+const arena = new Arena();
+const [weights, decoded] = [Tensor.allocate(arena, ROWS, COLS), Tensor.allocate(arena, ROWS, COLS)];
+const [original, result] = [weights, decoded].map((tensor) => tensor.reshape(ROWS * COLS).row(0));
+// The codebooks were fitted to another seed.
+const random = new Random(2);
+original.set(original.map(() => 0.02 * random.normal()));
+
+function report(label: string, encoding: Encoding, encode: (out: Matrix) => void, books?: Codebooks): void {
+  const { data, scales } = matrixBytes(encoding, ROWS, COLS);
+  const block = arena.allocate(data + scales + 64);
+  const matrix = new Matrix(ROWS, COLS).bind(encoding, block, block.slice(data), books);
+  const times: number[] = [];
+  for (const end = performance.now() + MILLISECONDS; performance.now() < end || times.length < 3; ) {
+    const started = performance.now();
+    encode(matrix);
+    times.push(performance.now() - started);
+  }
+  dequantize(cpu, decoded, matrix);
+  const error = original.reduce((sum, value, i) => sum + (value - result[i]) ** 2, 0);
+  const share = Math.sqrt(error / original.reduce((sum, value) => sum + value ** 2, 0));
+  const rate = (ROWS * COLS) / 1000 / times.sort((a, b) => a - b)[times.length >> 1];
+  console.log(`${label.padEnd(14)} error ${(100 * share).toFixed(2)}%  ${rate.toFixed(1)} million weights/s`);
+}
+
+console.log(`kernels ${cpu.kernels.tier}`);
+const books = new Codebooks(arena, gaussianBooks(format));
+for (const [effort, beam] of Object.entries(EFFORTS)) {
+  const search = { entries: format.entries, beam };
+  report(`${name} ${effort}`, format.encoding, (out) => encodeRvq(cpu, out, weights, search), books);
+}
+report("q4", { format: "Q4G" }, (out) => quantize(cpu, out, weights));

@@ -1,0 +1,37 @@
+// Questions for a user at a terminal. They are drawn on standard error, which leaves standard output to the results.
+
+import fs from "node:fs";
+import { estimateConversion, findModel, hubNameOf, pull, pullTarget, WasteError } from "../index.ts";
+import { formatBytes, formatDuration } from "../units.ts";
+import { convertOptions, estimatedSeconds, withProgress } from "./converting.ts";
+import type { CommonValues } from "./flags.ts";
+import { type Output, oneLine } from "./output.ts";
+
+export const canAsk = (): boolean => process.stdin.isTTY === true && process.stderr.isTTY === true;
+
+export async function agrees(question: string): Promise<boolean> {
+  const { confirm } = await import("@clack/prompts");
+  return (await confirm({ message: oneLine(question), initialValue: false, output: process.stderr })) === true;
+}
+
+/** Offers to pull a hub name that is not here yet. Without a terminal it only says how, and touches no network. */
+export async function offerToPull(model: string, values: CommonValues, out: Output): Promise<void> {
+  if (fs.existsSync(model)) return;
+  const stored = findModel(model);
+  // A mistyped path is not sent to the hub.
+  const isPath = model.endsWith(".waste") || fs.existsSync(model.split("/")[0]);
+  if (stored ? stored.state !== "unfinished" : isPath || !hubNameOf(model)) return;
+  const { name, folder } = pullTarget(model);
+  const absent = new WasteError(
+    "io",
+    `${name} is ${stored ? "only partly pulled" : "not here"}: get it with waste pull ${name}`,
+  );
+  if (!canAsk()) throw absent;
+  out.notice(`${name} is not here, so looking it up on the hub`);
+  const options = { ...convertOptions(values, out), hub: true };
+  const estimate = await estimateConversion(name, folder, options);
+  const sizes = `${formatBytes(estimate.bytesToRead)} to download, ${formatBytes(estimate.containerBytes)} on disk`;
+  const rest = `${formatBytes(estimate.freeBytes)} free, about ${formatDuration(estimatedSeconds(estimate))}`;
+  if (!(await agrees(`Pull ${name}? ${sizes}, ${rest}`))) throw absent;
+  await withProgress("pulling", out, (progress) => pull(name, { ...options, ...progress }));
+}

@@ -1,0 +1,92 @@
+// What `convert` and `pull` share: their flags, and what they print.
+
+import {
+  type ConvertOptions,
+  EFFORT_CHOICES,
+  type Effort,
+  type Estimate,
+  EXPERT_CHOICES,
+  type ExpertChoice,
+  ModelFiles,
+  TRUNK_CHOICES,
+  type TrunkChoice,
+} from "../index.ts";
+import { formatBytes, formatDuration } from "../units.ts";
+import { type CommonValues, choice, text, toggle, type Values } from "./flags.ts";
+import type { Output } from "./output.ts";
+import { byteProgress } from "./progress.ts";
+
+export const CONVERT_FLAGS = {
+  experts: choice<ExpertChoice>("Format of the experts (default vq3, or vq5 for a small model)", EXPERT_CHOICES),
+  trunk: choice<TrunkChoice>("Format of the trunk (default q4, or q8 for a small model)", TRUNK_CHOICES),
+  effort: choice<Effort>("How hard to look for good codes (default balanced)", EFFORT_CHOICES),
+  revision: text("REV", "A branch, tag or commit on the hub (default main)"),
+  "dry-run": toggle("Check the checkpoint, print sizes and the estimated time, and write nothing"),
+};
+
+type ConvertValues = CommonValues & Values<typeof CONVERT_FLAGS>;
+
+export function convertOptions(
+  { experts, trunk, effort, revision, threads, kernels }: ConvertValues,
+  out: Output,
+): ConvertOptions {
+  return { experts, trunk, effort, revision, threads, kernels, onNotice: out.notice };
+}
+
+export async function withProgress<T>(
+  label: string,
+  out: Output,
+  work: (options: ConvertOptions) => Promise<T>,
+): Promise<T> {
+  using progress = byteProgress(out, label);
+  return await work({ onProgress: progress.update });
+}
+
+export function reportContainer(
+  folder: string,
+  { json }: CommonValues,
+  out: Output,
+  lead: string = `wrote ${folder}`,
+): void {
+  const { quantization, formatVersion } = new ModelFiles(folder).info;
+  out.notice(`${lead}: ${quantization}`);
+  if (json) out.json({ path: folder, quantization, format_version: formatVersion });
+}
+
+export const estimatedSeconds = ({ readSeconds, encodeSeconds }: Estimate): number =>
+  Math.max(readSeconds, encodeSeconds);
+
+export function reportEstimate(estimate: Estimate, folder: string, { json }: CommonValues, out: Output): void {
+  const { arch, settings, revision, sourceBytes, bytesToRead, containerBytes, neededBytes, freeBytes, threads } =
+    estimate;
+  if (json) {
+    out.json({
+      path: folder,
+      arch,
+      ...settings,
+      revision,
+      source_bytes: sourceBytes,
+      bytes_to_read: bytesToRead,
+      container_bytes: containerBytes,
+      needed_bytes: neededBytes,
+      free_bytes: freeBytes,
+      read_seconds: estimate.readSeconds,
+      encode_seconds: estimate.encodeSeconds,
+      estimated_seconds: estimatedSeconds(estimate),
+    });
+  } else {
+    const times = `reading ${formatDuration(estimate.readSeconds)}, encoding ${formatDuration(estimate.encodeSeconds)}`;
+    out.table([
+      ["model", `${arch}${revision ? `, at commit ${revision}` : ""}`],
+      ["formats", `experts ${settings.experts}, trunk ${settings.trunk}, effort ${settings.effort}`],
+      [revision ? "to download" : "to read", `${formatBytes(bytesToRead)} of ${formatBytes(sourceBytes)}`],
+      ["container", `${formatBytes(containerBytes)} in ${folder}`],
+      ["disk", `${formatBytes(neededBytes)} needed, ${formatBytes(freeBytes)} free`],
+      [
+        "estimated time",
+        `${formatDuration(estimatedSeconds(estimate))} (${times} on ${threads} threads, at the same time)`,
+      ],
+    ]);
+  }
+  if (neededBytes > freeBytes) out.notice(`it does not fit: the disk is ${formatBytes(neededBytes - freeBytes)} short`);
+}

@@ -1,0 +1,12 @@
+// What can be wrong with a tensor or a record, in words that can follow its name.
+
+export const FAULTS = {
+  short: "is cut short",
+  io: "cannot be read, as the drive reports an error",
+  header: "is damaged: its header is wrong",
+  checksum: "is damaged: its checksum does not match",
+  index: "is damaged: an index lies outside its codebook",
+  zeroed: "is damaged: it holds zeros",
+  "not finite": "is damaged: it holds values that are not finite",
+  gone: "has disappeared",
+};

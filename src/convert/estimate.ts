@@ -1,0 +1,99 @@
+// --dry-run: the sizes of a conversion, and its time from a few seconds of reading and encoding. It writes nothing.
+
+import { freeBytes } from "../container/folder.ts";
+import { expertFormatName } from "../container/manifest.ts";
+import { recordLayout } from "../container/record.ts";
+import { Random } from "../random.ts";
+import { MIB, range, sum } from "../units.ts";
+import { TRUNK_FORMATS } from "./blueprint.ts";
+import type { RawRows } from "./checkpoint.ts";
+import { ExpertEncoder } from "./expert-encoder.ts";
+import { gaussianBooks } from "./gaussian-books.ts";
+import { startCompute } from "./job.ts";
+import { inspectOutput } from "./journal.ts";
+import type { Part } from "./parts.ts";
+import { type Conversion, type ConvertOptions, prepare, type Settings } from "./prepare.ts";
+
+export interface Estimate {
+  arch: string;
+  settings: Settings;
+  /** Such as VQ3R. */
+  expertFormat: string;
+  revision: string | undefined;
+  /** Of the checkpoint's weights, and what is left to read of them. */
+  sourceBytes: number;
+  bytesToRead: number;
+  /** The container, the free space that is needed to finish it, and what there is. */
+  containerBytes: number;
+  neededBytes: number;
+  freeBytes: number;
+  threads: number;
+  /** Reading and encoding run at the same time, so the whole takes as long as the slower. */
+  readSeconds: number;
+  encodeSeconds: number;
+}
+
+const PROBE_BYTES = 32 * MIB;
+const PROBE_MILLISECONDS = 400;
+
+export async function estimateConversion(from: string, to: string, options: ConvertOptions = {}): Promise<Estimate> {
+  const conversion = await prepare(from, to, inspectOutput(to), options);
+  const { source, network, settings, blueprint, parts, journal, neededBytes } = conversion;
+  const left = (size: (part: Part) => number): number =>
+    sum(parts.map((part, index) => size(part) * (1 - journal.done[index] / part.steps)));
+  const bytesToRead = Math.round(left(({ sourceBytes }) => sourceBytes));
+  const rates = await encodingRates(conversion, options);
+  return {
+    arch: network.name,
+    settings,
+    expertFormat: expertFormatName(blueprint.record.encoding),
+    revision: source.revision,
+    sourceBytes: sum(parts.map(({ sourceBytes }) => sourceBytes)),
+    bytesToRead,
+    containerBytes: blueprint.bytes,
+    neededBytes,
+    freeBytes: freeBytes(to),
+    threads: rates.threads,
+    readSeconds: bytesToRead / (await readingRate(conversion)),
+    encodeSeconds: left((part) => part.weights / ("bank" in part ? rates.experts : rates.trunk)),
+  };
+}
+
+/** Reads from the start of a few shards, which costs little even where ranges are ignored. */
+async function readingRate({ source, journal }: Conversion): Promise<number> {
+  const shards = Object.keys(journal.stamps).filter((shard) => !(shard in journal.reclaimed));
+  const lengths = shards
+    .slice(0, 4)
+    .map((shard, _, all) => Math.min(source.sizes.get(shard) ?? 0, Math.floor(PROBE_BYTES / all.length)));
+  const started = performance.now();
+  await Promise.all(lengths.map((length, index) => source.read(shards[index], 0, length)));
+  return (1000 * Math.max(1, sum(lengths))) / (performance.now() - started);
+}
+
+/** Weights per second, on noise. */
+async function encodingRates({ blueprint: { record }, settings }: Conversion, options: ConvertOptions) {
+  await using cpu = await startCompute(options);
+  const [rows, cols] = [256 * Math.min(cpu.threads, 16), 1024];
+  const random = new Random(1);
+  const values = new Float32Array(rows * cols).map(() => random.next() + random.next() - 1);
+  const noise = (rows: number, cols: number): RawRows => {
+    return { name: "noise", format: "F32", rows, cols, data: new Uint8Array(values.buffer), scales: new Uint8Array(0) };
+  };
+  const rate = (weights: number, work: () => unknown): number => {
+    work();
+    const started = performance.now();
+    let rounds = 0;
+    for (; performance.now() - started < PROBE_MILLISECONDS; rounds++) work();
+    return (1000 * rounds * weights) / (performance.now() - started);
+  };
+  const isRvq = record.encoding.format === "RVQ";
+  const layout = recordLayout(isRvq ? record : { encoding: { format: "F32" }, entries: 256 }, rows, cols);
+  using encoder = new ExpertEncoder(cpu, layout, settings.effort);
+  encoder.use(isRvq ? range(3).map(() => gaussianBooks(record)) : []);
+  const format = TRUNK_FORMATS[settings.trunk];
+  return {
+    threads: cpu.threads,
+    experts: rate(3 * values.length, () => encoder.encode([noise(rows, cols), noise(rows, cols), noise(cols, rows)])),
+    trunk: rate(values.length, () => encoder.transcoder.encode(noise(rows, cols), { format })),
+  };
+}

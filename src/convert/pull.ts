@@ -1,0 +1,72 @@
+// Converts a model from the hub into the store.
+
+import fs from "node:fs";
+import path from "node:path";
+import { openContainer } from "../container/container.ts";
+import { namesIn } from "../container/folder.ts";
+import { WasteError } from "../errors.ts";
+import { findModel, linkModel, type StoredModel, storePath } from "../store/models.ts";
+import { hubNameOf } from "../store/names.ts";
+import { RVQ_FORMATS, TRUNK_FORMATS } from "./blueprint.ts";
+import { convert } from "./convert.ts";
+import { readJournal } from "./journal.ts";
+import type { ConvertOptions } from "./prepare.ts";
+
+export interface PullOptions extends Omit<ConvertOptions, "reclaim" | "hub"> {
+  /** The container's folder, if it is not to be in the store. The store still knows it by name. */
+  out?: string;
+}
+
+/** Where a pull goes, and whether it has been done. */
+export function pullTarget(text: string, options: PullOptions = {}): { name: string; folder: string; isDone: boolean } {
+  const stored = findModel(text);
+  const name = stored?.name ?? hubNameOf(text);
+  if (!name)
+    throw new WasteError(
+      "argument",
+      `${text} is no hub name, such as moonshotai/Kimi-K3: for a folder, use waste convert`,
+    );
+  const folder = path.resolve(options.out ?? stored?.folder ?? storePath(name));
+  const again = `remove it with waste rm ${name}, or use waste convert for a second copy`;
+  if (stored && folder !== stored.folder && namesIn(stored.folder).length > 0)
+    throw new WasteError("argument", `${name} is in ${stored.folder} already: ${again}`);
+  if (stored?.state === "missing" && !options.out)
+    throw new WasteError("io", `${name} was pulled to ${folder}, which is not there: connect its drive, or ${again}`);
+  const isDone = stored?.state === "ready" && folder === stored.folder && !readJournal(folder);
+  if (isDone && !madeWith(stored, options))
+    throw new WasteError("argument", `${name} was pulled with other settings: ${again}`);
+  return { name, folder, isDone };
+}
+
+function madeWith({ folder }: StoredModel, { experts, trunk, effort, revision }: PullOptions): boolean {
+  const container = openContainer(folder);
+  const widths = Object.values(TRUNK_FORMATS);
+  const narrowest = widths.find((format) => container.trunk.some((entry) => entry.format === format));
+  const isRvq = container.experts.encoding.format === "RVQ";
+  return (
+    (!experts || (experts === "source" ? !isRvq : Bun.deepEquals(container.experts, RVQ_FORMATS[experts]))) &&
+    // A tiny model has no tensor that is worth quantising.
+    (!trunk || narrowest === TRUNK_FORMATS[trunk] || narrowest === "F32") &&
+    (!effort || effort === container.origin?.effort) &&
+    (!revision || !/^[0-9a-f]{40}$/.test(revision) || revision === container.origin?.revision)
+  );
+}
+
+/** Gives the container's folder. If the model is there already, the network is not touched. */
+export async function pull(text: string, options: PullOptions = {}): Promise<string> {
+  const { name, folder, isDone } = pullTarget(text, options);
+  if (isDone) return folder;
+  let isKnown = folder === storePath(name);
+  const onProgress: PullOptions["onProgress"] = (progress) => {
+    // The first report comes when the folder has been taken, so a pull that is refused leaves no name behind.
+    if (!isKnown) {
+      if (fs.statSync(storePath(name), { throwIfNoEntry: false })?.isDirectory())
+        fs.rmSync(storePath(name), { recursive: true });
+      linkModel(name, folder);
+    }
+    isKnown = true;
+    options.onProgress?.(progress);
+  };
+  await convert(name, folder, { ...options, hub: true, onProgress });
+  return folder;
+}

@@ -1,0 +1,19 @@
+// Where waste keeps things for the user. WASTE_HOME takes the place of both folders.
+
+import os from "node:os";
+import path from "node:path";
+
+function platformFolder(variable: string, linux: string[], mac: string): string {
+  const { env, platform } = process;
+  if (env.WASTE_HOME) return path.resolve(env.WASTE_HOME);
+  if (platform === "win32") return path.join(env.LOCALAPPDATA || path.join(os.homedir(), "AppData", "Local"), "waste");
+  // The XDG specification says to ignore a relative path.
+  const given = env[variable];
+  if (given && path.isAbsolute(given)) return path.join(given, "waste");
+  return path.join(os.homedir(), ...(platform === "darwin" ? ["Library", mac] : linux), "waste");
+}
+
+/** For what cannot be made again. */
+export const dataFolder = (): string => platformFolder("XDG_DATA_HOME", [".local", "share"], "Application Support");
+
+export const cacheFolder = (): string => platformFolder("XDG_CACHE_HOME", [".cache"], "Caches");

@@ -1,0 +1,95 @@
+// The model store. `models/OWNER/NAME` is a container's folder, or a file with the path of one on another drive.
+
+import fs from "node:fs";
+import path from "node:path";
+import { UNFINISHED_FILE } from "../container/container.ts";
+import { bytesHeld, lockFolder, ownFilesIn } from "../container/folder.ts";
+import { MANIFEST_FILE } from "../container/manifest.ts";
+import { attempt, WasteError } from "../errors.ts";
+import { writeAtomically } from "../files.ts";
+import { dataFolder } from "./folders.ts";
+import { hubNameOf, isHubName } from "./names.ts";
+
+export interface StoredModel {
+  name: string;
+  folder: string;
+  /** `missing` is a folder that is gone, such as one on a drive that is unplugged. */
+  state: "ready" | "unfinished" | "missing";
+  /** On disk now. */
+  bytes: number;
+}
+
+export const storePath = (name: string = ""): string => path.join(dataFolder(), "models", name);
+
+const isFolder = (place: string): boolean => fs.statSync(place, { throwIfNoEntry: false })?.isDirectory() === true;
+const entriesOf = (folder: string): string[] =>
+  isFolder(folder) ? attempt(`open ${folder}`, () => fs.readdirSync(folder)).sort() : [];
+
+function storedNames(): string[] {
+  return entriesOf(storePath())
+    .flatMap((owner) => entriesOf(storePath(owner)).map((name) => `${owner}/${name}`))
+    .filter((name) => isHubName(name) && !/\.\d+\.tmp$/.test(name) && fs.existsSync(storePath(name)));
+}
+
+function describe(name: string): StoredModel {
+  const entry = storePath(name);
+  const folder = isFolder(entry) ? entry : attempt(`read ${entry}`, () => fs.readFileSync(entry, "utf8")).trim();
+  const has = (file: string): boolean => path.isAbsolute(folder) && fs.existsSync(path.join(folder, file));
+  const state = has(MANIFEST_FILE) ? "ready" : has(UNFINISHED_FILE) || folder === entry ? "unfinished" : "missing";
+  return { name, folder, state, bytes: state === "missing" ? 0 : bytesHeld(folder) };
+}
+
+export const listModels = (): StoredModel[] => storedNames().map(describe);
+
+/** By its hub name in any case, an alias, or the part after the slash. */
+export function findModel(text: string): StoredModel | undefined {
+  const wanted = (hubNameOf(text) ?? text).toLowerCase();
+  const found = storedNames().filter((name) =>
+    [name, name.split("/")[1]].some((form) => form.toLowerCase() === wanted),
+  );
+  if (found.length > 1 && !found.includes(text))
+    throw new WasteError("argument", `${text} could be ${found.join(" or ")}: give the whole name`);
+  return found.length === 0 ? undefined : describe(found.includes(text) ? text : found[0]);
+}
+
+/** The folder that a user means: a container at that path, else the store's model of that name, else the path. */
+export function locateModel(text: string): string {
+  const stored = fs.existsSync(path.join(text, MANIFEST_FILE)) ? undefined : findModel(text);
+  if (stored?.state === "missing")
+    throw new WasteError(
+      "io",
+      `${stored.name} was pulled to ${stored.folder}, which is not there: is its drive connected?`,
+    );
+  if (stored?.state === "unfinished" && !fs.existsSync(text))
+    throw new WasteError("malformed", `${stored.name} is an unfinished pull: go on with waste pull ${stored.name}`);
+  return stored?.state === "ready" ? stored.folder : text;
+}
+
+/** Records that a model is in a folder outside the store. */
+export function linkModel(name: string, folder: string): void {
+  const entry = storePath(name);
+  attempt(`write ${entry}`, () => fs.mkdirSync(path.dirname(entry), { recursive: true }));
+  writeAtomically(entry, `${path.resolve(folder)}\n`);
+}
+
+/** Deletes the model's own files, and its folder if nothing else is in it. */
+export function removeModel({ name, folder, state }: StoredModel): void {
+  const removeIfEmpty = (place: string): void => {
+    try {
+      fs.rmdirSync(place);
+    } catch {
+      // It holds something else, or is a drive's root.
+    }
+  };
+  attempt(`remove ${name}`, () => {
+    if (state !== "missing") {
+      using _lock = lockFolder(folder);
+      // The manifest goes first, so that half a model never opens.
+      fs.rmSync(path.join(folder, MANIFEST_FILE), { force: true });
+      for (const file of ownFilesIn(folder)) fs.rmSync(path.join(folder, file));
+    }
+    if (state !== "missing") removeIfEmpty(folder);
+    if (!isFolder(storePath(name))) fs.rmSync(storePath(name), { force: true });
+    removeIfEmpty(path.dirname(storePath(name)));
+  });
+}

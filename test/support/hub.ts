@@ -1,0 +1,90 @@
+// A Hugging Face hub on loopback, with a second origin that serves the downloads, and faults to order.
+
+import fs from "node:fs";
+import http from "node:http";
+import path from "node:path";
+
+export const NAME = "acme/tiny";
+export const [COMMIT, LATER_COMMIT] = ["a".repeat(40), "b".repeat(40)];
+
+async function listen(handle) {
+  const server = http.createServer(handle);
+  await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
+  return { server, url: `http://127.0.0.1:${server.address().port}` };
+}
+
+/**
+ * `hub.commits` maps commits to checkpoint folders. `hub.fault(request, response)` may answer in the servers' place, by
+ * giving true; `request.kind` is api, resolve or download.
+ */
+export async function startHub(folder) {
+  const hub = {
+    commits: { [COMMIT]: folder },
+    main: COMMIT,
+    log: [],
+    ranges: true,
+    linkAge: 0,
+    sent: 0,
+    fault: () => false,
+  };
+  const serve = (kind, answer) => (request, response) => {
+    const url = new URL(request.url, "http://hub");
+    request.kind = kind(url.pathname);
+    hub.log.push({ kind: request.kind, url: request.url, token: request.headers.authorization, at: performance.now() });
+    if (!hub.fault(request, response)) answer(url, request, response);
+  };
+  const refuse = (response, status, code) => response.writeHead(status, code ? { "x-error-code": code } : {}).end();
+
+  const files = await listen(
+    serve(
+      () => "download",
+      (url, request, response) => {
+        if (Number(url.searchParams.get("age")) !== hub.linkAge) return refuse(response, 403);
+        const [, commit, name] = url.pathname.split("/").map(decodeURIComponent);
+        const bytes = fs.readFileSync(path.join(hub.commits[commit], name));
+        const range = hub.ranges && /bytes=(\d+)-(\d+)/.exec(request.headers.range ?? "");
+        const body = range ? bytes.subarray(Number(range[1]), Number(range[2]) + 1) : bytes;
+        response.writeHead(range ? 206 : 200, {
+          "content-length": body.length,
+          ...(range && { "content-range": `bytes ${range[1]}-${range[2]}/${bytes.length}` }),
+        });
+        const part = body.subarray(0, hub.cut?.(body.length) ?? body.length);
+        hub.sent += part.length;
+        if (part.length === body.length) response.end(body);
+        else response.write(part, () => hub.stalls || response.socket.destroy());
+      },
+    ),
+  );
+  const front = await listen(
+    serve(
+      (route) => (route.startsWith("/api/") ? "api" : "resolve"),
+      (url, _, response) => {
+        const [, name, action, revision, file] = /^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(\w+)\/(\w+)\/?(.*)$/.exec(
+          url.pathname,
+        );
+        const commit = revision === "main" ? hub.main : revision;
+        if (name !== NAME) return refuse(response, 401, "RepoNotFound");
+        if (!hub.commits[commit]) return refuse(response, 404, "RevisionNotFound");
+        if (action === "resolve")
+          return response.writeHead(302, { location: `${files.url}/${commit}/${file}?age=${hub.linkAge}` }).end();
+        const listing = fs.readdirSync(hub.commits[commit]).map((file) => {
+          const bytes = fs.readFileSync(path.join(hub.commits[commit], file));
+          return { type: "file", path: file, size: bytes.length, oid: Bun.SHA256.hash(bytes, "hex") };
+        });
+        response.end(
+          JSON.stringify(action === "tree" ? listing : { id: NAME, sha: commit, lastModified: "2026-01-01" }),
+        );
+      },
+    ),
+  );
+  return Object.assign(hub, {
+    url: front.url,
+    count: (kind) => hub.log.filter((entry) => entry.kind === kind).length,
+    [Symbol.dispose]() {
+      for (const { server } of [files, front]) {
+        server.close();
+        server.closeAllConnections();
+      }
+    },
+  });
+}

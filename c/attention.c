@@ -1,4 +1,4 @@
-// Causal softmax attention over a cache, for MLA (one cache head that all query heads share) and GQA.
+// Softmax attention over a cache, for MLA (one cache head that all query heads share), GQA and the image tower.
 //
 // Each lane is one query, so all the heads in a task share one pass over the cache, and no lane affects another.
 // Keys are taken in blocks and segments at fixed positions, and segments are merged in order. A query's result is
@@ -18,6 +18,7 @@ typedef struct {
   i64 width;            // vectors of queries in a tile: 1 or 2
   i64 tiles_per_task;
   f64 scale;
+  i64 sees_all; // every query sees the whole capacity; otherwise attention is causal
 } AttentionArgs;
 
 // The sums of a tile are rows of one value for each query: the largest score, the total weight, then the values.
@@ -124,7 +125,7 @@ static void load_queries(f32 *out, const AttentionArgs *a, i64 head, i64 tile) {
     i64 i = MIN(tile * n + lane, a->tokens * a->group - 1);
     const f32 *q = ROW(a->q, i / a->group) + (head * a->group + i % a->group) * a->key_dim;
     for (i64 d = 0; d < a->key_dim; d++) out[d * n + lane] = q[d] * scale;
-    out[a->key_dim * n + lane] = (f32)(a->position + i / a->group);
+    out[a->key_dim * n + lane] = (f32)(a->sees_all ? a->capacity : a->position + i / a->group);
   }
 }
 
@@ -144,6 +145,7 @@ KERNEL(attend, AttentionArgs) {
       tiles = MIN(a->tiles_per_task, tile_count(a) - first);
   i64 size = sums_size(a), queries_size = (a->key_dim + 1) * tile_queries(a);
   i64 end = a->position + MIN(a->tokens, CEIL_DIV((first + tiles) * tile_queries(a), a->group));
+  if (a->sees_all) end = a->capacity;
   i64 start = task % splits * SEGMENT, stop = a->segments ? MIN(end, start + SEGMENT) : end;
   f32 *queries = carve(&scratch, 4 * tiles * queries_size), *merged = carve(&scratch, 4 * tiles * size);
   f32 *sums = a->segments ? a->segments + task * a->tiles_per_task * size : carve(&scratch, 4 * tiles * size);

@@ -39,6 +39,14 @@ INLINE vf vf_softplus(vf x) {
   return vf_fma(s, series, vf_max(vf_splat(0), x));
 }
 
+// The normal distribution, within 1e-7: Abramowitz and Stegun's formula 26.2.17.
+INLINE vf vf_normal(vf x) {
+  vf t = 1.0f / (1.0f + 0.2316419f * vf_abs(x));
+  vf series = t * (0.319381530f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+  vf tail = 0.3989422804f * vf_exp(-0.5f * x * x) * series;
+  return vf_if_less(x, vf_splat(0), tail, 1.0f - tail);
+}
+
 INLINE f32 exp_of(f32 x) { return vf_largest(vf_exp(vf_splat(x))); }
 
 // Summed in runs, so that the error does not grow with the row when there are few lanes.

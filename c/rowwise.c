@@ -63,6 +63,35 @@ KERNEL(rotate, RowArgs) {
   }
 }
 
+// The same for the last q values of each head, in which neighbours pair.
+KERNEL(rotate_pairs, RowArgs) {
+  i64 width = (i64)a->p, pairs = (i64)a->q / 2;
+  EACH_ROW(r) {
+    const f32 *cosines = ROW(a->y, r), *sines = cosines + pairs;
+    for (i64 end = width; end <= a->cols; end += width) {
+      f32 *x = ROW(a->out, r) + end - 2 * pairs;
+      for (i64 i = 0; i < pairs; i++, x += 2) {
+        f32 first = x[0], second = x[1];
+        x[0] = first * cosines[i] - second * sines[i], x[1] = second * cosines[i] + first * sines[i];
+      }
+    }
+  }
+}
+
+// out = x Phi(x), where Phi is the normal distribution if p is 0, and otherwise its usual stand-in through tanh.
+KERNEL(gelu, RowArgs) {
+  EACH_ROW(r) {
+    for (i64 i = 0, n = a->cols; n > 0; i += LANES, n -= LANES) {
+      vf x = vf_load_n(ROW(a->x, r) + i, n), share;
+      if (a->p)
+        share = vf_sigmoid(1.5957691216f * (x + 0.044715f * x * x * x));
+      else
+        share = vf_normal(x);
+      vf_store_n(ROW(a->out, r) + i, x * share, n);
+    }
+  }
+}
+
 typedef struct {
   Rows out, x;
   const i32 *targets;

@@ -80,22 +80,34 @@ function syncFolder(folder: string): void {
 
 export const sizeOf = (path: string): number => fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0;
 
-/** After a crash the file is either what it was or all of `data`. */
-export function writeAtomically(path: string, data: Uint8Array | string, mode?: number): void {
-  const temporary = `${path}.${process.pid}.tmp`;
-  attempt(`write ${path}`, () => {
-    try {
-      const fd = fs.openSync(temporary, "w", mode);
-      try {
-        fs.writeFileSync(fd, data);
+/** A new version of a file, which takes the old one's place at `commit`, whole, or never. A link to the file stays one. */
+export function replaceFile(path: string, mode?: number): Disposable & { fd: number; commit(): void } {
+  const target = fs.existsSync(path) ? fs.realpathSync(path) : path;
+  const temporary = `${target}.${process.pid}.tmp`;
+  const fd = attempt(`write ${path}`, () => fs.openSync(temporary, "w", mode));
+  let isOpen = true;
+  const close = (): void => {
+    if (isOpen) fs.closeSync(fd);
+    isOpen = false;
+  };
+  return {
+    fd,
+    commit: () =>
+      attempt(`write ${path}`, () => {
         fs.fsyncSync(fd);
-      } finally {
-        fs.closeSync(fd);
-      }
-      fs.renameSync(temporary, path);
-      syncFolder(dirname(path));
-    } finally {
+        close();
+        fs.renameSync(temporary, target);
+        syncFolder(dirname(target));
+      }),
+    [Symbol.dispose]() {
+      close();
       fs.rmSync(temporary, { force: true });
-    }
-  });
+    },
+  };
+}
+
+export function writeAtomically(path: string, data: Uint8Array | string, mode?: number): void {
+  using file = replaceFile(path, mode);
+  attempt(`write ${path}`, () => fs.writeFileSync(file.fd, data));
+  file.commit();
 }

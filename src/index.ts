@@ -1,7 +1,21 @@
 // The library. The commands run models through this and nothing else.
 
+export { plainFormat } from "./chat/affixes.ts";
+export { type Conversation, loadConversation, modelOfConversation, saveConversation } from "./chat/conversation.ts";
 export { chatFormat } from "./chat/detect.ts";
-export type { ChatFormat, Message } from "./chat/format.ts";
+export {
+  type ChatFormat,
+  type ChatPrompt,
+  type Message,
+  type Part,
+  type RenderOptions,
+  type ResponseFormat,
+  THINK_CHOICES,
+  type Think,
+  type Tool,
+  type ToolCall,
+} from "./chat/format.ts";
+export { type ChatEvent, type ChatOptions, chat, type Reply, type Usage } from "./chat/reply.ts";
 export type { ExpertChoice, TrunkChoice } from "./convert/blueprint.ts";
 export { type WeightError, weightError } from "./convert/comparison.ts";
 export { convert } from "./convert/convert.ts";
@@ -16,16 +30,30 @@ export { SYNTH_MODELS, type SynthOptions, synth } from "./convert/synth.ts";
 export { type Damage, type Verdict, verify } from "./convert/verify.ts";
 export type { CallOptions } from "./engine/client.ts";
 export type { Statistics } from "./engine/engine.ts";
+export { type ImageOptions, placeImages, readImage } from "./engine/images.ts";
 export type { ModelInfo } from "./engine/info.ts";
 export { type LoadOptions, Model, ModelFiles, type OpenOptions } from "./engine/model.ts";
 export { budgetError, type MemoryPlan, type PlanOptions, streamingCost } from "./engine/plan.ts";
-export type { SamplingOptions } from "./engine/sampler.ts";
-export type { Progress } from "./engine/service.ts";
-export { checkPrompt, type FinishReason, type GenerateOptions, type Session, type Token } from "./engine/session.ts";
+export type { Progress } from "./engine/runner.ts";
+export type { Logprobs } from "./engine/sampler.ts";
+export type { SamplingOptions } from "./engine/sampling.ts";
+export {
+  checkPrompt,
+  contextAdvice,
+  type FinishReason,
+  type GenerateOptions,
+  type PromptOptions,
+  type Session,
+  type Steer,
+  type Token,
+} from "./engine/session.ts";
 export { type ErrorCode, WasteError } from "./errors.ts";
+export { imageSize } from "./image/decode.ts";
+export type { Picture } from "./image/picture.ts";
 export type { Phase } from "./native/clock.ts";
 export { usableTiers } from "./native/kernels.ts";
 export { type Perplexity, type PerplexityOptions, perplexity } from "./research/perplexity.ts";
+export { forget, lastConversation } from "./store/chats.ts";
 export { findModel, listModels, locateModel, removeModel, type StoredModel } from "./store/models.ts";
 export { hubNameOf } from "./store/names.ts";
 export { openTokenizer } from "./tokenizer/load.ts";

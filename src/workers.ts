@@ -5,6 +5,8 @@ export const WORKERS = {
   pool: "native/pool-worker",
   reader: "experts/reader-worker",
   engine: "engine/engine-worker",
+  image: "image/image-worker",
+  grammar: "chat/grammar-worker",
 } as const;
 
 const COMPILED = /^file:\/\/\/(\$bunfs|[A-Z]:\/(~|%7E)BUN)\//.test(import.meta.url);

@@ -7,6 +7,8 @@ import { peakMemory } from "../native/machine.ts";
 import { sum } from "../units.ts";
 import { contextFor, type Measurement, measure, type Workload, withStreamedTrunk } from "./measure.ts";
 import { type DiskRate, diskRate, memoryBandwidth } from "./probes.ts";
+import type { Spread } from "./spread.ts";
+import { timeTower } from "./tower.ts";
 
 export interface BenchOptions
   extends Workload,
@@ -32,6 +34,8 @@ export interface Benchmark {
   disk: DiskRate | undefined;
   prefill: Judged;
   decode: Judged;
+  /** For an image of TOWER_PATCHES, if the model has a tower. */
+  towerSeconds: Spread | undefined;
 }
 
 export function openForBench(files: ModelFiles, { exact, kernels, verify, onNotice }: BenchOptions): Promise<Model> {
@@ -90,6 +94,7 @@ export async function benchmark(location: string, options: BenchOptions): Promis
   await using model = await openForBench(files, options);
   const loadSeconds = (performance.now() - started) / 1000;
   const { prefill, decode } = await measure(model, options);
+  const towerSeconds = files.plan.vision > 0 ? await timeTower(model, options.repeats) : undefined;
   const peak = peakMemory();
   await model.close();
 
@@ -104,6 +109,7 @@ export async function benchmark(location: string, options: BenchOptions): Promis
     kernels: model.kernels,
     directIo: model.directIo,
     loadSeconds,
+    towerSeconds,
     peakMemory: peak,
     bandwidth,
     disk,

@@ -4,34 +4,73 @@ import { z } from "zod";
 import { WasteError } from "../errors.ts";
 import { parseJson, validate } from "../files.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
-import type { ChatFormat } from "./format.ts";
+import type { ChatFormat, Message, RenderOptions } from "./format.ts";
+import { withInstructions } from "./instructions.ts";
+import { MarkerParser } from "./marker-parser.ts";
+import { partsOf, preambleLength, refuseTools } from "./messages.ts";
+import { encodeSegments, MARK, type Segment } from "./segments.ts";
+import { markerScript } from "./steering/marker-script.ts";
 
 const pair = z.tuple([z.string(), z.string()]).optional();
 const schema = z.object({ system: pair, user: pair, assistant: pair, open: z.string().optional() });
+export type Affixes = z.output<typeof schema>;
+
+const k3Message = (role: string): string => `<|open|>message role="${role}"<|sep|>`;
+const K3_END = "<|close|>message<|sep|><|end_of_msg|>";
+const K3_OPEN = `${k3Message("assistant")}<|open|>response<|sep|>`;
+
+/** The part of K3's format that the C engine's command line needs. */
+export const K3_AFFIXES: Affixes = {
+  system: [k3Message("system"), K3_END],
+  user: [k3Message("user"), K3_END],
+  assistant: [K3_OPEN, `<|close|>response<|sep|>${K3_END}`],
+  open: K3_OPEN,
+};
 
 /** Undefined if the file sets nothing. */
-export function affixFormat(bytes: Uint8Array, source: string, tokenizer: Tokenizer): ChatFormat | undefined {
+export function readAffixes(bytes: Uint8Array, source: string, tokenizer: Tokenizer): Affixes | undefined {
   const affixes = validate(schema, parseJson(bytes, source), source);
   const markup = Object.values(affixes).flat();
-  if (markup.length === 0) return undefined;
   const unknown = markup
     .join("\n")
     .match(/<\|\w+\|>/g)
     ?.find((spelling) => tokenizer.controlId(spelling) === undefined);
   if (unknown) throw new WasteError("malformed", `${source} uses ${unknown}, which is no control token of this model`);
+  return markup.length > 0 ? affixes : undefined;
+}
+
+/** With no affixes it is the format of a model that has none: the messages, one after another. */
+export function affixFormat(affixes: Affixes, source: string, tokenizer: Tokenizer): ChatFormat {
   const closing = affixes.assistant?.[1] ?? "";
   const [first] = tokenizer.splitMarkup(closing);
+
+  function* segments(messages: readonly Message[], options: RenderOptions): Generator<Segment> {
+    refuseTools(messages, options, source);
+    const preamble = preambleLength(messages);
+    for (const [at, message] of withInstructions(messages, options).entries()) {
+      const { role, generated } = message;
+      if (role === "system" && !affixes.system) throw new WasteError("argument", `${source} has no system turn`);
+      const [before, after] = affixes[role as "user"] ?? ["", ""];
+      const parts = partsOf(message).map((part) =>
+        part.type === "text" ? { text: part.text } : { image: part.image },
+      );
+      if (at === preamble || at === messages.length - 1) yield MARK;
+      yield* [{ markup: before }, ...(generated ? [{ ids: generated.ids }] : parts), { markup: after }];
+    }
+    if (options.open !== false) yield { markup: affixes.open ?? "" };
+  }
+
   return {
+    name: Object.keys(affixes).length > 0 ? "chat.json" : "plain",
+    prompt: (messages, options = {}) => encodeSegments(segments(messages, options), tokenizer),
+    parser: () => new MarkerParser(tokenizer, {}),
     // A suffix that starts with a control token is matched by id, so that a reply may spell it.
     stopTokens: typeof first === "number" ? [first] : [],
     stop: typeof first === "string" ? [closing] : [],
-    prompt(messages) {
-      const turns = messages.flatMap(({ role, content }) => {
-        if (role === "system" && !affixes.system) throw new WasteError("argument", `${source} has no system turn`);
-        const [before, after] = affixes[role] ?? ["", ""];
-        return [tokenizer.encodeMarkup(before), tokenizer.encode(content), tokenizer.encodeMarkup(after)];
-      });
-      return [...turns, tokenizer.encodeMarkup(affixes.open ?? "")].flat();
-    },
+    endThinking: [],
+    script: markerScript(),
   };
 }
+
+export const plainFormat = (tokenizer: Tokenizer): ChatFormat =>
+  affixFormat({}, "a model without a chat format", tokenizer);

@@ -2,19 +2,31 @@
 
 import { fileIn, readOptionalFile } from "../container/container.ts";
 import type { ModelFiles } from "../engine/model.ts";
-import { affixFormat } from "./affixes.ts";
+import { affixFormat, K3_AFFIXES, readAffixes } from "./affixes.ts";
 import type { ChatFormat } from "./format.ts";
 import { jinjaFormat } from "./jinja.ts";
 import { kimiLinearFormat } from "./kimi-linear.ts";
+import { xtmlFormat } from "./xtml.ts";
+
+const found = new WeakMap<object, ChatFormat | undefined>();
 
 /** Undefined for a model that only continues text. */
-export function chatFormat({
+export function chatFormat(files: Pick<ModelFiles, "container" | "tokenizer" | "info">): ChatFormat | undefined {
+  if (!found.has(files)) found.set(files, detect(files));
+  return found.get(files);
+}
+
+function detect({
   container,
   tokenizer,
-}: Pick<ModelFiles, "container" | "tokenizer">): ChatFormat | undefined {
+  info,
+}: Pick<ModelFiles, "container" | "tokenizer" | "info">): ChatFormat | undefined {
   if (!tokenizer) return undefined;
   const read = (name: string): Uint8Array | undefined => readOptionalFile(container, name);
-  const affixes = read("chat.json");
-  const own = affixes && affixFormat(affixes, fileIn(container, "chat.json"), tokenizer);
-  return own ?? kimiLinearFormat(tokenizer) ?? jinjaFormat(read, container.folder, tokenizer);
+  const [file, source] = [read("chat.json"), fileIn(container, "chat.json")];
+  const affixes = file && readAffixes(file, source, tokenizer);
+  // A chat.json that nobody has changed stands for the whole of K3's format.
+  if (affixes && !Bun.deepEquals(affixes, K3_AFFIXES)) return affixFormat(affixes, source, tokenizer);
+  const own = xtmlFormat(tokenizer) ?? (info.arch === "kimi-linear" ? kimiLinearFormat(tokenizer) : undefined);
+  return own ?? jinjaFormat(read, container.folder, tokenizer) ?? kimiLinearFormat(tokenizer);
 }

@@ -1,11 +1,11 @@
 // Questions for a user at a terminal. They are drawn on standard error, which leaves standard output to the results.
 
 import fs from "node:fs";
-import { estimateConversion, findModel, hubNameOf, pull, pullTarget, WasteError } from "../index.ts";
+import { estimateConversion, findModel, hubNameOf, listModels, pull, pullTarget, WasteError } from "../index.ts";
 import { formatBytes, formatDuration } from "../units.ts";
 import { convertOptions, estimatedSeconds, withProgress } from "./converting.ts";
 import type { CommonValues } from "./flags.ts";
-import { type Output, oneLine } from "./output.ts";
+import { type Output, oneLine, PipeClosed } from "./output.ts";
 
 export const canAsk = (): boolean => process.stdin.isTTY === true && process.stderr.isTTY === true;
 
@@ -34,4 +34,29 @@ export async function offerToPull(model: string, values: CommonValues, out: Outp
   const rest = `${formatBytes(estimate.freeBytes)} free, about ${formatDuration(estimatedSeconds(estimate))}`;
   if (!(await agrees(`Pull ${name}? ${sizes}, ${rest}`))) throw absent;
   await withProgress("pulling", out, (progress) => pull(name, { ...options, ...progress }));
+}
+
+const SUGGESTED = {
+  "ibm-granite/granite-3.1-1b-a400m-instruct": "small, to try waste out: 0.8 GiB",
+  "moonshotai/Kimi-Linear-48B-A3B-Instruct": "18 GiB",
+  "moonshotai/Kimi-K3": "982 GiB",
+};
+
+/** One of the store's models, or a name to pull. Cancelling ends the command quietly. */
+export async function pickModel(): Promise<string> {
+  const { isCancel, select, text } = await import("@clack/prompts");
+  const stored = listModels().map(({ name, state, bytes }) => ({
+    value: name,
+    hint: state === "ready" ? formatBytes(bytes) : state,
+  }));
+  const others = Object.entries(SUGGESTED).filter(([name]) => !stored.some(({ value }) => value === name));
+  const options = [
+    ...stored,
+    ...others.map(([value, hint]) => ({ value, label: `pull ${value}`, hint })),
+    { value: "", label: "another folder or hub name" },
+  ];
+  const picked = await select({ message: "Which model?", options, output: process.stderr });
+  const name = picked || (await text({ message: "Its folder, or its name on the hub", output: process.stderr }));
+  if (isCancel(name) || !name) throw new PipeClosed();
+  return name.trim();
 }

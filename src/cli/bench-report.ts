@@ -7,6 +7,7 @@ import { FORECAST_PROMPT, type Forecast, type ModelForecast } from "../bench/for
 import type { Measurement } from "../bench/measure.ts";
 import type { DiskRate } from "../bench/probes.ts";
 import type { Point, Sweep } from "../bench/sweep.ts";
+import { TOWER_PATCHES } from "../bench/tower.ts";
 import type { ModelFiles } from "../index.ts";
 import { formatBytes, formatDuration, sum } from "../units.ts";
 import { bar } from "./progress.ts";
@@ -67,7 +68,7 @@ function judgedLines(name: string, m: Judged): string[] {
 }
 
 export function benchmarkReport(result: Benchmark, repeats: number): Report {
-  const { files, kernels, prefill, decode, disk, loadSeconds, peakMemory, bandwidth } = result;
+  const { files, kernels, prefill, decode, disk, loadSeconds, peakMemory, bandwidth, towerSeconds: tower } = result;
   const { plan } = files;
   const { name, about } = heading(files);
   const shown = decode.tokens > 0 ? decode : prefill;
@@ -94,6 +95,14 @@ export function benchmarkReport(result: Benchmark, repeats: number): Report {
       row("peak memory", `${formatBytes(peakMemory)} of a budget of ${formatBytes(plan.budget)}`),
       ...judgedLines("prefill", prefill),
       ...(decode.tokens > 0 ? judgedLines("decode", decode) : []),
+      ...(tower
+        ? [
+            row(
+              "image tower",
+              `${threeDigits(tower.median)} s (${threeDigits(tower.min)} to ${threeDigits(tower.max)}) for ${TOWER_PATCHES} patches`,
+            ),
+          ]
+        : []),
       "",
       `Where a ${shown === decode ? "decoded" : "prefilled"} token's ${threeDigits(1000 * total)} ms go`,
       ...phases.map(([phase, seconds]) =>
@@ -113,6 +122,7 @@ export function benchmarkReport(result: Benchmark, repeats: number): Report {
       repeats,
       synthetic: files.info.synthetic,
       load_seconds: loadSeconds,
+      tower_seconds: tower?.median,
       peak_memory_bytes: peakMemory,
       budget_bytes: plan.budget,
       weight_bytes_per_token: plan.trunk + plan.workingSet,

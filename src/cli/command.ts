@@ -12,11 +12,15 @@ export interface Command<Own extends Flags> {
   /** The common flags that apply, for the help. */
   uses: (keyof typeof COMMON)[];
   flags?: Own;
+  /** Command lines, without the word `waste`. */
+  examples?: string[];
   run(args: string[], values: CommonValues & Values<Own>, out: Output): void | Promise<void>;
 }
 
 export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads"] as const;
 export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "exact", "no-verify", "mirror"] as const;
+
+export const STATE_FLAGS = ["state-cache", "no-state-cache"] as const;
 
 export function command<Own extends Flags = Record<never, never>>(spec: Command<Own>): CommandDef {
   const names = Object.keys(spec.args);
@@ -35,7 +39,12 @@ export function command<Own extends Flags = Record<never, never>>(spec: Command<
     async run({ data }) {
       const { values, args } = parseFlags(data as string[], flags);
       const out = new Output(values.quiet === true);
-      if (values.help) return out.help(await renderUsage({ meta, args: shown }, { meta: { name: "waste" } }));
+      if (values.help) {
+        const examples = spec.examples
+          ? `\nEXAMPLES\n\n${spec.examples.map((line) => `  waste ${line}\n`).join("")}`
+          : "";
+        return out.help((await renderUsage({ meta, args: shown }, { meta: { name: "waste" } })) + examples);
+      }
       const missing = names[args.length];
       if (missing && !missing.endsWith("?")) throw new UsageError(`${spec.name} needs ${missing.toUpperCase()}`);
       if (args.length > names.length)

@@ -1,5 +1,6 @@
 // Flags and their values. As in the C engine, every command accepts the common flags, and uses those that apply to it.
 
+import { THINK_CHOICES, type Think } from "../chat/format.ts";
 import { parseCpuList } from "../native/machine.ts";
 import { TIER_NAMES } from "../native/tiers.ts";
 
@@ -70,15 +71,28 @@ export function parseIds(value: string): number[] | undefined {
 }
 
 const seed: Flag<bigint> = {
-  description: "Seed for sampling (default 0)",
+  description: "Seed for sampling (default 0 in run, and a new one each time in chat)",
   hint: "N",
   expects: "a whole number below 2^64",
   parse: (value) => (/^\d+$/.test(value) && BigInt(value) < 2n ** 64n ? BigInt(value) : undefined),
 };
 
+const logitBias: Flag<Record<number, number>> = {
+  description: "Add to a token's logit; may be repeated",
+  hint: "ID=F",
+  expects: "a token id and a number, such as 15=-5",
+  parse(value, earlier) {
+    const [, id, bias] = /^(\d{1,9})[=:]([-+]?\d{1,4}(?:\.\d+)?)$/.exec(value) ?? [];
+    return id === undefined ? undefined : { ...earlier, [Number(id)]: Number(bias) };
+  },
+};
+
+const between = (description: string, low: number, high: number): Flag<number> =>
+  decimal(description, `a number from ${low} to ${high}`, (value) => value >= low && value <= high);
+
 export const COMMON = {
   budget: size("Memory for the whole process (default: chosen for this machine)"),
-  ctx: integer("Positions for the prompt plus the reply (default 4096)", 1),
+  ctx: integer("Positions for the prompt plus the reply (default: what the model and the budget allow)", 1),
   batch: integer("Most positions in one pass (default: as the budget allows)", 1),
   threads: integer("Compute threads (default: the physical cores)", 0),
   cpus: {
@@ -93,24 +107,37 @@ export const COMMON = {
   "no-verify": toggle("Do not check experts' checksums"),
   mirror: list("DIR", "A folder on another drive with copies of banks; may be repeated"),
   learn: toggle("Save which experts were used, to warm the cache next time"),
-  n: { ...integer("Most tokens to generate (default 128)", 1), short: "n" } as Flag<number>,
-  temp: decimal(
-    "Temperature; 0 takes the best token (default 0)",
-    "a number from 0 to 1000",
-    (value) => value >= 0 && value <= 1000,
-  ),
+  n: {
+    ...integer("Most tokens to generate (default 128 in run, and no limit in chat)", 1),
+    short: "n",
+  } as Flag<number>,
+  temp: between("Temperature; 0 takes the best token (default 0)", 0, 1000),
   "top-p": decimal(
     "Sample from the best tokens that make up this probability",
     "over 0 and at most 1",
     (value) => value > 0 && value <= 1,
   ),
   "top-k": integer("Use only this many of the best tokens", 0),
+  "min-p": between("Use only tokens at least this share as likely as the best", 0, 1),
+  "repeat-penalty": between(
+    "Make tokens of the prompt and the reply less likely by this factor (default 1)",
+    0.01,
+    100,
+  ),
+  "presence-penalty": between("Take this off the logit of a token that the reply has", -100, 100),
+  "frequency-penalty": between("Take this off for each time that the reply has the token", -100, 100),
+  "logit-bias": logitBias,
   seed,
+  think: choice<Think>("Let the model think first, and how hard (default off)", THINK_CHOICES),
+  "think-tokens": integer("End the thinking after this many tokens", 0),
+  "state-cache": size("Disk for snapshots (default: 32G, or a quarter of the room)"),
+  "no-state-cache": toggle("Keep snapshots, conversations and history off the disk"),
   stop: list("STR", "End the reply at this text; may be repeated"),
   system: text("STR", "A system message"),
   raw: toggle("Continue the text, with no chat format"),
   file: list("F", "A document to put before the prompt; - is standard input; may be repeated"),
-  image: list("F", "An image to put before the prompt"),
+  image: list("F", "An image to put before the prompt; may be repeated"),
+  "image-tokens": integer("Most positions for one image, which is scaled down to fit (default 256)", 1),
   ids: {
     description: "The prompt as token ids",
     hint: "IDS",

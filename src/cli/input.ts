@@ -8,7 +8,7 @@ import { UsageError } from "./flags.ts";
 import type { Output } from "./output.ts";
 
 /** Far more than the longest context holds. */
-const MAX_INPUT = 64 * MIB;
+export const MAX_INPUT = 64 * MIB;
 
 const SIGNATURES: [RegExp, string][] = [
   [/^%PDF-/, "a PDF"],
@@ -17,8 +17,8 @@ const SIGNATURES: [RegExp, string][] = [
   [/^PK\p{Cc}\p{Cc}/u, "a zip archive or an office document"],
 ];
 
-/** Line ends become newlines, and those at the end are dropped. */
-export function documentText(bytes: Uint8Array, name: string, keepLineEnds: boolean = false): string {
+/** Refuses a binary file by its start. */
+export function checkIsText(bytes: Uint8Array, name: string): void {
   const start = Buffer.from(bytes.subarray(0, 4096)).toString("latin1");
   const nuls = start.split("\0").length - 1;
   const marked = /^(\xff\xfe|\xfe\xff)/.test(start);
@@ -27,6 +27,11 @@ export function documentText(bytes: Uint8Array, name: string, keepLineEnds: bool
   if (!marked && nuls > 2 && nuls > start.length / 20) {
     throw new UsageError(`${name} is binary, or UTF-16 without a byte order mark: save it as UTF-8 text`);
   }
+}
+
+/** Line ends become newlines, and those at the end are dropped. */
+export function documentText(bytes: Uint8Array, name: string, keepLineEnds: boolean = false): string {
+  checkIsText(bytes, name);
   try {
     const text = decodeText(bytes, name);
     const lines = keepLineEnds ? text : text.replace(/\r\n?/g, "\n");

@@ -8,6 +8,7 @@ import { Output, oneLine, PipeClosed, writeError } from "./output.ts";
 
 const COMMANDS: Record<string, () => Promise<{ default: CommandDef }>> = {
   run: () => import("./commands/run.ts"),
+  chat: () => import("./commands/chat.ts"),
   eval: () => import("./commands/eval.ts"),
   tokenize: () => import("./commands/tokenize.ts"),
   detokenize: () => import("./commands/detokenize.ts"),
@@ -18,6 +19,7 @@ const COMMANDS: Record<string, () => Promise<{ default: CommandDef }>> = {
   pull: () => import("./commands/pull.ts"),
   list: () => import("./commands/list.ts"),
   rm: () => import("./commands/rm.ts"),
+  forget: () => import("./commands/forget.ts"),
   verify: () => import("./commands/verify.ts"),
   convert: () => import("./commands/convert.ts"),
   synth: () => import("./commands/synth.ts"),
@@ -33,6 +35,7 @@ async function usage(): Promise<string> {
 async function main([first, ...rest]: string[]): Promise<void> {
   if (first === "help" && rest.length > 0) return main([rest[0], "--help"]);
   if (["-h", "--help", "help"].includes(first)) return new Output(false).help(await usage());
+  if (first === undefined && process.stdin.isTTY && process.stderr.isTTY) return main(["chat"]);
   const name = first === "--version" ? "version" : first;
   if (!Object.hasOwn(COMMANDS, name)) {
     const problem = first === undefined ? "no command was given" : `unknown command "${first}"`;

@@ -1,10 +1,13 @@
 // What a command prints: results on standard output, and notices on standard error.
 
 import fs from "node:fs";
-import { errno, reasonOf, WasteError } from "../errors.ts";
+import { errno, reasonOf } from "../errors.ts";
 
 /** The reader of standard output has left, which ends a command quietly. */
 export class PipeClosed extends Error {}
+
+/** Standard output cannot be written, as on a full disk. */
+export class OutputFailed extends Error {}
 
 /** Control characters other than tab and newline, with which text could move the cursor or command the terminal. */
 const CONTROLS = /(?![\t\n])\p{Cc}/gu;
@@ -30,7 +33,7 @@ function writeAll(fd: number, text: string): void {
       else
         throw errno(error) === "EPIPE"
           ? new PipeClosed()
-          : new WasteError("io", `cannot write the output: ${reasonOf(error)}`);
+          : new OutputFailed(`cannot write the output: ${reasonOf(error)}`);
     }
   }
 }
@@ -38,11 +41,28 @@ function writeAll(fd: number, text: string): void {
 export const writeError = (text: string): void => writeAll(2, text);
 
 export class Output {
+  /** Whether an aside has left its line unfinished. */
+  private isInAside = false;
+
   constructor(readonly quiet: boolean) {}
 
   /** Text that a model or a user wrote. A pipe gets it as it is, and a terminal without its control characters. */
   text(text: string): void {
-    writeAll(1, process.stdout.isTTY ? printable(text) : text);
+    this.drawn(process.stdout.isTTY ? printable(text) : text);
+  }
+
+  /** Text with escape sequences of our own. */
+  drawn(text: string): void {
+    this.endAside();
+    writeAll(1, text);
+  }
+
+  /** A model's thinking, which goes to standard error, dimmed on a terminal. */
+  aside(text: string): void {
+    const { stderr, env } = process;
+    const shown = stderr.isTTY ? printable(text) : text;
+    writeError(stderr.isTTY && !env.NO_COLOR && env.TERM !== "dumb" ? `\x1b[2m${shown}\x1b[22m` : shown);
+    this.isInAside = true;
   }
 
   line(text: string): void {
@@ -68,6 +88,13 @@ export class Output {
 
   /** A line on standard error, unless the command is quiet. */
   remark(line: string): void {
-    if (!this.quiet) writeError(`${process.stderr.isTTY ? "\r\x1b[K" : ""}${oneLine(line)}\n`);
+    this.endAside();
+    if (!this.quiet)
+      writeError(`${process.stderr.isTTY && process.env.TERM !== "dumb" ? "\r\x1b[K" : ""}${oneLine(line)}\n`);
+  }
+
+  private endAside(): void {
+    if (this.isInAside) writeError("\n\n");
+    this.isInAside = false;
   }
 }

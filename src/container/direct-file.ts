@@ -33,3 +33,11 @@ export function openWeights(path: string, page: Uint8Array, calls: FileCalls = f
     return { path, fd: calls.openSync(path, O_RDONLY), direct: false };
   });
 }
+
+/** Fills whole pages, and gives the count read. A count that is no whole number of pages is the end of the file. */
+export function readPages(fd: number, into: Uint8Array, position: number): number {
+  let done = 0;
+  for (let count = PAGE; done < into.length && count > 0 && count % PAGE === 0; done += count)
+    count = fs.readSync(fd, into, done, into.length - done, position + done);
+  return done;
+}

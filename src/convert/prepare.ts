@@ -3,6 +3,7 @@
 import path from "node:path";
 import { bytesHeld } from "../container/folder.ts";
 import { type Config, formatManifest } from "../container/manifest.ts";
+import { VISION_FILE } from "../engine/vision.ts";
 import { WasteError } from "../errors.ts";
 import { defineNetwork } from "../models/families.ts";
 import type { Network } from "../models/network.ts";
@@ -25,7 +26,7 @@ import { RECLAIM_CHOICES, type ReclaimChoice, Reclaimer, withReclaimed } from ".
 import { resume } from "./resume.ts";
 import { type SideFiles, sideFilesOf } from "./side-files.ts";
 import type { Source } from "./source.ts";
-import { surveyCheckpoint } from "./survey.ts";
+import { surveyCheckpoint, surveyTower } from "./survey.ts";
 
 export interface Settings extends Formats {
   effort: Effort;
@@ -111,6 +112,7 @@ export async function prepare(
   const layout = Bun.SHA256.hash(formatManifest(manifest), "hex");
   manifest.origin = { effort, ...(source.revision && { hub: source.name, revision: source.revision }) };
   const files = await sideFilesOf(source, config, network.vocab, vision.length > 0, notify);
+  surveyTower(checkpoint, vision, files.get(VISION_FILE));
   const parts = partsOf(checkpoint, network, manifest);
 
   const fresh = newJournal({

@@ -1,6 +1,8 @@
 // The small files of a container: tokenizer, chat format and image settings.
 
+import { K3_AFFIXES } from "../chat/affixes.ts";
 import type { Config } from "../container/manifest.ts";
+import { VISION_FILE } from "../engine/vision.ts";
 import { type Notify, WasteError } from "../errors.ts";
 import {
   folderTokenizer,
@@ -22,23 +24,16 @@ const CHAT_FILE = "chat.json";
 /** Users change these on purpose, so they carry no checksum. */
 export const EDITABLE_FILES = [CHAT_FILE, TEMPLATE_FILE];
 
-const json = (value: unknown): Uint8Array => Buffer.from(`${JSON.stringify(value, null, 1)}\n`);
+export const jsonFile = (value: unknown): Uint8Array => Buffer.from(`${JSON.stringify(value, null, 1)}\n`);
 
 /** The files of a Kimi tokenizer. K3 has no template, so it gets the chat.json that the C engine needs. */
 export function kimiSideFiles(ranks: Uint8Array, named: Control[]): SideFiles {
   const specials = named.map(({ id, text }) => ({ id, text })).sort((a, b) => a.id - b.id);
   const files: SideFiles = new Map([
     [RANK_FILE, ranks],
-    [SPECIALS_FILE, json(specials)],
+    [SPECIALS_FILE, jsonFile(specials)],
   ]);
-  if (named.some(({ text }) => text === "<|end_of_msg|>")) {
-    const message = (role: string): string => `<|open|>message role="${role}"<|sep|>`;
-    const end = "<|close|>message<|sep|><|end_of_msg|>";
-    const open = `${message("assistant")}<|open|>response<|sep|>`;
-    const assistant = [open, `<|close|>response<|sep|>${end}`];
-    files.set(CHAT_FILE, json({ system: [message("system"), end], user: [message("user"), end], assistant, open }));
-  }
-  return files;
+  return named.some(({ text }) => text === "<|end_of_msg|>") ? files.set(CHAT_FILE, jsonFile(K3_AFFIXES)) : files;
 }
 
 /** The tokenizer is parsed here, so that a bad one stops the conversion at its start. */
@@ -78,7 +73,7 @@ async function visionSideFile(source: Source, config: Config): Promise<Uint8Arra
     "transparent_bg_config",
     "transparent_bg_fill_stage",
   ];
-  return json({
+  return jsonFile({
     ...Object.fromEntries(tower),
     vt_rms_eps: 2 ** -23,
     media_placeholder_token_id: config.media_placeholder_token_id,
@@ -97,5 +92,5 @@ export async function sideFilesOf(
   notify: Notify,
 ): Promise<SideFiles> {
   const files = await textSideFiles(source, vocab, notify);
-  return hasTower ? files.set("vision.json", await visionSideFile(source, config)) : files;
+  return hasTower ? files.set(VISION_FILE, await visionSideFile(source, config)) : files;
 }

@@ -3,10 +3,12 @@
 import type { ExpertFormat } from "../container/manifest.ts";
 import { EXPERT_KINDS } from "../container/record.ts";
 import { type Notify, WasteError } from "../errors.ts";
+import { parseJson, validate } from "../files.ts";
 import { fitsShape } from "../models/builder.ts";
 import { HEAD_NAME } from "../models/layers/embedding.ts";
 import type { Network } from "../models/network.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
+import { fitsTower, Tower, visionSchema } from "../models/vision/tower.ts";
 import type { Checkpoint, SourceFormat, SourceTensor } from "./checkpoint.ts";
 
 export interface Survey {
@@ -58,4 +60,15 @@ export function surveyCheckpoint(checkpoint: Checkpoint, network: Network, notif
     notify(`skipping what the model does not use: ${rest[0]}${rest.length > 1 ? ` and ${rest.length - 1} more` : ""}`);
   const [format = "F32"] = formats.size === 1 ? formats : [];
   return { prefix, vision, sourceExperts: { encoding: { format }, entries: 256 } };
+}
+
+/** The same for the image tower, against the vision.json that the container will have. */
+export function surveyTower({ source }: Checkpoint, tensors: SourceTensor[], file: Uint8Array | undefined): void {
+  if (!file) return;
+  const where = `${source.name}/config.json: vision_config`;
+  const weights = new Tower(validate(visionSchema, parseJson(file, where), where)).weights;
+  const odd =
+    weights.find((weight) => !tensors.some(({ name, shape }) => name === weight.name && fitsTower(weight, shape))) ??
+    tensors.find(({ name }) => !weights.some((weight) => weight.name === name));
+  if (odd) throw new WasteError("malformed", `${where} does not fit the checkpoint's ${odd.name}, or that is missing`);
 }

@@ -1,24 +1,29 @@
 // Containers of noise at a real model's dimensions, for timing and for tests. What they write means nothing.
 
+import { IMAGE_PLACE } from "../chat/segments.ts";
 import { bytesHeld } from "../container/folder.ts";
 import { entryBytes, type TrunkEntry } from "../container/manifest.ts";
 import { ContainerWriter } from "../container/writer.ts";
 import { checkInteger } from "../engine/options.ts";
+import { VISION_FILE } from "../engine/vision.ts";
 import { WasteError } from "../errors.ts";
 import { defineNetwork } from "../models/families.ts";
 import { PRESETS, type Scaling } from "../models/presets.ts";
+import { Tower, visionSchema } from "../models/vision/tower.ts";
 import { RESERVED_IDS } from "../tokenizer/kimi.ts";
 import { range } from "../units.ts";
 import { drawBlueprint, RVQ_FORMATS } from "./blueprint.ts";
 import { breathe, checkSpace, startCompute, type WriteOptions, writeSideFiles } from "./job.ts";
 import { hasWork, newJournal, Output, refuseTakeover } from "./journal.ts";
 import { NoiseWriter } from "./noise-writer.ts";
-import { kimiSideFiles } from "./side-files.ts";
+import { jsonFile, kimiSideFiles } from "./side-files.ts";
 
 export interface SynthOptions extends WriteOptions, Scaling {
   seed?: number;
   /** Take only a few GiB of real disk, by sharing tensors between layers and leaving holes in the banks. */
   sparse?: boolean;
+  /** Include K3's image tower, at its full size. */
+  vision?: boolean;
 }
 
 export const SYNTH_MODELS: string[] = Object.keys(PRESETS);
@@ -44,11 +49,17 @@ export async function synth(model: string, to: string, options: SynthOptions = {
   if (options.vocab !== undefined) checkInteger("the vocabulary", options.vocab, 256 + RESERVED_IDS, 2 ** 21);
   const { config, prefix, controls } = PRESETS[model];
   const network = defineNetwork(config(options), model);
-  const blueprint = drawBlueprint(network, { experts: RVQ_FORMATS.vq3, trunk: "q4", prefix });
-  const { manifest, record } = blueprint;
-  manifest.synthetic = true;
   const ranks = network.vocab - RESERVED_IDS;
   const named = Object.entries(controls).map(([offset, text]) => ({ id: ranks + Number(offset), text }));
+  const files = kimiSideFiles(madeUpRanks(ranks), named);
+  const place = named.find(({ text }) => text === IMAGE_PLACE);
+  if (options.vision && !place) throw new WasteError("argument", `${model} has no image tower`);
+  const tower = options.vision ? new Tower(visionSchema.parse({ media_placeholder_token_id: place?.id })) : undefined;
+  if (tower) files.set(VISION_FILE, jsonFile({ ...tower.config, max_patches: 1024 }));
+  const weights = [...network.weights, ...(tower?.weights ?? [])];
+  const blueprint = drawBlueprint(network, { experts: RVQ_FORMATS.vq3, trunk: "q4", prefix, vision: tower?.weights });
+  const { manifest, record } = blueprint;
+  manifest.synthetic = true;
 
   using output = new Output(to);
   if (hasWork(output.earlier)) throw refuseTakeover(to, output.earlier);
@@ -56,7 +67,7 @@ export async function synth(model: string, to: string, options: SynthOptions = {
   await using cpu = await startCompute(options);
   output.begin(newJournal({ source: `synth ${model}`, bytes: blueprint.bytes }));
   using writer = new ContainerWriter(to, manifest, record);
-  writeSideFiles(writer, kimiSideFiles(madeUpRanks(ranks), named));
+  writeSideFiles(writer, files);
 
   const noise = new NoiseWriter(cpu, writer, options.seed ?? 0);
   const written = new Map<string, TrunkEntry>();
@@ -64,8 +75,8 @@ export async function synth(model: string, to: string, options: SynthOptions = {
   for (const [index, entry] of manifest.trunk.entries()) {
     const twin = options.sparse ? written.get(twinName(entry)) : undefined;
     if (twin) Object.assign(entry, { ...twin, name: entry.name });
-    else noise.tensor(entry, network.weights[index]);
-    if (network.weights[index].role === "matrix") written.set(twinName(entry), entry);
+    else noise.tensor(entry, weights[index]);
+    if (weights[index].role === "matrix") written.set(twinName(entry), entry);
     done += entryBytes(entry).data;
     await breathe(options, done, blueprint.bytes);
   }

@@ -7,6 +7,7 @@ import { fileIn, openContainer, readSideFile } from "../container/container.ts";
 import { CODEBOOK_FILE, entryBytes, TRUNK_FILE, type TrunkEntry } from "../container/manifest.ts";
 import type { CallOptions } from "../engine/client.ts";
 import { allowedZeros, type Contents, readContents } from "../engine/contents.ts";
+import { describe } from "../engine/info.ts";
 import { WasteError } from "../errors.ts";
 import { locateModel } from "../store/models.ts";
 import { containerTokenizer } from "../tokenizer/load.ts";
@@ -69,7 +70,8 @@ export async function verify(model: string, options: CallOptions = {}): Promise<
   };
 }
 
-function smallFileDamage({ container, banks, record }: Contents): Damage[] {
+function smallFileDamage(contents: Contents): Damage[] {
+  const { container, banks, record } = contents;
   const damage: Damage[] = [];
   const check = (file: string, read: () => unknown): void => {
     try {
@@ -86,7 +88,9 @@ function smallFileDamage({ container, banks, record }: Contents): Damage[] {
   });
   check("tokenizer", () => {
     const tokenizer = containerTokenizer(container);
-    check("chat format", () => chatFormat({ container, tokenizer })?.prompt([{ role: "user", content: "" }]));
+    check("chat format", () =>
+      chatFormat({ info: describe(contents), container, tokenizer })?.prompt([{ role: "user", content: "" }]),
+    );
   });
   return damage;
 }

@@ -3,7 +3,8 @@
 import { type Notify, WasteError } from "../errors.ts";
 import { startWorker } from "../workers.ts";
 import type { ArgumentsOf, Method, Reply, Request } from "./messages.ts";
-import type { Progress, Service } from "./service.ts";
+import type { Progress } from "./runner.ts";
+import type { Service } from "./service.ts";
 
 export interface CallOptions {
   /** Stops the work within a second. What was computed is kept for a later call that needs it. */

@@ -9,7 +9,7 @@ import { Matrix } from "../native/matrix.ts";
 import type { Arena } from "../native/memory.ts";
 import { dequantize } from "../native/ops/encode.ts";
 
-/** `fd` must read through the page cache, as rows are not aligned. */
+/** `fd` must read through the page cache, as rows are not aligned. The rows of an image's keys are left alone. */
 export function embeddingReader(
   cpu: Compute,
   arena: Arena,
@@ -26,6 +26,7 @@ export function embeddingReader(
   return (out, tokens) =>
     attempt(`read ${path}`, () => {
       tokens.forEach((token, index) => {
+        if (token < 0) return;
         const whole =
           readAt(fd, data.bytes, entry.offset + token * data.length) === data.length &&
           readAt(fd, scales.bytes, entry.scaleOffset + token * scales.length) === scales.length;

@@ -3,17 +3,13 @@
 import { collector } from "../collector.ts";
 import { WasteError } from "../errors.ts";
 import type { Method, Reply, Request } from "./messages.ts";
-import { type Caller, Service } from "./service.ts";
-
-/** How long work goes on before the thread looks at its messages. */
-const PAUSE_EVERY_MILLISECONDS = 100;
+import type { Caller } from "./runner.ts";
+import { Service } from "./service.ts";
 
 const scope = globalThis as unknown as Worker;
-const service = new Service();
-/** For each request that has not ended, whether it was cancelled. */
-const cancelled = new Map<number, boolean>();
-let queue = Promise.resolve();
-
+const service = new Service((notice) => send({ id: 0, notice }));
+/** For each request that has not ended, what cancels it. */
+const controls = new Map<number, AbortController>();
 const collect = collector(128);
 
 function send(reply: Reply): void {
@@ -22,35 +18,19 @@ function send(reply: Reply): void {
 }
 
 async function serve(id: number, method: Method, args: unknown[]): Promise<void> {
-  let paused = performance.now();
-  const checkCancelled = (): void => {
-    if (cancelled.get(id)) throw new WasteError("cancelled", "the call was cancelled");
-  };
-  const caller: Caller = {
-    notify: (notice) => send({ id, notice }),
-    due: () => performance.now() - paused > PAUSE_EVERY_MILLISECONDS,
-    async pause(progress) {
-      send({ id, progress });
-      await new Promise(setImmediate);
-      paused = performance.now();
-      checkCancelled();
-    },
-  };
+  const control = new AbortController();
+  const caller: Caller = { signal: control.signal, report: (progress) => send({ id, progress }) };
+  controls.set(id, control);
   try {
-    checkCancelled();
     send({ id, result: await (service[method] as (...args: unknown[]) => Promise<unknown>)(caller, ...args) });
   } catch (error) {
     send({ id, error: (error as Error).message, code: error instanceof WasteError ? error.code : undefined });
   } finally {
-    cancelled.delete(id);
+    controls.delete(id);
   }
 }
 
 scope.onmessage = ({ data }: MessageEvent<Request>) => {
-  if ("method" in data) {
-    cancelled.set(data.id, false);
-    queue = queue.then(() => serve(data.id, data.method, data.args));
-  } else if (cancelled.has(data.id)) {
-    cancelled.set(data.id, true);
-  }
+  if ("method" in data) void serve(data.id, data.method, data.args);
+  else controls.get(data.id)?.abort();
 };

@@ -11,8 +11,15 @@ import { Arena } from "../native/memory.ts";
 import { pinThread } from "../native/os.ts";
 import { formatBytes, sum } from "../units.ts";
 import { readContents } from "./contents.ts";
+import { Gallery } from "./gallery.ts";
+import { Ledger } from "./ledger.ts";
 import { type MemoryPlan, passSizes } from "./plan.ts";
 import { PressureWatch } from "./pressure.ts";
+import { Scheduler } from "./scheduler.ts";
+import { DiskShelf } from "./snapshots/disk-shelf.ts";
+import { stateIdentity } from "./snapshots/identity.ts";
+import { MemoryShelf } from "./snapshots/memory-shelf.ts";
+import { Snapshots } from "./snapshots/snapshots.ts";
 import { Weights } from "./weights.ts";
 
 export interface EngineSetup {
@@ -21,12 +28,17 @@ export interface EngineSetup {
   kernels: Kernels;
   exact: boolean;
   verify: boolean;
+  /** Where snapshots go on disk, and how many bytes of them. */
+  stateCache?: { folder: string; bytes?: number };
 }
 
 /** Totals since the model was opened. */
 export interface Statistics {
   /** Positions that went through the model. */
   tokens: number;
+  /** Images that went through the tower, and the time that they took. */
+  images: number;
+  imageSeconds: number;
   /** Experts that a pass needed and found cached or on their way, and those that it had to ask for. */
   expertsHit: number;
   expertsMissed: number;
@@ -49,23 +61,43 @@ export class Engine {
   readonly decoder: Decoder;
   /** Positions computed. */
   tokens = 0;
-  /** Drops the pass that holds the decoder, if one is unfinished. */
-  abandonPass: (() => void) | undefined;
+  readonly scheduler: Scheduler = new Scheduler(this);
+  readonly ledger: Ledger = new Ledger(this);
+  readonly gallery: Gallery = new Gallery(this);
+  readonly snapshots: Snapshots;
+  readonly container: Container;
+  readonly plan: MemoryPlan;
   pressure: PressureWatch = new PressureWatch();
   private readonly arena: Arena;
+  private knownIdentity: string | undefined;
 
   private constructor(
     readonly cpu: Compute,
     readonly network: Network,
     readonly weights: Weights,
-    readonly plan: MemoryPlan,
+    private readonly setup: EngineSetup,
+    notify: Notify,
   ) {
+    const { plan, stateCache } = setup;
+    this.plan = plan;
+    this.container = setup.container;
+    const shelves = [
+      ...(plan.snapshots > 0 ? [new MemoryShelf(plan.snapshots)] : []),
+      ...(stateCache ? [new DiskShelf(stateCache.folder, stateCache.bytes, notify)] : []),
+    ];
+    this.snapshots = new Snapshots(shelves, () => this.identity(), network.states.length > 0);
     const sizes = passSizes(network, plan.batch);
     this.arena = new Arena(Decoder.bytes(network, sizes) + 4096, true);
-    this.decoder = new Decoder(cpu, network, weights, this.arena, sizes);
+    const embed: Weights["embed"] = (out, tokens) => {
+      weights.embed(out, tokens);
+      for (let row = 0; row < tokens.length; row++)
+        if (tokens[row] < 0) out.row(row).set(this.gallery.row(tokens[row]));
+    };
+    this.decoder = new Decoder(cpu, network, { cache: weights.cache, enter: weights.enter, embed }, this.arena, sizes);
   }
 
-  static async load({ container, plan, kernels, exact, verify }: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
+  static async load(setup: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
+    const { container, plan, kernels, exact, verify } = setup;
     const { notify = () => {}, pause = async () => {} } = hooks;
     const contents = readContents(container);
     const cpu = await Compute.start(kernels, { threads: plan.threads, cpus: plan.cpus, exact });
@@ -75,11 +107,22 @@ export class Engine {
       await weights.load(pause);
       // Last, since a new thread inherits its parent's CPUs and the readers should not.
       if (plan.cpus) pinThread(plan.cpus);
-      return new Engine(cpu, contents.network, weights, plan);
+      return new Engine(cpu, contents.network, weights, setup, notify);
     } catch (error) {
       await Promise.all([cpu.close(), weights?.close()]);
       throw error;
     }
+  }
+
+  get keepsOnDisk(): boolean {
+    return this.setup.stateCache !== undefined;
+  }
+
+  /** What a state of this engine belongs to. */
+  identity(): string {
+    const { container, kernels, exact } = this.setup;
+    this.knownIdentity ??= stateIdentity(container, { tier: kernels.tier, exact });
+    return this.knownIdentity;
   }
 
   statistics(): Statistics {
@@ -87,6 +130,8 @@ export class Engine {
     const bytesByDrive = this.weights.readers.bytesRead();
     return {
       tokens: this.tokens,
+      images: this.gallery.encoded,
+      imageSeconds: this.gallery.seconds,
       expertsHit: hits,
       expertsMissed: misses,
       expertsPrefetched: prefetched,
@@ -112,7 +157,9 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    this.abandonPass?.();
+    this.scheduler.dropPass();
+    this.snapshots.close();
+    this.gallery.trim([], () => false);
     await Promise.all([this.cpu.close(), this.weights.close()]);
     this.arena.release();
   }

@@ -1,7 +1,8 @@
 // The messages between a model and its engine's thread.
 
 import type { ErrorCode } from "../errors.ts";
-import type { Progress, Service } from "./service.ts";
+import type { Progress } from "./runner.ts";
+import type { Service } from "./service.ts";
 
 export type Method = keyof Service;
 export type ArgumentsOf<M extends Method> = Parameters<Service[M]> extends [unknown, ...infer Rest] ? Rest : [];

@@ -1,8 +1,10 @@
 // A model as callers hold it: read-only weights and the expert cache, on a thread of their own.
 
+import fs from "node:fs";
 import { type Container, checkFileSizes, openContainer } from "../container/container.ts";
 import { type Notify, WasteError } from "../errors.ts";
 import { loadKernels } from "../native/kernels.ts";
+import { snapshotFolder } from "../store/folders.ts";
 import { locateModel } from "../store/models.ts";
 import { saveUsage } from "../store/usage-files.ts";
 import { containerTokenizer } from "../tokenizer/load.ts";
@@ -24,6 +26,8 @@ export interface LoadOptions extends CallOptions {
   kernels?: string;
   /** Check each expert's checksum as it is read. On by default. */
   verify?: boolean;
+  /** Keep snapshots on disk too, where later processes find them: in the user's cache folder, or in another. */
+  stateCache?: boolean | { folder?: string; bytes?: number };
   onNotice?: Notify;
 }
 
@@ -45,6 +49,11 @@ export class ModelFiles {
     this.plan = planMemory(contents, options);
   }
 
+  /** The container's folder, the same by whatever name it was opened. */
+  get realPath(): string {
+    return fs.realpathSync(this.container.folder);
+  }
+
   /** Undefined if the container has none, in which case it works on ids alone. */
   get tokenizer(): Tokenizer | undefined {
     this.text ??= { tokenizer: containerTokenizer(this.container) };
@@ -57,6 +66,7 @@ export class Model implements AsyncDisposable {
   readonly plan: MemoryPlan;
   readonly tokenizer: Tokenizer | undefined;
   private sessions = 0;
+  private readonly owned = new DisposableStack();
 
   private constructor(
     readonly files: ModelFiles,
@@ -93,7 +103,9 @@ export class Model implements AsyncDisposable {
     const client = new Client(onNotice);
     try {
       const kernels = loadKernels(options.kernels, onNotice);
-      const loading = client.call("load", [{ container, plan, kernels, exact, verify }], options);
+      const { folder = snapshotFolder(), bytes } = Object(options.stateCache);
+      const stateCache = options.stateCache ? { folder, bytes } : undefined;
+      const loading = client.call("load", [{ container, plan, kernels, exact, verify, stateCache }], options);
       // The tokenizer is parsed here while the engine's thread reads the trunk.
       const [{ directIo }] = await Promise.all([loading, Promise.try(() => files.tokenizer)]);
       return new Model(files, client, kernels.tier, directIo);
@@ -103,7 +115,7 @@ export class Model implements AsyncDisposable {
     }
   }
 
-  /** A new, empty sequence. The budget has room for one, and each further one takes `plan.state` more. */
+  /** A new, empty sequence. Its memory comes out of the expert cache, and when that runs out, idle sessions go to snapshots. */
   session(): Session {
     return new Session(this, this.client, ++this.sessions);
   }
@@ -122,8 +134,21 @@ export class Model implements AsyncDisposable {
     return this.client.call("statistics", []);
   }
 
+  /** Has the expert cache make room for memory that the caller is about to use. Undefined if it cannot. */
+  async borrow(bytes: number): Promise<AsyncDisposable | undefined> {
+    const { client } = this;
+    const repay = async (): Promise<void> => void (client.closed || (await client.call("borrow", [-bytes])));
+    return (await client.call("borrow", [bytes])) ? { [Symbol.asyncDispose]: repay } : undefined;
+  }
+
+  /** Disposes of something when the model closes. */
+  own<T extends Disposable>(resource: T): T {
+    return this.owned.use(resource);
+  }
+
   /** Cancels what is running, and frees the memory, files and threads. */
   close(): Promise<void> {
+    this.owned.dispose();
     return this.client.close();
   }
 

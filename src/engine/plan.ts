@@ -22,7 +22,7 @@ import { type Streaming, streamingChoices, trunkBytes } from "./trunk-layout.ts"
 export interface PlanOptions {
   /** Bytes of memory for the whole process. By default it is chosen for this machine. */
   budget?: number;
-  /** Positions in a session: the prompt plus the reply. */
+  /** The most positions in a session: the prompt plus the reply. The default is what the model and the budget allow. */
   context?: number;
   /** Compute threads. The default is the usable physical cores. */
   threads?: number;
@@ -32,11 +32,15 @@ export interface PlanOptions {
   batch?: number;
   /** Folders on other drives with copies of some or all of the banks. */
   mirrors?: readonly string[];
+  /** Whether a share of the budget holds snapshots. On by default. */
+  snapshots?: boolean;
 }
 
 /** All sizes are bytes. */
 export interface MemoryPlan {
+  /** The positions that the figures are for, and the most that a session can grow to, at the expert cache's cost. */
   context: number;
+  maxContext: number;
   threads: number;
   cpus: readonly number[] | undefined;
   mirrors: readonly string[];
@@ -67,6 +71,11 @@ export interface MemoryPlan {
   total: number;
   /** Negative when the budget is under the minimum. */
   cache: number;
+  /** What the cache and the sessions share, and the most that the cache takes of it, while they are short. */
+  pool: number;
+  mostCache: number;
+  /** For snapshots in memory. */
+  snapshots: number;
   /** Whether the cache holds every expert. */
   cachesAll: boolean;
   ram: Ram;
@@ -78,6 +87,8 @@ const MAX_THREADS = 256;
 const BASE_BATCH = 256;
 const MAX_BATCH = 8192;
 const MAX_MIRRORS = 16;
+/** Snapshots have room for at most this many states of the default context. */
+const SNAPSHOT_STATES = 16;
 // Measured: Bun with the engine's thread, each further thread, and the objects kept for each tensor and expert.
 const RUNTIME_BYTES = 96 * MIB;
 const THREAD_BYTES = 4 * MIB;
@@ -96,13 +107,17 @@ export function passSizes(network: Network, batch: number): PassSizes {
   return { batch, chunk: Math.min(batch, chunk) };
 }
 
+/** One layer's cache is one block of memory. */
+function mostPositions({ caches }: Network): number {
+  const widest = Math.max(1, ...caches.map(({ heads, entry }) => 4 * heads * entry));
+  return Math.min(MAX_POSITIONS, Math.floor((MAX_BLOCK - 64) / widest));
+}
+
 /** Everything that does not depend on the budget. */
 function settingsOf(
   { network }: Contents,
   options: PlanOptions,
 ): Pick<MemoryPlan, "context" | "threads" | "cpus" | "mirrors"> {
-  const widestCache = Math.max(1, ...network.caches.map(({ heads, entry }) => 4 * heads * entry));
-  const mostContext = Math.min(MAX_POSITIONS, Math.floor(MAX_BLOCK / widestCache));
   const cpus = options.cpus && checkCpus(options.cpus);
   const mirrors = [...new Set(options.mirrors?.map((folder) => path.resolve(folder)))];
   checkInteger("the number of mirrors", mirrors.length, 0, MAX_MIRRORS);
@@ -113,7 +128,7 @@ function settingsOf(
       "the context",
       options.context ?? Math.min(DEFAULT_CONTEXT, network.maxPositions),
       1,
-      mostContext,
+      mostPositions(network),
     ),
     threads: checkInteger(
       "the thread count",
@@ -136,6 +151,12 @@ function runtimeBytes({ container, network, banks }: Contents, threads: number, 
 /** Past 7/8 of RAM the system pages, which costs more than a cache gains. */
 const automaticCeiling = (ram: Ram): number =>
   Math.floor(Math.min((ram.usable * 7) / 8, ram.available - ram.usable / 32));
+
+/** An eighth of what is spare, or half of what no expert needs. Room for less than two states is of no use. */
+function snapshotShare(network: Network, state: number, spare: number, moreExperts: number): number {
+  const share = Math.min(Math.max(SNAPSHOT_STATES * state, 64 * MIB), Math.max(spare / 8, (spare - moreExperts) / 2));
+  return share < 2 * stateBytes(network, 0) ? 0 : Math.max(0, Math.floor(share));
+}
 
 export function planMemory(contents: Contents, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
   const { network, banks, record, container } = contents;
@@ -166,10 +187,17 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
   while (batch < most && growth(Math.min(2 * batch, most)) <= Math.max(spare / 4, spare - moreExperts))
     batch = Math.min(2 * batch, most);
   // Part of a working set gains little, so an automatic budget leaves it to the rest of the machine.
-  const room = spare - growth(batch);
+  const usualState = stateBytes(network, Math.min(context, DEFAULT_CONTEXT));
+  const snapshots =
+    options.snapshots === false ? 0 : snapshotShare(network, usualState, spare - growth(batch), moreExperts);
+  const room = spare - growth(batch) - snapshots;
   const step = options.budget === undefined ? workingSet : record.bytes;
   const cache = minimumCache + (room >= moreExperts ? moreExperts : Math.floor(room / (step || 1)) * step);
-  const total = floor - streaming.saving + growth(batch) + cache - minimumCache;
+  const total = floor - streaming.saving + growth(batch) + snapshots + cache - minimumCache;
+  const pool = cache + state + ceiling - total;
+  const perPosition = stateBytes(network, 1) - stateBytes(network, 0);
+  const affordable = context + Math.floor((pool - minimumCache - state) / perPosition || 0);
+  const longest = Math.max(context, Math.min(network.maxPositions, mostPositions(network), affordable));
 
   const tower = container.trunk.filter(({ name }) => isVisionTensor(name)).map(entryBytes);
   return {
@@ -190,6 +218,10 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
     budget: options.budget ?? total,
     total,
     cache: spare < 0 ? -1 : cache,
+    maxContext: options.context ?? longest,
+    pool,
+    mostCache: Math.min(allExperts, cache + record.bytes * Math.floor((state - usualState) / (record.bytes || 1))),
+    snapshots,
     cachesAll: spare >= 0 && cache >= allExperts,
     ram,
   };

@@ -1,41 +1,40 @@
-// Picks the next token: temperature, then top-k, then top-p. Ties go to the lower id.
+// Picks the next token: bias and penalties, temperature, then top-k, top-p and min-p. Ties go to the lower id.
 
 import type { Compute } from "../native/compute.ts";
 import { Arena } from "../native/memory.ts";
 import { exponentiate, largest } from "../native/ops/rowwise.ts";
 import { Tensor } from "../native/tensor.ts";
 import type { Random } from "../random.ts";
-import { checkInteger, checkNumber } from "./options.ts";
+import type { Sampling } from "./sampling.ts";
 
-export interface SamplingOptions {
-  /** 0, the default, always takes the best token. */
-  temperature?: number;
-  /** Keep this many of the best tokens. 0, the default, keeps all. */
-  topK?: number;
-  /** Keep the best tokens up to the one whose probability takes their sum to this. */
-  topP?: number;
-  /** The same seed gives the same reply. The default is a new one each time. */
-  seed?: number | bigint;
+export interface Logprobs {
+  logprob: number;
+  /** From the best down. */
+  top: { id: number; logprob: number }[];
 }
 
-export type Sampling = Required<SamplingOptions>;
+/** The tokens so far, for the penalties. */
+export class History {
+  readonly seen: Set<number>;
+  /** In the reply. */
+  readonly counts = new Map<number, number>();
 
-export function checkSampling(options: SamplingOptions): Sampling {
-  const { temperature = 0, topK = 0, topP = 1, seed = Math.floor(Math.random() * 2 ** 53) } = options;
-  return {
-    temperature: checkNumber("the temperature", temperature, 0, 1000),
-    topK: checkInteger("top-k", topK, 0, Number.MAX_SAFE_INTEGER),
-    topP: checkNumber("top-p", topP, 0, 1),
-    seed:
-      typeof seed === "bigint"
-        ? seed
-        : checkInteger("the seed", seed, Number.MIN_SAFE_INTEGER, Number.MAX_SAFE_INTEGER),
-  };
+  constructor(prompt: readonly number[]) {
+    this.seen = new Set(prompt);
+  }
+
+  add(token: number): void {
+    this.seen.add(token);
+    this.counts.set(token, (this.counts.get(token) ?? 0) + 1);
+  }
 }
 
 /** Weights lie in 0..1, and the top bits of a positive float are in the same order as the float. */
 const BIN_SHIFT = 18;
 const BINS = (0x3f800000 >> BIN_SHIFT) + 1;
+
+/** A logit whose weight is exactly 0 at any temperature. */
+const RULED_OUT = -1e30;
 
 export class Sampler {
   private readonly tensor: Tensor;
@@ -56,20 +55,57 @@ export class Sampler {
   }
 
   /** `logits` is one row of finite values. */
-  sample(logits: Tensor, { temperature, topK, topP }: Sampling, random: Random): number {
+  sample(raw: Tensor, sampling: Sampling, random: Random, history: History, allowed?: Uint32Array): number {
+    const { temperature, topK, topP, minP } = sampling;
+    const logits = this.adjust(raw, sampling, history, allowed);
     const top = largest(this.cpu, logits);
-    if (temperature === 0) return logits.row(0).indexOf(top);
+    const best = logits.row(0).indexOf(top);
+    if (temperature === 0) return best;
 
+    const { weights } = this;
     exponentiate(this.cpu, this.tensor, logits, top, temperature);
     if (topK > 0 && topK < logits.cols) this.keepBest(topK, false);
     if (topP < 1) this.keepBest(topP * this.total(), true);
-    const { weights } = this;
+    for (let id = 0; minP > 0 && id < weights.length; id++) if (weights[id] < minP) weights[id] = 0;
     let left = random.next() * this.total();
     for (let id = 0; id < weights.length; id++) {
       left -= weights[id];
       if (left < 0) return id;
     }
-    return logits.row(0).indexOf(top);
+    return best;
+  }
+
+  logprobs(logits: Tensor, token: number, count: number): Logprobs {
+    const [row, top] = [logits.row(0), largest(this.cpu, logits)];
+    exponentiate(this.cpu, this.tensor, logits, top, 1);
+    const offset = top + Math.log(this.total());
+    const best: number[] = [];
+    for (let id = 0; count > 0 && id < row.length; id++) {
+      if (best.length === count && row[id] <= row[best[count - 1]]) continue;
+      best.splice(best.findLastIndex((other) => row[other] >= row[id]) + 1, 0, id);
+      best.length = Math.min(best.length, count);
+    }
+    return { logprob: row[token] - offset, top: best.map((id) => ({ id, logprob: row[id] - offset })) };
+  }
+
+  /** The session's own logits stay as they are, since a snapshot may hold them. */
+  private adjust(
+    logits: Tensor,
+    sampling: Sampling,
+    { seen, counts }: History,
+    allowed: Uint32Array | undefined,
+  ): Tensor {
+    const { biases, repetitionPenalty: repetition, presencePenalty: presence, frequencyPenalty: frequency } = sampling;
+    if (!allowed && biases.length === 0 && repetition === 1 && presence === 0 && frequency === 0) return logits;
+    const values = this.weights;
+    values.set(logits.row(0));
+    for (const id of repetition === 1 ? [] : seen)
+      if (id >= 0) values[id] *= values[id] > 0 ? 1 / repetition : repetition;
+    for (const [id, count] of counts) values[id] -= presence + frequency * count;
+    for (const [id, bias] of biases) values[id] += bias;
+    for (let id = 0; allowed && id < values.length; id++)
+      if (!((allowed[id >>> 5] >>> (id & 31)) & 1)) values[id] = RULED_OUT;
+    return this.tensor;
   }
 
   private total(): number {

@@ -1,144 +1,116 @@
-// The state of one sequence of tokens, on the engine's thread.
+// One sequence of tokens on the engine's thread: what its state holds, and how it gets as near as it can to other tokens
+// without computing any.
 
 import { WasteError } from "../errors.ts";
-import type { Segment } from "../models/decoder.ts";
-import type { Steps } from "../models/expert-runner.ts";
-import type { SequenceState } from "../models/network.ts";
-import { Arena } from "../native/memory.ts";
-import { largest } from "../native/ops/rowwise.ts";
-import { Tensor } from "../native/tensor.ts";
 import type { Engine } from "./engine.ts";
-import { stateBytes } from "./plan.ts";
+import type { Point } from "./snapshots/snapshots.ts";
+import type { SavedState } from "./snapshots/state-file.ts";
+import { State } from "./state.ts";
 
-export type LogitsListener = (position: number, logits: Float32Array) => void;
+const RESTORE_TRIES = 8;
 
-/** A pass that was started. In mid-pass the layers stand at different positions, so it must end or the state is lost. */
-interface Job {
-  tokens: readonly number[];
-  steps: Steps;
-  listener: LogitsListener | undefined;
+export function commonLength(a: readonly number[], b: readonly number[]): number {
+  let common = 0;
+  while (common < a.length && a[common] === b[common]) common++;
+  return common;
 }
 
 export class Sequence {
   /** The tokens that the state holds. */
-  readonly tokens: number[] = [];
-  /** After the last of `tokens`, while `hasLogits`. */
-  readonly logits: Tensor;
-  /** The positions that the current `reach` has to compute, and how many of them are done. */
-  readonly progress = { done: 0, total: 0 };
-  private hasLogits = false;
-  private job: Job | undefined;
-  private readonly state: SequenceState;
-  private readonly recurrentArena: Arena;
-  private readonly cacheArena: Arena;
+  tokens: number[] = [];
+  /** Whether the state's logits are those after the last token. */
+  hasLogits = false;
+  /** Undefined while the sequence is empty and holds no memory. */
+  state: State | undefined;
+  /** A snapshot between two batches of a prefill, which is needed only until the next. */
+  interim: Point | undefined;
+  private savedLength = 0;
 
-  constructor(private readonly engine: Engine) {
-    const { network, plan } = engine;
-    const { states, caches, vocab } = network;
-    // The caches fill from the front, so they cost memory only as the context grows.
-    this.recurrentArena = new Arena(stateBytes(network, 0) + 4 * vocab + 64 * states.length, true);
-    this.cacheArena = new Arena(stateBytes(network, plan.context) + 64 * caches.length);
-    this.state = {
-      recurrent: states.map((floats) => Tensor.allocate(this.recurrentArena, 1, floats)),
-      caches: caches.map(({ heads, entry }) => Tensor.allocate(this.cacheArena, heads * plan.context, entry)),
-    };
-    this.logits = Tensor.allocate(this.recurrentArena, 1, vocab);
-  }
+  constructor(private readonly engine: Engine) {}
 
   /**
-   * Makes the state that of `target`, computing only what it must. If the steps are dropped or stop at an error, a later
-   * call whose target has the same start goes on from there. `listener` gets the logits of every position computed.
+   * Makes the state that of the longest start of `target` that it, or a snapshot, has. What it held is kept as a snapshot
+   * first, since a pass cannot be undone. Room must have been made for `target`.
    */
-  *reach(target: readonly number[], listener?: LogitsListener): Steps {
-    if (this.job && !(startsWith(target, this.tokens, 0) && startsWith(target, this.job.tokens, this.tokens.length)))
-      this.reset();
-    if (!this.job) this.rewind(target);
-    const start = this.tokens.length;
-    this.progress.total = target.length - start;
-    this.progress.done = 0;
-    while (this.tokens.length < target.length) {
-      const from = this.tokens.length;
-      const { batch } = this.engine.plan;
-      this.job ??= this.startJob(target.slice(from, from + batch), listener);
-      const { job } = this;
-      job.listener = listener;
-      for (let step = this.step(job); !step.done; step = this.step(job)) {
-        this.progress.done = from - start + this.engine.decoder.progress * job.tokens.length;
-        yield step.value;
-      }
-      this.finishJob(job);
-    }
-    if (Number.isNaN(largest(this.engine.cpu, this.logits))) {
-      this.reset();
-      throw new WasteError("malformed", "the model gave logits that are not finite: its weights are damaged");
-    }
-  }
-
-  reset(): void {
-    if (this.tokens.length > 0 || this.job) for (const state of this.state.recurrent) state.zero();
-    this.dropJob();
-    this.tokens.length = 0;
-    this.hasLogits = false;
-  }
-
-  close(): void {
-    this.dropJob();
-    this.recurrentArena.release();
-    this.cacheArena.release();
-  }
-
-  /** Keeps what `target` starts with. Attention caches can be cut anywhere, but a recurrent state cannot be rewound. */
-  private rewind(target: readonly number[]): void {
-    let common = 0;
-    while (common < this.tokens.length && this.tokens[common] === target[common]) common++;
-    if (common === this.tokens.length && (common < target.length || this.hasLogits)) return;
-    if (this.state.recurrent.length > 0) {
-      this.reset();
+  approach(target: readonly number[], mayReuse: boolean): void {
+    const { snapshots, network } = this.engine;
+    const held = mayReuse ? commonLength(this.tokens, target) : 0;
+    const isStart = held === this.tokens.length && (held < target.length || this.hasLogits);
+    // One more token is how a caller decodes, and is worth no snapshot.
+    if (isStart && held > 0 && target.length - held <= 1) {
+      this.reserve(target.length);
       return;
     }
-    this.tokens.length = Math.min(common, target.length - 1);
-    this.hasLogits = false;
-  }
-
-  private startJob(tokens: readonly number[], listener: LogitsListener | undefined): Job {
-    const { engine, state } = this;
-    const position = this.tokens.length;
-    const onLogits: Segment["onLogits"] = (at, logits) => {
-      job.listener?.(at, logits);
-      if (at === position + tokens.length - 1) this.logits.row(0).set(logits);
-    };
-    engine.abandonPass?.();
-    engine.abandonPass = () => this.reset();
-    const outputs = listener ? tokens.length : 1;
-    const job: Job = { tokens, listener, steps: engine.decoder.pass([{ state, position, tokens, outputs, onLogits }]) };
-    return job;
-  }
-
-  private step(job: Job): ReturnType<Steps["next"]> {
-    try {
-      return job.steps.next();
-    } catch (error) {
-      // The embedding is read before any state changes. Anything else that throws is a bug.
-      if (error instanceof WasteError) this.dropJob();
-      else this.reset();
-      throw error;
+    const usable = isStart ? held : network.states.length > 0 ? 0 : Math.min(held, target.length - 1);
+    const names = snapshots.isOn && mayReuse ? snapshots.namesOf(target) : undefined;
+    let point = names && snapshots.find(names, target.length, usable, held);
+    if (names) snapshots.sparing(names, point, () => this.keep());
+    else this.keep();
+    this.interim = undefined;
+    this.tokens.length = held;
+    const state = this.reserve(target.length);
+    if (!names || !point) {
+      if (!isStart) this.rewind(usable);
+      return;
     }
+    // A restore that fails has spoilt the state, so the next ones rely on none of it.
+    for (let tries = 0; point && tries < RESTORE_TRIES; tries++) {
+      if (snapshots.restore(names, point, state, tries === 0 ? held : 0)) {
+        this.become(target.slice(0, point.length), point.hasLogits);
+        return;
+      }
+      point = snapshots.find(names, target.length, 0, 0);
+    }
+    this.rewind(0);
   }
 
-  private finishJob(job: Job): void {
-    for (const token of job.tokens) this.tokens.push(token);
-    this.hasLogits = true;
-    this.engine.tokens += job.tokens.length;
-    this.dropJob();
+  /** Makes room for this many positions. */
+  reserve(positions: number): State {
+    this.state ??= new State(this.engine.network, this.engine.plan.maxContext);
+    this.state.reserve(positions, this.tokens.length);
+    return this.state;
   }
 
-  private dropJob(): void {
-    if (!this.job) return;
-    this.job = this.engine.abandonPass = undefined;
-    this.engine.weights.cache.abandon();
+  /** Takes a snapshot, unless there is one. The state must not be in a pass. */
+  keep(): Point | undefined {
+    const { snapshots } = this.engine;
+    if (!snapshots.isOn || !this.state || this.tokens.length === this.savedLength) return undefined;
+    const names = snapshots.namesOf(this.tokens);
+    const point = names.point(this.tokens.length, this.hasLogits);
+    snapshots.save(names, point, this.state);
+    this.savedLength = this.tokens.length;
+    return point;
   }
-}
 
-function startsWith(target: readonly number[], part: readonly number[], at: number): boolean {
-  return part.every((token, i) => token === target[at + i]);
+  /** Room must have been made for its tokens. */
+  load(saved: SavedState): void {
+    this.keep();
+    this.rewind(0);
+    if (saved.tokens.length === 0) return;
+    if (!saved.fill(this.reserve(saved.tokens.length))) {
+      this.rewind(0);
+      throw new WasteError("io", "the file changed while it was being read");
+    }
+    this.become(saved.tokens, saved.hasLogits);
+    this.savedLength = 0;
+  }
+
+  /** Attention caches can be cut anywhere, but a recurrent state only goes back to the start. */
+  rewind(length: number): void {
+    if (length === 0) this.state?.clear();
+    this.become(this.tokens.slice(0, length), false);
+  }
+
+  /** Gives its memory back. */
+  release(): void {
+    this.state?.release();
+    this.state = undefined;
+    this.become([], false);
+  }
+
+  private become(tokens: number[], hasLogits: boolean): void {
+    this.tokens = tokens;
+    this.hasLogits = hasLogits;
+    this.savedLength = tokens.length;
+  }
 }

@@ -1,99 +1,185 @@
-// What the engine's thread does on request. Requests run one at a time, in order.
+// What the engine's thread does on request. One session's requests run in order, and different sessions' share passes.
 
 import type { Usage } from "../container/usage.ts";
 import { type Notify, WasteError } from "../errors.ts";
-import type { Steps } from "../models/expert-runner.ts";
+import type { Picture } from "../image/picture.ts";
 import { Random } from "../random.ts";
 import { Engine, type EngineSetup, type Statistics } from "./engine.ts";
-import { Sampler, type Sampling } from "./sampler.ts";
+import { type Caller, cancellation, PAUSE_EVERY_MILLISECONDS, type Progress, pause, Runner } from "./runner.ts";
+import { History, type Logprobs, Sampler } from "./sampler.ts";
+import type { Sampling } from "./sampling.ts";
 import { type ScoreFiles, Scorer, type Scores } from "./scoring.ts";
 import { Sequence } from "./sequence.ts";
+import { checkState, type StatePlace, writeState } from "./snapshots/state-file.ts";
+import type { State } from "./state.ts";
 
-export interface Progress {
-  /** Positions, which are fractional in mid-pass; or while loading, a share of 1. */
-  done: number;
-  total: number;
+export interface Prompt {
+  tokens: number[];
+  marks: number[];
+  images: readonly Picture[];
 }
 
-/** A request's line back to its caller. */
-export interface Caller {
-  notify: Notify;
-  /** Whether it is time to call `pause`. */
-  due(): boolean;
-  /** Reports progress and lets messages in. Throws if the request was cancelled. */
-  pause(progress: Progress): Promise<void>;
+/** A token that is put in, or a bit for each one that may be sampled. */
+export interface Pick {
+  forced?: number;
+  allowed?: Uint32Array;
 }
 
 export interface Sampled {
   token: number;
+  logprobs: Logprobs | undefined;
+  /** The prompt's tokens that did not have to be computed. */
+  reused: number;
   statistics: Statistics;
+}
+
+interface Reply {
+  /** The prompt, and then the reply. Its last token is not yet in the sequence. */
+  tokens: number[];
+  sampling: Sampling;
+  random: Random;
+  history: History;
 }
 
 interface SessionState {
   sequence: Sequence;
-  /** The reply being generated, after its prompt. Its last token is not yet in the sequence. */
-  reply?: { tokens: number[]; sampling: Sampling; random: Random };
+  reply?: Reply;
+  queue: Promise<unknown>;
+}
+
+/** For long work outside the scheduler: reports progress and lets messages in, when it is time to. */
+function pacer(caller: Caller): (progress: Progress) => Promise<void> {
+  let paused = performance.now();
+  return async (progress) => {
+    if (performance.now() - paused < PAUSE_EVERY_MILLISECONDS) return;
+    caller.report(progress);
+    await pause();
+    paused = performance.now();
+    if (caller.signal.aborted) throw cancellation();
+  };
 }
 
 export class Service {
   private engine!: Engine;
+  private runner!: Runner;
   private sampler!: Sampler;
   private readonly sessions = new Map<number, SessionState>();
+  /** What has to end before the engine can close. */
+  private chores: Promise<unknown> = Promise.resolve();
   private warmed = false;
 
-  async load(caller: Caller, setup: EngineSetup): Promise<{ directIo: boolean }> {
-    const pause = async (done: number): Promise<void> => (caller.due() ? caller.pause({ done, total: 1 }) : undefined);
-    this.engine = await Engine.load(setup, { notify: caller.notify, pause });
-    this.sampler = new Sampler(this.engine.cpu, this.engine.network.vocab);
-    return { directIo: this.engine.weights.directIo };
+  constructor(private readonly notify: Notify) {}
+
+  load(caller: Caller, setup: EngineSetup): Promise<{ directIo: boolean }> {
+    const pace = pacer(caller);
+    return this.chore(async () => {
+      this.engine = await Engine.load(setup, { notify: this.notify, pause: (done) => pace({ done, total: 1 }) });
+      this.runner = new Runner(this.engine, this.notify);
+      this.sampler = new Sampler(this.engine.cpu, this.engine.network.vocab);
+      return { directIo: this.engine.weights.directIo };
+    });
   }
 
-  async evaluate(caller: Caller, id: number, tokens: number[]): Promise<Float32Array> {
-    const { sequence } = this.session(id);
-    await this.drive(caller, sequence, sequence.reach(tokens));
-    return sequence.logits.row(0).slice();
+  evaluate(caller: Caller, id: number, { tokens, marks, images }: Prompt): Promise<Float32Array> {
+    return this.inTurn(id, ({ sequence }) => {
+      const isStep = tokens.length === sequence.tokens.length + 1 && marks.length === 0;
+      const goal = { sequence, target: tokens, images, marks: isStep ? undefined : marks };
+      return this.runner.reach(caller, goal, () => (sequence.state as State).logits.row(0).slice());
+    });
   }
 
-  async score(caller: Caller, id: number, tokens: number[], files: ScoreFiles): Promise<Scores> {
-    const { sequence } = this.session(id);
+  score(caller: Caller, id: number, tokens: number[], files: ScoreFiles): Promise<Scores> {
     const scorer = new Scorer(tokens, this.engine.network.vocab, files);
-    sequence.reset();
-    try {
-      await this.drive(caller, sequence, sequence.reach(tokens.slice(0, -1), scorer.take));
-    } catch (error) {
-      sequence.reset();
-      throw error;
-    }
-    return scorer.scores;
+    // The files may be closed once the call has ended, and a shared pass can outlast it.
+    const listener: Scorer["take"] = (position, logits) =>
+      caller.signal.aborted ? undefined : scorer.take(position, logits);
+    return this.inTurn(id, ({ sequence }) =>
+      this.runner.reach(caller, { sequence, target: tokens.slice(0, -1), listener }, () => scorer.scores),
+    );
   }
 
   /** Samples the first token after a prompt. */
-  async begin(caller: Caller, id: number, tokens: number[], sampling: Sampling): Promise<Sampled> {
-    this.session(id).reply = { tokens, sampling, random: new Random(sampling.seed) };
-    const sampled = await this.next(caller, id);
-    const { cache } = this.engine.weights;
-    if (!this.warmed && cache.holdsAll) cache.warm(true);
-    this.warmed = true;
-    return sampled;
+  begin(
+    caller: Caller,
+    id: number,
+    { tokens, marks, images }: Prompt,
+    sampling: Sampling,
+    pick: Pick,
+  ): Promise<Sampled> {
+    return this.inTurn(id, async (session) => {
+      const reply = { tokens, sampling, random: new Random(sampling.seed), history: new History(tokens) };
+      const { sequence } = session;
+      session.reply = reply;
+      const sampled = await this.runner.reach(caller, { sequence, target: tokens, images, marks }, (reused) =>
+        this.sample(sequence, reply, reused, pick),
+      );
+      const { cache } = this.engine.weights;
+      if (!this.warmed && cache.holdsAll) cache.warm(true);
+      this.warmed = true;
+      return sampled;
+    });
   }
 
-  async next(caller: Caller, id: number): Promise<Sampled> {
-    const { sequence, reply } = this.session(id);
-    if (!reply) throw new WasteError("argument", "the session has no reply to continue");
-    await this.drive(caller, sequence, sequence.reach(reply.tokens));
-    const token = this.sampler.sample(sequence.logits, reply.sampling, reply.random);
-    reply.tokens.push(token);
-    return { token, statistics: this.engine.statistics() };
+  /** Samples the next token, after any that the caller puts in. */
+  next(caller: Caller, id: number, forced: number[], allowed: Uint32Array | undefined): Promise<Sampled> {
+    return this.inTurn(id, ({ sequence, reply }) => {
+      if (!reply) throw new WasteError("argument", "the session has no reply to continue");
+      reply.tokens.push(...forced);
+      const goal = { sequence, target: reply.tokens, continues: true };
+      return this.runner.reach(caller, goal, () => this.sample(sequence, reply, 0, { allowed }));
+    });
   }
 
-  async preload(caller: Caller): Promise<void> {
-    const { cache } = this.engine.weights;
-    cache.warm(cache.holdsAll);
-    const total = cache.slots.pendingReads();
-    for (let left = total; left > 0; left = cache.slots.pendingReads()) {
-      cache.wait(20);
-      if (caller.due()) await caller.pause({ done: total - left, total });
-    }
+  /** Takes a snapshot of the session as it stands. */
+  keep(caller: Caller, id: number): Promise<void> {
+    return this.inTurn(id, async ({ sequence }) => {
+      if (this.engine.snapshots.isOn && (await this.settle(caller, sequence))) sequence.keep();
+    });
+  }
+
+  /** A session in the middle of a long pass has no state to give, and is saved as empty. */
+  saveState(caller: Caller, id: number, place: StatePlace): Promise<void> {
+    return this.inTurn(id, async ({ sequence }) => {
+      const isSettled = await this.settle(caller, sequence);
+      writeState(place, this.engine.identity(), isSettled ? sequence : new Sequence(this.engine));
+    });
+  }
+
+  /** Gives the tokens that the session now holds. */
+  loadState(caller: Caller, id: number, place: StatePlace): Promise<number[]> {
+    return this.inTurn(id, async (session) => {
+      const { network, plan, scheduler, ledger } = this.engine;
+      const saved = checkState(place, this.engine.identity(), network, plan.maxContext);
+      if (await this.settle(caller, session.sequence)) session.sequence.keep();
+      scheduler.release(session.sequence);
+      session.sequence = new Sequence(this.engine);
+      if (!scheduler.makeRoom(ledger.growth(session.sequence, saved.tokens.length)))
+        throw new WasteError("budget", `the budget has no room for the state in ${place.path}`);
+      session.sequence.load(saved);
+      return saved.tokens;
+    });
+  }
+
+  preload(caller: Caller): Promise<void> {
+    const pace = pacer(caller);
+    return this.chore(async () => {
+      const { cache } = this.engine.weights;
+      cache.warm(cache.holdsAll);
+      const total = cache.slots.pendingReads();
+      for (let left = total; left > 0; left = cache.slots.pendingReads()) {
+        cache.wait(20);
+        await pace({ done: total - left, total });
+      }
+    });
+  }
+
+  /** Takes bytes out of the budget for the caller's thread, or with a negative count, gives them back. */
+  async borrow(_caller: Caller, bytes: number): Promise<boolean> {
+    const { scheduler, ledger } = this.engine;
+    if (!scheduler.makeRoom(bytes)) return false;
+    ledger.loans += bytes;
+    ledger.settle();
+    return true;
   }
 
   async usage(): Promise<Usage[]> {
@@ -104,29 +190,60 @@ export class Service {
     return this.engine.statistics();
   }
 
-  async closeSession(_caller: Caller, id: number): Promise<void> {
-    this.sessions.get(id)?.sequence.close();
-    this.sessions.delete(id);
+  closeSession(_caller: Caller, id: number): Promise<void> {
+    return this.inTurn(id, ({ sequence }) => {
+      if (!this.engine.scheduler.pending(sequence)) sequence.keep();
+      this.engine.scheduler.release(sequence);
+      this.sessions.delete(id);
+    });
   }
 
   async close(): Promise<void> {
-    for (const { sequence } of this.sessions.values()) sequence.close();
+    await this.chores;
+    await this.runner?.stop();
+    await Promise.all([...this.sessions.values()].map(({ queue }) => queue));
+    this.engine?.scheduler.dropPass();
+    for (const { sequence } of this.sessions.values()) {
+      if (this.engine.keepsOnDisk) sequence.keep();
+      sequence.release();
+    }
     await this.engine?.close();
   }
 
-  private session(id: number): SessionState {
-    const session = this.sessions.get(id) ?? { sequence: new Sequence(this.engine) };
-    this.sessions.set(id, session);
-    return session;
+  private chore<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.chores.then(work);
+    this.chores = result.catch(() => {});
+    return result;
   }
 
-  private async drive(caller: Caller, sequence: Sequence, steps: Steps): Promise<void> {
-    for (const error of steps) {
-      if (error) throw error;
-      if (!caller.due()) continue;
-      this.engine.attend(caller.notify);
-      await caller.pause(sequence.progress);
-    }
-    this.engine.attend(caller.notify);
+  private inTurn<T>(id: number, work: (session: SessionState) => T | Promise<T>): Promise<T> {
+    const session = this.sessions.get(id) ?? { sequence: new Sequence(this.engine), queue: Promise.resolve() };
+    this.sessions.set(id, session);
+    const result = session.queue.then(() => work(session));
+    session.queue = result.catch(() => {});
+    return result;
+  }
+
+  /** Finishes the token that a cancel left half computed. False if the sequence is in a longer pass. */
+  private async settle(caller: Caller, sequence: Sequence): Promise<boolean> {
+    const pending = this.engine.scheduler.pending(sequence);
+    if (pending?.length === 1)
+      await this.runner.reach(caller, { sequence, target: [...sequence.tokens, ...pending] }, () => {});
+    return !this.engine.scheduler.pending(sequence);
+  }
+
+  private sample(
+    { state }: Sequence,
+    { tokens, sampling, random, history }: Reply,
+    reused: number,
+    { forced, allowed }: Pick,
+  ): Sampled {
+    const { logits } = state as State;
+    const token = forced ?? this.sampler.sample(logits, sampling, random, history, allowed);
+    tokens.push(token);
+    history.add(token);
+    const logprobs =
+      sampling.logprobs === undefined ? undefined : this.sampler.logprobs(logits, token, sampling.logprobs);
+    return { token, logprobs, reused, statistics: this.engine.statistics() };
   }
 }

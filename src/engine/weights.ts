@@ -3,8 +3,9 @@
 import fs from "node:fs";
 import { parseBankBooks } from "../container/codebook-file.ts";
 import { fileIn, readSideFile } from "../container/container.ts";
-import { openWeights, type WeightFile } from "../container/direct-file.ts";
+import { openWeights, readPages, type WeightFile } from "../container/direct-file.ts";
 import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
+import type { ReadAt } from "../container/trunk-reader.ts";
 import type { Usage } from "../container/usage.ts";
 import { attempt, type Notify } from "../errors.ts";
 import { ExpertCache } from "../experts/cache.ts";
@@ -27,6 +28,8 @@ export class Weights implements WeightSource {
   readonly embed: WeightSource["embed"];
   readonly enter: WeightSource["enter"];
   readonly directIo: boolean;
+  /** For whole pages of trunk.bin. */
+  readonly readTrunk: ReadAt;
   private readonly trunk: Trunk;
   private readonly arena: Arena;
   private readonly files: number[] = [];
@@ -40,7 +43,7 @@ export class Weights implements WeightSource {
   ) {
     const { container, network, weights, record } = contents;
     const { count, perToken } = network.experts;
-    this.arena = new Arena(plan.trunk + plan.cache + plan.scratch, true);
+    this.arena = new Arena(plan.trunk + plan.mostCache + plan.scratch, true);
     try {
       const page = this.arena.allocate(PAGE, PAGE).bytes;
       const open = (path: string): WeightFile => {
@@ -49,6 +52,7 @@ export class Weights implements WeightSource {
         return file;
       };
       const trunk = open(fileIn(container, TRUNK_FILE));
+      this.readTrunk = (into, position) => readPages(trunk.fd, into, position);
       const banks = contents.banks.map(({ file, layer, codebookBase }) => ({
         ...open(fileIn(container, file)),
         layer,
@@ -70,7 +74,7 @@ export class Weights implements WeightSource {
 
       const books = this.loadCodebooks();
       this.trunk = new Trunk(contents, plan.streaming, this.arena);
-      const slabs = this.cacheSlabs(plan.cache);
+      const slabs = this.cacheSlabs(plan.mostCache);
       const slots = slabs.flatMap((slab) =>
         range(slab.length / record.bytes).map((i) => slab.slice(i * record.bytes, record.bytes)),
       );

@@ -67,7 +67,9 @@ export class ExpertCache {
   /** The first wanted expert that has no slot yet, and how many were fetched and are not yet released. */
   private frontier = 0;
   private fetched = 0;
+  /** The slots that the machine's free memory allows, and those that the sessions' share of the budget does. */
   private targetSlots: number;
+  private budgetSlots = Number.POSITIVE_INFINITY;
 
   constructor(private readonly parts: CacheParts) {
     this.policy = new UsePolicy(parts.banks.length * parts.expertsPerBank);
@@ -79,7 +81,7 @@ export class ExpertCache {
   }
 
   get holdsAll(): boolean {
-    return this.targetSlots >= this.policy.scores.length;
+    return Math.min(this.targetSlots, this.budgetSlots) >= this.policy.scores.length;
   }
 
   key(bank: number, expert: number): number {
@@ -100,7 +102,7 @@ export class ExpertCache {
       wanted.states[i] = WAITING;
     }
     this.settleGuesses();
-    slots.resize(this.targetSlots);
+    slots.resize(Math.min(this.targetSlots, this.budgetSlots));
     // Hold what is cached, so that the misses do not evict it, but leave the misses room.
     let holdable = count <= slots.count ? count : Math.floor(slots.count / 2);
     for (let i = 0; i < count && holdable > 0; i++) if (this.hold(i)) holdable--;
@@ -182,6 +184,12 @@ export class ExpertCache {
     );
     keys.sort((a, b) => policy.scores[b] - policy.scores[a] || a - b);
     for (const key of keys.slice(0, slots.unused)) slots.fetch(key, "warm");
+  }
+
+  /** Uses no more than this many slots. Those that are not in use are given back at once. */
+  limit(count: number): void {
+    this.budgetSlots = count;
+    if (count < this.slots.count) this.slots.resize(count);
   }
 
   /** From the next layer on, keeps only `share` of what is in use. Gives the slots that are left, if that is fewer. */

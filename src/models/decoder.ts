@@ -20,6 +20,9 @@ export interface Segment {
   outputs: number;
   /** The array is reused after the call. */
   onLogits(position: number, logits: Float32Array): void;
+  /** Set it to take the segment out of the pass, which sets `hasLeft` at the next layer. */
+  isLeaving?: boolean;
+  hasLeft?: boolean;
 }
 
 export interface PassSizes {
@@ -53,6 +56,8 @@ const blockCount = ({ blockSize }: Network, layers: number): number => (blockSiz
 
 export class Decoder {
   observer: RouteObserver | undefined;
+  /** Whether the current pass has changed any state. */
+  hasStarted = false;
 
   private readonly x: Tensor;
   private readonly blocks: Tensor;
@@ -92,8 +97,15 @@ export class Decoder {
   }
 
   /** One pass at a time: starting another abandons this one, and leaves its sequences' state unusable. */
-  *pass(segments: readonly Segment[]): Steps {
+  pass(segments: readonly Segment[]): Steps {
+    this.hasStarted = false;
+    this.layersDone = this.experts.progress = 0;
+    return this.run(segments);
+  }
+
+  private *run(all: readonly Segment[]): Steps {
     const { cpu, network, weights } = this;
+    let segments = all;
     let rows = 0;
     for (const { tokens } of segments) {
       const x = this.x.view(rows, tokens.length);
@@ -102,10 +114,16 @@ export class Decoder {
       rows += tokens.length;
     }
     weights.cache.policy.advance(rows);
+    this.hasStarted = true;
 
     let chunks = this.cut(segments, (segment) => segment.tokens.length);
     for (let index = 0; index < network.layers.length; index++) {
       this.experts.progress = 0;
+      if (segments.some(({ isLeaving }) => isLeaving)) {
+        chunks = this.keepLast(segments, ({ isLeaving, tokens }) => (isLeaving ? 0 : tokens.length));
+        for (const segment of segments) segment.hasLeft = segment.isLeaving;
+        segments = segments.filter(({ hasLeft }) => !hasLeft);
+      }
       if (weights.enter) yield* weights.enter(index);
       for (let i = 0; i < chunks.length; i++) {
         this.attention(network.layers[index], index, chunks[i]);
@@ -213,19 +231,23 @@ export class Decoder {
     return chunks;
   }
 
-  /** Moves the rows that need logits to the front. */
   private keepOutputs(segments: readonly Segment[], chunks: Chunk[]): Chunk[] {
-    if (segments.every(({ tokens, outputs }) => outputs === tokens.length)) return chunks;
+    const keepsAll = segments.every(({ tokens, outputs }) => outputs === tokens.length);
+    return keepsAll ? chunks : this.keepLast(segments, ({ outputs }) => outputs);
+  }
+
+  /** Moves the last `count` rows of each segment to the front. */
+  private keepLast(segments: readonly Segment[], count: (segment: Segment) => number): Chunk[] {
     let kept = 0;
     let end = 0;
-    for (const { tokens, outputs } of segments) {
-      end += tokens.length;
-      for (let row = end - outputs; row < end; row++, kept++) {
+    for (const segment of segments) {
+      end += segment.tokens.length;
+      for (let row = end - count(segment); row < end; row++, kept++) {
         this.x.row(kept).set(this.x.row(row));
         this.blocks.row(kept).set(this.blocks.row(row));
       }
     }
-    return this.cut(segments, (segment) => segment.outputs);
+    return this.cut(segments, count);
   }
 }
 

@@ -14,6 +14,9 @@ import type { Moe } from "./layers/moe.ts";
 export interface SequenceState {
   recurrent: Tensor[];
   caches: Tensor[];
+  /** Lengths, ascending, at which a recurrent layer must stop and call `onStop` with the index of the length. */
+  stops: readonly number[];
+  onStop(index: number, slot: number): void;
 }
 
 /** Consecutive rows that belong to one sequence. */

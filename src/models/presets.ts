@@ -67,6 +67,11 @@ export const PRESETS: Record<string, Preset> = {
       3: "<|im_user|>",
       4: "<|im_assistant|>",
       10: "<|im_system|>",
+      11: "<|tool_calls_section_begin|>",
+      12: "<|tool_calls_section_end|>",
+      13: "<|tool_call_begin|>",
+      14: "<|tool_call_argument_begin|>",
+      15: "<|tool_call_end|>",
       17: "<|im_middle|>",
     },
     config: (scaling) => ({
@@ -81,7 +86,18 @@ export const PRESETS: Record<string, Preset> = {
   },
   k3: {
     prefix: "language_model.",
-    controls: { 0: "[BOS]", 1: "[EOS]", 2: "<|end_of_msg|>", 3: "<|open|>", 4: "<|close|>", 5: "<|sep|>" },
+    controls: {
+      0: "[BOS]",
+      1: "[EOS]",
+      2: "<|end_of_msg|>",
+      3: "<|open|>",
+      4: "<|close|>",
+      5: "<|sep|>",
+      18: "<|media_begin|>",
+      19: "<|media_content|>",
+      20: "<|media_end|>",
+      21: "<|media_pad|>",
+    },
     config: (scaling) => ({
       ...kimiConfig(93, 96, scaling, { use_full_rank_gate: true, gate_lower_bound: -5 }),
       ...experts(scaling.experts ?? 896, 16),

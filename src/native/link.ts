@@ -21,6 +21,8 @@ const COMMON_KERNELS = [
   "sigmoid_gate",
   "gated_unit",
   "rotate",
+  "rotate_pairs",
+  "gelu",
   "scatter_add",
   "mix_residuals",
   "exponentiate",

@@ -45,13 +45,19 @@ export async function perplexity(
   using cleanup = new DisposableStack();
   const isSaved = against !== undefined && fs.statSync(against, { throwIfNoEntry: false })?.isFile();
   let reference = isSaved ? cleanup.use(LogitsFile.open(against)) : undefined;
-  const files = new ModelFiles(model, { ...options, context: options.context ?? reference?.experiment.window });
+  const files = new ModelFiles(model, {
+    ...options,
+    snapshots: false,
+    context: options.context ?? reference?.experiment.window,
+  });
   const experiment = { tokens, vocab: files.info.vocab, window: files.plan.context };
   if (tokens.length < 2) throw new WasteError("argument", "the text needs two tokens at least");
   checkTokens(tokens, experiment.vocab);
   if (reference) checkSame(reference, experiment);
   const other =
-    against !== undefined && !isSaved ? new ModelFiles(against, { ...options, context: experiment.window }) : undefined;
+    against !== undefined && !isSaved
+      ? new ModelFiles(against, { ...options, snapshots: false, context: experiment.window })
+      : undefined;
   if (other && !sameVocabulary(files, other, tokens))
     throw new WasteError("argument", `${model} and ${against} have different vocabularies, and cannot be compared`);
   if (

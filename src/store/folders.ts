@@ -17,3 +17,6 @@ function platformFolder(variable: string, linux: string[], mac: string): string 
 export const dataFolder = (): string => platformFolder("XDG_DATA_HOME", [".local", "share"], "Application Support");
 
 export const cacheFolder = (): string => platformFolder("XDG_CACHE_HOME", [".cache"], "Caches");
+
+export const snapshotFolder = (): string => path.join(cacheFolder(), "snapshots");
+export const SNAPSHOT_FILE = /^[0-9a-z-]+\.state(\.\d+\.[0-9a-f]+\.tmp)?$/;

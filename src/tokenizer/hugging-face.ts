@@ -29,6 +29,10 @@ for (let byte = 0, moved = 256; byte < 256; byte++) {
   BYTE_OF.set(String.fromCharCode(printable ? byte : moved++), byte);
 }
 
+const CHARACTER_OF = [...BYTE_OF.keys()];
+
+export const byteLevelText = (bytes: Uint8Array): string => Array.from(bytes, (byte) => CHARACTER_OF[byte]).join("");
+
 export function huggingFaceVocabulary(json: unknown, source: string): Vocabulary {
   const { added_tokens: added, decoder, model } = validate(schema, json, source);
   if (model.type !== "BPE" || decoder?.type !== "ByteLevel") {

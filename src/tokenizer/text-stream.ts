@@ -1,7 +1,8 @@
 // Turns tokens' bytes into text as they come. It holds back half a character, and what may become a stop string.
 
 export class TextStream {
-  stopped = false;
+  /** The stop string that came. */
+  found: string | undefined;
   private readonly decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   private readonly stops: string[];
   private held = "";
@@ -10,13 +11,20 @@ export class TextStream {
     this.stops = stops.filter((stop) => stop !== "");
   }
 
+  get stopped(): boolean {
+    return this.found !== undefined;
+  }
+
   /** The text that is now certain. Nothing of a stop string, or after it, is ever given. */
   push(bytes: Uint8Array): string {
+    return this.pushText(this.decoder.decode(bytes, { stream: true }));
+  }
+
+  pushText(more: string): string {
     if (this.stopped) return "";
-    const text = this.held + this.decoder.decode(bytes, { stream: true });
-    const found = this.stops.map((stop) => text.indexOf(stop)).filter((at) => at >= 0);
-    this.stopped = found.length > 0;
-    const certain = this.stopped ? Math.min(...found) : this.possibleStop(text);
+    const text = this.held + more;
+    [this.found] = this.stops.filter((stop) => text.includes(stop)).sort((a, b) => text.indexOf(a) - text.indexOf(b));
+    const certain = this.found === undefined ? this.possibleStop(text) : text.indexOf(this.found);
     this.held = this.stopped ? "" : text.slice(certain);
     return text.slice(0, certain);
   }

@@ -83,6 +83,10 @@ export class Tokenizer {
     return this.pattern ? text.replace(this.pattern, replace) : text;
   }
 
+  isControl(id: number): boolean {
+    return this.byId.has(id);
+  }
+
   controlId(spelling: string): number | undefined {
     return this.byText.get(spelling)?.id;
   }

@@ -10,11 +10,11 @@ import {
   argmax,
   converted,
   copyOf,
-  finish,
   flat,
   LOSSLESS,
   largestDifference,
   precisionCost,
+  reach,
   relativeError,
   SHARED,
   TIERS,
@@ -69,10 +69,7 @@ describe.skipIf(!SHARED).each(CASES)("%s/%s", (model, form) => {
 
           const sequence = new Sequence(engine);
           const tokens = [...ids];
-          for (const _ of greedy_ids) {
-            finish(sequence.reach(tokens));
-            tokens.push(argmax(sequence.logits.row(0)));
-          }
+          for (const _ of greedy_ids) tokens.push(argmax(reach(engine, sequence, [...tokens])));
           expect(tokens.slice(ids.length)).toEqual(greedy_ids);
         }
       });

@@ -4,7 +4,7 @@ import { beforeAll, describe, expect, test } from "bun:test";
 import { Sequence } from "../../src/engine/sequence.ts";
 import { ModelFiles } from "../../src/index.ts";
 import { LLAMA, WIDE_KIMI } from "../support/checkpoints.ts";
-import { allLogits, finish, randomContainer, randomTokens, TIERS, withEngine } from "../support/helpers.ts";
+import { allLogits, randomContainer, randomTokens, reach, TIERS, withEngine } from "../support/helpers.ts";
 
 describe.each([
   ["Kimi", { ...WIDE_KIMI, attn_res_block_size: 2, num_experts: 12, num_experts_per_token: 3 }],
@@ -41,20 +41,16 @@ describe.each([
       const [expected, otherExpected] = [tokens, other].map((each) => allLogits(engine, each).at(-1));
       for (let stop = 1; stop < 16; stop++) {
         const [sequence, rival] = [new Sequence(engine), new Sequence(engine)];
-        const interrupt = () => [...sequence.reach(tokens.slice(0, 20)).take(stop)];
+        const interrupt = () => reach(engine, sequence, tokens.slice(0, 20), { steps: stop });
         const before = engine.tokens;
         interrupt();
-        finish(sequence.reach(tokens));
-        expect([sequence.logits.row(0), engine.tokens - before]).toEqual([expected, tokens.length]);
+        expect([reach(engine, sequence, tokens), engine.tokens - before]).toEqual([expected, tokens.length]);
 
         interrupt();
-        finish(sequence.reach(other));
-        expect(sequence.logits.row(0)).toEqual(otherExpected);
+        expect(reach(engine, sequence, other)).toEqual(otherExpected);
 
         interrupt();
-        finish(rival.reach(other));
-        finish(sequence.reach(tokens));
-        expect([sequence.logits.row(0), rival.logits.row(0)]).toEqual([expected, otherExpected]);
+        expect([reach(engine, rival, other), reach(engine, sequence, tokens)]).toEqual([otherExpected, expected]);
       }
     });
   });

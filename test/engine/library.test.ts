@@ -29,7 +29,7 @@ test("a session computes only what is new", async () => {
 });
 
 test("a model without recurrent state goes back to the common prefix", async () => {
-  await using model = await Model.open(await randomContainer(LLAMA), { exact: true });
+  await using model = await Model.open(await randomContainer(LLAMA), { exact: true, snapshots: false });
   const session = model.session();
   const changed = [...PROMPT.slice(0, 8), 7, 7];
   await session.eval(PROMPT);
@@ -69,7 +69,7 @@ test("bad prompts are refused with a code, and change nothing", async () => {
 
 test("a cancelled prefill keeps its work", async () => {
   const tokens = randomTokens(1200, 256);
-  await using model = await Model.open(folder, { exact: true, kernels: "portable", batch: 500 });
+  await using model = await Model.open(folder, { exact: true, kernels: "portable", batch: 500, snapshots: false });
   const session = model.session();
   const controller = new AbortController();
   await expect(

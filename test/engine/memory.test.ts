@@ -15,10 +15,10 @@ import {
   converted,
   copyOf,
   editFile,
-  finish,
   freshPath,
   randomContainer,
   randomTokens,
+  reach,
   waste,
   withEngine,
 } from "../support/helpers.ts";
@@ -87,9 +87,9 @@ describe("under the floor", () => {
       const expected = allLogits(engine, TOKENS).at(-1);
       for (let stop = 1; stop < 40; stop += 3) {
         const sequence = new Sequence(engine);
-        sequence.reach([1, 2, 3]).take(stop).toArray();
-        finish(sequence.reach(TOKENS));
-        expect(sequence.logits.row(0)).toEqual(expected);
+        reach(engine, sequence, [1, 2, 3], { steps: stop });
+        expect(reach(engine, sequence, TOKENS)).toEqual(expected);
+        engine.scheduler.release(sequence);
       }
     });
   });

@@ -1,5 +1,6 @@
 import { expect, test } from "bun:test";
-import { checkSampling, Sampler } from "../../src/engine/sampler.ts";
+import { History, Sampler } from "../../src/engine/sampler.ts";
+import { checkSampling } from "../../src/engine/sampling.ts";
 import { Compute } from "../../src/native/compute.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { Tensor } from "../../src/native/tensor.ts";
@@ -9,10 +10,13 @@ import { largestDifference, TIERS } from "../support/helpers.ts";
 const cpu = new Compute(TIERS[0], { threads: 1, exact: true });
 
 function shares(probabilities, options, draws = 20000) {
+  const history = new History([0]);
+  for (const token of options.reply ?? []) history.add(token);
   const logits = Tensor.allocate(new Arena(), 1, probabilities.length);
   logits.row(0).set(probabilities.map(Math.log));
   const [sampler, random, counts] = [new Sampler(cpu, logits.cols), new Random(1), probabilities.map(() => 0)];
-  for (let i = 0; i < draws; i++) counts[sampler.sample(logits, checkSampling(options), random)]++;
+  for (let i = 0; i < draws; i++)
+    counts[sampler.sample(logits, checkSampling(options, 4), random, history, options.allowed)]++;
   return counts.map((count) => count / draws);
 }
 
@@ -27,6 +31,13 @@ test.each([
   [{ temperature: 1, topP: 0.75 }, [0, 4 / 9, 2 / 9, 3 / 9]],
   [{ temperature: 1, topP: 0.01 }, [0, 1, 0, 0]],
   [{ temperature: 1, topK: 3, topP: 0.75 }, [0, 4 / 7, 0, 3 / 7]],
+  [{ temperature: 1, minP: 0.6 }, [0, 4 / 7, 0, 3 / 7]],
+  [{ temperature: 1, logitBias: { 0: Math.log(11), 2: -100 } }, [11 / 18, 4 / 18, 0, 3 / 18]],
+  [{ temperature: 1, reply: [1, 1], presencePenalty: Math.log(4) }, [1 / 7, 1 / 7, 2 / 7, 3 / 7]],
+  [{ temperature: 1, reply: [1, 1], frequencyPenalty: Math.log(2) }, [1 / 7, 1 / 7, 2 / 7, 3 / 7]],
+  [{ temperature: 1, reply: [1], repetitionPenalty: 2 }, [1 / 67, 16 / 67, 20 / 67, 30 / 67]],
+  [{ temperature: 1000, allowed: [0b0101] }, [0.5, 0, 0.5, 0]],
+  [{ allowed: [0b0101], logitBias: { 1: 100 } }, [0, 0, 1, 0]],
 ])("%j", (options, expected) => {
   const found = shares(P, options);
   expect(largestDifference(found, expected)).toBeLessThan(0.012);
@@ -46,6 +57,6 @@ test("ties go to the lower id", () => {
 test.each([{ temperature: -1 }, { temperature: NaN }, { topP: 2 }, { topK: 1.5 }, { seed: 0.5 }])(
   "%j is refused",
   (options) => {
-    expect(() => checkSampling(options)).toThrow("must be");
+    expect(() => checkSampling(options, 4)).toThrow("must be");
   },
 );

@@ -15,15 +15,24 @@ export const CHATML =
   "{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content + eos_token + '\n' }}{% endfor %}" +
   "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
+/** The same with thinking and tools. */
+export const TOOL_TEMPLATE =
+  "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}{% for m in messages %}<|im_start|>{{ m.role + '\n' }}" +
+  "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}" +
+  "{% for call in m.tool_calls or [] %}{{ '\n' }}<tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}<|im_end|>\n{% endfor %}" +
+  "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
 export function writeByteLevelTokenizer(
   folder,
   config = { chat_template: CHATML, eos_token: { content: "<|im_end|>" } },
 ) {
-  const added = ["<|im_start|>", "<|im_end|>", "</think>"].map((content, i) => ({
-    id: START + i,
-    content,
-    special: i < 2,
-  }));
+  const added = ["<|im_start|>", "<|im_end|>", "</think>", "<think>", "<tool_call>", "</tool_call>"].map(
+    (content, i) => ({
+      id: i < 3 ? START + i : MERGED + i - 2,
+      content,
+      special: i < 2,
+    }),
+  );
   const vocab = {
     ...Object.fromEntries(CHARACTERS.map((character, id) => [character, id])),
     "<|im_start|>": START,

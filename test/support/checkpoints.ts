@@ -203,7 +203,22 @@ export const KIMI_CONTROLS = {
   259: "<|im_user|>",
   260: "<|im_assistant|>",
   266: "<|im_system|>",
+  267: "<|tool_calls_section_begin|>",
+  268: "<|tool_calls_section_end|>",
+  269: "<|tool_call_begin|>",
+  270: "<|tool_call_argument_begin|>",
+  271: "<|tool_call_end|>",
   273: "<|im_middle|>",
+};
+export const K3_CONTROLS = {
+  258: "<|end_of_msg|>",
+  259: "<|open|>",
+  260: "<|close|>",
+  261: "<|sep|>",
+  274: "<|media_begin|>",
+  275: "<|media_content|>",
+  276: "<|media_end|>",
+  277: "<|media_pad|>",
 };
 
 /** A Kimi model gets a tokenizer of single bytes. `edit` may change the tensors before they are saved. */

@@ -71,7 +71,7 @@ export function randomTokens(count, vocab, seed = 1) {
 
 /** Runs `use` on an engine on this thread, where a test can see every position's logits. */
 export async function withEngine(folder, { kernels = loadKernels(), exact = true, verify = true, ...options }, use) {
-  const { container, plan } = new ModelFiles(folder, options);
+  const { container, plan } = new ModelFiles(folder, { snapshots: false, ...options });
   const engine = await Engine.load({ container, plan, kernels, exact, verify });
   try {
     return await use(engine);
@@ -80,18 +80,25 @@ export async function withEngine(folder, { kernels = loadKernels(), exact = true
   }
 }
 
-export function finish(steps) {
-  for (const error of steps) if (error) throw error;
+/** Takes a sequence towards some tokens, for at most `steps` steps, and gives its logits if it gets there. */
+export function reach(engine, sequence, target, { steps = Infinity, ...more } = {}) {
+  const { scheduler } = engine;
+  const outcome = [];
+  const want = scheduler.add({ sequence, target, ...more, done: (error) => outcome.push(error) });
+  for (let step = 0; step < steps && outcome.length === 0; step++) scheduler.step();
+  if (outcome[0]) throw outcome[0];
+  if (outcome.length > 0) return sequence.state.logits.row(0).slice();
+  scheduler.end(want);
 }
 
 /** The logits at every position, with the tokens fed `step` at a time. */
 export function allLogits(engine, tokens, step = tokens.length) {
   const sequence = new Sequence(engine);
   const logits = [];
-  for (let end = step; end < tokens.length + step; end += step) {
-    finish(sequence.reach(tokens.slice(0, end), (_, row) => logits.push(row.slice())));
-  }
-  sequence.close();
+  const listener = (_, row) => logits.push(row.slice());
+  for (let end = step; end < tokens.length + step; end += step)
+    reach(engine, sequence, tokens.slice(0, end), { listener, continues: true });
+  engine.scheduler.release(sequence);
   return logits;
 }
 

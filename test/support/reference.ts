@@ -57,12 +57,14 @@ export class Reference {
     return unit(x, eps).map((value, i) => value * gain[i]);
   }
 
-  /** The logits after one more token. */
+  /** The logits after one more token, or one more row of an image. */
   step(token) {
     const { c } = this;
     const block = c.attn_res_block_size;
     const finished = [];
-    const embedding = part(this.values("model.embed_tokens.weight"), token, c.hidden_size);
+    const embedding = Array.isArray(token)
+      ? token
+      : part(this.values("model.embed_tokens.weight"), token, c.hidden_size);
     let x = Array.from(embedding, (value) => value * (c.embedding_multiplier ?? 1));
     const mix = (name) => {
       if (!block) return x;

@@ -1,7 +1,8 @@
 import { checkPrompt } from "../../index.ts";
 import { range } from "../../units.ts";
 import { command, MODEL_FLAGS } from "../command.ts";
-import { inspectModel, openModel, prefillProgress, readPrompt } from "../open.ts";
+import { inspectModel, openModel, prefillProgress } from "../open.ts";
+import { readPrompt } from "../prompt.ts";
 
 const DEFAULT_TOP = 10;
 
@@ -9,15 +10,15 @@ export default command({
   name: "eval",
   description: "Show the best next tokens after a text, with no chat format",
   args: { model: "A model's name or folder", "prompt?": "The text; control tokens may be spelled in it" },
-  uses: ["top-k", "file", "ids", ...MODEL_FLAGS, "json", "quiet"],
+  uses: ["top-k", "file", "image", "image-tokens", "ids", ...MODEL_FLAGS, "json", "quiet"],
 
   async run([path, argument], values, out) {
     const files = inspectModel(path, values);
-    const { ids } = await readPrompt(files, argument, { ...values, raw: true }, out);
-    checkPrompt(files, ids, 0);
+    const { ids, images } = await readPrompt(files, argument, { ...values, raw: true }, out);
+    checkPrompt(files, ids, 0, images);
     await using model = await openModel(files, values, out);
     using progress = prefillProgress(out);
-    const logits = await model.session().eval(ids, { onProgress: progress.update });
+    const logits = await model.session().eval(ids, { images, onProgress: progress.update });
     progress.clear();
 
     const ranking = range(logits.length).sort((a, b) => logits[b] - logits[a] || a - b);

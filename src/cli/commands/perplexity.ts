@@ -1,8 +1,9 @@
 import { perplexity } from "../../index.ts";
 import { command, MODEL_FLAGS } from "../command.ts";
 import { type Flag, integer, text } from "../flags.ts";
-import { inspectModel, loadOptions, planOptions, readPrompt } from "../open.ts";
+import { inspectModel, loadOptions, planOptions } from "../open.ts";
 import { ProgressLine } from "../progress.ts";
+import { readPrompt } from "../prompt.ts";
 
 export default command({
   name: "perplexity",

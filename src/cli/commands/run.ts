@@ -1,30 +1,58 @@
-import { checkPrompt, type Statistics, type Token } from "../../index.ts";
+import { chat, checkPrompt, type Session, type Token } from "../../index.ts";
 import { offerToPull } from "../ask.ts";
-import { command, MODEL_FLAGS } from "../command.ts";
-import { inspectModel, openModel, prefillProgress, readPrompt } from "../open.ts";
+import { command, MODEL_FLAGS, STATE_FLAGS } from "../command.ts";
+import { type CommonValues, integer } from "../flags.ts";
+import { inspectModel, openModel, prefillProgress, stateCacheOf } from "../open.ts";
+import type { Output } from "../output.ts";
+import { type Prompt, readPrompt } from "../prompt.ts";
+import { SAMPLING_FLAGS, samplingOptions } from "../sampling.ts";
+import { Tally } from "../tally.ts";
 
 const DEFAULT_TOKENS = 128;
+/** A shorter prompt is not worth a snapshot on disk. */
+const WORTH_KEEPING = 512;
 
-/** A point in time, and the model's totals then. */
-interface Mark {
-  seconds: number;
-  statistics: Statistics;
+interface Written {
+  text: string;
+  reasoning?: string;
+  finish_reason: string | undefined;
 }
 
-const mark = (statistics: Statistics): Mark => ({ seconds: performance.now() / 1000, statistics });
-
-/** The work between two marks. Its rate counts passes through the model: the first token of a reply comes from the prefill. */
-function between(from: Mark, to: Mark) {
-  const change = (key: "tokens" | "expertsHit" | "expertsMissed" | "bytesRead"): number =>
-    to.statistics[key] - from.statistics[key];
-  const seconds = to.seconds - from.seconds;
-  return {
-    seconds,
-    tok_per_s: seconds > 0 ? change("tokens") / seconds : 0,
-    experts_hit: change("expertsHit"),
-    experts_missed: change("expertsMissed"),
-    bytes_read: change("bytesRead"),
+async function write(
+  session: Session,
+  prompt: Prompt,
+  values: CommonValues & { logprobs?: number },
+  tally: Tally,
+  out: Output,
+): Promise<Written> {
+  using progress = prefillProgress(out);
+  const prints = !values.json && !values.quiet;
+  const options = {
+    ...samplingOptions({ n: DEFAULT_TOKENS, seed: 0n, ...values }),
+    logprobs: values.logprobs,
+    onProgress: progress.update,
   };
+  const count = (token: Token): void => {
+    tally.add(token);
+    progress.clear();
+    if (prints && tally.tokens.length === 1) out.text(prompt.raw ?? "");
+  };
+  if (!prompt.chat) {
+    const written: Written = { text: "", finish_reason: "length" };
+    for await (const token of session.generate(prompt.ids, { ...options, images: prompt.images })) {
+      count(token);
+      Object.assign(written, { text: written.text + token.text, finish_reason: token.finishReason });
+      if (prints) out.text(session.model.tokenizer ? token.text : `${token.id} `);
+    }
+    return written;
+  }
+  const reply = chat(session, prompt.chat.messages, { ...options, ...prompt.chat });
+  for await (const event of reply) {
+    if (event.type === "token") count(event.token);
+    else if (prints && event.type === "reasoning") out.aside(event.text);
+    else if (prints && event.type === "text") out.text(event.text);
+  }
+  return { text: reply.message.content, reasoning: reply.message.reasoning, finish_reason: reply.finishReason };
 }
 
 export default command({
@@ -34,86 +62,41 @@ export default command({
     model: "A model's name or folder",
     "prompt?": "The instruction; documents from --file or a pipe go before it",
   },
+  flags: { logprobs: integer("With --json, give each token's log-probability, and those of the N best", 0) },
   uses: [
-    "n",
-    "temp",
-    "top-p",
-    "top-k",
-    "seed",
-    "stop",
+    ...SAMPLING_FLAGS,
+    "think",
     "system",
     "raw",
     "file",
+    "image",
+    "image-tokens",
     "ids",
     ...MODEL_FLAGS,
+    ...STATE_FLAGS,
     "learn",
     "json",
     "quiet",
+  ],
+  examples: [
+    'run kimi-linear "What is the capital of Italy?"',
+    'run k3 "Summarise this" --file report.txt -n 500 --think low',
   ],
 
   async run([path, argument], values, out) {
     await offerToPull(path, values, out);
     const files = inspectModel(path, values);
     const prompt = await readPrompt(files, argument, values, out);
-    checkPrompt(files, prompt.ids, 1);
-    await using model = await openModel(files, values, out);
-    using progress = prefillProgress(out);
-    const prints = !values.json && !values.quiet;
-    const maxTokens = values.n ?? DEFAULT_TOKENS;
-    const start = mark(await model.statistics());
-    const reply = model.session().generate(prompt.ids, {
-      maxTokens,
-      temperature: values.temp,
-      topK: values["top-k"],
-      topP: values["top-p"],
-      seed: values.seed ?? 0,
-      stop: [...(values.stop ?? []), ...(prompt.format?.stop ?? [])],
-      stopTokens: prompt.format?.stopTokens,
-      onProgress: progress.update,
-    });
-
-    const tokens: Pick<Token, "id" | "text">[] = [];
-    let [first, last] = [start, start];
-    let finishReason: Token["finishReason"] = "length";
-    for await (const { id, text, statistics, finishReason: reason } of reply) {
-      last = mark(statistics);
-      finishReason = reason;
-      if (tokens.push({ id, text }) === 1) {
-        first = last;
-        progress.clear();
-        if (prints) out.text(prompt.raw ?? "");
-      }
-      if (prints) out.text(model.tokenizer ? text : `${id} `);
-    }
-    if (prints) out.text("\n");
+    checkPrompt(files, prompt.ids, 1, prompt.images);
+    await using model = await openModel(files, values, out, prompt.ids.length > WORTH_KEEPING && stateCacheOf(values));
+    const tally = new Tally(model, prompt.ids.length, await model.statistics());
+    const written = await write(model.session(), prompt, values, tally, out);
+    if (!values.json && !values.quiet) out.text("\n");
 
     if (values.learn) out.notice(`saved the use counts in ${await model.saveUsage()}`);
-    if (finishReason === "length") out.notice(`the reply was cut at ${maxTokens} tokens: raise -n for more`);
-    if (finishReason === "context")
-      out.notice(`the reply was cut because the context of ${model.plan.context} is full: raise --ctx`);
-    const decode = between(first, last);
-    const { experts_hit: hit, experts_missed: missed } = decode;
-    const cache = `experts ${hit} hit / ${missed} miss = ${Math.round((100 * hit) / (hit + missed || 1))}%`;
-    out.remark(
-      `[${tokens.length} tokens, ${decode.seconds.toFixed(2)} s, ${decode.tok_per_s.toFixed(2)} tok/s | ${cache}]`,
-    );
-    if (!values.json) return;
-    const { experts_hit, experts_missed, bytes_read } = between(start, last);
-    out.json({
-      text: tokens.map(({ text }) => text).join(""),
-      ids: tokens.map(({ id }) => id),
-      finish_reason: finishReason,
-      prompt_tokens: prompt.ids.length,
-      tokens: tokens.length,
-      prefill_tok_per_s: between(start, first).tok_per_s,
-      tok_per_s: decode.tok_per_s,
-      experts_hit,
-      experts_missed,
-      bytes_read,
-      bytes_read_by_drive: last.statistics.bytesByDrive,
-      direct_io: model.directIo,
-      kernels: model.kernels,
-      decode,
-    });
+    const cut = tally.cutNotice(written.finish_reason);
+    if (cut) out.notice(cut);
+    out.remark(tally.line(false));
+    if (values.json) out.json({ ...written, ...tally.json() });
   },
 });

@@ -11,13 +11,14 @@ export default command({
     layers: integer("Keep only the first layers", 1),
     experts: integer("Experts in each layer", 1),
     vocab: integer("Tokens in the vocabulary", 512),
+    vision: toggle("Include K3's image tower"),
     sparse: toggle("Take only a few GiB of real disk; such a model is no measure of disk speed"),
   },
   uses: ["threads", "quiet"],
 
-  async run([model, folder], { layers, experts, vocab, sparse, threads, kernels, seed }, out) {
+  async run([model, folder], { layers, experts, vocab, sparse, vision, threads, kernels, seed }, out) {
     using progress = new ProgressLine(out, "writing noise");
-    const options = { layers, experts, vocab, sparse, threads, kernels, seed: Number(seed ?? 0) };
+    const options = { layers, experts, vocab, sparse, vision, threads, kernels, seed: Number(seed ?? 0) };
     await synth(model, folder, { ...options, onNotice: out.notice, onProgress: progress.update });
     out.notice(`wrote ${folder}: random weights at the dimensions of ${model}`);
   },

@@ -58,8 +58,19 @@ export function kda(b: Builder, config: KdaConfig): Sublayer {
     matmul(cpu, t.v, w.v, x);
     if (w.gateUp) queueMatmul(cpu, t.gate, w.gateUp, t.lowGate);
     matmul(cpu, t.decay, w.decayUp, t.lowDecay);
-    for (const span of spans)
-      deltaAttention(cpu, t.o, t, parameters, span.state.recurrent[slot], span.row, span.tokens);
+    for (const { state, row, tokens, position } of spans) {
+      let done = 0;
+      const runTo = (end: number): void => {
+        if (end > done) deltaAttention(cpu, t.o, t, parameters, state.recurrent[slot], row + done, end - done);
+        done = end;
+      };
+      for (const [index, stop] of state.stops.entries()) {
+        if (stop <= position || stop > position + tokens) continue;
+        runTo(stop - position);
+        state.onStop(index, slot);
+      }
+      runTo(tokens);
+    }
     matmul(cpu, out, w.out, t.o);
   };
 }

@@ -22,10 +22,12 @@ export interface AttentionShape {
   valueOffset: number;
   valueDim: number;
   scale: number;
+  /** Every query sees all of the cache. Otherwise attention is causal. */
+  seesAll?: boolean;
 }
 
 /**
- * Causal attention for queries at `position` and after, whose own entries are already in the cache.
+ * Attention for queries at `position` and after, whose own entries are already in the cache.
  * `cache` has the rows of one head, then those of the next.
  */
 export function attend(
@@ -53,7 +55,7 @@ export function attend(
   const segments = Math.ceil((position + q.rows) / SEGMENT);
 
   // A task takes as many tiles as fit, since they share its pass over the cache, unless threads would be left idle.
-  const wantsSplit = segments > 1 && q.rows < 16;
+  const wantsSplit = !shape.seesAll && segments > 1 && q.rows < 16;
   const spare = (cacheHeads * tiles * (wantsSplit ? segments : 1)) / (4 * cpu.threads);
   const fitting = Math.floor((SCRATCH_BYTES - 256) / tileBytes);
   const tasksPerHead = Math.ceil(tiles / clamp(Math.floor(spare), 1, Math.min(fitting, q.rows === 1 ? tiles : 2)));
@@ -75,7 +77,13 @@ export function attend(
     .int(shape.valueOffset)
     .int(valueDim)
     .int(heads / cacheHeads);
-  args.int(position).int(q.rows).int(width).int(tilesPerTask).real(shape.scale);
+  args
+    .int(position)
+    .int(q.rows)
+    .int(width)
+    .int(tilesPerTask)
+    .real(shape.scale)
+    .int(Number(shape.seesAll === true));
   cpu.run("attend", split ? tasks * segments : tasks);
   if (split) cpu.run("merge_segments", cacheHeads * tiles);
 }

@@ -63,6 +63,17 @@ export function rotate(cpu: Compute, x: Tensor, angles: Tensor): void {
   eachRow(cpu, "rotate", x, x, angles, angles.cols);
 }
 
+/** The same where neighbouring values pair, for the last `angles.cols` values of each head of this width. */
+export function rotatePairs(cpu: Compute, x: Tensor, angles: Tensor, width: number): void {
+  expectShape(x, angles.rows, roundUp(x.cols, width));
+  within(0, roundUp(angles.cols, 2), width, "columns");
+  eachRow(cpu, "rotate_pairs", x, x, angles, width, angles.cols);
+}
+
+export function gelu(cpu: Compute, x: Tensor, kind: "tanh" | "erf"): void {
+  eachRow(cpu, "gelu", x, x, x, Number(kind === "tanh"));
+}
+
 /** out = exp((x - top) / temperature) */
 export function exponentiate(cpu: Compute, out: Tensor, x: Tensor, top: number, temperature: number): void {
   eachRow(cpu, "exponentiate", out, x, x, Math.min(1 / temperature, 1e30), top);

@@ -1,0 +1,201 @@
+// One turn of a chat: messages go in, and reasoning, text and tool calls come out as they are written.
+
+import type { Statistics } from "../engine/engine.ts";
+import type { Model } from "../engine/model.ts";
+import { checkInteger } from "../engine/options.ts";
+import { checkSampling } from "../engine/sampling.ts";
+import {
+  checkPrompt,
+  type FinishReason,
+  type GenerateOptions,
+  type Session,
+  type Steer,
+  type Token,
+} from "../engine/session.ts";
+import { WasteError } from "../errors.ts";
+import { TextStream } from "../tokenizer/text-stream.ts";
+import type { Tokenizer } from "../tokenizer/tokenizer.ts";
+import { chatFormat } from "./detect.ts";
+import type { ChatFormat, ChatPrompt, Message, ToolCall } from "./format.ts";
+import type { ReplyEvent } from "./parser.ts";
+import { checkReply, type DemandOptions, demandOf, writeReply } from "./steering/demand.ts";
+import { Grammars } from "./steering/grammars.ts";
+import { type Demand, Writer } from "./steering/writer.ts";
+
+export interface ChatOptions extends DemandOptions, Omit<GenerateOptions, "marks" | "images" | "steer" | "ignoreEnd"> {
+  /** Ends the thinking after this many tokens. */
+  thinkTokens?: number;
+  /** The default is the model's own. */
+  format?: ChatFormat;
+}
+
+/** A token's event comes before those of what it completes. */
+export type ChatEvent = ReplyEvent | { type: "token"; token: Token; isThinking: boolean };
+
+export interface Usage {
+  promptTokens: number;
+  /** Those of the prompt that did not have to be computed. */
+  reusedTokens: number;
+  /** Of the reply, and the part of them that was thinking. */
+  tokens: number;
+  reasoningTokens: number;
+}
+
+const grammarsOf = new WeakMap<Model, Grammars>();
+
+function grammarsFor(model: Model): Grammars {
+  const grammars = grammarsOf.get(model) ?? model.own(new Grammars(model.tokenizer as Tokenizer, model.info.vocab));
+  grammarsOf.set(model, grammars);
+  return grammars;
+}
+
+/** Iterate over it once. Its members describe the reply so far, also after a cancel. */
+export class Reply implements AsyncIterable<ChatEvent> {
+  readonly prompt: ChatPrompt;
+  readonly usage: Usage;
+  /** Undefined until the reply is whole. */
+  finishReason: FinishReason | "tool_calls" | undefined;
+  /** The stop string that ended it, if one did. */
+  stopString: string | undefined;
+  /** The model's totals at the last token. */
+  statistics: Statistics | undefined;
+  private readonly format: ChatFormat;
+  private readonly ends: number[];
+  private readonly demand: Demand | undefined;
+  private readonly written = { text: "", reasoning: "", calls: [] as ToolCall[], ids: [] as number[] };
+  private ready: Promise<void> | undefined;
+
+  /** Throws at once for messages or options that are wrong. */
+  constructor(
+    private readonly session: Session,
+    private readonly messages: readonly Message[],
+    private readonly options: ChatOptions,
+  ) {
+    const { model } = session;
+    const format = options.format ?? chatFormat(model.files);
+    if (!format) throw new WasteError("unsupported", "this model has no chat format, and can only continue a text");
+    if (messages.length === 0) throw new WasteError("argument", "there are no messages");
+    if (options.thinkTokens !== undefined)
+      checkInteger("the thinking limit", options.thinkTokens, 0, Number.MAX_SAFE_INTEGER);
+    checkSampling(options, model.info.vocab);
+    this.format = format;
+    this.ends = [...new Set([...format.stopTokens, ...model.info.endTokens, ...(options.stopTokens ?? [])])];
+    this.demand = demandOf(messages, options, this.ends);
+    this.prompt = format.prompt(messages, { ...options, open: true });
+    checkPrompt(model, this.prompt.ids, 1, this.prompt.images);
+    this.usage = { promptTokens: this.prompt.ids.length, reusedTokens: 0, tokens: 0, reasoningTokens: 0 };
+  }
+
+  /** Add it to the conversation as it is, and the next turn computes none of its tokens again. */
+  get message(): Message & { content: string } {
+    const { text, reasoning, calls, ids } = this.written;
+    // A reply that holds a stop string, or half a call, is not what the next prompt should have.
+    const isFaithful = this.stopString === undefined && (calls.length === 0 || this.finishReason === "tool_calls");
+    return {
+      role: "assistant",
+      content: text,
+      ...(reasoning && { reasoning }),
+      ...(calls.length > 0 && { toolCalls: [...calls] }),
+      ...(isFaithful && { generated: { ids: [...ids], thinking: this.prompt.thinking } }),
+    };
+  }
+
+  /** Compiles the schemas, and throws if one is refused. Iterating does it too. */
+  prepare(): Promise<void> {
+    const { demand, format, session } = this;
+    this.ready ??= Promise.try(async () => {
+      const schemas = demand
+        ? [
+            ...(demand.answer ? [demand.answer] : []),
+            ...demand.tools.flatMap(({ schema }) => format.script.grammarsFor(schema)),
+          ]
+        : [];
+      for (const schema of schemas) await grammarsFor(session.model).check(schema);
+    });
+    return this.ready;
+  }
+
+  /** Runs the reply to its end, and gives its message. */
+  async whole(): Promise<Message & { content: string }> {
+    for await (const _ of this);
+    return this.message;
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<ChatEvent, void, void> {
+    await this.prepare();
+    const { format, prompt, options, demand, usage, written, session } = this;
+    const { thinkTokens: limit = Number.POSITIVE_INFINITY } = options;
+    const parser = format.parser(prompt, this.messages);
+    const stops = new TextStream([options.stop ?? [], format.stop].flat());
+    const thinking = { isOpen: prompt.thinking, may: options.think !== "off", limit };
+    const script = demand && writeReply(new Writer(grammarsFor(session.model)), format, demand, thinking);
+    const steer = async (): Promise<Steer | undefined> => {
+      if (script) return (await script.next(written.ids.at(-1) as number)).value ?? undefined;
+      return parser.isThinking && usage.reasoningTokens >= limit ? { insert: format.endThinking } : undefined;
+    };
+    const { marks, images } = prompt;
+    let reason: FinishReason | undefined;
+    let hasEnded = false;
+    try {
+      for await (const token of session.generate(prompt.ids, {
+        ...options,
+        marks,
+        images,
+        steer,
+        stop: [],
+        stopTokens: this.ends,
+      })) {
+        const { isThinking } = parser;
+        usage.reusedTokens = token.reused;
+        usage.tokens++;
+        usage.reasoningTokens += Number(isThinking);
+        this.statistics = token.statistics;
+        reason = token.finishReason;
+        if (reason !== "stop") written.ids.push(token.id);
+        const events = reason === "stop" ? [] : this.note(parser.push(token.id), stops);
+        yield* [{ type: "token", token, isThinking }, ...events];
+        if (stops.stopped) break;
+      }
+      hasEnded = true;
+      const last = this.finish(stops.stopped ? [] : parser.end(), stops);
+      if (demand && reason === "stop" && !stops.stopped) checkReply(demand, this.message);
+      this.finishReason = stops.stopped
+        ? "stop"
+        : reason === "stop" && written.calls.length > 0
+          ? "tool_calls"
+          : (reason ?? "length");
+      yield* last;
+    } finally {
+      if (!hasEnded) this.finish(parser.end(), stops);
+      await script?.return();
+    }
+  }
+
+  /** Stop strings are looked for in the text alone. */
+  private note(events: ReplyEvent[], stops: TextStream): ReplyEvent[] {
+    const { written } = this;
+    const passed: ReplyEvent[] = [];
+    for (const event of events) {
+      if (stops.stopped) break;
+      const text = event.type === "text" ? stops.pushText(event.text) : event.type === "reasoning" ? "" : stops.flush();
+      written.text += text;
+      if (text) passed.push({ type: "text", text });
+      if (event.type !== "text") passed.push(event);
+      if (event.type === "reasoning") written.reasoning += event.text;
+      if (event.type === "call") written.calls.push(event.call);
+    }
+    this.stopString = stops.found;
+    return passed;
+  }
+
+  private finish(events: ReplyEvent[], stops: TextStream): ReplyEvent[] {
+    const passed = this.note(events, stops);
+    const text = stops.flush();
+    this.written.text += text;
+    return text ? [...passed, { type: "text", text }] : passed;
+  }
+}
+
+/** The model's reply to a conversation. Only what the session and its snapshots do not hold is computed. */
+export const chat = (session: Session, messages: readonly Message[], options: ChatOptions = {}): Reply =>
+  new Reply(session, messages, options);

@@ -1,0 +1,51 @@
+// A prompt before it is encoded: stretches of markup and of text, and tokens that are known already.
+
+import type { Picture } from "../image/picture.ts";
+import type { Tokenizer } from "../tokenizer/tokenizer.ts";
+import type { ChatPrompt } from "./format.ts";
+
+/** A place for a snapshot. */
+export const MARK = { mark: true } as const;
+
+export type Segment =
+  { markup: string } | { text: string } | { ids: readonly number[] } | { image: Picture } | typeof MARK;
+
+export const IMAGE_PLACE = "<|media_pad|>";
+
+/** The size is that of the source, however small the image was made. */
+export const imageMarkup = ({ width, height }: Pick<Picture, "width" | "height">): string =>
+  `<|media_begin|>image ${width}x${height}<|media_content|>${IMAGE_PLACE}<|media_end|>`;
+
+function idsOf(segment: Exclude<Segment, typeof MARK>, tokenizer: Tokenizer): readonly number[] {
+  if ("ids" in segment) return segment.ids;
+  if ("text" in segment) return tokenizer.encode(segment.text);
+  if ("markup" in segment) return tokenizer.encodeMarkup(segment.markup);
+  const place = tokenizer.controlId(IMAGE_PLACE);
+  return tokenizer.encodeMarkup(imageMarkup(segment.image)).flatMap((id) => (id === place ? segment.image.keys : id));
+}
+
+/** Each segment is encoded by itself. */
+export function encodeSegments(
+  segments: Iterable<Segment>,
+  tokenizer: Tokenizer,
+  thinking: boolean = false,
+): ChatPrompt {
+  const prompt: ChatPrompt = { ids: [], marks: [], images: [], thinking };
+  for (const segment of segments) {
+    if ("mark" in segment) prompt.marks.push(prompt.ids.length);
+    else for (const id of idsOf(segment, tokenizer)) prompt.ids.push(id);
+    if ("image" in segment) prompt.images.push(segment.image);
+  }
+  return prompt;
+}
+
+/** Joins neighbouring texts, for formats whose authors encode a whole prompt at once. */
+export function joinTexts(segments: Iterable<Segment>): Segment[] {
+  const joined: Segment[] = [];
+  for (const segment of segments) {
+    const last = joined.at(-1);
+    if (last && "text" in last && "text" in segment) joined[joined.length - 1] = { text: last.text + segment.text };
+    else joined.push(segment);
+  }
+  return joined;
+}

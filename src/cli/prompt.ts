@@ -1,0 +1,93 @@
+// From flags, files and pipes to a prompt. Everything that can be refused is, before the trunk is read.
+
+import {
+  type ChatFormat,
+  chatFormat,
+  type Message,
+  type Model,
+  type ModelFiles,
+  type Picture,
+  placeImages,
+  readImage,
+  type Think,
+  WasteError,
+} from "../index.ts";
+import { type CommonValues, UsageError } from "./flags.ts";
+import { readPromptText } from "./input.ts";
+import type { Output } from "./output.ts";
+
+export interface Prompt {
+  ids: number[];
+  images: Picture[];
+  /** The text that the model continues, when there is no chat format. */
+  raw?: string;
+  /** Otherwise, what the ids were made from. */
+  chat?: { messages: Message[]; think: Think; date: Date };
+}
+
+/** Says what each costs. */
+export async function readImages(
+  files: Model | ModelFiles,
+  paths: readonly string[],
+  values: CommonValues,
+  out: Output,
+): Promise<Picture[]> {
+  const images: Picture[] = [];
+  for (const path of paths) {
+    images.push(await readImage(files, path, { maxTokens: values["image-tokens"] }));
+    out.remark(`[${path}: ${images.at(-1)?.keys.length} image tokens]`);
+  }
+  return images;
+}
+
+/** Images go before the text. */
+export const userMessage = (text: string, images: readonly Picture[]): Message => ({
+  role: "user",
+  content:
+    images.length > 0 ? [...images.map((image) => ({ type: "image" as const, image })), { type: "text", text }] : text,
+});
+
+export function checkThinking(format: ChatFormat | undefined, think: Think): Think {
+  if (think !== "off" && !format?.endThinking.length)
+    throw new UsageError("this model cannot think, or this prompt is raw text");
+  return think;
+}
+
+/** At these speeds thinking takes a long time, so it is off unless a flag asks for it. */
+export const thinkOf = (values: CommonValues): Think =>
+  values.think ?? (values["think-tokens"] === undefined ? "off" : "on");
+
+export async function readPrompt(
+  files: ModelFiles,
+  argument: string | undefined,
+  values: CommonValues,
+  out: Output,
+): Promise<Prompt> {
+  const { system, ids } = values;
+  const images = await readImages(files, values.image ?? [], values, out);
+  if (ids) {
+    if (argument !== undefined || values.file || system !== undefined)
+      throw new UsageError("--ids is the whole prompt: give no text with it");
+    if (ids.length === 0) throw new UsageError("--ids lists no ids");
+    return { ids: placeImages(files, ids, images), images };
+  }
+  const { tokenizer, container } = files;
+  if (!tokenizer)
+    throw new WasteError("malformed", `${container.folder} has no tokenizer.model or tokenizer.json: pass --ids`);
+  const format = values.raw ? undefined : chatFormat(files);
+  if (!format && system !== undefined)
+    throw new UsageError(
+      `--system needs a chat format, and ${values.raw ? "this prompt is raw text" : "this model has none"}`,
+    );
+  const think = checkThinking(format, thinkOf(values));
+  const text = (await readPromptText(argument, values.file ?? [], out)) ?? "";
+  if (!text && images.length === 0)
+    throw new UsageError("there is no prompt: give it as an argument, with --file, or on standard input");
+  if (!format) return { ids: placeImages(files, tokenizer.encodeMarkup(text), images), images, raw: text };
+  const messages = [
+    ...(system === undefined ? [] : [{ role: "system" as const, content: system }]),
+    userMessage(text, images),
+  ];
+  const chat = { messages, think, date: new Date() };
+  return { ids: format.prompt(messages, chat).ids, images, chat };
+}

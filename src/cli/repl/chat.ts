@@ -1,0 +1,202 @@
+// A chat in progress: its conversation, what is queued for the next message, and its turns.
+
+import fs from "node:fs";
+import {
+  type ChatFormat,
+  type Conversation,
+  chat,
+  loadConversation,
+  type Message,
+  type Model,
+  type Picture,
+  type Reply,
+  type Session,
+  saveConversation,
+  type Think,
+  WasteError,
+} from "../../index.ts";
+import { conversationFile, makeFolderFor } from "../../store/chats.ts";
+import type { CommonValues } from "../flags.ts";
+import { readFilterText } from "../input.ts";
+import { prefillProgress } from "../open.ts";
+import type { Output } from "../output.ts";
+import { userMessage } from "../prompt.ts";
+import { samplingOptions } from "../sampling.ts";
+import { Tally } from "../tally.ts";
+import { MarkdownView } from "./markdown.ts";
+
+export class Chat {
+  readonly session: Session;
+  /** If it ends with the user's message, that one has no reply yet. */
+  conversation: Conversation;
+  readonly images: Picture[] = [];
+  readonly documents: string[] = [];
+  readonly totals = { tokens: 0, passes: 0, seconds: 0 };
+  /** The length of the last prompt and its reply. */
+  contextUsed = 0;
+  /** Whether the conversation and the history may go to disk. */
+  readonly isKept: boolean;
+  private control: AbortController | undefined;
+
+  constructor(
+    readonly model: Model,
+    readonly format: ChatFormat,
+    readonly values: CommonValues,
+    readonly out: Output,
+    think: Think,
+  ) {
+    this.session = model.session();
+    this.isKept = !values["no-state-cache"];
+    this.conversation = {
+      messages: values.system === undefined ? [] : [{ role: "system", content: values.system }],
+      think,
+      date: new Date(),
+    };
+  }
+
+  async attach(file: string): Promise<void> {
+    const text = (await readFilterText(undefined, [file], this.out))?.replace(/\r\n?/g, "\n") ?? "";
+    this.documents.push(text);
+    this.out.remark(
+      `[${file}: ${this.model.tokenizer?.encode(text).length} tokens, which go before your next message]`,
+    );
+  }
+
+  async load(file: string): Promise<void> {
+    const loaded = await loadConversation(file, this.session, this.out.notice);
+    this.conversation = { ...loaded, think: this.format.endThinking.length > 0 ? loaded.think : "off" };
+    const last = loaded.messages.at(-1);
+    this.out.notice(
+      `loaded ${loaded.messages.length} messages${last?.role === "user" ? ": /retry answers the last" : ""}`,
+    );
+  }
+
+  /** Flags that were given win over what the conversation had. */
+  async resume(): Promise<void> {
+    const file = conversationFile(this.model.files.realPath);
+    if (!fs.existsSync(file))
+      return this.out.notice("there is no conversation to continue with this model, so this is a new one");
+    await this.load(file);
+    this.conversation.think = this.values.think ?? this.conversation.think;
+    if (this.values.system !== undefined) this.setSystem(this.values.system);
+    const last = this.conversation.messages.at(-1);
+    if (process.stdout.isTTY && last?.role === "assistant") this.view()?.push(String(last.content));
+  }
+
+  setSystem(text: string | undefined): void {
+    const rest = this.conversation.messages.filter(({ role }) => role !== "system");
+    this.conversation.messages = text === undefined ? rest : [{ role: "system", content: text }, ...rest];
+  }
+
+  /** A message that got no reply gives way to this one. */
+  async say(text: string): Promise<void> {
+    const { messages } = this.conversation;
+    const message = userMessage([...this.documents, text].filter(Boolean).join("\n\n"), this.images);
+    const next = [...(messages.at(-1)?.role === "user" ? messages.slice(0, -1) : messages), message];
+    await this.answer(next, () => {
+      this.documents.length = this.images.length = 0;
+    });
+  }
+
+  /** Nothing changes if the messages are refused. */
+  async answer(messages: Message[], onAccepted?: () => void): Promise<void> {
+    const { conversation, model, out } = this;
+    using progress = prefillProgress(out);
+    this.control = new AbortController();
+    const { think, date } = conversation;
+    const options = {
+      ...samplingOptions(this.values),
+      format: this.format,
+      think,
+      date,
+      signal: this.control.signal,
+      onProgress: progress.update,
+    };
+    const reply = chat(this.session, messages, options);
+    const earlier = conversation.messages;
+    conversation.messages = messages;
+    onAccepted?.();
+    await this.keep();
+    const tally = new Tally(model, reply.prompt.ids.length, await model.statistics());
+    try {
+      await this.show(reply, tally, () => progress.clear());
+    } catch (error) {
+      if (!(error instanceof WasteError && error.code === "cancelled")) throw error;
+    } finally {
+      progress.clear();
+      // A retry that wrote nothing does not cost the old reply.
+      if (tally.tokens.length > 0) conversation.messages = [...messages, reply.message];
+      else if (earlier.length > messages.length) conversation.messages = earlier;
+      await this.keep();
+    }
+    this.report(reply, tally);
+    if (this.isKept) await this.session.keep();
+  }
+
+  interrupt(): void {
+    this.control?.abort();
+  }
+
+  /** For --continue. */
+  async keep(): Promise<void> {
+    try {
+      if (this.isKept)
+        await saveConversation(
+          makeFolderFor(conversationFile(this.model.files.realPath)),
+          this.conversation,
+          this.session,
+          false,
+        );
+    } catch (error) {
+      this.out.notice(`--continue will not find this conversation: ${(error as Error).message}`);
+    }
+  }
+
+  private view(): MarkdownView | undefined {
+    const { stdout, env } = process;
+    if (!stdout.isTTY || env.TERM === "dumb" || this.format.name === "plain") return undefined;
+    const size = (): { columns: number; rows: number } => ({
+      columns: Math.max(10, stdout.columns || 80),
+      rows: Math.max(3, stdout.rows || 24),
+    });
+    return new MarkdownView({ write: (text) => this.out.drawn(text), size, colors: !env.NO_COLOR });
+  }
+
+  private async show(reply: Reply, tally: Tally, onToken: () => void): Promise<void> {
+    const { out, values } = this;
+    const prints = !values.json && !values.quiet;
+    const view = this.view();
+    try {
+      for await (const event of reply) {
+        if (event.type === "token") {
+          onToken();
+          tally.add(event.token);
+        } else if (prints && event.type === "reasoning") out.aside(event.text);
+        else if (prints && event.type === "text") view ? view.push(event.text) : out.text(event.text);
+      }
+    } finally {
+      if (prints && !view && tally.tokens.length > 0) out.text("\n");
+    }
+  }
+
+  private report(reply: Reply, tally: Tally): void {
+    const { out, totals } = this;
+    const { length } = tally.tokens;
+    if (length === 0) {
+      out.notice("stopped: /retry goes on from here, and a new message takes this one's place");
+      return;
+    }
+    const cut = reply.finishReason ? tally.cutNotice(reply.finishReason, "/set n") : "stopped";
+    if (cut) out.notice(cut);
+    out.remark(tally.line(true));
+    Object.assign(totals, {
+      tokens: totals.tokens + length,
+      passes: totals.passes + length - 1,
+      seconds: totals.seconds + tally.decode.seconds,
+    });
+    this.contextUsed = reply.prompt.ids.length + length;
+    const { content: text, reasoning } = reply.message;
+    if (this.values.json)
+      out.json({ text, reasoning, finish_reason: reply.finishReason ?? "cancelled", ...tally.json() });
+  }
+}

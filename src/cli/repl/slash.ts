@@ -1,0 +1,155 @@
+// The commands that start with a slash.
+
+import { saveConversation, THINK_CHOICES, type Think } from "../../index.ts";
+import { GIB } from "../../units.ts";
+import { COMMON, parseFlags, UsageError } from "../flags.ts";
+import { checkThinking, readImages } from "../prompt.ts";
+import { SAMPLING_FLAGS } from "../sampling.ts";
+import { hitPercent } from "../tally.ts";
+import type { Chat } from "./chat.ts";
+import { completePath, pathsIn } from "./paths.ts";
+
+export interface Slash {
+  /** Stands for the rest of the line. One in brackets is optional. */
+  hint?: string;
+  help: string;
+  choices?(start: string): readonly string[];
+  /** Giving `exit` ends the chat. */
+  run(chat: Chat, rest: string): unknown;
+}
+
+const SETTINGS = [...SAMPLING_FLAGS, "image-tokens"] as const;
+
+function set({ values, out }: Chat, rest: string): void {
+  const [, name, value] = /^(?:--?)?([^\s=]*)[\s=]*(.*)$/s.exec(rest) as string[];
+  const known = SETTINGS.find((setting) => setting === (name === "temperature" ? "temp" : name));
+  if (name && !known) throw new UsageError(`there is no setting ${name}: choose from ${SETTINGS.join(", ")}`);
+  if (known && value === "default") delete values[known];
+  else if (known && value) Object.assign(values, parseFlags([`--${known}`, value], COMMON).values);
+  const show = (shown: unknown): string =>
+    typeof shown === "object" ? JSON.stringify(shown) : String(shown ?? "default");
+  for (const setting of known ? [known] : SETTINGS) out.remark(`${setting} ${show(values[setting])}`);
+}
+
+/** The messages up to the user's last, which must be there. */
+function untilLastQuestion({ conversation: { messages } }: Chat): typeof messages {
+  const end = messages.findLastIndex(({ role }) => role === "user") + 1;
+  if (end === 0) throw new UsageError("you have sent no message yet");
+  return messages.slice(0, end);
+}
+
+export const SLASHES: Record<string, Slash> = {
+  help: {
+    help: "show this",
+    run({ out }) {
+      out.table(Object.entries(SLASHES).map(([name, { hint = "", help }]) => [`/${name} ${hint}`, help]));
+      out.line(
+        'For several lines: Alt-Enter, a \\ at the end, or """ before and after. // sends a message that starts with /.',
+      );
+      out.line("Ctrl-C stops a reply, and Ctrl-D leaves.");
+    },
+  },
+  reset: {
+    help: "start over, with the same system message",
+    run(chat) {
+      const { conversation } = chat;
+      Object.assign(conversation, {
+        messages: conversation.messages.filter(({ role }) => role === "system"),
+        date: new Date(),
+      });
+      chat.images.length = chat.documents.length = chat.contextUsed = 0;
+      chat.out.notice("the conversation is empty");
+    },
+  },
+  undo: {
+    help: "take back your last message and its reply",
+    async run(chat) {
+      chat.conversation.messages = untilLastQuestion(chat).slice(0, -1);
+      await chat.keep();
+      chat.out.notice("took back the last message");
+    },
+  },
+  retry: { help: "answer your last message again", run: (chat) => chat.answer(untilLastQuestion(chat)) },
+  system: {
+    hint: "[TEXT|off]",
+    help: "show or set the system message; what follows it is then computed again",
+    async run(chat, rest) {
+      if (chat.format.name === "plain")
+        throw new UsageError("a system message needs a chat format, and this chat has none");
+      if (rest) chat.setSystem(rest === "off" ? undefined : rest);
+      const system = chat.conversation.messages.find(({ role }) => role === "system");
+      chat.out.notice(system ? `the system message is: ${system.content}` : "there is no system message");
+    },
+  },
+  think: {
+    hint: `[${THINK_CHOICES.join("|")}]`,
+    help: "show or set the thinking",
+    choices: () => THINK_CHOICES,
+    run({ conversation, format, out }, rest) {
+      if (rest) conversation.think = checkThinking(format, parseFlags(["--think", rest], COMMON).values.think as Think);
+      out.notice(`thinking is ${conversation.think}`);
+    },
+  },
+  set: {
+    hint: "[NAME [VALUE|default]]",
+    help: "show or change a sampling flag, such as /set temp 0.7",
+    choices: () => SETTINGS,
+    run: set,
+  },
+  file: {
+    hint: "FILE",
+    help: "put a text file before your next message",
+    choices: completePath,
+    async run(chat, rest) {
+      for (const file of pathsIn(rest)) await chat.attach(file === "-" ? "./-" : file);
+    },
+  },
+  image: {
+    hint: "FILE",
+    help: "put an image before your next message",
+    choices: completePath,
+    run: async ({ images, model, values, out }, rest) =>
+      images.push(...(await readImages(model, pathsIn(rest), values, out))),
+  },
+  save: {
+    hint: "FILE",
+    help: "save the conversation and its state",
+    choices: completePath,
+    async run({ conversation, session, out }, rest) {
+      await saveConversation(pathsIn(rest)[0], conversation, session);
+      out.notice(`saved ${conversation.messages.length} messages`);
+    },
+  },
+  load: {
+    hint: "FILE",
+    help: "go on with a saved conversation",
+    choices: completePath,
+    async run(chat, rest) {
+      await chat.load(pathsIn(rest)[0]);
+      await chat.keep();
+    },
+  },
+  stats: {
+    help: "show the totals",
+    async run({ model, totals, contextUsed, out }) {
+      const { tokens: computed, expertsHit: hit, expertsMissed: missed, bytesRead } = await model.statistics();
+      const speed = `${totals.tokens} tokens, ${(totals.passes / totals.seconds || 0).toFixed(2)} tok/s`;
+      out.line(
+        `${speed}, experts ${hit} hit / ${missed} miss (${hitPercent(hit, missed)}%), ${(bytesRead / GIB).toFixed(2)} GB read`,
+      );
+      out.line(`${computed} positions computed, context ${contextUsed} of ${model.plan.maxContext}`);
+    },
+  },
+  exit: { help: "leave", run: () => "exit" },
+};
+
+/** Whole lines that could start with this one. */
+export function complete(line: string): string[] {
+  const [, name, rest] = /^\/(\w*)(?: (.*))?$/.exec(line) ?? [];
+  if (name === undefined) return [];
+  const lines =
+    rest === undefined
+      ? Object.entries(SLASHES).map(([known, { hint }]) => `/${known}${hint ? " " : ""}`)
+      : (SLASHES[name]?.choices?.(rest) ?? []).map((choice) => `/${name} ${choice}`);
+  return lines.filter((whole) => whole.startsWith(line));
+}

@@ -1,0 +1,92 @@
+// A pass through the model that has been started, for one sequence or several. In mid-pass the layers stand at different
+// positions, so it must be finished, or its sequences lose their recurrent state.
+
+import type { Segment } from "../models/decoder.ts";
+import type { Steps } from "../models/expert-runner.ts";
+import type { Engine } from "./engine.ts";
+import type { Sequence } from "./sequence.ts";
+import type { Capture } from "./snapshots/snapshots.ts";
+import type { State } from "./state.ts";
+
+export type LogitsListener = (position: number, logits: Float32Array) => void;
+
+/** The tokens that a pass adds to one sequence. */
+export interface Share {
+  sequence: Sequence;
+  tokens: number[];
+  /** Lengths at which to take a snapshot, ascending, after the first of the tokens and before the last. */
+  stops: number[];
+  /** Gets the logits of every position. */
+  listener?: LogitsListener;
+}
+
+interface Member extends Share {
+  segment: Segment;
+  captures: Capture[];
+}
+
+export class Pass {
+  readonly members = new Map<Sequence, Member>();
+  readonly steps: Steps;
+
+  constructor(
+    private readonly engine: Engine,
+    shares: Share[],
+  ) {
+    for (const share of shares) this.members.set(share.sequence, this.enrol(share));
+    this.steps = engine.decoder.pass([...this.members.values()].map(({ segment }) => segment));
+  }
+
+  /** Whether a sequence's part of the pass is on the way to `target`. */
+  leadsTo(sequence: Sequence, target: readonly number[]): boolean {
+    const starts = (part: readonly number[], at: number): boolean => part.every((token, i) => token === target[at + i]);
+    return starts(sequence.tokens, 0) && starts(this.members.get(sequence)?.tokens ?? [], sequence.tokens.length);
+  }
+
+  finish(): void {
+    for (const { sequence, tokens, captures } of this.members.values()) {
+      for (const token of tokens) sequence.tokens.push(token);
+      sequence.hasLogits = true;
+      this.engine.tokens += tokens.length;
+      for (const capture of captures) capture.finish();
+    }
+    this.engine.weights.cache.abandon();
+  }
+
+  /** Takes a sequence out. The decoder lets go of its state at the next layer. */
+  evict(sequence: Sequence): void {
+    const member = this.members.get(sequence);
+    if (member) member.segment.isLeaving = true;
+  }
+
+  /** Settles the sequences that the decoder has let go of, or all of them if the pass is given up. */
+  dismiss(all: boolean, isUntouched: boolean = false): void {
+    for (const { sequence, segment, captures } of this.members.values()) {
+      if (!all && !segment.hasLeft) continue;
+      for (const capture of captures) capture.abort();
+      if (!isUntouched) sequence.rewind(this.engine.network.states.length > 0 ? 0 : sequence.tokens.length);
+      this.members.delete(sequence);
+    }
+    if (all) this.engine.weights.cache.abandon();
+  }
+
+  private enrol(share: Share): Member {
+    const { snapshots } = this.engine;
+    const { sequence, tokens, stops, listener } = share;
+    const state = sequence.state as State;
+    const position = sequence.tokens.length;
+    const names = stops.length > 0 ? snapshots.namesOf([...sequence.tokens, ...tokens]) : undefined;
+    const captures = names ? stops.map((length) => snapshots.capture(names, names.point(length, false), state)) : [];
+    state.stops = stops;
+    state.onStop = (index, slot) => captures[index].take(slot);
+    const onLogits: Segment["onLogits"] = (at, logits) => {
+      listener?.(at, logits);
+      if (at === position + tokens.length - 1) state.logits.row(0).set(logits);
+    };
+    return {
+      ...share,
+      captures,
+      segment: { state, position, tokens, outputs: listener ? tokens.length : 1, onLogits },
+    };
+  }
+}

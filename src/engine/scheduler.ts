@@ -1,0 +1,267 @@
+// Takes sequences to the tokens that callers want, in passes that they share. A pass that nobody wants any more stays as
+// it is until the decoder is needed, so a later call on the same tokens goes on with it.
+
+import { WasteError } from "../errors.ts";
+import type { Picture } from "../image/picture.ts";
+import { largest } from "../native/ops/rowwise.ts";
+import { formatBytes, range } from "../units.ts";
+import type { Engine } from "./engine.ts";
+import { type LogitsListener, Pass, type Share } from "./pass.ts";
+import { stateBytes } from "./plan.ts";
+import type { Progress } from "./runner.ts";
+import { commonLength, type Sequence } from "./sequence.ts";
+import type { State } from "./state.ts";
+
+export interface Goal {
+  sequence: Sequence;
+  target: readonly number[];
+  /** For a prompt: the lengths at which it is worth a snapshot, besides its end and intervals. */
+  marks?: readonly number[];
+  images?: readonly Picture[];
+  /** Gets the logits of every position, so nothing is reused. */
+  listener?: LogitsListener;
+  /** The target is known to start with what the sequence held at the end of its last goal. */
+  continues?: boolean;
+  done(error?: unknown): void;
+}
+
+export interface Want extends Goal {
+  /** The tokens that did not have to be computed. Undefined until the sequence has been placed. */
+  reused?: number;
+  stops: number[];
+}
+
+/** A long prompt gets a snapshot at intervals of at least this, and at most MOST_INTERVALS of them. */
+export const SNAPSHOT_INTERVAL = 512;
+const MOST_INTERVALS = 8;
+/** A sequence that has left is carried to the end of a shared pass, unless it has more rows than this. */
+const CARRIED_ROWS = 16;
+
+export class Scheduler {
+  readonly wants: Want[] = [];
+  private pass: Pass | undefined;
+  /** The image that is going through the tower, which it does between passes. */
+  private encoding: { picture: Picture; steps: Generator<number, void, void>; done: number } | undefined;
+  /** Those to release when the pass ends. */
+  private readonly leaving = new Set<Sequence>();
+
+  constructor(private readonly engine: Engine) {}
+
+  /** A sequence has one goal at a time. */
+  add(goal: Goal): Want {
+    const { target, marks } = goal;
+    const interval = Math.max(SNAPSHOT_INTERVAL, 2 ** Math.ceil(Math.log2(target.length / MOST_INTERVALS)));
+    const intervals = range(Math.floor(target.length / interval)).map((index) => (index + 1) * interval);
+    const stops = marks && this.engine.snapshots.isOn ? [...new Set([...marks, ...intervals, target.length])] : [];
+    const want: Want = { ...goal, stops: stops.sort((a, b) => a - b) };
+    if (this.pass?.members.has(goal.sequence) && !goal.listener && this.pass.leadsTo(goal.sequence, target)) {
+      const { segment, listener } = this.pass.members.get(goal.sequence) ?? {};
+      if (!segment?.isLeaving && !listener) want.reused = goal.sequence.tokens.length;
+    }
+    this.wants.push(want);
+    return want;
+  }
+
+  /** Ends a want, whether it is met or not. */
+  end(want: Want, error?: unknown): void {
+    const index = this.wants.indexOf(want);
+    if (index < 0) return;
+    this.wants.splice(index, 1);
+    want.done(error);
+  }
+
+  /** The positions that a want has had computed, and all that it needs. */
+  progress({ sequence, target, reused }: Want): Progress {
+    if (reused === undefined) return { done: 0, total: target.length };
+    const running = (this.pass?.members.get(sequence)?.tokens.length ?? 0) * this.engine.decoder.progress;
+    return {
+      done: sequence.tokens.length - reused + running,
+      total: target.length - reused,
+      image: this.encoding?.done,
+    };
+  }
+
+  /** The tokens of an unfinished pass that a sequence is in. */
+  pending(sequence: Sequence): readonly number[] | undefined {
+    return this.pass?.members.get(sequence)?.tokens;
+  }
+
+  /** Does a short stretch of work. There must be a want. */
+  step(): void {
+    if (this.encoding) {
+      this.stepImage(this.encoding);
+      return;
+    }
+    const { pass } = this;
+    const served = this.wants.filter(({ sequence, reused }) => reused !== undefined && pass?.members.has(sequence));
+    if (!pass || served.length === 0) {
+      this.dropPass();
+      this.startPass();
+      return;
+    }
+    if (served.length < pass.members.size) {
+      for (const { sequence, tokens, listener } of pass.members.values())
+        if ((tokens.length > CARRIED_ROWS || listener) && !served.some((want) => want.sequence === sequence))
+          pass.evict(sequence);
+    }
+    let failure: unknown;
+    try {
+      const { done, value } = pass.steps.next();
+      pass.dismiss(false);
+      if (done) this.finishPass(pass, served);
+      failure = value;
+    } catch (error) {
+      // Embeddings are read before any state changes.
+      this.dropPass(error instanceof WasteError && !this.engine.decoder.hasStarted);
+      failure = error;
+    }
+    if (failure) for (const want of served) this.end(want, failure);
+  }
+
+  /** Frees a sequence's memory. If others are in a pass with it, that waits for the pass to end. */
+  release(sequence: Sequence): void {
+    if (this.pass?.members.has(sequence) && this.pass.members.size === 1) this.dropPass();
+    if (this.pass?.members.has(sequence)) {
+      this.leaving.add(sequence);
+      return;
+    }
+    this.engine.ledger.release(sequence);
+  }
+
+  /** Frees these bytes of the budget, at the cost of images and sequences that are not in use. False if it cannot. */
+  makeRoom(bytes: number, busy: readonly Sequence[] = this.wants.map(({ sequence }) => sequence)): boolean {
+    const { ledger, gallery } = this.engine;
+    const isIdle = (sequence: Sequence): boolean => !busy.includes(sequence) && !this.pending(sequence);
+    const onEvict = (sequence: Sequence): void => {
+      for (const want of this.wants) if (want.sequence === sequence) want.reused = undefined;
+    };
+    return (
+      bytes <= 0 ||
+      gallery.trim(
+        this.wants.flatMap(({ images = [] }) => images),
+        () => ledger.claim(bytes, isIdle, onEvict),
+      )
+    );
+  }
+
+  /** Gives up the unfinished pass, if there is one. */
+  dropPass(isUntouched: boolean = false): void {
+    this.pass?.dismiss(true, isUntouched);
+    this.endPass();
+  }
+
+  private endPass(): void {
+    this.pass = undefined;
+    for (const sequence of this.leaving) this.release(sequence);
+    this.leaving.clear();
+  }
+
+  /** An image that nobody wants any more is given up. */
+  private stepImage(encoding: NonNullable<Scheduler["encoding"]>): void {
+    const waiting = this.wants.filter(({ images }) => images?.some(({ keys }) => keys[0] === encoding.picture.keys[0]));
+    try {
+      const step = waiting.length > 0 ? encoding.steps.next() : encoding.steps.return();
+      encoding.done = step.value ?? 1;
+      if (!step.done) return;
+    } catch (error) {
+      for (const want of waiting) this.end(want, error);
+    }
+    this.encoding = undefined;
+    this.engine.ledger.settle();
+  }
+
+  /** Those that need one token go first, so that a long prompt keeps no reply waiting for a row. */
+  private startPass(): void {
+    const isShort = ({ sequence, target, continues }: Want): boolean =>
+      continues === true && target.length - sequence.tokens.length <= CARRIED_ROWS;
+    const shares: Share[] = [];
+    const taken: Want[] = [];
+    let rows = this.engine.plan.batch;
+    for (const want of [...this.wants.filter(isShort), ...this.wants.filter((other) => !isShort(other))]) {
+      const { sequence, target, listener } = want;
+      try {
+        if (rows === 0 || (want.reused === undefined && !this.place(want, taken))) continue;
+      } catch (error) {
+        this.end(want, error);
+        continue;
+      }
+      const from = sequence.tokens.length;
+      if (from === target.length) {
+        this.arrive(want);
+        continue;
+      }
+      const tokens = target.slice(from, from + rows);
+      const picture = this.engine.gallery.missing(tokens, want.images ?? []);
+      if (picture) {
+        this.encoding = {
+          picture,
+          steps: this.engine.gallery.encode(picture, (bytes) => this.makeRoom(bytes)),
+          done: 0,
+        };
+        return;
+      }
+      shares.push({
+        sequence,
+        tokens,
+        listener,
+        stops: want.stops.filter((stop) => stop > from && stop < from + tokens.length),
+      });
+      taken.push(want);
+      rows -= tokens.length;
+    }
+    if (shares.length > 0) this.pass = new Pass(this.engine, shares);
+  }
+
+  /** False if the want has to wait: for memory, or for one ahead of it to leave a snapshot of a start that they share. */
+  private place(want: Want, ahead: Want[]): boolean {
+    const { sequence, target, listener } = want;
+    const continues = want.continues && sequence.tokens.length > 0;
+    const own = continues ? target.length : commonLength(sequence.tokens, target);
+    const willShare = (other: Want): boolean => {
+      const common = other.stops.length > 0 && own < target.length ? commonLength(other.target, target) : 0;
+      return other.stops.some(
+        (stop) => stop <= common && stop > Math.max(own, other.sequence.tokens.length) + CARRIED_ROWS,
+      );
+    };
+    if (!listener && ahead.some(willShare)) return false;
+    const { ledger } = this.engine;
+    if (!this.makeRoom(ledger.growth(sequence, target.length), [sequence, ...ahead.map((other) => other.sequence)])) {
+      if (ahead.length > 0) return false;
+      const needed = formatBytes(stateBytes(this.engine.network, target.length));
+      throw new WasteError("budget", `the budget has no room for the ${needed} that ${target.length} tokens take`);
+    }
+    if (continues) sequence.reserve(target.length);
+    else sequence.approach(target, !listener);
+    if (!continues) ledger.settle();
+    want.reused = sequence.tokens.length;
+    return true;
+  }
+
+  private finishPass(pass: Pass, served: Want[]): void {
+    pass.finish();
+    this.endPass();
+    for (const want of served) {
+      const { sequence, target, stops } = want;
+      if (Number.isNaN(largest(this.engine.cpu, (sequence.state as State).logits))) {
+        sequence.rewind(0);
+        this.end(
+          want,
+          new WasteError("malformed", "the model gave logits that are not finite: its weights are damaged"),
+        );
+        continue;
+      }
+      if (stops.length > 0) {
+        const { interim } = sequence;
+        const point = sequence.keep();
+        sequence.interim = stops.includes(sequence.tokens.length) ? undefined : point;
+        if (interim) this.engine.snapshots.remove(interim);
+      }
+      if (sequence.tokens.length === target.length) this.arrive(want);
+    }
+  }
+
+  private arrive(want: Want): void {
+    if (want.stops.length > 0) want.sequence.keep();
+    this.end(want);
+  }
+}

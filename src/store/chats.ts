@@ -1,0 +1,72 @@
+// What chats leave on disk besides snapshots: each model's last conversation, and the lines that were typed.
+
+import fs from "node:fs";
+import path from "node:path";
+import { attempt } from "../errors.ts";
+import { cacheFolder, dataFolder, SNAPSHOT_FILE, snapshotFolder } from "./folders.ts";
+
+const CONVERSATION_FILE = /^[0-9a-f]{32}\.chat(\.\d+\.tmp)?$/;
+const MOST_LINES = 1000;
+const LONGEST_LINE = 10_000;
+
+const conversationFolder = (): string => path.join(dataFolder(), "conversations");
+const historyFile = (): string => path.join(cacheFolder(), "history.jsonl");
+
+function filesIn(folder: string, pattern: RegExp): string[] {
+  const names = fs.existsSync(folder) ? attempt(`open ${folder}`, () => fs.readdirSync(folder)) : [];
+  return names.filter((name) => pattern.test(name)).map((name) => path.join(folder, name));
+}
+
+export function makeFolderFor(file: string): string {
+  attempt(`write ${file}`, () => fs.mkdirSync(path.dirname(file), { recursive: true, mode: 0o700 }));
+  return file;
+}
+
+/** `model` is a container's real path. */
+export const conversationFile = (model: string): string =>
+  path.join(conversationFolder(), `${Bun.SHA256.hash(model, "hex").slice(0, 32)}.chat`);
+
+/** The newest, with any model. */
+export function lastConversation(): string | undefined {
+  const files = filesIn(conversationFolder(), CONVERSATION_FILE).filter((file) => file.endsWith(".chat"));
+  return files.sort((a, b) => fs.statSync(b).mtimeMs - fs.statSync(a).mtimeMs)[0];
+}
+
+/** The newest first. History is a convenience, so a file that cannot be read or written is passed over. */
+export function readHistory(): string[] {
+  try {
+    const lines = fs.readFileSync(historyFile(), "utf8").split("\n").filter(Boolean);
+    if (lines.length > 2 * MOST_LINES) fs.writeFileSync(historyFile(), `${lines.slice(-MOST_LINES).join("\n")}\n`);
+    return lines
+      .slice(-MOST_LINES)
+      .flatMap((line) => Bun.JSONL.parseChunk(line).values)
+      .filter((line) => typeof line === "string")
+      .reverse();
+  } catch {
+    return [];
+  }
+}
+
+export function addToHistory(line: string): void {
+  try {
+    if (line.length <= LONGEST_LINE)
+      fs.appendFileSync(makeFolderFor(historyFile()), `${JSON.stringify(line)}\n`, { mode: 0o600 });
+  } catch {
+    // As above.
+  }
+}
+
+/** Erases every snapshot, last conversation and typed line, and nothing that waste did not write. */
+export function forget(): { files: number; bytes: number } {
+  const files = [
+    ...filesIn(snapshotFolder(), SNAPSHOT_FILE),
+    ...filesIn(conversationFolder(), CONVERSATION_FILE),
+    ...filesIn(cacheFolder(), /^history\.jsonl$/),
+  ];
+  let bytes = 0;
+  for (const file of files) {
+    bytes += fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0;
+    attempt(`erase ${file}`, () => fs.rmSync(file, { force: true }));
+  }
+  return { files: files.length, bytes };
+}

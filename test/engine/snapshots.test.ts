@@ -1,0 +1,124 @@
+import { describe, expect, test } from "bun:test";
+import fs from "node:fs";
+import path from "node:path";
+import { Model, ModelFiles } from "../../src/index.ts";
+import { chatModel } from "../support/chats.ts";
+import { KIMI } from "../support/checkpoints.ts";
+import { editFile, freshPath, randomContainer, randomTokens } from "../support/helpers.ts";
+
+const TOKENS = randomTokens(1200, 256);
+
+/** The logits, and the positions that it took to get them. */
+async function cost(session, tokens, options) {
+  const before = (await session.model.statistics()).tokens;
+  const logits = await session.eval(tokens, options);
+  return [logits, (await session.model.statistics()).tokens - before];
+}
+
+async function cold(folder, tokens) {
+  await using model = await Model.open(folder, { exact: true, snapshots: false });
+  return await model.session().eval(tokens);
+}
+
+describe.each(["kimi-linear", "jinja"])("%s", (format) => {
+  test("a mark, an interval and the end are found again, by another session and by another process", async () => {
+    const [folder, stateCache] = [await chatModel(format), { folder: freshPath() }];
+    const cases = [
+      [TOKENS, 0],
+      [[...TOKENS.slice(0, 100), 1, 2], 2],
+      [[...TOKENS.slice(0, 1030), 3], 7],
+    ];
+    for (const round of [0, 1]) {
+      await using model = await Model.open(folder, { exact: true, stateCache });
+      await model.session().eval(TOKENS, { marks: [100] });
+      for (const [start, computed] of cases) {
+        const tokens = computed ? start.with(-1, 200 + round) : start;
+        expect(await cost(model.session(), tokens)).toEqual([await cold(folder, tokens), computed]);
+      }
+      expect((await model.statistics()).tokens).toBe(round ? 9 : 1209);
+    }
+    for (const name of ["", ...fs.readdirSync(stateCache.folder)])
+      expect(fs.statSync(path.join(stateCache.folder, name)).mode & 0o77).toBe(0);
+  });
+
+  test("damaged snapshots, and those of another precision, are not used", async () => {
+    const [folder, stateCache, tokens, notices] = [
+      await chatModel(format),
+      { folder: freshPath() },
+      TOKENS.slice(0, 300),
+      [],
+    ];
+    const run = async (exact) => {
+      await using model = await Model.open(folder, { exact, stateCache, onNotice: (notice) => notices.push(notice) });
+      return await cost(model.session(), tokens);
+    };
+    await run(false);
+    const expected = [await cold(folder, tokens), 300];
+    expect(await run(true)).toEqual(expected);
+    for (const damage of [(bytes) => bytes.subarray(0, -1), (bytes) => bytes.fill(1, 40, 41)]) {
+      for (const name of fs.readdirSync(stateCache.folder)) editFile(stateCache.folder, name, damage);
+      expect(await run(true)).toEqual(expected);
+    }
+    expect(notices.join()).toContain("is damaged");
+    expect((await run(true))[1]).toBe(0);
+  });
+});
+
+test("the disk holds no more than its cap, and drops what was used least recently", async () => {
+  const stateCache = { folder: freshPath(), bytes: 100_000 };
+  await using model = await Model.open(await chatModel("kimi-linear"), { stateCache, snapshots: false });
+  const run = async (seed) => (await cost(model.session(), randomTokens(20, 256, seed)))[1];
+  for (let seed = 1; seed < 20; seed++) expect([await run(0), await run(seed)]).toEqual([seed > 1 ? 0 : 20, 20]);
+  expect(await run(1)).toBe(20);
+  const sizes = fs.readdirSync(stateCache.folder).map((name) => fs.statSync(path.join(stateCache.folder, name)).size);
+  expect(sizes.reduce((a, b) => a + b)).toBeWithin(30_000, 100_000);
+});
+
+test("a state file that is damaged or foreign is refused, and changes nothing", async () => {
+  await using model = await Model.open(await chatModel("kimi-linear"));
+  await using other = await Model.open(await randomContainer(KIMI, {}, { seed: 5 }));
+  const [session, file, tokens] = [model.session(), freshPath(), TOKENS.slice(0, 40)];
+  const logits = await session.eval(tokens);
+  await session.save(file);
+  await expect(other.session().load(file)).rejects.toThrow("no state for this conversion");
+  const whole = fs.readFileSync(file);
+  for (const bytes of [
+    whole.subarray(0, -9),
+    Buffer.from(whole).fill(7, 3000, 3001),
+    whole.subarray(0, 30),
+    Buffer.from("notes"),
+  ]) {
+    fs.writeFileSync(file, bytes);
+    await expect(session.load(file)).rejects.toMatchObject({ code: "malformed" });
+    expect(await cost(session, tokens)).toEqual([logits, 0]);
+  }
+  await expect(session.save(file)).rejects.toThrow("is not a saved conversation");
+  fs.writeFileSync(file, whole);
+  await using again = await Model.open(await chatModel("kimi-linear"));
+  const restored = again.session();
+  expect([await restored.load(file), ...(await cost(restored, tokens))]).toEqual([tokens, logits, 0]);
+});
+
+test("the context grows to what the budget allows, and idle sessions make room", async () => {
+  const folder = await chatModel("jinja");
+  const { floor, maxContext } = new ModelFiles(folder).plan;
+  expect(maxContext).toBe(8192);
+  await using model = await Model.open(folder, { budget: floor, stateCache: { folder: freshPath() } });
+  expect(model.plan.maxContext).toBe(4096);
+  const sessions = [1, 2, 3].map((seed) => [model.session(), randomTokens(1700, 256, seed)]);
+  const expected = await Promise.all(sessions.map(([session, tokens]) => session.eval(tokens)));
+  for (const [at, [session, tokens]] of sessions.entries())
+    expect(await cost(session, tokens)).toEqual([expected[at], 0]);
+  await expect(model.session().eval(randomTokens(4097, 256))).rejects.toThrow(/context of 4096: raise/);
+});
+
+test("log-probabilities are the model's own", async () => {
+  await using model = await Model.open(await chatModel("kimi-linear"));
+  const logits = await model.session().eval([1, 2]);
+  const offset = Math.log(logits.reduce((sum, logit) => sum + Math.exp(logit), 0));
+  const [{ id, logprobs }] = await Array.fromAsync(
+    model.session().generate([1, 2], { maxTokens: 1, temperature: 5, logprobs: 3 }),
+  );
+  expect(logprobs.logprob).toBeCloseTo(logits[id] - offset, 4);
+  expect(logprobs.top.map((entry) => logits[entry.id])).toEqual([...logits].sort((a, b) => b - a).slice(0, 3));
+});

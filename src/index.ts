@@ -15,7 +15,7 @@ export {
   type Tool,
   type ToolCall,
 } from "./chat/format.ts";
-export { type ChatEvent, type ChatOptions, chat, type Reply, type Usage } from "./chat/reply.ts";
+export { type ChatEvent, type ChatOptions, chat, Reply, type Usage } from "./chat/reply.ts";
 export type { ExpertChoice, TrunkChoice } from "./convert/blueprint.ts";
 export { type WeightError, weightError } from "./convert/comparison.ts";
 export { convert } from "./convert/convert.ts";
@@ -33,10 +33,12 @@ export type { Statistics } from "./engine/engine.ts";
 export { type ImageOptions, placeImages, readImage } from "./engine/images.ts";
 export type { ModelInfo } from "./engine/info.ts";
 export { type LoadOptions, Model, ModelFiles, type OpenOptions } from "./engine/model.ts";
+export { automaticParallel } from "./engine/parallel.ts";
 export { budgetError, type MemoryPlan, type PlanOptions, streamingCost } from "./engine/plan.ts";
 export type { Progress } from "./engine/runner.ts";
 export type { Logprobs } from "./engine/sampler.ts";
 export type { SamplingOptions } from "./engine/sampling.ts";
+export { MAX_LOGPROBS } from "./engine/sampling.ts";
 export {
   checkPrompt,
   contextAdvice,

@@ -13,7 +13,9 @@ import { timeTower } from "./tower.ts";
 export interface BenchOptions
   extends Workload,
     PlanOptions,
-    Pick<LoadOptions, "exact" | "kernels" | "verify" | "onNotice"> {}
+    Pick<LoadOptions, "exact" | "kernels" | "verify" | "onNotice"> {
+  parallel?: number;
+}
 
 export interface Judged extends Measurement {
   /** Tokens per second if memory, or the disk, were all that took time. There is no disk limit without reads. */

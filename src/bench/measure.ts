@@ -72,6 +72,18 @@ export async function timeDecode(session: Session, tokens: number[], count: numb
   return { from: first.statistics, to: last.statistics, seconds: (last.at - first.at) / 1000 };
 }
 
+/** The same for several sequences, from when all their prompts have been read. */
+export async function timeTogether(model: Model, prompts: number[][], count: number): Promise<Stretch> {
+  await using open = new AsyncDisposableStack();
+  const replies = prompts.map((tokens, seed) =>
+    open.use(model.session()).generate(tokens, { maxTokens: count + 1, temperature: 1, seed, ignoreEnd: true }),
+  );
+  await Promise.all(replies.map((reply) => reply.next()));
+  const [from, started] = [await model.statistics(), performance.now()];
+  await Promise.all(replies.map((reply) => Array.fromAsync(reply)));
+  return { seconds: (performance.now() - started) / 1000, from, to: await model.statistics() };
+}
+
 export function summarize(stretches: Stretch[]): Measurement {
   const total = (pick: (statistics: Statistics) => number): number =>
     sum(stretches.map(({ from, to }) => pick(to) - pick(from)));

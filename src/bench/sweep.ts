@@ -1,24 +1,26 @@
 // Decoding speed as one setting changes.
 
 import { budgetError, ModelFiles } from "../index.ts";
-import { formatBytes, range } from "../units.ts";
+import { formatBytes, range, roundUp } from "../units.ts";
 import { type BenchOptions, inspectForBench, openForBench } from "./benchmark.ts";
 import {
   benchPrompt,
+  contextFor,
   type Measurement,
   measure,
   type Stretch,
   summarize,
   timeDecode,
+  timeTogether,
   warmUp,
   withStreamedTrunk,
 } from "./measure.ts";
 
-export const SWEEPS = ["budget", "threads", "context"] as const;
+export const SWEEPS = ["budget", "threads", "context", "parallel"] as const;
 export type Sweep = (typeof SWEEPS)[number];
 
 export interface Point {
-  /** Bytes, threads or positions. */
+  /** Bytes, threads, positions or sequences. */
   value: number;
   label: string;
   decode: Measurement;
@@ -37,6 +39,7 @@ function ladder(first: number, factor: number, last: number): number[] {
 /** Goes up to the budget, thread count or context that the options give, or that the machine would. */
 export async function sweep(location: string, kind: Sweep, options: BenchOptions): Promise<Point[]> {
   if (kind === "context") return sweepContext(location, options);
+  if (kind === "parallel") return sweepParallel(location, options);
   const { plan } = inspectForBench(location, options);
   const { minimum, floor, budget, threads } = plan;
   if (budget < minimum) throw budgetError(plan);
@@ -80,4 +83,31 @@ async function sweepContext(location: string, options: BenchOptions): Promise<Po
     points.push({ value: depth, label: String(depth), decode: withStreamedTrunk(summarize(stretches), model.plan) });
   }
   return points;
+}
+
+/** The rate is that of all the sequences together. Those that the budget has no room for are left out. */
+async function sweepParallel(location: string, options: BenchOptions): Promise<Point[]> {
+  const { repeats, decode, prefill, parallel = 32 } = options;
+  await using model = await openForBench(inspectForBench(location, options), options);
+  const { plan } = model;
+  const state = plan.state - plan.attentionCache * Math.max(0, 1 - roundUp(contextFor(options), 256) / plan.context);
+  const counts = ladder(1, 4, Math.max(1, Math.min(parallel, Math.floor((plan.pool - plan.minimumCache) / state))));
+  const first = model.session();
+  await warmUp(model, first, prefill);
+  await first.close();
+  const stretches = counts.map((): Stretch[] => []);
+  for (const repeat of range(repeats)) {
+    for (const [at, count] of counts.entries()) {
+      const prompts = range(count).map((sequence) =>
+        benchPrompt(model, prefill, 1 + sequence + parallel * (at + counts.length * repeat)),
+      );
+      stretches[at].push(await timeTogether(model, prompts, decode));
+      options.onProgress?.({ done: repeat + (at + 1) / counts.length, total: repeats });
+    }
+  }
+  return counts.map((count, at) => ({
+    value: count,
+    label: String(count),
+    decode: withStreamedTrunk(summarize(stretches[at]), plan, count),
+  }));
 }

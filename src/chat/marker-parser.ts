@@ -41,6 +41,10 @@ export class MarkerParser extends ReplyParser {
     return this.place === "thinking";
   }
 
+  get isInText(): boolean {
+    return this.place === "text";
+  }
+
   protected onText(text: string): void {
     if (this.place === "head") this.head += text;
     else if (this.place === "body") this.body += text;

@@ -24,8 +24,14 @@ export abstract class ReplyParser {
     for (const marker of markers) this.markers.set(tokenizer.controlId(marker), marker);
   }
 
-  /** Whether the next text would be reasoning. */
+  /** Whether the next text would be reasoning, or part of the answer. */
   abstract get isThinking(): boolean;
+
+  abstract get isInText(): boolean;
+
+  isMarker(id: number): boolean {
+    return this.markers.has(id);
+  }
 
   push(id: number): ReplyEvent[] {
     const marker = this.markers.get(id);

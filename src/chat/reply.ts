@@ -29,8 +29,8 @@ export interface ChatOptions extends DemandOptions, Omit<GenerateOptions, "marks
   format?: ChatFormat;
 }
 
-/** A token's event comes before those of what it completes. */
-export type ChatEvent = ReplyEvent | { type: "token"; token: Token; isThinking: boolean };
+/** A token's event comes before those of what it completes. `isText` says whether it is part of the reply's text. */
+export type ChatEvent = ReplyEvent | { type: "token"; token: Token; isText: boolean };
 
 export interface Usage {
   promptTokens: number;
@@ -63,15 +63,15 @@ export class Reply implements AsyncIterable<ChatEvent> {
   private readonly ends: number[];
   private readonly demand: Demand | undefined;
   private readonly written = { text: "", reasoning: "", calls: [] as ToolCall[], ids: [] as number[] };
+  private session: Session | undefined;
   private ready: Promise<void> | undefined;
 
   /** Throws at once for messages or options that are wrong. */
   constructor(
-    private readonly session: Session,
+    private readonly model: Model,
     private readonly messages: readonly Message[],
     private readonly options: ChatOptions,
   ) {
-    const { model } = session;
     const format = options.format ?? chatFormat(model.files);
     if (!format) throw new WasteError("unsupported", "this model has no chat format, and can only continue a text");
     if (messages.length === 0) throw new WasteError("argument", "there are no messages");
@@ -100,9 +100,15 @@ export class Reply implements AsyncIterable<ChatEvent> {
     };
   }
 
+  /** Chooses the session that computes it. Otherwise it gets one of its own. */
+  on(session: Session): this {
+    this.session = session;
+    return this;
+  }
+
   /** Compiles the schemas, and throws if one is refused. Iterating does it too. */
   prepare(): Promise<void> {
-    const { demand, format, session } = this;
+    const { demand, format, model } = this;
     this.ready ??= Promise.try(async () => {
       const schemas = demand
         ? [
@@ -110,7 +116,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
             ...demand.tools.flatMap(({ schema }) => format.script.grammarsFor(schema)),
           ]
         : [];
-      for (const schema of schemas) await grammarsFor(session.model).check(schema);
+      for (const schema of schemas) await grammarsFor(model).check(schema);
     });
     return this.ready;
   }
@@ -123,12 +129,13 @@ export class Reply implements AsyncIterable<ChatEvent> {
 
   async *[Symbol.asyncIterator](): AsyncGenerator<ChatEvent, void, void> {
     await this.prepare();
-    const { format, prompt, options, demand, usage, written, session } = this;
+    const { format, prompt, options, demand, usage, written, model } = this;
+    const session = this.session ?? model.session();
     const { thinkTokens: limit = Number.POSITIVE_INFINITY } = options;
     const parser = format.parser(prompt, this.messages);
     const stops = new TextStream([options.stop ?? [], format.stop].flat());
     const thinking = { isOpen: prompt.thinking, may: options.think !== "off", limit };
-    const script = demand && writeReply(new Writer(grammarsFor(session.model)), format, demand, thinking);
+    const script = demand && writeReply(new Writer(grammarsFor(model)), format, demand, thinking);
     const steer = async (): Promise<Steer | undefined> => {
       if (script) return (await script.next(written.ids.at(-1) as number)).value ?? undefined;
       return parser.isThinking && usage.reasoningTokens >= limit ? { insert: format.endThinking } : undefined;
@@ -145,7 +152,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
         stop: [],
         stopTokens: this.ends,
       })) {
-        const { isThinking } = parser;
+        const { isThinking, isInText } = parser;
         usage.reusedTokens = token.reused;
         usage.tokens++;
         usage.reasoningTokens += Number(isThinking);
@@ -153,7 +160,10 @@ export class Reply implements AsyncIterable<ChatEvent> {
         reason = token.finishReason;
         if (reason !== "stop") written.ids.push(token.id);
         const events = reason === "stop" ? [] : this.note(parser.push(token.id), stops);
-        yield* [{ type: "token", token, isThinking }, ...events];
+        yield* [
+          { type: "token", token, isText: isInText && reason !== "stop" && !parser.isMarker(token.id) },
+          ...events,
+        ];
         if (stops.stopped) break;
       }
       hasEnded = true;
@@ -168,6 +178,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     } finally {
       if (!hasEnded) this.finish(parser.end(), stops);
       await script?.return();
+      if (session !== this.session) await session.close();
     }
   }
 
@@ -198,4 +209,4 @@ export class Reply implements AsyncIterable<ChatEvent> {
 
 /** The model's reply to a conversation. Only what the session and its snapshots do not hold is computed. */
 export const chat = (session: Session, messages: readonly Message[], options: ChatOptions = {}): Reply =>
-  new Reply(session, messages, options);
+  new Reply(session.model, messages, options).on(session);

@@ -48,6 +48,10 @@ export class XtmlParser extends ReplyParser {
     return !this.header && this.stack.at(-1)?.tag === "think";
   }
 
+  get isInText(): boolean {
+    return !this.header && !["think", "tools", "call", "argument", "json"].includes(this.stack.at(-1)?.tag ?? "");
+  }
+
   get isInHeader(): boolean {
     return this.header !== undefined;
   }

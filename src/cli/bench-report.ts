@@ -147,7 +147,7 @@ export function sweepReport(files: ModelFiles, kind: Sweep, points: Point[]): Re
   const title = `${name}: decoding against ${kind}`;
   const best = Math.max(...points.map(({ decode }) => decode.rate.median));
   const line = ({ label, decode }: Point): string =>
-    `${label.padStart(10)}  ${bar(decode.rate.median / best)}  ${rate(decode)}, ${percent(hitRate(decode))} cached`;
+    `${label.padStart(10)}  ${bar(decode.rate.median / best)}  ${rate(decode)}, ${percent(hitRate(decode))} cached, ${formatBytes(decode.bytesRead)} read for each token`;
   return {
     lines: [title, about, "", ...points.map(line)],
     json: {

@@ -17,7 +17,7 @@ export interface Command<Own extends Flags> {
   run(args: string[], values: CommonValues & Values<Own>, out: Output): void | Promise<void>;
 }
 
-export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads"] as const;
+export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads", "experts-per-token"] as const;
 export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "exact", "no-verify", "mirror"] as const;
 
 export const STATE_FLAGS = ["state-cache", "no-state-cache"] as const;

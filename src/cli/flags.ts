@@ -106,6 +106,8 @@ export const COMMON = {
   verify: toggle("Check each expert's checksum as it is read (the default)"),
   "no-verify": toggle("Do not check experts' checksums"),
   mirror: list("DIR", "A folder on another drive with copies of banks; may be repeated"),
+  "experts-per-token": integer("Route each token to fewer experts, which is faster and worse", 1),
+  trace: text("FILE", "Record the experts that each token is routed to"),
   learn: toggle("Save which experts were used, to warm the cache next time"),
   n: {
     ...integer("Most tokens to generate (default 128 in run, and no limit in chat)", 1),

@@ -1,47 +1,14 @@
 // The text that a command is given: documents from files or a pipe, and an instruction as its argument.
 
 import fs from "node:fs";
-import { reasonOf, WasteError } from "../errors.ts";
-import { decodeText } from "../files.ts";
+import { reasonOf } from "../errors.ts";
+import { documentText } from "../text-input.ts";
 import { formatBytes, MIB } from "../units.ts";
 import { UsageError } from "./flags.ts";
 import type { Output } from "./output.ts";
 
 /** Far more than the longest context holds. */
 export const MAX_INPUT = 64 * MIB;
-
-const SIGNATURES: [RegExp, string][] = [
-  [/^%PDF-/, "a PDF"],
-  [/^(\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP)/s, "an image"],
-  [/^(\xff\xfe\0\0|\0\0\xfe\xff)/, "UTF-32"],
-  [/^PK\p{Cc}\p{Cc}/u, "a zip archive or an office document"],
-];
-
-/** Refuses a binary file by its start. */
-export function checkIsText(bytes: Uint8Array, name: string): void {
-  const start = Buffer.from(bytes.subarray(0, 4096)).toString("latin1");
-  const nuls = start.split("\0").length - 1;
-  const marked = /^(\xff\xfe|\xfe\xff)/.test(start);
-  const kind = SIGNATURES.find(([pattern]) => pattern.test(start))?.[1];
-  if (kind) throw new UsageError(`${name} is ${kind}, which waste cannot read: save its text as UTF-8`);
-  if (!marked && nuls > 2 && nuls > start.length / 20) {
-    throw new UsageError(`${name} is binary, or UTF-16 without a byte order mark: save it as UTF-8 text`);
-  }
-}
-
-/** Line ends become newlines, and those at the end are dropped. */
-export function documentText(bytes: Uint8Array, name: string, keepLineEnds: boolean = false): string {
-  checkIsText(bytes, name);
-  try {
-    const text = decodeText(bytes, name);
-    const lines = keepLineEnds ? text : text.replace(/\r\n?/g, "\n");
-    let end = lines.length;
-    while (end > 0 && "\r\n".includes(lines[end - 1])) end--;
-    return lines.slice(0, end);
-  } catch (error) {
-    throw error instanceof WasteError ? new UsageError(error.message) : error;
-  }
-}
 
 async function readStream(stream: AsyncIterable<Uint8Array>, name: string, onData?: () => void): Promise<Uint8Array> {
   const chunks: Uint8Array[] = [];

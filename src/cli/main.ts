@@ -5,10 +5,13 @@ import { type CommandDef, renderUsage, runCommand } from "citty";
 import { reasonOf, WasteError } from "../errors.ts";
 import { UsageError } from "./flags.ts";
 import { Output, oneLine, PipeClosed, writeError } from "./output.ts";
+import { exitOnSignals } from "./signals.ts";
 
 const COMMANDS: Record<string, () => Promise<{ default: CommandDef }>> = {
   run: () => import("./commands/run.ts"),
   chat: () => import("./commands/chat.ts"),
+  serve: () => import("./commands/serve.ts"),
+  batch: () => import("./commands/batch.ts"),
   eval: () => import("./commands/eval.ts"),
   tokenize: () => import("./commands/tokenize.ts"),
   detokenize: () => import("./commands/detokenize.ts"),
@@ -44,9 +47,7 @@ async function main([first, ...rest]: string[]): Promise<void> {
   await runCommand((await COMMANDS[name]()).default, { rawArgs: [], data: rest });
 }
 
-// Leaving through `exit` lets a command remove its temporary files.
-process.on("SIGINT", () => process.exit(130));
-process.on("SIGTERM", () => process.exit(143));
+exitOnSignals();
 
 try {
   await main(process.argv.slice(2));

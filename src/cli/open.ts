@@ -7,9 +7,27 @@ import type { Output } from "./output.ts";
 import { ProgressLine } from "./progress.ts";
 
 /** A command that reads one prompt has no use for snapshots in memory. */
-export function planOptions({ budget, ctx, batch, threads, cpus, mirror }: CommonValues): PlanOptions {
-  // As in the C engine, a budget of 0 is the automatic one.
-  return { budget: budget || undefined, context: ctx, batch, threads, cpus, mirrors: mirror, snapshots: false };
+export function planOptions({
+  budget,
+  ctx,
+  batch,
+  threads,
+  cpus,
+  mirror: mirrors,
+  trace,
+  "experts-per-token": expertsPerToken,
+}: CommonValues): PlanOptions {
+  // As in the C engine, a budget of 0 is the automatic one. A trace holds a whole batch's routing in memory.
+  return {
+    budget: budget || undefined,
+    context: ctx,
+    batch: batch ?? (trace ? 64 : undefined),
+    threads,
+    cpus,
+    mirrors,
+    expertsPerToken,
+    snapshots: false,
+  };
 }
 
 export function loadOptions({ exact, kernels, "no-verify": unchecked }: CommonValues, out: Output): LoadOptions {
@@ -17,7 +35,7 @@ export function loadOptions({ exact, kernels, "no-verify": unchecked }: CommonVa
 }
 
 export const stateCacheOf = (values: CommonValues): LoadOptions["stateCache"] =>
-  !values["no-state-cache"] && { bytes: values["state-cache"] };
+  !values["no-state-cache"] && !values.trace && { bytes: values["state-cache"] };
 
 export function inspectModel(path: string, values: CommonValues, more: PlanOptions = {}): ModelFiles {
   return new ModelFiles(path, { ...planOptions(values), ...more });
@@ -27,11 +45,16 @@ export async function openModel(
   files: ModelFiles,
   values: CommonValues,
   out: Output,
-  stateCache?: LoadOptions["stateCache"],
+  more: LoadOptions = {},
 ): Promise<Model> {
   const { budget, ram, cache } = files.plan;
   using progress = new ProgressLine(out, "loading");
-  const model = await Model.open(files, { ...loadOptions(values, out), stateCache, onProgress: progress.update });
+  const model = await Model.open(files, {
+    ...loadOptions(values, out),
+    trace: values.trace,
+    ...more,
+    onProgress: progress.update,
+  });
   if (!values.budget)
     out.notice(
       `no --budget, using ${formatBytes(budget)} of ${formatBytes(ram.usable)} (expert cache ${formatBytes(cache)})`,

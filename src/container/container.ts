@@ -12,6 +12,8 @@ export const UNFINISHED_FILE = "unfinished.json";
 /** Plain data, so that it can be sent to another thread. */
 export interface Container extends Manifest {
   folder: string;
+  /** Set if it is to be run with fewer than its config says. */
+  expertsPerToken?: number;
 }
 
 export function openContainer(location: string): Container {

@@ -41,3 +41,9 @@ export function readPages(fd: number, into: Uint8Array, position: number): numbe
     count = fs.readSync(fd, into, done, into.length - done, position + done);
   return done;
 }
+
+export const openBuffered = (path: string): WeightFile => ({
+  path,
+  fd: attempt(`open ${path}`, () => fs.openSync(path, "r")),
+  direct: false,
+});

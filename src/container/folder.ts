@@ -1,9 +1,9 @@
 // A container's folder as something to write: which files are ours, and the lock that keeps a second writer out.
 
-import { Database } from "bun:sqlite";
 import fs from "node:fs";
 import path from "node:path";
-import { attempt, errno, reasonOf, WasteError } from "../errors.ts";
+import { attempt } from "../errors.ts";
+import { lockWith } from "../lock.ts";
 import { sum } from "../units.ts";
 
 const LOCK_FILE = "waste.lock";
@@ -42,28 +42,10 @@ export function freeBytes(location: string): number {
   return blocks > 0 ? bavail * bsize : Number.POSITIVE_INFINITY;
 }
 
-/**
- * Holds a folder until it is disposed of, or its process dies. It is SQLite's file lock, which works the same way on
- * every system and between the threads of one process.
- */
+/** Holds a folder, and clears it of what killed writers left. */
 export function lockFolder(folder: string): Disposable {
-  const file = path.join(folder, LOCK_FILE);
-  const identity = (): number | undefined => fs.statSync(file, { throwIfNoEntry: false })?.ino;
-  const busy = new WasteError("io", `another waste is writing ${folder}: wait for it, or stop it`);
   attempt(`create ${folder}`, () => fs.mkdirSync(folder, { recursive: true }));
-  attempt(`write in ${folder}`, () => fs.accessSync(folder, fs.constants.W_OK));
-  const database = attempt(`write in ${folder}`, () => new Database(file, { create: true }));
-  const opened = identity();
-  try {
-    database.run("PRAGMA journal_mode = MEMORY");
-    database.run("BEGIN EXCLUSIVE");
-    // The last holder may have removed the file in between.
-    if (opened === undefined || opened !== identity()) throw busy;
-  } catch (error) {
-    database.close();
-    const taken = error === busy || errno(error) === "SQLITE_BUSY";
-    throw taken ? busy : new WasteError("io", `cannot lock ${folder}: ${reasonOf(error)}`);
-  }
+  const lock = lockWith(path.join(folder, LOCK_FILE), folder);
   const removeLitter = (): void => {
     for (const name of fs.readdirSync(folder)) if (LITTER.test(name)) fs.rmSync(path.join(folder, name));
   };
@@ -71,10 +53,7 @@ export function lockFolder(folder: string): Disposable {
   return {
     [Symbol.dispose]() {
       removeLitter();
-      // Windows removes no open file.
-      if (process.platform === "win32") database.close();
-      fs.rmSync(file, { force: true });
-      database.close();
+      lock[Symbol.dispose]();
     },
   };
 }

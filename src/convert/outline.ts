@@ -27,7 +27,7 @@ export interface ModelOutline {
 function outline(network: Network, name: string, options: PlanOptions): ModelOutline {
   const { experts, trunk } = defaultFormats(network);
   const { manifest, bytes } = drawBlueprint(network, { experts: RVQ_FORMATS[experts], trunk, prefix: "" });
-  const contents = readContents({ ...manifest, folder: name });
+  const contents = readContents({ ...manifest, folder: name, expertsPerToken: options.expertsPerToken });
   return { info: describe(contents), plan: planMemory(contents, options), work: workOf(contents), diskBytes: bytes };
 }
 

@@ -30,7 +30,7 @@ export interface Contents {
 
 export function readContents(container: Container): Contents {
   const source = fileIn(container, MANIFEST_FILE);
-  const network = defineNetwork(container.config, source);
+  const network = defineNetwork(container.config, source, container.expertsPerToken);
   const inconsistent = (what: string): WasteError => new WasteError("malformed", `${source}: ${what}`);
   return {
     container,

@@ -20,6 +20,7 @@ import { DiskShelf } from "./snapshots/disk-shelf.ts";
 import { stateIdentity } from "./snapshots/identity.ts";
 import { MemoryShelf } from "./snapshots/memory-shelf.ts";
 import { Snapshots } from "./snapshots/snapshots.ts";
+import { Tracer } from "./tracer.ts";
 import { Weights } from "./weights.ts";
 
 export interface EngineSetup {
@@ -28,6 +29,9 @@ export interface EngineSetup {
   kernels: Kernels;
   exact: boolean;
   verify: boolean;
+  directIo?: boolean;
+  usage?: string;
+  trace?: string;
   /** Where snapshots go on disk, and how many bytes of them. */
   stateCache?: { folder: string; bytes?: number };
 }
@@ -36,6 +40,8 @@ export interface EngineSetup {
 export interface Statistics {
   /** Positions that went through the model. */
   tokens: number;
+  /** Tokens of replies. */
+  generated: number;
   /** Images that went through the tower, and the time that they took. */
   images: number;
   imageSeconds: number;
@@ -61,6 +67,8 @@ export class Engine {
   readonly decoder: Decoder;
   /** Positions computed. */
   tokens = 0;
+  generated = 0;
+  readonly tracer: Tracer | undefined;
   readonly scheduler: Scheduler = new Scheduler(this);
   readonly ledger: Ledger = new Ledger(this);
   readonly gallery: Gallery = new Gallery(this);
@@ -94,16 +102,18 @@ export class Engine {
         if (tokens[row] < 0) out.row(row).set(this.gallery.row(tokens[row]));
     };
     this.decoder = new Decoder(cpu, network, { cache: weights.cache, enter: weights.enter, embed }, this.arena, sizes);
+    this.tracer = setup.trace === undefined ? undefined : new Tracer(setup.trace, network);
+    this.decoder.recorder = this.tracer?.record;
   }
 
   static async load(setup: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
-    const { container, plan, kernels, exact, verify } = setup;
+    const { container, plan, kernels, exact } = setup;
     const { notify = () => {}, pause = async () => {} } = hooks;
     const contents = readContents(container);
     const cpu = await Compute.start(kernels, { threads: plan.threads, cpus: plan.cpus, exact });
     let weights: Weights | undefined;
     try {
-      weights = new Weights(cpu, contents, plan, verify, notify);
+      weights = new Weights(cpu, contents, setup, notify);
       await weights.load(pause);
       // Last, since a new thread inherits its parent's CPUs and the readers should not.
       if (plan.cpus) pinThread(plan.cpus);
@@ -121,7 +131,11 @@ export class Engine {
   /** What a state of this engine belongs to. */
   identity(): string {
     const { container, kernels, exact } = this.setup;
-    this.knownIdentity ??= stateIdentity(container, { tier: kernels.tier, exact });
+    this.knownIdentity ??= stateIdentity(container, {
+      tier: kernels.tier,
+      exact,
+      routed: this.network.experts.perToken,
+    });
     return this.knownIdentity;
   }
 
@@ -130,6 +144,7 @@ export class Engine {
     const bytesByDrive = this.weights.readers.bytesRead();
     return {
       tokens: this.tokens,
+      generated: this.generated,
       images: this.gallery.encoded,
       imageSeconds: this.gallery.seconds,
       expertsHit: hits,
@@ -159,6 +174,7 @@ export class Engine {
   async close(): Promise<void> {
     this.scheduler.dropPass();
     this.snapshots.close();
+    this.tracer?.close();
     this.gallery.trim([], () => false);
     await Promise.all([this.cpu.close(), this.weights.close()]);
     this.arena.release();

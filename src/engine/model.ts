@@ -28,6 +28,12 @@ export interface LoadOptions extends CallOptions {
   verify?: boolean;
   /** Keep snapshots on disk too, where later processes find them: in the user's cache folder, or in another. */
   stateCache?: boolean | { folder?: string; bytes?: number };
+  /** Read past the page cache. On by default. */
+  directIo?: boolean;
+  /** A file for the experts' use counts, in place of the container's. */
+  usage?: string;
+  /** A file in which to record the experts that each position is routed to. */
+  trace?: string;
   onNotice?: Notify;
 }
 
@@ -41,7 +47,7 @@ export class ModelFiles {
 
   /** `path` is a container's folder, or the name of a model in the store. */
   constructor(path: string, options: PlanOptions = {}) {
-    this.container = openContainer(locateModel(path));
+    this.container = { ...openContainer(locateModel(path)), expertsPerToken: options.expertsPerToken };
     const contents = readContents(this.container);
     checkFileSizes(this.container);
     this.info = describe(contents);
@@ -75,6 +81,7 @@ export class Model implements AsyncDisposable {
     readonly kernels: string,
     /** Whether reads pass the page cache by. */
     readonly directIo: boolean,
+    private readonly usageFile: string | undefined,
   ) {
     this.info = files.info;
     this.plan = files.plan;
@@ -85,7 +92,7 @@ export class Model implements AsyncDisposable {
   static async open(folder: string, options?: OpenOptions): Promise<Model>;
   static async open(files: ModelFiles, options?: LoadOptions): Promise<Model>;
   static async open(source: string | ModelFiles, options: OpenOptions = {}): Promise<Model> {
-    const { exact = false, verify = true, onNotice = () => {} } = options;
+    const { exact = false, verify = true, trace, usage, onNotice = () => {} } = options;
     const files = typeof source === "string" ? new ModelFiles(source, options) : source;
     const { container, plan } = files;
     if (plan.cache < 0) throw budgetError(plan);
@@ -96,6 +103,10 @@ export class Model implements AsyncDisposable {
     if (plan.total > (plan.ram.usable * 7) / 8)
       onNotice(`${formatBytes(plan.total)} is over 7/8 of ${usable}: expect paging`);
     if (plan.streaming.layers.length > 0) onNotice(streamingCost(plan, files.info));
+    if (container.expertsPerToken !== undefined)
+      onNotice(
+        `each token goes to only ${container.expertsPerToken} experts, so replies are not quite the model's own`,
+      );
     const { maxContext } = files.info;
     if (plan.context > maxContext)
       onNotice(`the model was trained on at most ${maxContext} positions, and may ramble past them`);
@@ -105,10 +116,14 @@ export class Model implements AsyncDisposable {
       const kernels = loadKernels(options.kernels, onNotice);
       const { folder = snapshotFolder(), bytes } = Object(options.stateCache);
       const stateCache = options.stateCache ? { folder, bytes } : undefined;
-      const loading = client.call("load", [{ container, plan, kernels, exact, verify, stateCache }], options);
+      const loading = client.call(
+        "load",
+        [{ container, plan, kernels, exact, verify, stateCache, trace, usage, directIo: options.directIo }],
+        options,
+      );
       // The tokenizer is parsed here while the engine's thread reads the trunk.
       const [{ directIo }] = await Promise.all([loading, Promise.try(() => files.tokenizer)]);
-      return new Model(files, client, kernels.tier, directIo);
+      return new Model(files, client, kernels.tier, directIo, usage);
     } catch (error) {
       await client.close();
       throw error;
@@ -122,7 +137,7 @@ export class Model implements AsyncDisposable {
 
   /** Saves how often each expert was used, so that later runs start with the right ones. Gives the file's path. */
   async saveUsage(): Promise<string> {
-    return saveUsage(this.files.container.folder, await this.client.call("usage", []));
+    return saveUsage(this.files.container.folder, await this.client.call("usage", []), this.usageFile);
   }
 
   /** Waits for the cache to be warm: with every expert if they all fit, and otherwise with the most used. */

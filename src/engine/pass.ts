@@ -34,6 +34,7 @@ export class Pass {
     shares: Share[],
   ) {
     for (const share of shares) this.members.set(share.sequence, this.enrol(share));
+    engine.tracer?.clear();
     this.steps = engine.decoder.pass([...this.members.values()].map(({ segment }) => segment));
   }
 
@@ -44,6 +45,7 @@ export class Pass {
   }
 
   finish(): void {
+    this.engine.tracer?.write(this.members.values());
     for (const { sequence, tokens, captures } of this.members.values()) {
       for (const token of tokens) sequence.tokens.push(token);
       sequence.hasLogits = true;

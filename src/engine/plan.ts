@@ -34,6 +34,10 @@ export interface PlanOptions {
   mirrors?: readonly string[];
   /** Whether a share of the budget holds snapshots. On by default. */
   snapshots?: boolean;
+  /** Bytes of the budget that the caller needs for itself. */
+  reserve?: number;
+  /** Routes each token to fewer experts than the model was trained with, which changes what it writes. */
+  expertsPerToken?: number;
 }
 
 /** All sizes are bytes. */
@@ -172,7 +176,7 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
   const growth = (batch: number): number => activations(batch) - activations(least);
   const trunk = trunkBytes(contents);
   const state = stateBytes(network, context);
-  const scratch = runtimeBytes(contents, threads, 1 + mirrors.length) + activations(least);
+  const scratch = runtimeBytes(contents, threads, 1 + mirrors.length) + activations(least) + (options.reserve ?? 0);
   const floor = trunk + state + scratch + minimumCache;
   const choices = streamingChoices(contents);
   const leanest = choices[choices.length - 1];

@@ -86,6 +86,10 @@ export class Scheduler {
     return this.pass?.members.get(sequence)?.tokens;
   }
 
+  get isBetweenPasses(): boolean {
+    return this.pass === undefined;
+  }
+
   /** Does a short stretch of work. There must be a want. */
   step(): void {
     if (this.encoding) {

@@ -110,8 +110,10 @@ export class Service {
       const reply = { tokens, sampling, random: new Random(sampling.seed), history: new History(tokens) };
       const { sequence } = session;
       session.reply = reply;
-      const sampled = await this.runner.reach(caller, { sequence, target: tokens, images, marks }, (reused) =>
-        this.sample(sequence, reply, reused, pick),
+      const sampled = await this.runner.reach(
+        caller,
+        { sequence, target: tokens, images, marks, replies: true },
+        (reused) => this.sample(sequence, reply, reused, pick),
       );
       const { cache } = this.engine.weights;
       if (!this.warmed && cache.holdsAll) cache.warm(true);
@@ -124,8 +126,8 @@ export class Service {
   next(caller: Caller, id: number, forced: number[], allowed: Uint32Array | undefined): Promise<Sampled> {
     return this.inTurn(id, ({ sequence, reply }) => {
       if (!reply) throw new WasteError("argument", "the session has no reply to continue");
-      reply.tokens.push(...forced);
-      const goal = { sequence, target: reply.tokens, continues: true };
+      for (const token of forced) this.append(reply, token, true);
+      const goal = { sequence, target: reply.tokens, continues: true, replies: true };
       return this.runner.reach(caller, goal, () => this.sample(sequence, reply, 0, { allowed }));
     });
   }
@@ -133,6 +135,7 @@ export class Service {
   /** Takes a snapshot of the session as it stands. */
   keep(caller: Caller, id: number): Promise<void> {
     return this.inTurn(id, async ({ sequence }) => {
+      this.runner.excuse(sequence);
       if (this.engine.snapshots.isOn && (await this.settle(caller, sequence))) sequence.keep();
     });
   }
@@ -190,9 +193,10 @@ export class Service {
     return this.engine.statistics();
   }
 
-  closeSession(_caller: Caller, id: number): Promise<void> {
+  closeSession(_caller: Caller, id: number, keeps: boolean = true): Promise<void> {
     return this.inTurn(id, ({ sequence }) => {
-      if (!this.engine.scheduler.pending(sequence)) sequence.keep();
+      this.runner.excuse(sequence);
+      if (keeps && !this.engine.scheduler.pending(sequence)) sequence.keep();
       this.engine.scheduler.release(sequence);
       this.sessions.delete(id);
     });
@@ -232,16 +236,19 @@ export class Service {
     return !this.engine.scheduler.pending(sequence);
   }
 
-  private sample(
-    { state }: Sequence,
-    { tokens, sampling, random, history }: Reply,
-    reused: number,
-    { forced, allowed }: Pick,
-  ): Sampled {
-    const { logits } = state as State;
-    const token = forced ?? this.sampler.sample(logits, sampling, random, history, allowed);
+  /** A token that was put in uses up a random number too, so a seed gives the same reply however it was resumed. */
+  private append({ tokens, random, history }: Reply, token: number, isForced: boolean): void {
+    if (isForced) random.next();
     tokens.push(token);
     history.add(token);
+    this.engine.generated++;
+  }
+
+  private sample({ state }: Sequence, reply: Reply, reused: number, { forced, allowed }: Pick): Sampled {
+    const { logits } = state as State;
+    const { sampling, random, history } = reply;
+    const token = forced ?? this.sampler.sample(logits, sampling, random, history, allowed);
+    this.append(reply, token, forced !== undefined);
     const logprobs =
       sampling.logprobs === undefined ? undefined : this.sampler.logprobs(logits, token, sampling.logprobs);
     return { token, logprobs, reused, statistics: this.engine.statistics() };

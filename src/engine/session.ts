@@ -35,6 +35,8 @@ export interface GenerateOptions extends SamplingOptions, PromptOptions {
   stopTokens?: readonly number[];
   /** Go on past the model's own end tokens. */
   ignoreEnd?: boolean;
+  /** The start of this same reply, from a run that was cut off. It is given again, and computed like a prompt. */
+  replay?: readonly number[];
   /** Asked before each token that is not settled yet, once the one before it has been read. */
   steer?(): Steer | undefined | Promise<Steer | undefined>;
 }
@@ -97,6 +99,7 @@ export class Session implements AsyncDisposable {
       0,
       Number.MAX_SAFE_INTEGER,
     );
+    checkTokens(options.replay ?? [], model.info.vocab);
     const turn = this.start(tokens, 1, options.images);
     const room = model.plan.maxContext - tokens.length;
     const ends = new Set([...(options.ignoreEnd ? [] : model.info.endTokens), ...(options.stopTokens ?? [])]);
@@ -110,7 +113,7 @@ export class Session implements AsyncDisposable {
       const { insert = [], allowed } = (inserts.length === 0 && (await options.steer?.())) || {};
       checkTokens(insert, model.info.vocab);
       inserts.push(...insert);
-      const forced = inserts.shift();
+      const forced = inserts.shift() ?? options.replay?.[count - 1];
       if (!last)
         last = await client.call("begin", [id, promptOf(tokens, options), sampling, { forced, allowed }], options);
       else if (forced === undefined)
@@ -154,11 +157,11 @@ export class Session implements AsyncDisposable {
     return tokens;
   }
 
-  /** Frees the session's state. */
-  async close(): Promise<void> {
+  /** Frees the session's state, after taking a snapshot of it unless told not to. */
+  async close({ keep = true }: { keep?: boolean } = {}): Promise<void> {
     this.closed = true;
     this.turn++;
-    if (!this.client.closed) await this.client.call("closeSession", [this.id]);
+    if (!this.client.closed) await this.client.call("closeSession", [this.id, keep]);
   }
 
   [Symbol.asyncDispose](): Promise<void> {

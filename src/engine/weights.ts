@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import { parseBankBooks } from "../container/codebook-file.ts";
 import { fileIn, readSideFile } from "../container/container.ts";
-import { openWeights, readPages, type WeightFile } from "../container/direct-file.ts";
+import { openBuffered, openWeights, readPages, type WeightFile } from "../container/direct-file.ts";
 import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
 import type { ReadAt } from "../container/trunk-reader.ts";
 import type { Usage } from "../container/usage.ts";
@@ -19,7 +19,7 @@ import { loadUsage } from "../store/usage-files.ts";
 import { PAGE, range } from "../units.ts";
 import type { Contents, StoredWeight } from "./contents.ts";
 import { embeddingReader } from "./embedding.ts";
-import type { MemoryPlan } from "./plan.ts";
+import type { EngineSetup } from "./engine.ts";
 import { Trunk } from "./trunk.ts";
 
 export class Weights implements WeightSource {
@@ -37,17 +37,17 @@ export class Weights implements WeightSource {
   constructor(
     private readonly cpu: Compute,
     private readonly contents: Contents,
-    plan: MemoryPlan,
-    verify: boolean,
+    private readonly setup: Pick<EngineSetup, "plan" | "verify" | "directIo" | "usage">,
     notify: Notify,
   ) {
     const { container, network, weights, record } = contents;
+    const { plan, verify, directIo = true } = setup;
     const { count, perToken } = network.experts;
     this.arena = new Arena(plan.trunk + plan.mostCache + plan.scratch, true);
     try {
       const page = this.arena.allocate(PAGE, PAGE).bytes;
       const open = (path: string): WeightFile => {
-        const file = openWeights(path, page);
+        const file = directIo ? openWeights(path, page) : openBuffered(path);
         this.files.push(file.fd);
         return file;
       };
@@ -64,7 +64,7 @@ export class Weights implements WeightSource {
         ...plan.mirrors.flatMap((folder) => openMirror(folder, banks, tools) ?? []),
       ];
       const buffered = drives.filter((drive) => drive.banks.some((bank) => bank && !bank.direct));
-      for (const { folder } of buffered)
+      for (const { folder } of directIo ? buffered : [])
         notify(`the filesystem of ${folder} refuses direct I/O, so reads go through the page cache`);
       this.directIo = trunk.direct && buffered.length === 0;
 
@@ -108,7 +108,7 @@ export class Weights implements WeightSource {
     await this.trunk.load(this.cpu, this.readers, pause);
     const { container, banks, network } = this.contents;
     const bankOf = new Map(banks.map(({ layer }, bank) => [layer, bank]));
-    for (const { layer, expert, count } of loadUsage(container.folder)) {
+    for (const { layer, expert, count } of loadUsage(container.folder, this.setup.usage)) {
       const bank = bankOf.get(layer);
       if (bank !== undefined && expert < network.experts.count)
         this.cache.policy.totals[this.cache.key(bank, expert)] = Math.max(1, count);

@@ -13,6 +13,8 @@ export class UsePolicy {
   /** Uses that never decay, earlier runs' included. */
   readonly totals: Float64Array;
   private weight = 1;
+  /** The logarithm of what the scores have been divided by. */
+  private shrunk = 0;
   /** What one position of the current batch counts as, in tokens. */
   private share = 1;
 
@@ -32,9 +34,15 @@ export class UsePolicy {
     this.share = Math.min(1, LONGEST_BATCH / positions);
     if (this.weight > 2 ** 500) {
       for (let key = 0; key < this.scores.length; key++) this.scores[key] /= this.weight;
+      this.shrunk += Math.log(this.weight);
       this.weight = 1;
     }
     this.weight *= 2 ** ((positions * this.share) / HALF_LIFE);
+  }
+
+  /** A score that can be compared with one from another time. */
+  level(key: number): number {
+    return this.shrunk + Math.log(this.scores[key]);
   }
 
   /** `age` counts positions back from the end of the batch. */

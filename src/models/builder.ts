@@ -1,5 +1,6 @@
 // Through a builder, layers declare the weights, scratch and state they need. Nothing is read or allocated here.
 
+import { WasteError } from "../errors.ts";
 import { Matrix } from "../native/matrix.ts";
 import type { Block } from "../native/memory.ts";
 import { Tensor } from "../native/tensor.ts";
@@ -38,6 +39,8 @@ export interface Declarations {
   /** For each layer with routed experts, in order. */
   banks: { layer: number; source: ExpertSource }[];
   experts: ExpertShape;
+  /** Set to route each token to this many experts only. */
+  fewerExperts?: number;
   /** Floats in each recurrent state. */
   states: number[];
   caches: { heads: number; entry: number }[];
@@ -91,8 +94,18 @@ export class Builder {
 
   /** Declares this layer's routed experts, and gives their bank's index. */
   experts(shape: ExpertShape, source: ExpertSource): number {
-    this.declared.experts = shape;
+    this.declared.experts = { ...shape, perToken: this.routed(shape.perToken) };
     return this.declared.banks.push({ layer: this.layerIndex ?? 0, source }) - 1;
+  }
+
+  /** The experts that a token really goes to, if the config says `perToken`. */
+  routed(perToken: number): number {
+    const { fewerExperts = perToken } = this.declared;
+    if (Number.isInteger(fewerExperts) && fewerExperts >= 1 && fewerExperts <= perToken) return fewerExperts;
+    throw new WasteError(
+      "argument",
+      `the experts per token must be from 1 to this model's ${perToken}, not ${fewerExperts}`,
+    );
   }
 
   /** Gives a slot in `SequenceState.recurrent`. */

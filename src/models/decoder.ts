@@ -9,6 +9,7 @@ import { matmul } from "../native/ops/products.ts";
 import { add, copy, mixResiduals, rmsnorm } from "../native/ops/rowwise.ts";
 import { Tensor } from "../native/tensor.ts";
 import { ExpertRunner, type Steps } from "./expert-runner.ts";
+import type { Routes } from "./layers/router.ts";
 import type { Inlet, Layer, Network, SequenceState, Span } from "./network.ts";
 
 /** Tokens that continue one sequence. */
@@ -56,6 +57,8 @@ const blockCount = ({ blockSize }: Network, layers: number): number => (blockSiz
 
 export class Decoder {
   observer: RouteObserver | undefined;
+  /** Is told of each position in each layer with experts, and of its row in the routes. */
+  recorder: ((state: SequenceState, position: number, routes: Routes, row: number) => void) | undefined;
   /** Whether the current pass has changed any state. */
   hasStarted = false;
 
@@ -105,6 +108,7 @@ export class Decoder {
 
   private *run(all: readonly Segment[]): Steps {
     const { cpu, network, weights } = this;
+    const isWatched = this.observer ?? this.recorder;
     let segments = all;
     let rows = 0;
     for (const { tokens } of segments) {
@@ -131,11 +135,11 @@ export class Decoder {
         yield;
       }
       // After the last attention, nothing reads a position whose logits are not wanted.
-      if (index === network.layers.length - 1 && !this.observer) chunks = this.keepOutputs(segments, chunks);
+      if (index === network.layers.length - 1 && !isWatched) chunks = this.keepOutputs(segments, chunks);
       if (chunks.length > 0) yield* this.feedForward(network.layers[index], index, chunks);
     }
     if (weights.enter) yield* weights.enter(network.layers.length);
-    if (this.observer) chunks = this.keepOutputs(segments, chunks);
+    if (isWatched) chunks = this.keepOutputs(segments, chunks);
     yield* this.head(segments, chunks);
   }
 
@@ -161,6 +165,8 @@ export class Decoder {
       if (moe) {
         experts.routes.observer = observer && ((row, chosen) => observer(index, positionOf(chunk, row), chosen));
         moe.route(cpu, experts.routes, chunk.first, input);
+        for (let row = chunk.first; this.recorder && row < chunk.first + input.rows; row++)
+          this.recorder(spanOf(chunk, row).state, positionOf(chunk, row), experts.routes, row);
         if (chunk === last) experts.begin(moe, rows); // the reads run while the rest is computed
       }
       if (rows === 1) experts.guess(network.layers[index + 1]?.moe, input);

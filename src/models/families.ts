@@ -16,7 +16,7 @@ const FAMILIES: Family[] = [kimi, graniteMoe, llama];
 const MAX_EXPERT_WEIGHTS = 2 ** 27;
 
 /** `source` names the config, for errors. */
-export function defineNetwork(config: Config, source: string): Network {
+export function defineNetwork(config: Config, source: string, expertsPerToken?: number): Network {
   const levels: Config[] = [Object(config._outer), config, Object(config.text_config)];
   const architecture = levels.map((level) => Object(level.architectures)[0]).find((name) => typeof name === "string");
   if (architecture === undefined) throw new WasteError("malformed", `${source} names no architecture`);
@@ -29,6 +29,7 @@ export function defineNetwork(config: Config, source: string): Network {
     );
   }
   const b = new Builder();
+  b.declared.fewerExperts = expertsPerToken;
   const definition = family.define(config, b, source);
   const { weights, experts } = b.declared;
   const wide = weights.find(({ shape }) => (shape.at(-1) ?? 0) > MAX_COLS);

@@ -17,7 +17,10 @@ export const llama: Family = {
     const c = parseConfig(schema, config, source);
     // Slices of whole code blocks waste no bytes.
     const count = c.mlp_slices ?? [4, 3, 2].find((slices) => c.intermediate_size % (64 * slices) === 0) ?? 1;
-    refuse(source, { "an mlp_slices that does not divide intermediate_size": c.intermediate_size % count !== 0 });
+    refuse(source, {
+      "an mlp_slices that does not divide intermediate_size": c.intermediate_size % count !== 0,
+      "--experts-per-token on a dense model": b.declared.fewerExperts,
+    });
     const shape = { count, perToken: count, inner: c.intermediate_size / count, outer: c.hidden_size };
     return gqaStack(b, c, {
       name: "llama",

@@ -87,3 +87,16 @@ export function preferShortSlices(nanoseconds: number): void {
   attributes.setUint32(24, nanoseconds, true);
   linux()?.syscall(SCHED_SETATTR, 0, ptr(attributes), 0);
 }
+
+const ES_CONTINUOUS = 0x80000000;
+const ES_SYSTEM_REQUIRED = 1;
+
+/** For Windows. Other systems have a program for it. */
+export function holdOffSleep(): Disposable | undefined {
+  if (process.platform !== "win32") return undefined;
+  const { SetThreadExecutionState: set } = dlopen("kernel32.dll", {
+    SetThreadExecutionState: { args: ["u32"], returns: "u32" },
+  }).symbols;
+  set(ES_CONTINUOUS + ES_SYSTEM_REQUIRED);
+  return { [Symbol.dispose]: () => void set(ES_CONTINUOUS) };
+}

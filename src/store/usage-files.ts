@@ -3,8 +3,8 @@
 import fs from "node:fs";
 import path from "node:path";
 import { formatUsage, parseUsage, USAGE_FILE, type Usage } from "../container/usage.ts";
-import { attempt } from "../errors.ts";
-import { readSmallFile, writeAtomically } from "../files.ts";
+import { attempt, WasteError } from "../errors.ts";
+import { readSmallFile, sizeOf, writeAtomically } from "../files.ts";
 import { cacheFolder } from "./folders.ts";
 
 function spareFile(folder: string): string {
@@ -12,21 +12,29 @@ function spareFile(folder: string): string {
   return path.join(cacheFolder(), "usage", `${name}.waste`);
 }
 
-/** From the newer of the two places. */
-export function loadUsage(folder: string): Usage[] {
-  const found = [() => path.join(folder, USAGE_FILE), () => spareFile(folder)].flatMap((locate) => {
-    try {
-      return [{ time: fs.statSync(locate()).mtimeMs, usage: parseUsage(readSmallFile(locate())) }];
-    } catch {
-      return [];
-    }
-  });
+/** From the newer of the two places, or from a file that the user has named. */
+export function loadUsage(folder: string, named?: string): Usage[] {
+  const found = (named ? [() => named] : [() => path.join(folder, USAGE_FILE), () => spareFile(folder)]).flatMap(
+    (locate) => {
+      try {
+        return [{ time: fs.statSync(locate()).mtimeMs, usage: parseUsage(readSmallFile(locate())) }];
+      } catch {
+        return [];
+      }
+    },
+  );
   return found.sort((a, b) => b.time - a.time)[0]?.usage ?? [];
 }
 
 /** Gives the file that was written. */
-export function saveUsage(folder: string, usage: Usage[]): string {
+export function saveUsage(folder: string, usage: Usage[], named?: string): string {
   const bytes = formatUsage(usage);
+  if (named) {
+    if (sizeOf(named) > 0 && loadUsage(folder, named).length === 0)
+      throw new WasteError("argument", `${named} exists, and holds no use counts`);
+    writeAtomically(named, bytes);
+    return named;
+  }
   try {
     writeAtomically(path.join(folder, USAGE_FILE), bytes);
     return path.join(folder, USAGE_FILE);

@@ -1,6 +1,7 @@
 // From a rebuilt schema to a grammar for JSON on one line. The library has a converter of its own, which leaves keys
 // unescaped, gets ranges wrong and lets a pattern match a bare quote, so it is trusted only to parse patterns.
 
+import { range } from "../../units.ts";
 import { spell } from "../json.ts";
 import { numberRule } from "./number-rules.ts";
 import type { Schema } from "./schema.ts";
@@ -10,6 +11,8 @@ letter ::= [^"\\\x00-\x1f] | "\\" ["\\/bfnrt]
 rest ::= "\"" | [^"\\\x00-\x1f] rest | "\\" ["\\/bfnrt] rest
 text ::= "\"" rest
 any ::= text | ${numberRule("number", undefined, undefined)} | "true" | "false" | "null" | "[" (any (", " any)*)? "]" | "{" (text ": " any (", " text ": " any)*)? "}"`;
+
+const MOST_LISTED = 1024;
 
 const literal = (text: string): string => `"${text.replace(/["\\]/g, "\\$&")}"`;
 const ESCAPES: Record<string, number> = { n: 10, r: 13, t: 9, f: 12, v: 11, a: 7, b: 8, e: 27, 0: 0 };
@@ -32,16 +35,27 @@ function withinJson(rule: string): string {
         ).slice(1, -1),
       );
     if (not) return `[^"\\\\${members.replace(/^-/, "\\-")}]`;
-    const point = (code: number): string => `\\U${code.toString(16).padStart(8, "0")}`;
-    const ranges = [...members.matchAll(new RegExp(`(${ATOM})(?:-(${ATOM}))?`, "gu"))].flatMap(([, from, to = from]) =>
-      [
-        [0x20, 0x21],
-        [0x23, 0x5b],
-        [0x5d, 0x10ffff],
-      ].map(([low, high]) => [Math.max(low, codeOf(from)), Math.min(high, codeOf(to))]),
-    );
-    return `[${ranges.flatMap(([low, high]) => (low <= high ? `${point(low)}-${point(high)}` : [])).join("")}]`;
+    const ranges = [...members.matchAll(new RegExp(`(${ATOM})(?:-(${ATOM}))?`, "gu"))].map(([, from, to = from]) => [
+      codeOf(from),
+      codeOf(to),
+    ]);
+    return classOf(ranges);
   });
+}
+
+/** The library compares a class with single bytes, unless it is negated. So characters past ASCII are listed, or all taken. */
+function classOf(ranges: number[][]): string {
+  const ascii = range(0x7f).filter(
+    (code) =>
+      code >= 0x20 && code !== 0x22 && code !== 0x5c && ranges.some(([low, high]) => low <= code && code <= high),
+  );
+  const wide = ranges.flatMap(([from, high]) => {
+    const low = Math.max(0x80, from);
+    if (low === 0x80 && high === 0x10ffff) return String.raw`[^\x00-\x7f]`;
+    if (high - low >= MOST_LISTED) throw new Error("a class has too many characters");
+    return range(Math.max(0, high - low + 1)).map((step) => literal(String.fromCodePoint(low + step)));
+  });
+  return `(${[...(ascii.length > 0 ? [`[${ascii.map((code) => `\\x${code.toString(16)}`).join("")}]`] : []), ...wide].join(" | ")})`;
 }
 
 /** `convert` is the library's converter. */

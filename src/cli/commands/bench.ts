@@ -11,6 +11,7 @@ import { command, MODEL_FLAGS } from "../command.ts";
 import { choice, decimal, type Flag, integer, text, UsageError } from "../flags.ts";
 import { loadOptions, planOptions } from "../open.ts";
 import { ProgressLine } from "../progress.ts";
+import { replayReport } from "../replay-report.ts";
 
 export default command({
   name: "bench",
@@ -21,6 +22,8 @@ export default command({
     prefill: integer("Tokens in the prompt (default 256, or 16 in a sweep)", 1),
     repeats: integer("How often to measure (default 3)", 1),
     sweep: choice<Sweep>("Draw decoding speed against a setting, up to its given or automatic value", SWEEPS),
+    parallel: integer("For --sweep parallel: the most sequences (default 32)", 1),
+    replay: text("TRACE", "Draw the hit rate against the cache's size, for a file from --trace"),
     svg: text("FILE", "Save the chart"),
     dir: text("DIR", "For the forecast: a folder on the disk to measure (default: this one)"),
     "hit-rate": decimal(
@@ -38,6 +41,7 @@ export default command({
     if (model !== undefined && (values.dir !== undefined || values["hit-rate"] !== undefined)) {
       throw new UsageError("--dir and --hit-rate are for the forecast, which takes no model");
     }
+    if (values.replay !== undefined && model !== undefined) throw new UsageError("--replay takes no model");
     if (svg && fs.statSync(svg, { throwIfNoEntry: false })?.isDirectory())
       throw new UsageError(`--svg ${svg} is a folder`);
     if (svg) attempt(`write ${svg}`, () => fs.accessSync(path.dirname(svg), fs.constants.W_OK));
@@ -48,11 +52,14 @@ export default command({
       prefill,
       decode: n,
       repeats,
+      parallel: values.parallel,
       onProgress: progress.update,
     };
 
     let report: Report;
-    if (model === undefined) report = forecastReport(await forecast({ ...options, dir, hitRate: values["hit-rate"] }));
+    if (values.replay !== undefined) report = await replayReport(values.replay);
+    else if (model === undefined)
+      report = forecastReport(await forecast({ ...options, dir, hitRate: values["hit-rate"] }));
     else if (values.sweep)
       report = sweepReport(inspectForBench(model, options), values.sweep, await sweep(model, values.sweep, options));
     else report = benchmarkReport(await benchmark(model, options), repeats);

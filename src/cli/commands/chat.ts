@@ -26,6 +26,7 @@ export default command({
     ...MODEL_FLAGS,
     ...STATE_FLAGS,
     "learn",
+    "trace",
     "json",
     "quiet",
   ],
@@ -47,7 +48,7 @@ export default command({
     const think = checkThinking(format, thinkOf(values));
     const images = await readImages(files, values.image ?? [], values, out);
 
-    await using model = await openModel(files, values, out, stateCacheOf(values));
+    await using model = await openModel(files, values, out, { stateCache: stateCacheOf(values) });
     if (format.name === "plain") out.notice("there is no chat format, so the model continues what you type");
     const chat = new Chat(model, format, values, out, think);
     chat.images.push(...images);

@@ -10,7 +10,7 @@ export default command({
   name: "eval",
   description: "Show the best next tokens after a text, with no chat format",
   args: { model: "A model's name or folder", "prompt?": "The text; control tokens may be spelled in it" },
-  uses: ["top-k", "file", "image", "image-tokens", "ids", ...MODEL_FLAGS, "json", "quiet"],
+  uses: ["top-k", "file", "image", "image-tokens", "ids", "trace", ...MODEL_FLAGS, "json", "quiet"],
 
   async run([path, argument], values, out) {
     const files = inspectModel(path, values);

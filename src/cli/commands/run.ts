@@ -75,6 +75,7 @@ export default command({
     ...MODEL_FLAGS,
     ...STATE_FLAGS,
     "learn",
+    "trace",
     "json",
     "quiet",
   ],
@@ -88,7 +89,9 @@ export default command({
     const files = inspectModel(path, values);
     const prompt = await readPrompt(files, argument, values, out);
     checkPrompt(files, prompt.ids, 1, prompt.images);
-    await using model = await openModel(files, values, out, prompt.ids.length > WORTH_KEEPING && stateCacheOf(values));
+    await using model = await openModel(files, values, out, {
+      stateCache: prompt.ids.length > WORTH_KEEPING && stateCacheOf(values),
+    });
     const tally = new Tally(model, prompt.ids.length, await model.statistics());
     const written = await write(model.session(), prompt, values, tally, out);
     if (!values.json && !values.quiet) out.text("\n");

@@ -1,8 +1,9 @@
 // Where a chat's lines come from.
 
 import { WasteError } from "../../errors.ts";
+import { checkIsText } from "../../text-input.ts";
 import { formatBytes } from "../../units.ts";
-import { checkIsText, MAX_INPUT } from "../input.ts";
+import { MAX_INPUT } from "../input.ts";
 
 export interface Lines extends Disposable {
   readonly isTerminal: boolean;

@@ -30,7 +30,8 @@ export interface RouterConfig {
 
 /** `bias` moves the choice but not the weights. */
 export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, config: RouterConfig): Router {
-  const { count, perToken, groups } = config;
+  const { count, groups } = config;
+  const perToken = b.routed(config.perToken);
   const scratch = b.scratch({ logits: count });
   const scores = new Float64Array(count);
   const biased = new Float64Array(count);

@@ -1,0 +1,172 @@
+// Works through a batch's items, several at a time.
+
+import { collector } from "../collector.ts";
+import { commonLength } from "../engine/sequence.ts";
+import type { Model, Progress } from "../index.ts";
+import { httpErrorOf, invalid, openAiError } from "../server/errors.ts";
+import { type Exchange, newId, type Outcome } from "../server/protocol.ts";
+import { PROTOCOLS } from "../server/protocols.ts";
+import { type Turn, type TurnSettings, turnFor } from "../server/turn.ts";
+import { range } from "../units.ts";
+import type { Item } from "./items.ts";
+import type { Results } from "./results.ts";
+
+export interface BatchOptions extends TurnSettings {
+  modelId: string;
+  parallel: number;
+  signal: AbortSignal;
+  /** In items, with a guess for those that are running. */
+  onProgress(progress: Progress): void;
+  onFailure(item: Item, message: string): void;
+}
+
+interface Job {
+  item: Item;
+  exchange: Exchange;
+  turn: Turn;
+  /** Names the reply: the same key means the same model, prompt and settings. */
+  key: string;
+  written: number[];
+}
+
+/** A shorter prefix is not worth a snapshot. */
+const LEAST_SHARED = 16;
+
+export class Batch {
+  private readonly stop = new AbortController();
+  private readonly running = new Set<Job>();
+  private readonly collect = collector(16);
+  private readonly finished = { replies: 0, tokens: 0 };
+
+  constructor(
+    private readonly model: Model,
+    private readonly items: Item[],
+    private readonly results: Results,
+    private readonly options: BatchOptions,
+  ) {}
+
+  /** A failure that is no item's own ends the work, and what is left stays to be done. */
+  async run(): Promise<void> {
+    const jobs = this.jobs();
+    const work = async (): Promise<void> => {
+      try {
+        for (let next = await jobs.next(); !next.done; next = await jobs.next()) await this.answer(next.value);
+      } catch (error) {
+        this.stop.abort(error);
+      }
+    };
+    this.report();
+    await Promise.all(range(this.options.parallel).map(work));
+    this.stop.signal.throwIfAborted();
+    this.results.finish();
+  }
+
+  /** Each is prepared one ahead, so that a prefix which neighbours share is marked in the first of them. */
+  private async *jobs(): AsyncGenerator<Job> {
+    let previous: Job | undefined;
+    for (const item of this.items.filter(({ id }) => !this.results.done.has(id))) {
+      const job = await this.prepare(item).catch((error) => this.fail(item, undefined, error));
+      if (!job) continue;
+      const shared = previous ? commonLength(previous.turn.prompt.ids, job.turn.prompt.ids) : 0;
+      for (const { turn } of previous && shared >= LEAST_SHARED ? [previous, job] : []) turn.prompt.marks.push(shared);
+      if (previous) yield previous;
+      previous = job;
+    }
+    if (previous) yield previous;
+  }
+
+  private async prepare(item: Item): Promise<Job> {
+    const { model, options } = this;
+    const { url, body } = item.read();
+    if (!Object.hasOwn(PROTOCOLS, url)) throw invalid(`its url is not one of ${Object.keys(PROTOCOLS).join(", ")}`);
+    const exchange = PROTOCOLS[url](body, { model, id: options.modelId });
+    const settings = JSON.stringify(
+      [model.files.realPath, item.id, item.digest, { ...options.defaults, format: undefined }],
+      (_, value) => (typeof value === "bigint" ? String(value) : value),
+    );
+    const key = Bun.SHA256.hash(settings, "hex").slice(0, 24);
+    const written = this.results.tokensOf(key);
+    // Tokens that are given again have no log-probabilities.
+    const isUsable =
+      exchange.ask.options.logprobs === undefined &&
+      written.every((id) => Number.isInteger(id) && id >= 0 && id < model.info.vocab);
+    if (!isUsable) written.length = 0;
+    const turn = await turnFor(model, exchange.ask, options, {
+      signal: AbortSignal.any([options.signal, this.stop.signal]),
+      replay: [...written],
+    });
+    await turn.prepare();
+    return { item, exchange, turn, key, written };
+  }
+
+  private async answer(job: Job): Promise<void> {
+    const { item, exchange, turn, key, written } = job;
+    const session = this.model.session();
+    let count = 0;
+    this.running.add(job);
+    try {
+      exchange.start(turn.prompt.ids.length);
+      const outcome = await turn.run(session, (event) => {
+        exchange.event(event);
+        if (event.type !== "token") return;
+        written[count++] = event.token.id;
+        this.results.saveTokens();
+        this.report();
+      });
+      exchange.end(outcome);
+      this.results.add(
+        item,
+        key,
+        item.isOpenAi ? openAiResult(item, 200, exchange.whole(outcome)) : plainResult(item, outcome),
+      );
+      Object.assign(this.finished, { replies: this.finished.replies + 1, tokens: this.finished.tokens + count });
+    } catch (error) {
+      this.fail(item, key, error);
+    } finally {
+      this.running.delete(job);
+      await session.close({ keep: false });
+      this.collect();
+    }
+    this.report();
+  }
+
+  private fail(item: Item, key: string | undefined, error: unknown): undefined {
+    const failure = httpErrorOf(error);
+    if (failure.status >= 500) throw error;
+    const message = `${item.where}: ${failure.message}`;
+    const own = { error: { code: failure.details.code ?? "invalid_request", message } };
+    this.results.add(
+      item,
+      key,
+      item.isOpenAi
+        ? { ...openAiResult(item, failure.status, openAiError(failure)), ...own }
+        : { id: item.id, finish_reason: "error", ...own },
+    );
+    this.options.onFailure(item, message);
+  }
+
+  private report(): void {
+    const { replies, tokens } = this.finished;
+    const usual = replies > 0 ? tokens / replies : (this.options.defaults.maxTokens ?? 1024);
+    const underway = [...this.running].reduce((sum, { written }) => sum + Math.min(0.95, written.length / usual), 0);
+    this.options.onProgress({ done: this.results.done.size + underway, total: this.items.length });
+  }
+}
+
+const openAiResult = ({ id }: Item, status: number, body: unknown) => ({
+  id: newId("batch_req_"),
+  custom_id: id,
+  response: { status_code: status, request_id: newId("req_"), body },
+  error: null,
+});
+
+const plainResult = ({ id }: Item, { text, reasoning, calls, finishReason, usage }: Outcome) => ({
+  id,
+  text,
+  reasoning: reasoning || undefined,
+  tool_calls: calls.length > 0 ? calls : undefined,
+  finish_reason: finishReason,
+  prompt_tokens: usage.promptTokens,
+  reused_tokens: usage.reusedTokens,
+  tokens: usage.tokens,
+});

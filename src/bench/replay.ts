@@ -1,0 +1,126 @@
+// Hit rates against cache size for a recorded routing, from a cold start and with no prefetch.
+
+import fs from "node:fs";
+import readline from "node:readline";
+import { attempt, WasteError } from "../errors.ts";
+import { UsePolicy } from "../experts/policy.ts";
+
+/** For each token, for each layer, its experts. */
+export type Trace = number[][][];
+
+export interface Replayed {
+  share: number;
+  slots: number;
+  waste: number;
+  lru: number;
+  clairvoyant: number;
+}
+
+const SHARES = [0.01, 0.03, 0.06, 0.12, 0.24, 0.48, 0.75];
+const MAX_USES = 2 ** 25;
+
+export async function readTrace(path: string): Promise<Trace> {
+  const fd = attempt(`read ${path}`, () => fs.openSync(path, "r"));
+  if (fs.fstatSync(fd).isDirectory()) throw new WasteError("argument", `${path} is a folder, and a trace is a file`);
+  const trace: Trace = [];
+  let [number, uses] = [0, 0];
+  for await (const line of readline.createInterface({
+    input: fs.createReadStream("", { fd }),
+    crlfDelay: Number.POSITIVE_INFINITY,
+  })) {
+    number++;
+    if (line.trim() === "") continue;
+    const { layers } = Object(Bun.JSONL.parseChunk(line.trim()).values[0]);
+    const isLayer = (ids: unknown): boolean =>
+      Array.isArray(ids) && ids.length > 0 && ids.every((id) => Number.isInteger(id) && id >= 0 && id < 8192);
+    if (
+      !Array.isArray(layers) ||
+      layers.length !== (trace[0]?.length ?? Math.min(1024, layers.length || 1)) ||
+      !layers.every(isLayer)
+    )
+      throw new WasteError("malformed", `${path}: line ${number} has no "layers" with the experts of each layer`);
+    uses += layers.flat().length;
+    if (uses > MAX_USES)
+      throw new WasteError("unsupported", `${path} has over ${MAX_USES} uses of experts: replay a part of it`);
+    trace.push(layers);
+  }
+  if (trace.length === 0) throw new WasteError("malformed", `${path} is empty`);
+  return trace;
+}
+
+/** The cached key of least worth, through a tournament tree. */
+class Ranking {
+  private readonly tree: Int32Array;
+  private readonly worths: Float64Array;
+
+  constructor(private readonly keys: number) {
+    this.worths = new Float64Array(keys).fill(Number.POSITIVE_INFINITY);
+    this.tree = new Int32Array(2 * keys).map((_, node) => Math.max(0, node - keys));
+  }
+
+  get least(): number {
+    return this.tree[1];
+  }
+
+  set(key: number, worth: number): void {
+    const { tree, worths } = this;
+    worths[key] = worth;
+    for (let node = (this.keys + key) >> 1; node > 0; node >>= 1)
+      tree[node] = tree[2 * node + Number(worths[tree[2 * node + 1]] < worths[tree[2 * node]])];
+  }
+}
+
+/** `worthOf` is asked once for each use, in order. A layer's experts cannot evict each other. */
+function hitRate(
+  steps: number[][],
+  keys: number,
+  slots: number,
+  worthOf: (key: number, step: number) => number,
+): number {
+  const [ranking, cached] = [new Ranking(keys + 1), new Set<number>()];
+  let [hits, uses] = [0, 0];
+  for (const [step, wanted] of steps.entries()) {
+    for (const key of wanted) {
+      hits += Number(cached.has(key));
+      cached.add(key);
+      ranking.set(key, Number.POSITIVE_INFINITY);
+    }
+    for (let over = cached.size - Math.max(slots, wanted.length); over > 0; over--) {
+      cached.delete(ranking.least);
+      ranking.set(ranking.least, Number.POSITIVE_INFINITY);
+    }
+    for (const key of wanted) ranking.set(key, worthOf(key, step));
+    uses += wanted.length;
+  }
+  return hits / uses;
+}
+
+/** The experts in a layer are taken to be those up to the highest id that the trace has. */
+export function replay(trace: Trace): { layers: number; experts: number; points: Replayed[] } {
+  const layers = trace[0].length;
+  const experts = 1 + trace.reduce((most, token) => Math.max(most, ...token.flat()), 0);
+  const keys = layers * experts;
+  const steps = trace.flatMap((token) => token.map((ids, layer) => ids.map((id) => layer * experts + id)));
+  const upcoming = new Int32Array(keys).fill(steps.length);
+  const nextUses = steps.toReversed().flatMap((wanted, back) =>
+    wanted.toReversed().map((key) => {
+      const next = upcoming[key];
+      upcoming[key] = steps.length - 1 - back;
+      return next;
+    }),
+  );
+  const points = SHARES.map((share) => {
+    const [slots, policy] = [Math.round(share * keys), new UsePolicy(keys)];
+    let [token, left] = [-1, nextUses.length];
+    const counted = (key: number, step: number): number => {
+      for (; token < Math.floor(step / layers); token++) policy.advance(1);
+      policy.use(key, 0);
+      return policy.level(key);
+    };
+    const [waste, lru, clairvoyant] = [counted, (_: number, step: number) => step, () => -nextUses[--left]].map(
+      (rule) => hitRate(steps, keys, slots, rule),
+    );
+    return { share, slots, waste, lru, clairvoyant };
+  });
+  return { layers, experts, points };
+}

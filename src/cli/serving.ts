@@ -1,0 +1,38 @@
+// What `serve` and `batch` share: a model planned for many sequences.
+
+import { basename, resolve } from "node:path";
+import { automaticParallel, findModel, type ModelFiles } from "../index.ts";
+import { clamp, MIB } from "../units.ts";
+import { type CommonValues, integer } from "./flags.ts";
+import { inspectModel } from "./open.ts";
+
+export const PARALLEL_FLAG = {
+  parallel: integer("Most sequences in one pass (default: as many as pay for the cache that they displace)", 1),
+};
+
+/** Measured: requests in flight, and the grammar library with its copy of the vocabulary. */
+const ownBytes = (vocab: number): number => 160 * MIB + 600 * vocab;
+/** With this many positions for each expert, a larger batch gains little unless it saves reads. */
+const POSITIONS_PER_EXPERT = 32;
+
+export function inspectForMany(
+  path: string,
+  values: CommonValues & { parallel?: number },
+): { files: ModelFiles; parallel: number } {
+  const { info } = inspectModel(path, values);
+  const options = { snapshots: true, reserve: ownBytes(info.vocab) };
+  const roomy = inspectModel(path, values, options);
+  // A shorter pass keeps the other sequences waiting for less, and loses less when its caller leaves.
+  const enough = clamp(
+    Math.ceil((POSITIONS_PER_EXPERT * info.experts) / (info.expertsPerToken || 1)),
+    256,
+    Math.max(256, roomy.plan.batch),
+  );
+  const files =
+    roomy.plan.cachesAll && values.batch === undefined
+      ? inspectModel(path, values, { ...options, batch: enough })
+      : roomy;
+  return { files, parallel: values.parallel ?? automaticParallel(files) };
+}
+
+export const modelIdOf = (given: string): string => findModel(given)?.name ?? basename(resolve(given), ".waste");

@@ -1,0 +1,76 @@
+// Writes the routing of every position, as a line of JSON: `tok`, then for each layer with experts their ids, ascending,
+// in `layers` and their weights in `weights`; then the `token`, its `sequence` and its `position` there.
+
+import fs from "node:fs";
+import { attempt, WasteError } from "../errors.ts";
+import { readAt, sizeOf } from "../files.ts";
+import type { Routes } from "../models/layers/router.ts";
+import type { Network } from "../models/network.ts";
+import { range } from "../units.ts";
+import type { Share } from "./pass.ts";
+
+export class Tracer {
+  private readonly fd: number;
+  /** Of the pass in hand: for each position of each sequence's state, its experts and weights by layer. */
+  private readonly rows = new Map<object, Map<number, [number, number][][]>>();
+  private readonly numbers = new WeakMap<object, number>();
+  private sequences = 0;
+  private lines = 0;
+
+  constructor(
+    private readonly path: string,
+    private readonly network: Network,
+  ) {
+    this.fd = attempt(`write ${path}`, () => {
+      const [fd, start] = [fs.openSync(path, "a+"), Buffer.alloc(7)];
+      if (sizeOf(path) === 0) return fd;
+      readAt(fd, start, 0);
+      fs.closeSync(fd);
+      if (String(start) !== '{"tok":')
+        throw new WasteError("argument", `${path} exists, and is not a trace: name another file`);
+      return fs.openSync(path, "w");
+    });
+  }
+
+  readonly record = (state: object, position: number, { experts, weights }: Routes, row: number): void => {
+    const { perToken } = this.network.experts;
+    const positions = this.rows.get(state) ?? new Map();
+    const chosen = range(perToken).map((rank) => [
+      experts[row * perToken + rank],
+      Number(weights[row * perToken + rank].toPrecision(5)),
+    ]);
+    this.rows.set(
+      state,
+      positions.set(position, [...(positions.get(position) ?? []), chosen.sort((a, b) => a[0] - b[0])]),
+    );
+  };
+
+  /** Call it when a pass has ended, before its tokens are added to its sequences. */
+  write(shares: Iterable<Share>): void {
+    for (const { sequence, tokens } of shares) {
+      if (!this.numbers.has(sequence)) this.numbers.set(sequence, this.sequences++);
+      for (const [at, token] of tokens.entries()) {
+        const position = sequence.tokens.length + at;
+        const layers = this.rows.get(sequence.state as object)?.get(position) ?? [];
+        const [ids, weights] = [0, 1].map((field) => layers.map((layer) => layer.map((pair) => pair[field])));
+        const line = {
+          tok: this.lines++,
+          layers: ids,
+          weights,
+          token: token < 0 ? null : token,
+          sequence: this.numbers.get(sequence),
+          position,
+        };
+        attempt(`write ${this.path}`, () => fs.writeFileSync(this.fd, `${JSON.stringify(line)}\n`));
+      }
+    }
+  }
+
+  clear(): void {
+    this.rows.clear();
+  }
+
+  close(): void {
+    fs.closeSync(this.fd);
+  }
+}

@@ -1,0 +1,72 @@
+// What goes wrong with a request, before any protocol has given it a shape.
+
+import type { z } from "zod";
+import { WasteError } from "../index.ts";
+
+export class HttpError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly details: { code?: string; param?: string; headers?: Record<string, string> } = {},
+  ) {
+    super(message);
+  }
+}
+
+export const invalid = (message: string, param?: string): HttpError => new HttpError(400, message, { param });
+
+/** Once a reply has been accepted, what the engine refuses is no longer the request's fault. */
+export function httpErrorOf(error: unknown, isAccepted: boolean = false): HttpError {
+  if (error instanceof HttpError) return error;
+  const { message } = error as Error;
+  const code = error instanceof WasteError ? error.code : undefined;
+  if (code === "context") return new HttpError(400, message, { code: "context_length_exceeded" });
+  if (code === "cancelled") return new HttpError(503, "the server is shutting down");
+  if (code === "budget") return new HttpError(413, message);
+  if (isAccepted || (code !== "argument" && code !== "unsupported")) return new HttpError(500, message);
+  return new HttpError(400, message, { code: message.includes("no image tower") ? "vision_disabled" : undefined });
+}
+
+/** Of a union's complaints, the one that got furthest says the most. */
+function deepest(issue: z.core.$ZodIssue): { path: PropertyKey[]; message: string } {
+  const inner = issue.code === "invalid_union" ? issue.errors.flat().map(deepest) : [];
+  const [best] = inner.sort((a, b) => b.path.length - a.path.length);
+  return best?.path.length ? { path: [...issue.path, ...best.path], message: best.message } : issue;
+}
+
+export function parseBody<Schema extends z.ZodType>(schema: Schema, body: unknown): z.output<Schema> {
+  const result = schema.safeParse(body);
+  if (result.success) return result.data;
+  const { path, message } = deepest(result.error.issues[0]);
+  throw invalid(`${path.join(".") || "the body"}: ${message}`, path.join(".") || undefined);
+}
+
+const OPENAI_TYPES: Record<number, string> = {
+  401: "authentication_error",
+  403: "permission_error",
+  404: "not_found_error",
+  429: "rate_limit_error",
+  500: "engine_error",
+  503: "server_error",
+};
+
+export const openAiError = ({ status, message, details }: HttpError) => ({
+  error: {
+    message,
+    type: OPENAI_TYPES[status] ?? "invalid_request_error",
+    param: details.param ?? null,
+    code: details.code ?? null,
+  },
+});
+
+const ANTHROPIC_TYPES: Record<number, string> = {
+  ...OPENAI_TYPES,
+  413: "request_too_large",
+  500: "api_error",
+  503: "overloaded_error",
+};
+
+export const anthropicError = ({ status, message }: HttpError) => ({
+  type: "error",
+  error: { type: ANTHROPIC_TYPES[status] ?? "invalid_request_error", message },
+});

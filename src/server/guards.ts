@@ -1,0 +1,48 @@
+// Who may ask. A web page that the user visits can reach a loopback server, by its address or by a name of its own that
+// resolves there, so both its origin and the Host header are checked.
+
+import { timingSafeEqual } from "node:crypto";
+import { HttpError } from "./errors.ts";
+
+export interface Access {
+  host: string;
+  apiKey?: string;
+  /** Origins whose pages may call, or `*`. */
+  cors?: readonly string[];
+  /** Names for the Host header besides the loopback ones, such as a proxy's. */
+  allowedHosts?: readonly string[];
+}
+
+export const isLoopback = (host: string): boolean => /^(localhost\.?|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host);
+
+/** Gives the headers that a browser needs. */
+export function checkCaller(
+  { headers }: Request,
+  { host, cors = [], allowedHosts = [] }: Access,
+): Record<string, string> {
+  const name = (headers.get("host") ?? "").replace(/:\d*$/, "").toLowerCase();
+  if (isLoopback(host) && !isLoopback(name) && !allowedHosts.some((allowed) => allowed.toLowerCase() === name))
+    throw new HttpError(403, "the Host header does not name this machine: see --allow-host");
+  const origin = headers.get("origin");
+  if (origin === null) return {};
+  if (!cors.some((allowed) => allowed === "*" || allowed.replace(/\/$/, "") === origin))
+    throw new HttpError(403, "this origin may not call: see --cors");
+  return {
+    "Access-Control-Allow-Origin": origin,
+    "Access-Control-Allow-Methods": "GET, POST",
+    "Access-Control-Allow-Headers": headers.get("access-control-request-headers") ?? "",
+    "Access-Control-Expose-Headers": "Retry-After",
+    Vary: "Origin",
+  };
+}
+
+export function checkKey({ headers }: Request, { apiKey }: Access): void {
+  if (!apiKey) return;
+  const digest = (text: string): Uint8Array => Bun.SHA256.hash(text) as Uint8Array;
+  const given = [/^Bearer +(.*)$/i.exec(headers.get("authorization") ?? "")?.[1], headers.get("x-api-key")];
+  if (!given.some((key) => timingSafeEqual(digest(key ?? ""), digest(apiKey))))
+    throw new HttpError(401, "the API key is missing or wrong", {
+      code: "invalid_api_key",
+      headers: { "WWW-Authenticate": "Bearer" },
+    });
+}

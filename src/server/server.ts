@@ -1,0 +1,242 @@
+// The HTTP server: routes, and the life of a request.
+
+import { collector } from "../collector.ts";
+import { reasonOf } from "../errors.ts";
+import { type Model, VERSION, WasteError } from "../index.ts";
+import { MAX_BODY, readBody } from "./body.ts";
+import { type Delivery, deliver } from "./delivery.ts";
+import { anthropicError, HttpError, httpErrorOf, openAiError } from "./errors.ts";
+import { type Access, checkCaller, checkKey } from "./guards.ts";
+import { Metrics } from "./metrics.ts";
+import { type Outcome, type Protocol, unixTime } from "./protocol.ts";
+import { PROTOCOLS } from "./protocols.ts";
+import { Queue } from "./queue.ts";
+import { Sessions } from "./sessions.ts";
+import { type TurnSettings, turnFor } from "./turn.ts";
+
+export interface ServerOptions extends Access, TurnSettings {
+  port: number;
+  modelId: string;
+  /** Requests that run at once, and that may wait. */
+  parallel: number;
+  queue: number;
+  keepAliveMilliseconds?: number;
+  /** Gets a line for each request, which holds nothing that the caller wrote. */
+  log?(line: string): void;
+}
+
+const COUNT_ROUTE = "/v1/messages/count_tokens";
+const ROUTES: Record<string, Protocol> = { ...PROTOCOLS, [COUNT_ROUTE]: PROTOCOLS["/v1/messages"] };
+const CLIENT_LEFT = 499;
+
+type Refuse = (error: HttpError) => Response;
+
+function listen(
+  options: Bun.Serve.HostnamePortServeOptions<undefined> & { fetch(request: Request): Response | Promise<Response> },
+): Bun.Server<undefined> {
+  try {
+    return Bun.serve({ ...options, development: false, reusePort: false });
+  } catch (error) {
+    throw new WasteError("io", `cannot listen on ${options.hostname}:${options.port}: ${reasonOf(error)}`);
+  }
+}
+
+export class Server implements AsyncDisposable {
+  private readonly http: Bun.Server<undefined>;
+  private readonly queue: Queue;
+  private readonly sessions: Sessions;
+  private readonly metrics = new Metrics();
+  private readonly active = new Map<AbortController, Promise<void>>();
+  private readonly started = unixTime();
+  private readonly collect = collector(16);
+  private isStopping = false;
+
+  constructor(
+    private readonly model: Model,
+    private readonly options: ServerOptions,
+  ) {
+    const { host, port } = options;
+    this.queue = new Queue(options.parallel, options.queue);
+    this.sessions = new Sessions(model);
+    // Bun's own limit on bodies answers in no protocol's shape, so it lies past ours.
+    this.http = listen({
+      hostname: host,
+      port,
+      idleTimeout: 60,
+      maxRequestBodySize: 64 * MAX_BODY,
+      fetch: (request) => this.answer(request),
+    });
+  }
+
+  static async checkPort(hostname: string, port: number): Promise<void> {
+    await listen({ hostname, port, fetch: () => new Response(null, { status: 503 }) }).stop(true);
+  }
+
+  get url(): string {
+    return this.http.url.origin;
+  }
+
+  /** Ends every request with an error. Closing the model afterwards saves what the sessions hold. */
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.isStopping = true;
+    for (const control of this.active.keys()) control.abort();
+    await Promise.all(this.active.values());
+    await Promise.race([this.http.stop(), Bun.sleep(500)]);
+    await this.http.stop(true);
+  }
+
+  private async answer(request: Request): Promise<Response> {
+    const route = (URL.parse(request.url)?.pathname ?? "").replace(/(.)\/$/, "$1");
+    const shape =
+      route.startsWith("/v1/messages") || request.headers.has("anthropic-version") ? anthropicError : openAiError;
+    const refuse: Refuse = (error) =>
+      Response.json(shape(error), { status: error.status, headers: error.details.headers });
+    let headers: Record<string, string> = {};
+    let response: Response;
+    try {
+      headers = checkCaller(request, this.options);
+      response =
+        request.method === "OPTIONS" ? new Response(null, { status: 204 }) : await this.route(request, route, refuse);
+    } catch (error) {
+      response = refuse(httpErrorOf(error));
+      this.record(route, response.status);
+    }
+    for (const [name, value] of Object.entries(headers)) response.headers.set(name, value);
+    return response;
+  }
+
+  private async route(request: Request, route: string, refuse: Refuse): Promise<Response> {
+    const { model, options } = this;
+    const { modelId: id } = options;
+    if (route !== "/health") checkKey(request, options);
+    const isPost = Object.hasOwn(ROUTES, route);
+    if (!isPost && !/^\/(health|metrics|v1\/models(\/.+)?)$/.test(route))
+      throw new HttpError(404, "there is no such route");
+    const allowed = isPost ? "POST" : "GET, HEAD";
+    if (!allowed.split(", ").includes(request.method))
+      throw new HttpError(405, `this route takes ${allowed}`, { headers: { Allow: allowed } });
+    if (this.isStopping) throw new HttpError(503, "the server is shutting down");
+    if (isPost) return this.accept(request, route, refuse);
+    if (route === "/health")
+      return Response.json({ status: "ok", model: id, engine: VERSION, uptime_s: unixTime() - this.started });
+    if (route === "/metrics")
+      return new Response(this.metrics.text(await model.statistics(), this.queue), {
+        headers: { "Content-Type": "text/plain; version=0.0.4" },
+      });
+    if (route === "/v1/models")
+      return Response.json({
+        object: "list",
+        data: [this.describeModel()],
+        has_more: false,
+        first_id: id,
+        last_id: id,
+      });
+    if (![id, encodeURIComponent(id), encodeURI(id)].includes(route.slice("/v1/models/".length)))
+      throw new HttpError(404, `the only model here is ${id}`, { code: "model_not_found" });
+    return Response.json(this.describeModel());
+  }
+
+  /** In OpenAI's shape and Anthropic's at once. */
+  private describeModel(): object {
+    const { info, plan } = this.model;
+    const { modelId: id } = this.options;
+    const sizes = {
+      n_layers: info.layers,
+      n_experts: info.experts,
+      top_k: info.expertsPerToken,
+      hidden: info.hidden,
+      ctx_max: plan.maxContext,
+    };
+    const waste = {
+      ...sizes,
+      params_total: info.parameters,
+      params_active: info.activeParameters,
+      arch: info.arch,
+      quant_summary: info.quantization,
+    };
+    return {
+      id,
+      object: "model",
+      created: this.started,
+      owned_by: "waste",
+      type: "model",
+      display_name: id,
+      created_at: new Date(1000 * this.started).toISOString(),
+      waste,
+    };
+  }
+
+  /** The response is given as soon as its status is known, and the work goes on behind it. */
+  private accept(request: Request, route: string, refuse: Refuse): Promise<Response> {
+    const { promise, resolve } = Promise.withResolvers<Response>();
+    const control = new AbortController();
+    request.signal.addEventListener("abort", () => control.abort());
+    const work = this.serve(request, route, control, refuse, resolve).finally(() => {
+      this.active.delete(control);
+      this.collect();
+    });
+    this.active.set(control, work);
+    return promise;
+  }
+
+  private async serve(
+    request: Request,
+    route: string,
+    control: AbortController,
+    refuse: Refuse,
+    respond: (response: Response | Promise<Response>) => void,
+  ): Promise<void> {
+    const { model, options, queue } = this;
+    const { signal } = control;
+    let delivery: Delivery | undefined;
+    try {
+      await using held = new AsyncDisposableStack();
+      const ticket = held.use(queue.admit());
+      const body = await readBody(request, async (bytes) => {
+        if (held.use(await model.borrow(bytes))) return;
+        throw queue.admitted > 1
+          ? queue.busy
+          : new HttpError(413, "the budget has no room for a body of this size: raise --budget");
+      });
+      this.http.timeout(request, 0);
+      const exchange = ROUTES[route](body, { model, id: options.modelId });
+      const turn = await turnFor(model, exchange.ask, options, { signal });
+      if (route === COUNT_ROUTE) {
+        this.record(route, 200);
+        return respond(Response.json({ input_tokens: turn.prompt.ids.length }));
+      }
+      await turn.prepare();
+      const own = deliver(exchange, options.keepAliveMilliseconds ?? 5000, refuse, () => control.abort());
+      delivery = own;
+      respond(own.response);
+      own.send(exchange.start(turn.prompt.ids.length));
+      await ticket.turn(signal);
+      const { session } = held.use(this.sessions.lend(turn.prompt.ids));
+      const outcome = await turn.run(session, (event) => own.send(exchange.event(event)));
+      own.send(exchange.end(outcome));
+      own.succeed(exchange.whole(outcome));
+      this.record(route, 200, outcome);
+    } catch (error) {
+      const failure = httpErrorOf(error, delivery !== undefined);
+      if (delivery) delivery.fail(failure);
+      else respond(refuse(failure));
+      const status = signal.aborted && !this.isStopping ? CLIENT_LEFT : failure.status;
+      this.record(
+        route,
+        status,
+        undefined,
+        status === 500 && Object(error).code !== "unsupported" ? failure.message : undefined,
+      );
+    }
+  }
+
+  private record(given: string, status: number, outcome?: Outcome, problem?: string): void {
+    const route = Object.hasOwn(ROUTES, given) ? given : "other";
+    const { usage, milliseconds = 0 } = outcome ?? {};
+    const cost =
+      usage &&
+      `prompt ${usage.promptTokens - usage.reusedTokens} new + ${usage.reusedTokens} reused, ${usage.tokens} tokens, ${(milliseconds / 1000).toFixed(2)} s`;
+    this.metrics.count(route, status, outcome);
+    this.options.log?.([status, route, cost, problem].filter(Boolean).join(" "));
+  }
+}

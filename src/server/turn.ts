@@ -1,0 +1,148 @@
+// Runs the internal request on a model.
+
+import { fileURLToPath } from "node:url";
+import { checkSampling } from "../engine/sampling.ts";
+import {
+  type ChatEvent,
+  type ChatOptions,
+  checkPrompt,
+  type FinishReason,
+  type Message,
+  type Model,
+  type Picture,
+  Reply,
+  readImage,
+  type Session,
+  type Statistics,
+  WasteError,
+} from "../index.ts";
+import { invalid } from "./errors.ts";
+import type { Ask, Outcome, WireMessage, WirePart } from "./protocol.ts";
+
+export interface TurnSettings {
+  /** For what a request leaves out. */
+  defaults: ChatOptions;
+  imageTokens?: number;
+  allowLocalImages?: boolean;
+}
+
+export interface Turn {
+  /** Marks may still be added. */
+  prompt: { ids: number[]; marks: number[] };
+  /** Compiles the schemas. */
+  prepare(): Promise<void>;
+  run(session: Session, onEvent: (event: ChatEvent) => void): Promise<Outcome>;
+}
+
+const MAX_IMAGES = 32;
+/** No real text has this many characters in its average token, so a longer one is refused before it is encoded. */
+const CHARACTERS_PER_TOKEN = 24;
+
+function imageOf(
+  model: Model,
+  url: string,
+  name: string,
+  { imageTokens: maxTokens, allowLocalImages }: TurnSettings,
+): Promise<Picture> {
+  const [header] = /^data:[^,]{0,200};base64,/.exec(url) ?? [];
+  if (header) return readImage(model, Buffer.from(url.slice(header.length), "base64"), { maxTokens, name });
+  const isLocal = url.startsWith("file:///") || !/^[a-z][a-z0-9+.-]+:/i.test(url);
+  if (!isLocal) throw invalid(`${name} is not a base64 data: URL, and this server never fetches one`);
+  if (!allowLocalImages) throw invalid(`${name} is not a base64 data: URL, and a path needs --allow-local-images`);
+  return readImage(model, url.startsWith("file:") ? fileURLToPath(url) : url, { maxTokens });
+}
+
+/** One image is decoded at a time, for the sake of memory. */
+async function withImages(model: Model, wire: WireMessage[], settings: TurnSettings): Promise<Message[]> {
+  const urls = wire.flatMap(({ content }) =>
+    typeof content === "string" ? [] : content.flatMap((part) => (part.type === "image" ? part.url : [])),
+  );
+  if (urls.length > MAX_IMAGES) throw invalid(`a request may have ${MAX_IMAGES} images, and this has ${urls.length}`);
+  const pictures = new Map<string, Picture>();
+  for (const [at, url] of urls.entries())
+    pictures.set(url, pictures.get(url) ?? (await imageOf(model, url, `image ${at + 1}`, settings)));
+  const resolve = (part: WirePart) =>
+    part.type === "text" ? part : { type: "image" as const, image: pictures.get(part.url) as Picture };
+  return wire.map(({ content, ...rest }) => ({
+    ...rest,
+    content: typeof content === "string" ? content : content.map(resolve),
+  }));
+}
+
+function checkLength({ plan }: Model, input: Ask["input"], { tools }: ChatOptions): void {
+  const { length } = JSON.stringify([input, tools], (key, value) => (key === "url" ? "" : value));
+  if (length > CHARACTERS_PER_TOKEN * plan.maxContext + 2 ** 16)
+    throw new WasteError(
+      "context",
+      `the prompt of ${length} characters does not fit the context of ${plan.maxContext}`,
+    );
+}
+
+function continuation(model: Model, prompt: string | number[], options: ChatOptions): Turn {
+  const ids = typeof prompt === "string" ? (model.tokenizer?.encode(prompt) ?? []) : prompt;
+  checkPrompt(model, ids, 1);
+  checkSampling(options, model.info.vocab);
+  const marks: number[] = [];
+  return {
+    prompt: { ids, marks },
+    prepare: async () => {},
+    async run(session, onEvent) {
+      const started = performance.now();
+      const usage = { promptTokens: ids.length, reusedTokens: 0, tokens: 0, reasoningTokens: 0 };
+      const last = { text: "", finishReason: "length" as FinishReason, statistics: {} as Statistics };
+      for await (const token of session.generate(ids, { ...options, marks })) {
+        Object.assign(usage, { reusedTokens: token.reused, tokens: usage.tokens + 1 });
+        Object.assign(last, {
+          text: last.text + token.text,
+          finishReason: token.finishReason,
+          statistics: token.statistics,
+        });
+        onEvent({ type: "token", token, isText: true });
+        if (token.text) onEvent({ type: "text", text: token.text });
+      }
+      return {
+        ...last,
+        reasoning: "",
+        calls: [],
+        stopString: undefined,
+        usage,
+        milliseconds: performance.now() - started,
+      };
+    },
+  };
+}
+
+/** Throws for everything that is wrong with a request, except its schemas, which `prepare` checks. */
+export async function turnFor(
+  model: Model,
+  { input, options: given }: Ask,
+  settings: TurnSettings,
+  more: ChatOptions,
+): Promise<Turn> {
+  const options = {
+    ...settings.defaults,
+    ...Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)),
+    ...more,
+  };
+  checkLength(model, input, options);
+  if ("prompt" in input) return continuation(model, input.prompt, options);
+  const reply = new Reply(model, await withImages(model, input.messages, settings), options);
+  return {
+    prompt: reply.prompt,
+    prepare: () => reply.prepare(),
+    async run(session, onEvent) {
+      const started = performance.now();
+      for await (const event of reply.on(session)) onEvent(event);
+      const { message, finishReason = "length", stopString, usage } = reply;
+      const written = { text: message.content, reasoning: message.reasoning ?? "", calls: message.toolCalls ?? [] };
+      return {
+        ...written,
+        finishReason,
+        stopString,
+        usage,
+        statistics: reply.statistics as Statistics,
+        milliseconds: performance.now() - started,
+      };
+    },
+  };
+}

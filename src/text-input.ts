@@ -1,0 +1,37 @@
+// Text files as people save them.
+
+import { WasteError } from "./errors.ts";
+import { decodeText } from "./files.ts";
+
+const SIGNATURES: [RegExp, string][] = [
+  [/^%PDF-/, "a PDF"],
+  [/^(\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP)/s, "an image"],
+  [/^(\xff\xfe\0\0|\0\0\xfe\xff)/, "UTF-32"],
+  [/^PK\p{Cc}\p{Cc}/u, "a zip archive or an office document"],
+];
+
+/** Refuses a binary file by its start. */
+export function checkIsText(bytes: Uint8Array, name: string): void {
+  const start = Buffer.from(bytes.subarray(0, 4096)).toString("latin1");
+  const nuls = start.split("\0").length - 1;
+  const marked = /^(\xff\xfe|\xfe\xff)/.test(start);
+  const kind = SIGNATURES.find(([pattern]) => pattern.test(start))?.[1];
+  if (kind) throw new WasteError("argument", `${name} is ${kind}, which waste cannot read: save its text as UTF-8`);
+  if (!marked && nuls > 2 && nuls > start.length / 20) {
+    throw new WasteError("argument", `${name} is binary, or UTF-16 without a byte order mark: save it as UTF-8 text`);
+  }
+}
+
+/** Line ends become newlines, and those at the end are dropped. */
+export function documentText(bytes: Uint8Array, name: string, keepLineEnds: boolean = false): string {
+  checkIsText(bytes, name);
+  try {
+    const text = decodeText(bytes, name);
+    const lines = keepLineEnds ? text : text.replace(/\r\n?/g, "\n");
+    let end = lines.length;
+    while (end > 0 && "\r\n".includes(lines[end - 1])) end--;
+    return lines.slice(0, end);
+  } catch (error) {
+    throw error instanceof WasteError ? new WasteError("argument", error.message) : error;
+  }
+}

@@ -1,6 +1,6 @@
 // Weight matrices as they are stored, and their decoding to floats. docs/format.md describes each layout.
 
-enum { F32 = 0, F16 = 1, Q8G = 2, Q4G = 3, RVQ = 4, Q3G = 7, BF16 = 9, MXFP4 = 10 };
+enum { F32 = 0, F16 = 1, Q8G = 2, Q4G = 3, RVQ = 4, Q3G = 7, BF16 = 9, MXFP4 = 10, FP8 = 11, INT4 = 12 };
 
 #define GROUP 128   // columns that share a scale in Q8G, Q4G and Q3G
 #define MX_GROUP 32 // the same in MXFP4
@@ -21,7 +21,8 @@ typedef struct {
 typedef struct {
   i64 format, rows, cols;
   i64 row_bytes; // for RVQ, the bytes of one vector's indices
-  i64 stages, index_bits;
+  i64 stages;    // for FP8 and INT4, the columns that share a scale
+  i64 index_bits;
   const u8 *data, *scales;
   const Codebook *books;
 } Matrix;
@@ -77,6 +78,26 @@ static void decode_mxfp4(f32 *out, const Matrix *m, i64 row, i64 from, i64 count
   }
 }
 
+// E4M3's bits, moved into a half's, give 1/256 of its value. It has no infinity, and all ones is NaN.
+static void decode_scaled(f32 *out, const Matrix *m, i64 row, i64 from, i64 count) {
+  const u8 *bytes = m->data + row * m->row_bytes, *scales = m->scales + 4 * row * CEIL_DIV(m->cols, m->stages);
+  for (i64 at = from, end = from + count, stop; at < end; out += stop - at, at = stop) {
+    f32 scale = float_from_bits(load_u32(scales + 4 * (at / m->stages)));
+    stop = MIN(end, MIN(at + GROUP, (at / m->stages + 1) * m->stages));
+    if (m->format == INT4) {
+      for (i64 i = 0; i < stop - at; i += 8) unpack8(out + i, load_u32(bytes + (at + i) / 2), 4, 8, scale);
+      continue;
+    }
+    u16 halves[GROUP] = {0};
+    for (i64 i = 0; i < stop - at; i++) {
+      u32 byte = bytes[at + i], size = byte & 127;
+      halves[i] = (u16)((byte & 128) << 8 | (size == 127 ? 0x7e00 : size << 7));
+    }
+    for (i64 i = 0; i < stop - at; i += LANES)
+      vf_store_n(out + i, vf_load_halves((const u8 *)(halves + i)) * 256.0f * scale, stop - at - i);
+  }
+}
+
 static void decode_16_bits(f32 *out, const u8 *bytes, i64 format, i64 count) {
   i64 i = 0;
   for (; i + LANES <= count; i += LANES)
@@ -92,6 +113,8 @@ static void decode_row(f32 *out, const Matrix *m, i64 row, i64 from, i64 count) 
   case BF16: decode_16_bits(out, m->data + row * m->row_bytes + 2 * from, m->format, count); break;
   case RVQ: decode_rvq(out, m, row, from, count); break;
   case MXFP4: decode_mxfp4(out, m, row, from, count); break;
+  case FP8:
+  case INT4: decode_scaled(out, m, row, from, count); break;
   default: decode_groups(out, m, row, from, count);
   }
   fill_row(out + count, 0, ROUND_UP(count, GROUP) - count);

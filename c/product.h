@@ -59,7 +59,10 @@ INLINE void prefetch_weights(const Matrix *m, i64 row, i64 rows, i64 from, i64 c
     prefetch_bytes(codes_at(m, row - row % BLOCK, from / DIM) + row % BLOCK * share, rows * share);
     return;
   }
-  i64 bits = m->format == F32 ? 32 : m->format == F16 || m->format == BF16 ? 16 : m->format == Q8G ? 8 : 4;
+  i64 bits = m->format == F32                        ? 32
+             : m->format == F16 || m->format == BF16 ? 16
+             : m->format == Q8G || m->format == FP8  ? 8
+                                                     : 4;
   bits -= m->format == Q3G;
   for (i64 r = row; r < row + rows; r++) prefetch_bytes(m->data + r * m->row_bytes + from * bits / 8, count * bits / 8);
 }

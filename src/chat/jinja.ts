@@ -144,7 +144,7 @@ export function jinjaFormat(read: ReadFile, folder: string, tokenizer: Tokenizer
   if (!template) return undefined;
   const syntax = findCallSyntax(tokenizer, template.source);
   const renderer = new Renderer(template, tokenizer, syntax);
-  const end = tokenizer.controlId(template.endToken ?? "");
+  const end = tokenizer.controlId(template.endToken ?? "<|im_end|>");
   const thinks = [THINK_OPEN, THINK_CLOSE].every((marker) => tokenizer.controlId(marker) !== undefined);
   const endThinking = thinks ? tokenizer.encodeMarkup(`${THINK_CLOSE}\n\n`) : [];
   return {

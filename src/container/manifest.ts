@@ -13,7 +13,7 @@ export const CODEBOOK_FILE = "codebooks.bin";
 export const LATEST_VERSION = 1;
 
 const TRUNK_FORMATS = ["F32", "Q8G", "Q4G", "Q3G"] as const;
-const PLAIN_EXPERT_FORMATS = ["F32", "F16", "BF16", "MXFP4"] as const;
+const PLAIN_EXPERT_FORMATS = ["F32", "F16", "BF16", "MXFP4", "FP8", "INT4"] as const;
 export type TrunkFormat = (typeof TRUNK_FORMATS)[number];
 export type Config = Record<string, unknown>;
 
@@ -79,6 +79,12 @@ const schema = z.object({
       stages: z.int().min(1).max(8).default(3),
       entries: z.int().min(1).max(256).default(256),
       index_bits: z.literal([6, 8]).default(8),
+      group: z
+        .int()
+        .min(1)
+        .max(2 ** 20)
+        .multipleOf(VECTOR_DIM)
+        .optional(),
       vec_dim: z.literal(VECTOR_DIM).optional(),
       index_block: z.literal(CODE_BLOCK).optional(),
     })
@@ -117,7 +123,7 @@ export function parseManifest(json: unknown, name: string): Manifest {
     );
   }
   const raw = validate(schema, json, name);
-  const { fmt, stages, entries, index_bits } = raw.expert_quant;
+  const { fmt, stages, entries, index_bits, group } = raw.expert_quant;
   const plain = version > 0 ? PLAIN_EXPERT_FORMATS.find((format) => format === fmt) : undefined;
   const trunk = raw.trunk.map((entry): TrunkEntry => {
     const format = TRUNK_FORMATS.find((format) => FORMAT_CODES[format] === entry.fmt) as TrunkFormat;
@@ -138,7 +144,10 @@ export function parseManifest(json: unknown, name: string): Manifest {
     arch: raw.arch,
     prefix: raw.tensor_prefix ?? ("text_config" in raw.config ? "language_model." : ""),
     config: raw.config,
-    experts: { encoding: plain ? { format: plain } : { format: "RVQ", stages, indexBits: index_bits }, entries },
+    experts: {
+      encoding: plain ? { format: plain, ...(group && { group }) } : { format: "RVQ", stages, indexBits: index_bits },
+      entries,
+    },
     banks: Object.entries(raw.layers).map(([layer, { file, experts, bytes, codebook_base }]) => {
       return { layer: Number(layer), file, experts, bytes, codebookBase: codebook_base };
     }),
@@ -199,7 +208,11 @@ export function formatManifest(manifest: Manifest): string {
     arch: manifest.arch,
     tensor_prefix: manifest.prefix,
     config: manifest.config,
-    expert_quant: { fmt: expertFormatName(encoding), ...codes },
+    expert_quant: {
+      fmt: expertFormatName(encoding),
+      ...codes,
+      group: "group" in encoding ? encoding.group : undefined,
+    },
     layers: Object.fromEntries(
       manifest.banks.map(({ layer, file, experts, bytes, codebookBase }) => [
         layer,

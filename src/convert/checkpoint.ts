@@ -1,32 +1,21 @@
 // A published model: its config, its small files, and its tensors as matrices whose rows can be read.
 
 import { z } from "zod";
-import { type Config, matrixShape } from "../container/manifest.ts";
+import type { Config } from "../container/manifest.ts";
 import { WasteError } from "../errors.ts";
 import { MAX_SMALL_FILE, parseJson, validate } from "../files.ts";
-import { MX_GROUP, matrixBytes } from "../native/matrix.ts";
+import { matrixBytes } from "../native/matrix.ts";
 import { readAhead } from "./read-ahead.ts";
-import { checkNotPointer, readHeader, type StoredTensor } from "./safetensors.ts";
+import { checkNotPointer, DTYPE_BYTES, readHeader, type StoredTensor } from "./safetensors.ts";
 import { RECLAIMED_FILE, type Source } from "./source.ts";
+import { COMPANIONS, findTensor, type SourceEncoding, type SourceTensor, scaleRow, toFloats } from "./source-tensor.ts";
 
 const INDEX_FILE = "model.safetensors.index.json";
 const SINGLE_FILE = "model.safetensors";
 
-export type SourceFormat = "F32" | "F16" | "BF16" | "MXFP4";
-
-/** One weight. In MXFP4 it is two stored tensors. */
-export interface SourceTensor {
+/** Rows of a weight, as they are published, except that FP8 and INT4 have f32 scales for every row. */
+export interface RawRows extends SourceEncoding {
   name: string;
-  format: SourceFormat;
-  shape: number[];
-  data: StoredTensor;
-  scales?: StoredTensor;
-}
-
-/** Rows of a weight, as they are published. */
-export interface RawRows {
-  name: string;
-  format: SourceFormat;
   rows: number;
   cols: number;
   data: Uint8Array;
@@ -88,6 +77,7 @@ export class Checkpoint {
     readonly source: Source,
     readonly shards: string[],
     private readonly stored: Map<string, StoredTensor>,
+    private readonly block: number[],
   ) {}
 
   /** Reads every shard's header. */
@@ -101,47 +91,52 @@ export class Checkpoint {
         stored.set(name, tensor);
       }
     }
-    return new Checkpoint(source, shards, stored);
+    const { weight_block_size: block } = Object((await readJsonFile(source, "config.json"))?.quantization_config);
+    return new Checkpoint(source, shards, stored, z.array(z.int().min(1)).length(2).catch([128, 128]).parse(block));
   }
 
-  /** The weights' names. An MXFP4 pair has one. */
+  /** The weights' names. A weight that is stored as several tensors has one. */
   *names(): Generator<string> {
     for (const name of this.stored.keys()) {
       if (name.endsWith("_packed")) yield name.slice(0, -"_packed".length);
-      else if (!(name.endsWith("_scale") && this.stored.has(name.replace(/_scale$/, "_packed")))) yield name;
+      else if (!COMPANIONS.test(name) || !this.has(name.replace(COMPANIONS, ""))) yield name;
     }
   }
 
-  tensor(name: string): SourceTensor {
-    const where = `${this.source.name}: ${name}`;
-    const data = this.stored.get(name) ?? this.stored.get(`${name}_packed`);
-    if (!data) throw new WasteError("malformed", `${where} is missing, and the config needs it`);
-    if (this.stored.has(name) && (data.dtype === "F32" || data.dtype === "F16" || data.dtype === "BF16")) {
-      return { name, format: data.dtype, shape: data.shape, data };
-    }
-    const scales = this.stored.get(`${name}_scale`);
-    if (this.stored.has(name) || data.dtype !== "U8" || (scales && scales.dtype !== "U8")) {
-      throw new WasteError(
-        "unsupported",
-        `${where} is stored as ${data.dtype}, and waste reads BF16, F16, F32 and MXFP4`,
-      );
-    }
-    const { cols } = matrixShape(data.shape);
-    const leading = data.shape.slice(0, -1);
-    if (String(scales?.shape) !== String([...leading, (2 * cols) / MX_GROUP])) {
-      throw new WasteError("malformed", `${where} is MXFP4, and its scales are missing or of the wrong shape`);
-    }
-    return { name, format: "MXFP4", shape: [...leading, 2 * cols], data, scales };
+  has(name: string): boolean {
+    return this.stored.has(name) || this.stored.has(`${name}_packed`);
+  }
+
+  /** `alias` is tried if there is no such name. */
+  tensor(name: string, alias?: string): SourceTensor {
+    const found = alias !== undefined && !this.has(name) && this.has(alias) ? alias : name;
+    return findTensor(this.stored, found, this.block, `${this.source.name}: ${found}`);
   }
 
   /** `cols` is the width of a row, which need not be the tensor's last dimension. */
   async readRows(tensor: SourceTensor, cols: number, from: number, rows: number): Promise<RawRows> {
-    const { name, format } = tensor;
-    const one = matrixBytes({ format }, 1, cols);
-    const read = (stored: StoredTensor | undefined, rowBytes: number): Promise<Uint8Array> | Uint8Array =>
-      stored ? this.source.read(stored.file, stored.position + from * rowBytes, rows * rowBytes) : new Uint8Array(0);
-    const [data, scales] = await Promise.all([read(tensor.data, one.data), read(tensor.scales, one.scales)]);
-    return { name, format, rows, cols, data, scales };
+    const { name, format, group } = tensor;
+    const one = matrixBytes(tensor, 1, cols);
+    const read = (
+      stored: StoredTensor | undefined,
+      rowBytes: number,
+      first: number,
+      count: number,
+    ): Promise<Uint8Array> | Uint8Array =>
+      stored ? this.source.read(stored.file, stored.position + first * rowBytes, count * rowBytes) : new Uint8Array(0);
+    const [dtype, width] = [tensor.scales?.dtype ?? "", one.scales / 4];
+    const [first, last] = [scaleRow(tensor, from), scaleRow(tensor, from + rows - 1)];
+    const [data, scales] = await Promise.all([
+      read(tensor.data, one.data, from, rows),
+      read(tensor.scales, group ? width * (DTYPE_BYTES[dtype] ?? 0) : one.scales, first, last - first + 1),
+    ]);
+    if (!group) return { name, format, rows, cols, data, scales };
+    const [shared, own] = [toFloats(scales, dtype), new Float32Array(rows * width)];
+    for (let row = 0; row < rows; row++) {
+      const at = (scaleRow(tensor, from + row) - first) * width;
+      own.set(shared.subarray(at, at + width), row * width);
+    }
+    return { name, format, group, rows, cols, data, scales: new Uint8Array(own.buffer) };
   }
 }
 
@@ -152,6 +147,8 @@ export function sourceBytes(tensor: SourceTensor, rows: number, cols: number): n
 
 export function sliceColumns(raw: RawRows, from: number, cols: number): RawRows {
   if (cols === raw.cols) return raw;
+  if (from % (raw.group ?? 1) !== 0)
+    throw new WasteError("unsupported", `${raw.name} cannot be cut into slices between its scales`);
   const [skip, keep, whole] = [from, cols, raw.cols].map((width) => matrixBytes(raw, 1, width));
   const slice = (part: "data" | "scales"): Uint8Array => {
     const out = new Uint8Array(raw.rows * keep[part]);

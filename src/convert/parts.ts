@@ -5,7 +5,9 @@ import { type Bank, entryBytes, type Manifest, matrixShape, type TrunkEntry } fr
 import { EXPERT_KINDS, type ExpertKind } from "../container/record.ts";
 import type { Network } from "../models/network.ts";
 import { range, sum } from "../units.ts";
-import { type Checkpoint, type RawRows, type SourceTensor, sliceColumns, sourceBytes } from "./checkpoint.ts";
+import { type Checkpoint, type RawRows, sliceColumns, sourceBytes } from "./checkpoint.ts";
+import type { SourceTensor } from "./source-tensor.ts";
+import { sourceIn } from "./survey.ts";
 
 const PIECE_WEIGHTS = 4 * 2 ** 20;
 
@@ -43,8 +45,8 @@ export function pieces({ shape }: TrunkEntry): [number, number][] {
 
 const filesOf = ({ data, scales }: SourceTensor): string[] => (scales ? [data.file, scales.file] : [data.file]);
 
-function tensorPart(checkpoint: Checkpoint, entry: TrunkEntry): TensorPart {
-  const tensor = checkpoint.tensor(entry.name);
+function tensorPart(checkpoint: Checkpoint, entry: TrunkEntry, alias: string | undefined): TensorPart {
+  const tensor = checkpoint.tensor(entry.name, alias);
   const { rows, cols } = matrixShape(entry.shape);
   const { data, scales } = entryBytes(entry);
   const runs = pieces(entry);
@@ -61,8 +63,9 @@ function tensorPart(checkpoint: Checkpoint, entry: TrunkEntry): TensorPart {
 
 function bankPart(checkpoint: Checkpoint, network: Network, manifest: Manifest, bank: Bank, index: number): BankPart {
   const { inner, outer } = network.experts;
+  const source = sourceIn(checkpoint, manifest.prefix, network.banks[index].sources);
   const locate = (expert: number, kind: ExpertKind) => {
-    const slice = network.banks[index].source(expert, kind);
+    const slice = source(expert, kind);
     return { ...slice, tensor: checkpoint.tensor(manifest.prefix + slice.name) };
   };
   /** Every slice of a dense MLP's down matrix needs all of its rows, so they are read once. */
@@ -93,8 +96,11 @@ function bankPart(checkpoint: Checkpoint, network: Network, manifest: Manifest, 
 /** The trunk comes first, so that each shard is done with as soon as its experts are. */
 export function partsOf(checkpoint: Checkpoint, network: Network, manifest: Manifest): Part[] {
   const banks = network.banks.map(({ layer }) => manifest.banks.find((bank) => bank.layer === layer) as Bank);
+  const aliases = new Map(
+    network.weights.map(({ name, alias }) => [manifest.prefix + name, alias && manifest.prefix + alias]),
+  );
   return [
-    ...manifest.trunk.map((entry) => tensorPart(checkpoint, entry)),
+    ...manifest.trunk.map((entry) => tensorPart(checkpoint, entry, aliases.get(entry.name))),
     ...banks.map((bank, index) => bankPart(checkpoint, network, manifest, bank, index)),
   ];
 }

@@ -104,7 +104,7 @@ export async function prepare(
     experts: experts === "source" ? sourceExperts : RVQ_FORMATS[experts],
     trunk,
     prefix,
-    shapeOf: ({ name }) => checkpoint.tensor(prefix + name).shape,
+    shapeOf: ({ name, alias }) => checkpoint.tensor(prefix + name, alias && prefix + alias).shape,
     vision,
   });
   const { manifest, record } = blueprint;

@@ -1,6 +1,7 @@
 // The small files of a container: tokenizer, chat format and image settings.
 
 import { K3_AFFIXES } from "../chat/affixes.ts";
+import { readTemplate } from "../chat/template.ts";
 import type { Config } from "../container/manifest.ts";
 import { VISION_FILE } from "../engine/vision.ts";
 import { type Notify, WasteError } from "../errors.ts";
@@ -58,8 +59,8 @@ async function textSideFiles(source: Source, vocab: number, notify: Notify): Pro
     notify(`${source.name}: the tokenizer has ${size} ids and the model only ${vocab}, so some text will be refused`);
   if (!ranks) return found;
   const files = kimiSideFiles(ranks, namedControls(read, source.name) ?? []);
-  const template = read(TEMPLATE_FILE);
-  return template ? files.set(TEMPLATE_FILE, template) : files;
+  const template = readTemplate(read, source.name)?.source;
+  return template ? files.set(TEMPLATE_FILE, Buffer.from(template)) : files;
 }
 
 /** vision.json: the tower's config, and what the C engine wants to know of the preprocessing. */

@@ -6,10 +6,11 @@ import { type Notify, WasteError } from "../errors.ts";
 import { parseJson, validate } from "../files.ts";
 import { fitsShape } from "../models/builder.ts";
 import { HEAD_NAME } from "../models/layers/embedding.ts";
-import type { Network } from "../models/network.ts";
+import type { ExpertSource, Network } from "../models/network.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
 import { fitsTower, Tower, visionSchema } from "../models/vision/tower.ts";
-import type { Checkpoint, SourceFormat, SourceTensor } from "./checkpoint.ts";
+import type { Checkpoint } from "./checkpoint.ts";
+import type { SourceEncoding, SourceTensor } from "./source-tensor.ts";
 
 export interface Survey {
   /** On the names of the text model's tensors. */
@@ -19,11 +20,15 @@ export interface Survey {
   sourceExperts: ExpertFormat;
 }
 
+/** Of the ways in which a layer's experts may be stored, the one that this checkpoint has. */
+export const sourceIn = (checkpoint: Checkpoint, prefix: string, sources: ExpertSource[]): ExpertSource =>
+  sources.find((source) => checkpoint.has(prefix + source(0, "gate").name)) ?? sources[0];
+
 export function surveyCheckpoint(checkpoint: Checkpoint, network: Network, notify: Notify): Survey {
   const unexplained = new Set(checkpoint.names());
   const prefix = unexplained.has(`language_model.${network.weights[0].name}`) ? "language_model." : "";
-  const take = (name: string, wanted: number[], fits: (shape: number[]) => boolean): SourceTensor => {
-    const tensor = checkpoint.tensor(prefix + name);
+  const take = (name: string, wanted: number[], fits: (shape: number[]) => boolean, alias?: string): SourceTensor => {
+    const tensor = checkpoint.tensor(prefix + name, alias && prefix + alias);
     if (!fits(tensor.shape)) {
       const what = `${tensor.name} has the shape [${tensor.shape}], and the config needs [${wanted}]`;
       throw new WasteError("malformed", `${checkpoint.source.name}: ${what}`);
@@ -33,16 +38,19 @@ export function surveyCheckpoint(checkpoint: Checkpoint, network: Network, notif
   };
 
   for (const weight of network.weights)
-    take(weight.name, weight.shape, (shape) => shape.length <= 4 && fitsShape(weight, shape));
-  const formats = new Set<SourceFormat>();
-  for (const { source } of network.banks) {
+    take(weight.name, weight.shape, (shape) => shape.length <= 4 && fitsShape(weight, shape), weight.alias);
+  const encodings = new Map<string, SourceEncoding>();
+  for (const { sources } of network.banks) {
+    const source = sourceIn(checkpoint, prefix, sources);
     for (let expert = 0; expert < network.experts.count; expert++) {
       for (const kind of EXPERT_KINDS) {
         const { name, shape } = source(expert, kind);
-        formats.add(
-          take(name, shape, (found) => found.length === shape.length && found.every((size, i) => size === shape[i]))
-            .format,
+        const { format, group } = take(
+          name,
+          shape,
+          (found) => found.length === shape.length && found.every((size, i) => size === shape[i]),
         );
+        encodings.set(`${format} ${group}`, { format, ...(group && { group }) });
       }
     }
   }
@@ -53,13 +61,16 @@ export function surveyCheckpoint(checkpoint: Checkpoint, network: Network, notif
     .map((name) => checkpoint.tensor(name));
   const rest = [...unexplained].filter((name) => !isVisionTensor(name));
   // A tied head is a copy of the embedding, and old checkpoints saved RoPE's frequencies.
-  const unknown = rest.find((name) => name !== `${prefix}${HEAD_NAME}.weight` && !name.endsWith("rotary_emb.inv_freq"));
+  const unused = [`${HEAD_NAME}.weight`, ...(network.unused ?? [])];
+  const unknown = rest.find(
+    (name) => !unused.some((start) => name.startsWith(prefix + start)) && !name.endsWith("rotary_emb.inv_freq"),
+  );
   if (unknown)
     throw new WasteError("unsupported", `${checkpoint.source.name}: the config does not explain the tensor ${unknown}`);
   if (rest.length > 0)
     notify(`skipping what the model does not use: ${rest[0]}${rest.length > 1 ? ` and ${rest.length - 1} more` : ""}`);
-  const [format = "F32"] = formats.size === 1 ? formats : [];
-  return { prefix, vision, sourceExperts: { encoding: { format }, entries: 256 } };
+  const [encoding = { format: "F32" } as const] = encodings.size === 1 ? encodings.values() : [];
+  return { prefix, vision, sourceExperts: { encoding, entries: 256 } };
 }
 
 /** The same for the image tower, against the vision.json that the container will have. */

@@ -40,10 +40,11 @@ function madeUpRanks(count: number): Uint8Array {
 /** The same for a matrix and its counterparts in other layers. */
 const twinName = ({ name, shape }: TrunkEntry): string => `${name.replace(/\.\d+\./, ".")} ${shape}`;
 
-/** `model` is one of SYNTH_MODELS, and `to` is the container's folder. */
-export async function synth(model: string, to: string, options: SynthOptions = {}): Promise<void> {
+/** `given` is one of SYNTH_MODELS, and `to` is the container's folder. */
+export async function synth(given: string, to: string, options: SynthOptions = {}): Promise<void> {
+  const model = given.toLowerCase();
   if (!SYNTH_MODELS.includes(model))
-    throw new WasteError("argument", `synth knows ${SYNTH_MODELS.join(" and ")}, not "${model}"`);
+    throw new WasteError("argument", `synth knows ${SYNTH_MODELS.join(", ")}, not "${model}"`);
   if (options.layers !== undefined) checkInteger("the layer count", options.layers, 1, 128);
   if (options.experts !== undefined) checkInteger("the expert count", options.experts, 1, 8192);
   if (options.vocab !== undefined) checkInteger("the vocabulary", options.vocab, 256 + RESERVED_IDS, 2 ** 21);

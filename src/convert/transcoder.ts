@@ -22,12 +22,12 @@ export class Transcoder {
   constructor(readonly cpu: Compute) {}
 
   /** The result lasts until the next call. */
-  decode({ name, format, rows, cols, data, scales }: RawRows): Tensor {
+  decode({ name, format, group, rows, cols, data, scales }: RawRows): Tensor {
     const block = this.input.take(data.length + scales.length);
     block.bytes.set(data);
     block.bytes.set(scales, data.length);
     const out = Tensor.over(this.floats.take(4 * rows * cols), rows, cols);
-    if (!dequantize(this.cpu, out, new Matrix(rows, cols).bind({ format }, block, block.slice(data.length)))) {
+    if (!dequantize(this.cpu, out, new Matrix(rows, cols).bind({ format, group }, block, block.slice(data.length)))) {
       throw new WasteError("malformed", `${name} holds NaN or infinite weights: the checkpoint is damaged`);
     }
     return out;

@@ -13,6 +13,8 @@ export type Role = "matrix" | "router" | "embedding" | "head" | "gain" | "floats
 export interface Weight {
   /** As in the checkpoint, without the container's prefix. */
   name: string;
+  /** What some checkpoints call it instead. */
+  alias?: string;
   shape: number[];
   role: Role;
   matrix: Matrix;
@@ -37,7 +39,7 @@ export function fitsShape(weight: Weight, shape: readonly number[]): boolean {
 export interface Declarations {
   weights: Weight[];
   /** For each layer with routed experts, in order. */
-  banks: { layer: number; source: ExpertSource }[];
+  banks: { layer: number; sources: ExpertSource[] }[];
   experts: ExpertShape;
   /** Set to route each token to this many experts only. */
   fewerExperts?: number;
@@ -81,6 +83,11 @@ export class Builder {
     return this.declare({ name: `${name}.weight`, shape: [rows, cols], role, noise }, new Matrix(rows, cols));
   }
 
+  /** Gives the weight that was declared last a second name. */
+  alias(name: string): void {
+    this.declared.weights[this.declared.weights.length - 1].alias = `${this.prefix}${name}.weight`;
+  }
+
   /** The gain of a norm. */
   gain(name: string, width: number): Matrix {
     const noise = { mean: 1, spread: 0.05 };
@@ -93,9 +100,9 @@ export class Builder {
   }
 
   /** Declares this layer's routed experts, and gives their bank's index. */
-  experts(shape: ExpertShape, source: ExpertSource): number {
+  experts(shape: ExpertShape, sources: ExpertSource[]): number {
     this.declared.experts = { ...shape, perToken: this.routed(shape.perToken) };
-    return this.declared.banks.push({ layer: this.layerIndex ?? 0, source }) - 1;
+    return this.declared.banks.push({ layer: this.layerIndex ?? 0, sources }) - 1;
   }
 
   /** The experts that a token really goes to, if the config says `perToken`. */

@@ -6,12 +6,15 @@ import { MAX_COLS } from "../native/matrix.ts";
 import { product, sum } from "../units.ts";
 import { Builder } from "./builder.ts";
 import { refuse } from "./config.ts";
+import { deepSeekV3 } from "./deepseek-v3.ts";
 import { graniteMoe } from "./granite-moe.ts";
 import { kimi } from "./kimi.ts";
 import { llama } from "./llama.ts";
 import type { Family, Network } from "./network.ts";
+import { olmoe } from "./olmoe.ts";
+import { qwen3Moe } from "./qwen3-moe.ts";
 
-const FAMILIES: Family[] = [kimi, graniteMoe, llama];
+const FAMILIES: Family[] = [kimi, deepSeekV3, qwen3Moe, olmoe, graniteMoe, llama];
 /** Weights in one expert matrix, which the kernels' workspace is sized for. */
 const MAX_EXPERT_WEIGHTS = 2 ** 27;
 
@@ -22,7 +25,7 @@ export function defineNetwork(config: Config, source: string, expertsPerToken?: 
   if (architecture === undefined) throw new WasteError("malformed", `${source} names no architecture`);
   const family = FAMILIES.find(({ architectures }) => architectures.test(architecture));
   if (!family) {
-    const known = "Kimi K3, Kimi-Linear, Granite MoE and Llama";
+    const known = FAMILIES.map(({ title }) => title).join(", ");
     throw new WasteError(
       "unsupported",
       `${source}: the architecture ${architecture} is not supported, only ${known} are`,
@@ -32,8 +35,10 @@ export function defineNetwork(config: Config, source: string, expertsPerToken?: 
   b.declared.fewerExperts = expertsPerToken;
   const definition = family.define(config, b, source);
   const { weights, experts } = b.declared;
+  const { quant_method: method = "fp8" } = Object(config.quantization_config);
   const wide = weights.find(({ shape }) => (shape.at(-1) ?? 0) > MAX_COLS);
   refuse(source, {
+    [`a checkpoint quantised by ${method}`]: !["fp8", "compressed-tensors", "mxfp4"].includes(method),
     [`${wide?.name}, with more than ${MAX_COLS} columns,`]: wide,
     [`an expert matrix of more than ${MAX_EXPERT_WEIGHTS} weights`]: experts.inner * experts.outer > MAX_EXPERT_WEIGHTS,
   });

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { SILU } from "../native/ops/rowwise.ts";
 import { expertCount, parseConfig } from "./config.ts";
 import { gqaSchema, gqaStack } from "./gqa-stack.ts";
-import { fusedExperts, moe } from "./layers/moe.ts";
+import { fusedExperts, moe, usualExperts } from "./layers/moe.ts";
 import { router } from "./layers/router.ts";
 import type { Family } from "./network.ts";
 
@@ -22,6 +22,7 @@ const schema = gqaSchema
   .refine((c) => c.num_experts_per_tok <= c.num_local_experts, "num_experts_per_tok is over num_local_experts");
 
 export const graniteMoe: Family = {
+  title: "Granite MoE",
   architectures: /^GraniteMoeForCausalLM$/,
 
   define(config, b, source) {
@@ -40,9 +41,13 @@ export const graniteMoe: Family = {
       feedForward(layer) {
         const b = layer.scope("block_sparse_moe");
         const gate = b.matrix("router.layer", shape.count, c.hidden_size, "router");
+        b.alias("router");
         const route = router(b, gate, undefined, { ...shape, scoring: "softmax", normalize: true, scale: 1 });
-        const source = fusedExperts(b, shape, "input_linear.weight", "output_linear.weight");
-        return { moe: moe(b, { shape, source, activation: SILU, route }) };
+        const sources = [
+          fusedExperts(b, shape, "input_linear.weight", "output_linear.weight"),
+          ...usualExperts(b, shape),
+        ];
+        return { moe: moe(b, { shape, sources, activation: SILU, route }) };
       },
     });
     return {

@@ -15,6 +15,7 @@ import { router } from "./layers/router.ts";
 import type { ExpertShape, Family, Inlet, Layer, Sublayer } from "./network.ts";
 
 export const kimi: Family = {
+  title: "Kimi K3, Kimi-Linear",
   architectures: /^Kimi(Linear|K3)/,
 
   define(release, b, source) {
@@ -105,13 +106,13 @@ function experts(b: Builder, c: KimiConfig, activation: Activation): Pick<Layer,
     scale: c.routed_scaling_factor,
     groups: c.num_expert_group > c.topk_group ? { count: c.num_expert_group, keep: c.topk_group } : undefined,
   });
-  const source = separateExperts(b, shape, { gate: "w1", up: "w3", down: "w2" });
+  const sources = [separateExperts(b, shape, { gate: "w1", up: "w3", down: "w2" })];
   const latent = c.routed_expert_hidden_size
     ? { hidden, eps: c.latent_moe_use_norm ? c.rms_norm_eps : undefined }
     : undefined;
   const shared = c.num_shared_experts * shape.inner;
   return {
-    moe: moe(b, { shape, source, activation, route, latent }),
+    moe: moe(b, { shape, sources, activation, route, latent }),
     mlp: shared > 0 ? mlp(b.scope("shared_experts"), hidden, shared, activation) : undefined,
   };
 }

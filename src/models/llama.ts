@@ -11,6 +11,7 @@ import type { Family } from "./network.ts";
 const schema = gqaSchema.extend({ mlp_slices: expertCount.optional() });
 
 export const llama: Family = {
+  title: "Llama",
   architectures: /^LlamaForCausalLM$/,
 
   define(config, b, source) {
@@ -27,7 +28,7 @@ export const llama: Family = {
       config: { ...config, mlp_slices: count },
       source,
       feedForward: (b) => ({
-        moe: moe(b, { shape, source: slicedMlp(b.scope("mlp"), shape), activation: SILU, route: routeToAll(count) }),
+        moe: moe(b, { shape, sources: [slicedMlp(b.scope("mlp"), shape)], activation: SILU, route: routeToAll(count) }),
       }),
     });
   },

@@ -82,6 +82,8 @@ export interface Definition {
   blockSize?: number;
   /** Factors on the embedding, on each sublayer's output and on the logits. Each is 1 if absent. */
   scales?: { embedding: number; residual: number; logits: number };
+  /** How the names start of tensors that a checkpoint may have, and that are left out. */
+  unused?: string[];
   /** What the manifest stores. It defines the same model again. */
   storedConfig: Config;
   /** Whether the C engine computes this model correctly, so that format version 0 may hold it. */
@@ -89,6 +91,7 @@ export interface Definition {
 }
 
 export interface Family {
+  title: string;
   /** The values of `architectures[0]` that it handles. */
   architectures: RegExp;
   /** `source` names the config, for errors. */

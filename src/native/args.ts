@@ -1,6 +1,6 @@
 // Writes a kernel's argument struct, whose fields are all 8 bytes wide.
 
-import { FORMAT_CODES, type Matrix } from "./matrix.ts";
+import { FORMAT_CODES, GROUP, type Matrix } from "./matrix.ts";
 import type { Block } from "./memory.ts";
 import type { Tensor } from "./tensor.ts";
 
@@ -48,7 +48,7 @@ export class Args {
     const rvq = encoding.format === "RVQ";
     if (from + rows > w.rows || (rvq && from > 0)) throw new RangeError(`rows ${from}+${rows} of ${w.rows}`);
     this.int(FORMAT_CODES[encoding.format]).int(rows).int(w.cols).int(bytes.row);
-    this.int(rvq ? encoding.stages : 0).int(rvq ? encoding.indexBits : 0);
+    this.int(rvq ? encoding.stages : (encoding.group ?? GROUP)).int(rvq ? encoding.indexBits : 0);
     this.int(data.address + from * bytes.row).int(scales ? scales.address + from * (bytes.scales / w.rows) : 0);
     return this.pointer(books?.block);
   }

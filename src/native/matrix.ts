@@ -5,7 +5,18 @@ import type { Codebooks } from "./codebooks.ts";
 import type { Block } from "./memory.ts";
 
 /** The numbers are those of the container and of c/matrix.c. */
-export const FORMAT_CODES = { F32: 0, F16: 1, Q8G: 2, Q4G: 3, RVQ: 4, Q3G: 7, BF16: 9, MXFP4: 10 } as const;
+export const FORMAT_CODES = {
+  F32: 0,
+  F16: 1,
+  Q8G: 2,
+  Q4G: 3,
+  RVQ: 4,
+  Q3G: 7,
+  BF16: 9,
+  MXFP4: 10,
+  FP8: 11,
+  INT4: 12,
+} as const;
 export type Format = keyof typeof FORMAT_CODES;
 
 export interface RvqEncoding {
@@ -13,7 +24,8 @@ export interface RvqEncoding {
   stages: number;
   indexBits: 6 | 8;
 }
-export type Encoding = { format: Exclude<Format, "RVQ"> } | RvqEncoding;
+/** `group` is for FP8 and INT4, which have an f32 scale for every so many columns of a row: a multiple of 8. */
+export type Encoding = { format: Exclude<Format, "RVQ">; group?: number } | RvqEncoding;
 
 export const GROUP = 128;
 export const MX_GROUP = 32;
@@ -48,6 +60,9 @@ export function matrixBytes(encoding: Encoding, rows: number, cols: number): Mat
       return byRow(48 * groups + 1, 2 * groups);
     case "MXFP4":
       return byRow(cols / 2, cols / MX_GROUP);
+    case "FP8":
+    case "INT4":
+      return byRow(encoding.format === "FP8" ? cols : cols / 2, 4 * Math.ceil(cols / (encoding.group ?? GROUP)));
     case "RVQ": {
       const row = (encoding.stages * encoding.indexBits) / 8;
       return { row, data: roundUp(rows, CODE_BLOCK) * (cols / VECTOR_DIM) * row, scales: 2 * rows };
@@ -57,7 +72,7 @@ export function matrixBytes(encoding: Encoding, rows: number, cols: number): Mat
 
 /** The number that a matrix's width must be a multiple of. */
 export function columnMultiple({ format }: Encoding): number {
-  return format === "RVQ" ? VECTOR_DIM : format === "MXFP4" ? MX_GROUP : 1;
+  return format === "RVQ" || format === "INT4" ? VECTOR_DIM : format === "MXFP4" ? MX_GROUP : 1;
 }
 
 export interface Storage {

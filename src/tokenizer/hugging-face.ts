@@ -38,22 +38,28 @@ export function huggingFaceVocabulary(json: unknown, source: string): Vocabulary
   if (model.type !== "BPE" || decoder?.type !== "ByteLevel") {
     throw new WasteError("unsupported", `${source}: only byte-level BPE tokenizers are supported`);
   }
+  // Some vocabularies add runs of spaces, which are ordinary text.
+  const spaces = new Map(added.flatMap(({ id, content }) => (content.trim() === "" ? [[id, content]] : [])));
+  const ordinaryAdded = [...spaces].map(([id, content]) => ({ id, content, normalized: true }));
   let library: Library;
   try {
-    library = new Library({ ...(json as object), added_tokens: [], post_processor: null }, {});
+    library = new Library({ ...(json as object), added_tokens: ordinaryAdded, post_processor: null }, {});
   } catch (error) {
     throw new WasteError("malformed", `${source}: ${reasonOf(error)}`);
   }
   const ordinary = library.model?.vocab.length ?? 0;
   return {
     size: added.reduce((size, { id }) => Math.max(size, id + 1), ordinary),
-    controls: added.map(({ id, content, lstrip, rstrip }) => ({
-      id,
-      text: content,
-      stripsLeft: lstrip,
-      stripsRight: rstrip,
-    })),
+    controls: added
+      .filter(({ id }) => !spaces.has(id))
+      .map(({ id, content, lstrip, rstrip }) => ({
+        id,
+        text: content,
+        stripsLeft: lstrip,
+        stripsRight: rstrip,
+      })),
     bytesOf(id) {
+      if (spaces.has(id)) return Buffer.from(spaces.get(id) as string);
       const token = library.id_to_token(id);
       return token === undefined
         ? undefined

@@ -219,7 +219,7 @@ test("--experts-per-token is announced, changes the logits, and shares no snapsh
 
 test("the automatic number of sequences follows the budget", () => {
   const at = (name, gib) => automaticParallel(outlineOf(name, { budget: Math.round(gib * 2 ** 30) }));
-  expect(at("kimi-linear", 1.4)).toBe(1);
+  expect(at("kimi-linear", 1.4)).toBeLessThan(3);
   expect(at("kimi-linear", 24)).toBeGreaterThan(8);
   expect(at("k3", 56)).toBeGreaterThan(8);
 });

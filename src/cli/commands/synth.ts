@@ -6,7 +6,7 @@ import { ProgressLine } from "../progress.ts";
 export default command({
   name: "synth",
   description: "Write a container of noise at a real model's dimensions",
-  args: { model: SYNTH_MODELS.join(" or "), out: "The container's folder" },
+  args: { model: `One of ${SYNTH_MODELS.join(", ")}`, out: "The container's folder" },
   flags: {
     layers: integer("Keep only the first layers", 1),
     experts: integer("Experts in each layer", 1),

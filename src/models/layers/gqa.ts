@@ -2,7 +2,7 @@
 
 import { type AttentionShape, appendToCache, attend } from "../../native/ops/attention.ts";
 import { matmul, queueMatmul } from "../../native/ops/products.ts";
-import { rotate } from "../../native/ops/rowwise.ts";
+import { rmsnorm, rotate } from "../../native/ops/rowwise.ts";
 import type { Builder } from "../builder.ts";
 import type { Sublayer } from "../network.ts";
 import type { Rope } from "./rope.ts";
@@ -15,15 +15,20 @@ export interface GqaConfig {
   /** On the scores. */
   scale: number;
   rope: Rope;
+  /** Queries and keys are normalised before they turn: each head by itself, or all heads as one. */
+  norms?: "head" | "all";
+  eps: number;
 }
 
-export function gqa(b: Builder, { hidden, heads, cacheHeads, dim, scale, rope }: GqaConfig): Sublayer {
+export function gqa(b: Builder, { hidden, heads, cacheHeads, dim, scale, rope, norms, eps }: GqaConfig): Sublayer {
   const w = {
     q: b.matrix("q_proj", heads * dim, hidden),
     k: b.matrix("k_proj", cacheHeads * dim, hidden),
     v: b.matrix("v_proj", cacheHeads * dim, hidden),
     out: b.matrix("o_proj", hidden, heads * dim),
   };
+  const gain = (name: string, count: number) => norms && b.gain(name, norms === "head" ? dim : count * dim);
+  const [queryGain, keyGain] = [gain("q_norm", heads), gain("k_norm", cacheHeads)];
   const shape: AttentionShape = { heads, cacheHeads, keyDim: dim, valueOffset: dim, valueDim: dim, scale };
   const slot = b.cache(cacheHeads, 2 * dim);
   const scratch = b.scratch({ q: heads * dim, k: cacheHeads * dim, v: cacheHeads * dim, angles: dim, o: heads * dim });
@@ -33,6 +38,8 @@ export function gqa(b: Builder, { hidden, heads, cacheHeads, dim, scale, rope }:
     queueMatmul(cpu, q, w.q, x);
     queueMatmul(cpu, k, w.k, x);
     matmul(cpu, v, w.v, x);
+    if (queryGain) rmsnorm(cpu, q.reshape(queryGain.cols), q.reshape(queryGain.cols), queryGain, eps);
+    if (keyGain) rmsnorm(cpu, k.reshape(keyGain.cols), k.reshape(keyGain.cols), keyGain, eps);
     rope.fill(angles, spans);
     rotate(cpu, q, angles);
     rotate(cpu, k, angles);

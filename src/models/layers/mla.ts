@@ -1,11 +1,14 @@
 // Multi-head latent attention, absorbed: the cache holds one latent and one shared key part for each position, and
 // each head's key and value matrices are applied to its query and its result instead.
 
+import type { Compute } from "../../native/compute.ts";
 import { type AttentionShape, absorbQueries, attend } from "../../native/ops/attention.ts";
 import { matmul, matmulHeads } from "../../native/ops/products.ts";
-import { rmsnorm, sigmoidGate } from "../../native/ops/rowwise.ts";
+import { rmsnorm, rotate, rotatePairs, sigmoidGate } from "../../native/ops/rowwise.ts";
+import type { Tensor } from "../../native/tensor.ts";
 import type { Builder } from "../builder.ts";
 import type { Sublayer } from "../network.ts";
+import type { Rope } from "./rope.ts";
 
 export interface MlaConfig {
   hidden: number;
@@ -18,6 +21,8 @@ export interface MlaConfig {
   sharedDim: number;
   valueDim: number;
   gated: boolean;
+  /** The shared part of each query and key turns with its position. Its pairs are neighbours, or half of it apart. */
+  rotation?: { rope: Rope; isInterleaved: boolean };
 }
 
 /** The two low-rank norms ignore the config's epsilon. */
@@ -25,7 +30,7 @@ const LOW_RANK_EPS = 1e-6;
 
 export function mla(
   b: Builder,
-  { hidden, heads, queryRank, rank, ownDim, sharedDim, valueDim, gated }: MlaConfig,
+  { hidden, heads, queryRank, rank, ownDim, sharedDim, valueDim, gated, rotation }: MlaConfig,
 ): Sublayer {
   const entry = rank + sharedDim;
   const queries = heads * (ownDim + sharedDim);
@@ -42,7 +47,7 @@ export function mla(
     gate: gated ? b.matrix("g_proj", values, hidden) : undefined,
     out: b.matrix("o_proj", hidden, values),
   };
-  const scale = 1 / Math.sqrt(ownDim + sharedDim);
+  const scale = (rotation?.rope.scoreFactor ?? 1) / Math.sqrt(ownDim + sharedDim);
   const shape: AttentionShape = { heads, cacheHeads: 1, keyDim: entry, valueOffset: 0, valueDim: rank, scale };
   const slot = b.cache(1, entry);
   const scratch = b.scratch({
@@ -52,21 +57,31 @@ export function mla(
     latents: heads * rank,
     o: values,
     gate: gated ? values : 0,
+    angles: rotation ? sharedDim : 0,
   });
+  const turn = (cpu: Compute, x: Tensor, angles: Tensor, width: number): void => {
+    if (rotation?.isInterleaved) rotatePairs(cpu, x, angles, width);
+    else
+      for (let end = width; rotation && end <= x.cols; end += width)
+        rotate(cpu, x.columns(end - sharedDim, sharedDim), angles);
+  };
 
   return (cpu, out, x, spans) => {
-    const { low, q, absorbed, latents, o, gate } = scratch(x.rows);
+    const { low, q, absorbed, latents, o, gate, angles } = scratch(x.rows);
     if (lowRank) {
       matmul(cpu, low, lowRank.down, x);
       rmsnorm(cpu, low, low, lowRank.norm, LOW_RANK_EPS);
     }
     matmul(cpu, q, w.q, lowRank ? low : x);
+    rotation?.rope.fill(angles, spans);
+    turn(cpu, q, angles, ownDim + sharedDim);
     absorbQueries(cpu, absorbed, q, w.kv, heads, ownDim);
     for (const { state, row, tokens, position } of spans) {
       const added = state.caches[slot].view(position, tokens);
       const latent = added.columns(0, rank);
       matmul(cpu, added, w.entry, x.view(row, tokens));
       rmsnorm(cpu, latent, latent, w.latentNorm, LOW_RANK_EPS);
+      turn(cpu, added, angles.view(row, tokens), entry);
       attend(cpu, latents.view(row, tokens), absorbed.view(row, tokens), state.caches[slot], position, shape);
     }
     matmulHeads(cpu, o, w.kv, latents, heads);

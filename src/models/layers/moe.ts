@@ -20,15 +20,16 @@ export interface Moe {
 
 export interface MoeConfig {
   shape: ExpertShape;
-  source: ExpertSource;
+  /** The ways in which checkpoints store the experts. */
+  sources: ExpertSource[];
   activation: Activation;
   route: Router;
   /** The experts work in a space narrower than `hidden`. `eps` is for the norm on their sum, if there is one. */
   latent?: { hidden: number; eps: number | undefined };
 }
 
-export function moe(b: Builder, { shape, source, activation, route, latent }: MoeConfig): Moe {
-  const common = { bank: b.experts(shape, source), activation, route };
+export function moe(b: Builder, { shape, sources, activation, route, latent }: MoeConfig): Moe {
+  const common = { bank: b.experts(shape, sources), activation, route };
   if (!latent) return { ...common, enter: copy, leave: copy };
 
   const down = b.matrix("routed_expert_down_proj", shape.outer, latent.hidden);
@@ -75,6 +76,12 @@ export function fusedExperts(
           col: 0,
         };
 }
+
+/** The names that most families publish, and the stacks that transformers holds them in. */
+export const usualExperts = (b: Builder, shape: ExpertShape): ExpertSource[] => [
+  separateExperts(b, shape, { gate: "gate_proj", up: "up_proj", down: "down_proj" }),
+  fusedExperts(b, shape, "experts.gate_up_proj", "experts.down_proj"),
+];
 
 /** A dense MLP cut into equal slices of its hidden units. Their outputs sum to its output. */
 export function slicedMlp(b: Builder, { count, inner, outer }: ExpertShape): ExpertSource {

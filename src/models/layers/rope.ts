@@ -1,13 +1,77 @@
-// Rotary position embeddings: the angles for a run of positions.
+// Rotary position embeddings, plain or stretched by YaRN: the angles for a run of positions.
 
+import { z } from "zod";
 import type { Tensor } from "../../native/tensor.ts";
+import { clamp } from "../../units.ts";
+import { refuse, withoutNulls } from "../config.ts";
 import type { Span } from "../network.ts";
 
-export class Rope {
-  private readonly frequencies: Float32Array;
+const positive = z.number().gt(0);
+const parameters = z.preprocess(
+  (given) => withoutNulls(Object(given)),
+  z.object({
+    rope_type: z.string().optional(),
+    type: z.string().optional(),
+    rope_theta: positive.optional(),
+    partial_rotary_factor: z.literal(1).optional(),
+    factor: positive.optional(),
+    original_max_position_embeddings: positive.optional(),
+    beta_fast: positive.default(32),
+    beta_slow: positive.default(1),
+    attention_factor: positive.optional(),
+    mscale: z.number().optional(),
+    mscale_all_dim: z.number().optional(),
+    truncate: z.boolean().default(true),
+  }),
+);
 
-  constructor(dim: number, theta: number) {
+export const ropeSchema = z.object({
+  max_position_embeddings: z.int().min(1).default(2048),
+  rope_theta: positive.default(10000),
+  partial_rotary_factor: z.literal(1).optional(),
+  // transformers 5 saves the first, and earlier versions the second.
+  rope_parameters: parameters.optional(),
+  rope_scaling: parameters.optional(),
+});
+
+export class Rope {
+  /** The most positions that the model was trained or stretched for. */
+  readonly maxPositions: number;
+  /** DeepSeek's factor on attention scores. */
+  readonly scoreFactor: number = 1;
+  private readonly frequencies: Float32Array;
+  private readonly amplitude: number = 1;
+
+  /** `source` names the config, for errors. */
+  constructor(dim: number, c: z.output<typeof ropeSchema>, source: string) {
+    const p = c.rope_scaling ?? c.rope_parameters;
+    const [type, theta] = [p?.rope_type ?? p?.type ?? "default", p?.rope_theta ?? c.rope_theta];
+    refuse(source, {
+      [`RoPE scaling of type ${type}`]: type !== "default" && type !== "yarn",
+      [`RoPE over ${dim} values`]: dim % 2,
+    });
     this.frequencies = new Float32Array(dim / 2).map((_, i) => 1 / Math.fround(theta ** Math.fround((2 * i) / dim)));
+    this.maxPositions = c.max_position_embeddings;
+    if (!p || type !== "yarn") return;
+
+    // Pairs that turn often within the original context stay as they are, and those that turn less than once slow down.
+    const original = p.original_max_position_embeddings ?? c.max_position_embeddings;
+    const factor = p.factor ?? c.max_position_embeddings / original;
+    const pairTurning = (turns: number): number =>
+      (dim * Math.log(original / (2 * Math.PI * turns))) / (2 * Math.log(theta));
+    const [fast, slow] = [pairTurning(p.beta_fast), pairTurning(p.beta_slow)];
+    const [low, high] = [
+      Math.max(0, p.truncate ? Math.floor(fast) : fast),
+      Math.min(dim - 1, p.truncate ? Math.ceil(slow) : slow),
+    ];
+    this.frequencies = this.frequencies.map(
+      (frequency, i) => frequency * (1 - (1 - 1 / factor) * clamp((i - low) / (high - low || 0.001), 0, 1)),
+    );
+    const gain = (weight: number = 1): number => 1 + 0.1 * weight * Math.log(Math.max(1, factor));
+    this.amplitude =
+      p.attention_factor ?? (p.mscale && p.mscale_all_dim ? gain(p.mscale) / gain(p.mscale_all_dim) : gain());
+    this.scoreFactor = gain(p.mscale_all_dim ?? 0) ** 2;
+    this.maxPositions = Math.max(this.maxPositions, Math.floor(original * factor));
   }
 
   /** Each row becomes its position's cosines, then sines. Angles are rounded to f32, as they were in training. */
@@ -17,8 +81,8 @@ export class Rope {
       for (let t = 0; t < tokens; t++) {
         for (let i = 0; i < half; i++) {
           const angle = Math.fround((position + t) * this.frequencies[i]);
-          angles.set(row + t, i, Math.cos(angle));
-          angles.set(row + t, half + i, Math.sin(angle));
+          angles.set(row + t, i, this.amplitude * Math.cos(angle));
+          angles.set(row + t, half + i, this.amplitude * Math.sin(angle));
         }
       }
     }

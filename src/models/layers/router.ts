@@ -1,5 +1,6 @@
 // Routers: which experts each position goes to, and with what weight.
 
+import { WasteError } from "../../errors.ts";
 import type { Compute } from "../../native/compute.ts";
 import type { Matrix } from "../../native/matrix.ts";
 import { matmulPrecise } from "../../native/ops/products.ts";
@@ -32,6 +33,12 @@ export interface RouterConfig {
 export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, config: RouterConfig): Router {
   const { count, groups } = config;
   const perToken = b.routed(config.perToken);
+  const eligible = groups ? (count / groups.count) * groups.keep : count;
+  if (count % (groups?.count ?? 1) !== 0 || perToken > eligible)
+    throw new WasteError(
+      "malformed",
+      `the config routes to ${perToken} of ${count} experts in ${groups?.count ?? 1} groups, which cannot be done`,
+    );
   const scratch = b.scratch({ logits: count });
   const scores = new Float64Array(count);
   const biased = new Float64Array(count);

@@ -1,43 +1,80 @@
 // Builds dist/waste: the TypeScript, its threads and the kernels of every tier, in one executable.
-// With --arch it builds for Linux on the other architecture.
+//
+//   --target NAME  another platform's, as dist/waste-NAME
+//   --all          every platform's, with their checksums, in dist/release/
+//   --shared       with the kernels as libraries, as macOS and Windows always have them
+//   --kernels      only the kernels, for a package: this platform's, and the others' that can be built here
 
 import fs from "node:fs";
 import path from "node:path";
 import { parseArgs } from "node:util";
-import { buildKernelCode } from "./src/native/compile.ts";
-import { PORTABLE, PORTABLE_COST } from "./src/native/tiers.ts";
+import { buildKernelCode, OWN_TARGET, type Target } from "./src/native/compile.ts";
+import { PORTABLE, PORTABLE_COST, TIER_NAMES } from "./src/native/tiers.ts";
 import { WORKERS } from "./src/workers.ts";
 
-const { values } = parseArgs({ options: { out: { type: "string" }, arch: { type: "string", default: process.arch } } });
-const { arch } = values;
-if (arch !== "x64" && arch !== "arm64") throw new Error(`--arch is x64 or arm64, not ${arch}`);
-const native = arch === process.arch;
-const outfile = path.resolve(
-  values.out ?? path.join(import.meta.dir, "dist", native ? "waste" : `waste-linux-${arch}`),
-);
-const root = path.join(import.meta.dir, "src");
+/** Bun's names for them. Its baseline builds run on CPUs without AVX2. */
+const PLATFORMS: Record<string, string> = {
+  "linux-x64": "bun-linux-x64-baseline",
+  "linux-arm64": "bun-linux-arm64",
+  "darwin-arm64": "bun-darwin-arm64",
+  "windows-x64": "bun-windows-x64-baseline",
+};
+const DIST = path.join(import.meta.dir, "dist");
 
-const code = buildKernelCode(arch);
-const tiers = Object.keys(code.objects);
-if (code.problem) {
-  const cost =
-    tiers.length === 0
-      ? `Only the portable kernels are in this build, and ${PORTABLE_COST}.`
-      : "A tier is missing from this build.";
-  console.warn(`warning: ${code.problem}\n${cost}`);
-}
-
-fs.mkdirSync(path.dirname(outfile), { recursive: true });
-await Bun.build({
-  entrypoints: ["cli/main", ...Object.values(WORKERS)].map((name) => path.join(root, `${name}.ts`)),
-  root,
-  define: { EMBEDDED_KERNELS: JSON.stringify(code) },
-  minify: { whitespace: true, syntax: true },
-  compile: {
-    outfile,
-    ...(!native && { target: `bun-linux-${arch}` as const }),
-    autoloadDotenv: false,
-    autoloadBunfig: false,
+const { values } = parseArgs({
+  options: {
+    out: { type: "string" },
+    target: { type: "string" },
+    all: { type: "boolean" },
+    shared: { type: "boolean" },
+    kernels: { type: "boolean" },
   },
 });
-console.error(`built ${path.relative(".", outfile)} with the kernels ${[...tiers, PORTABLE].join(", ")}`);
+
+function targetOf(name: string | undefined): Target {
+  if (name !== undefined && !Object.hasOwn(PLATFORMS, name))
+    throw new Error(`--target is one of ${Object.keys(PLATFORMS).join(", ")}, not ${name}`);
+  const [os, arch] = name?.split("-") ?? [OWN_TARGET.os, OWN_TARGET.arch];
+  return { os: os as Target["os"], arch, shared: values.shared === true || os !== "linux" };
+}
+
+/** A release must have every tier. */
+async function build(name: string | undefined, stem: string): Promise<string> {
+  const target = targetOf(name);
+  const outfile = path.resolve(target.os === "windows" ? stem.replace(/(\.exe)?$/, ".exe") : stem);
+  const code = buildKernelCode(target);
+  const tiers = TIER_NAMES.filter((tier) => tier in code.compiled || tier === PORTABLE);
+  if (code.problem && values.all) throw new Error(`${name}: ${code.problem}`);
+  if (code.problem)
+    console.warn(
+      `warning: ${code.problem}\n${tiers.length === 1 ? `Only the portable kernels are in this build, and ${PORTABLE_COST}.` : "A tier is missing from this build."}`,
+    );
+  const root = path.join(import.meta.dir, "src");
+  fs.mkdirSync(path.dirname(outfile), { recursive: true });
+  await Bun.build({
+    entrypoints: ["cli/main", ...Object.values(WORKERS)].map((entry) => path.join(root, `${entry}.ts`)),
+    root,
+    define: { EMBEDDED_KERNELS: JSON.stringify(code) },
+    minify: { whitespace: true, syntax: true },
+    compile: {
+      outfile,
+      ...(name && { target: PLATFORMS[name] as Bun.Build.CompileTarget }),
+      autoloadDotenv: false,
+      autoloadBunfig: false,
+    },
+  });
+  console.error(`built ${path.relative(".", outfile)} with the kernels ${tiers.join(", ")}`);
+  return outfile;
+}
+
+if (values.kernels) {
+  for (const name of Object.keys(PLATFORMS))
+    console.error(`${name}: ${buildKernelCode(targetOf(name)).problem ?? "built"}`);
+} else if (values.all) {
+  const sums: string[] = [];
+  for (const name of Object.keys(PLATFORMS)) {
+    const file = await build(name, path.join(DIST, "release", `waste-${name}`));
+    sums.push(`${Bun.SHA256.hash(fs.readFileSync(file), "hex")}  ${path.basename(file)}\n`);
+  }
+  fs.writeFileSync(path.join(DIST, "release", "SHA256SUMS"), sums.join(""));
+} else await build(values.target, values.out ?? path.join(DIST, values.target ? `waste-${values.target}` : "waste"));

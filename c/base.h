@@ -24,7 +24,11 @@ typedef double f64;
 #define INLINE static inline __attribute__((always_inline, unused))
 #define UNROLL _Pragma("GCC unroll 16")
 #define UNUSED __attribute__((unused))
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 #define PREFETCH(address) __builtin_prefetch(address)
 #define FORGET_LOADS __asm__ volatile("" ::: "memory") // stops a loop's loads from being hoisted, and then spilled
 #endif

@@ -4,5 +4,5 @@
 import { compileTier, findCompiler } from "../src/native/compile.ts";
 
 const header = `${import.meta.dir}/../test/support/emulated-avx512.h`;
-const flags = ["-include", header, "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-shared", "-lm"];
+const flags = ["-include", header, "-mavx2", "-mfma", "-mf16c", "-Wno-psabi", "-shared", "-fPIC", "-lm"];
 compileTier(findCompiler() ?? ["cc"], { folder: "avx512", flags }, process.argv[2]);

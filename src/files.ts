@@ -78,6 +78,19 @@ function syncFolder(folder: string): void {
   }
 }
 
+/** On Windows a rename fails for as long as a virus scanner or an indexer has either file open. */
+function rename(from: string, to: string): void {
+  for (let wait = 10; process.platform === "win32" && wait < 2000; wait *= 2) {
+    try {
+      fs.renameSync(from, to);
+      return;
+    } catch {
+      Bun.sleepSync(wait);
+    }
+  }
+  fs.renameSync(from, to);
+}
+
 export const sizeOf = (path: string): number => fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0;
 
 /** A new version of a file, which takes the old one's place at `commit`, whole, or never. A link to the file stays one. */
@@ -96,7 +109,7 @@ export function replaceFile(path: string, mode?: number): Disposable & { fd: num
       attempt(`write ${path}`, () => {
         fs.fsyncSync(fd);
         close();
-        fs.renameSync(temporary, target);
+        rename(temporary, target);
         syncFolder(dirname(target));
       }),
     [Symbol.dispose]() {

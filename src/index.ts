@@ -21,7 +21,7 @@ export { type WeightError, weightError } from "./convert/comparison.ts";
 export { convert } from "./convert/convert.ts";
 export { type Estimate, estimateConversion } from "./convert/estimate.ts";
 export type { Effort } from "./convert/expert-encoder.ts";
-export { type ModelOutline, outlineAny, outlineOf } from "./convert/outline.ts";
+export { type ModelOutline, outlineAny as plan, outlineOf } from "./convert/outline.ts";
 export { type ConvertOptions, EFFORT_CHOICES, EXPERT_CHOICES, TRUNK_CHOICES } from "./convert/prepare.ts";
 export { type PullOptions, pull, pullTarget } from "./convert/pull.ts";
 export { RECLAIM_CHOICES, type ReclaimChoice } from "./convert/reclaim.ts";
@@ -39,6 +39,7 @@ export type { Progress } from "./engine/runner.ts";
 export type { Logprobs } from "./engine/sampler.ts";
 export type { SamplingOptions } from "./engine/sampling.ts";
 export { MAX_LOGPROBS } from "./engine/sampling.ts";
+export type { Scores } from "./engine/scoring.ts";
 export {
   checkPrompt,
   contextAdvice,
@@ -54,10 +55,11 @@ export { imageSize } from "./image/decode.ts";
 export type { Picture } from "./image/picture.ts";
 export type { Phase } from "./native/clock.ts";
 export { usableTiers } from "./native/kernels.ts";
+export { machineRam, type Ram } from "./native/machine.ts";
 export { type Perplexity, type PerplexityOptions, perplexity } from "./research/perplexity.ts";
 export { forget, lastConversation } from "./store/chats.ts";
 export { findModel, listModels, locateModel, removeModel, type StoredModel } from "./store/models.ts";
 export { hubNameOf } from "./store/names.ts";
 export { openTokenizer } from "./tokenizer/load.ts";
 export type { Tokenizer } from "./tokenizer/tokenizer.ts";
-export { type BuildInfo, buildInfo, VERSION } from "./version.ts";
+export { type BuildInfo, buildInfo, VERSION, VERSION_NUMBER } from "./version.ts";

@@ -4,6 +4,11 @@ import { loadKernels } from "./native/kernels.ts";
 
 export const VERSION: string = version;
 
+/** Major × 10000 + minor × 100 + patch. */
+export const VERSION_NUMBER: number = version
+  .split(".")
+  .reduce((total, part) => 100 * total + Number.parseInt(part, 10), 0);
+
 export interface BuildInfo {
   version: string;
   /** The tier in use. */

@@ -1,6 +1,6 @@
 // Keeps the machine from going to sleep, where the system offers a way. It ends with this process, however that ends.
 
-import { holdOffSleep } from "../native/os.ts";
+import { system } from "../native/os.ts";
 
 /** `cat` ends when its standard input does. */
 const HELPERS: Record<string, string[]> = {
@@ -10,7 +10,7 @@ const HELPERS: Record<string, string[]> = {
 
 export function stayAwake(): Disposable | undefined {
   const helper = HELPERS[process.platform];
-  if (!helper) return holdOffSleep();
+  if (!helper) return system().holdOffSleep?.();
   if (!Bun.which(helper[0])) return undefined;
   const child = Bun.spawn(helper, { stdin: "pipe", stdout: "ignore", stderr: "ignore" });
   child.unref();

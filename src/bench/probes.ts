@@ -2,7 +2,7 @@
 
 import fs from "node:fs";
 import { promisify } from "node:util";
-import { openWeights } from "../container/direct-file.ts";
+import { closeWeights, openWeights, readPages } from "../container/direct-file.ts";
 import { attempt } from "../errors.ts";
 import { READER_THREADS } from "../experts/readers.ts";
 import type { MemoryPlan } from "../index.ts";
@@ -11,6 +11,7 @@ import { loadKernels } from "../native/kernels.ts";
 import { machineRam } from "../native/machine.ts";
 import { Arena } from "../native/memory.ts";
 import { scan } from "../native/ops/encode.ts";
+import { system } from "../native/os.ts";
 import { Random } from "../random.ts";
 import { clamp, GIB, MIB, PAGE, range } from "../units.ts";
 
@@ -72,9 +73,12 @@ export async function diskRate(paths: string[], recordBytes: number): Promise<Di
     let bytes = 0;
     const readRecords = async (buffer: Uint8Array): Promise<void> => {
       while (performance.now() - started < PROBE_MILLISECONDS && bytes < PROBE_BYTES) {
-        const { fd, stats } = files[Math.floor(random.next() * files.length)];
-        const position = Math.floor(random.next() * Math.floor(stats.size / recordBytes)) * recordBytes;
-        const { bytesRead } = await promisify(fs.read)(fd, buffer, 0, recordBytes, position);
+        const file = files[Math.floor(random.next() * files.length)];
+        const position = Math.floor(random.next() * Math.floor(file.stats.size / recordBytes)) * recordBytes;
+        // On Windows an fd is buffered, so there the reads take turns.
+        const { bytesRead } = system().unbuffered
+          ? { bytesRead: readPages(file, buffer, position) }
+          : await promisify(fs.read)(file.fd, buffer, 0, recordBytes, position);
         bytes += bytesRead;
       }
     };
@@ -88,7 +92,7 @@ export async function diskRate(paths: string[], recordBytes: number): Promise<Di
     };
     return { bytesPerSecond, caveat: Object.entries(caveats).find(([, holds]) => holds)?.[0] };
   } finally {
-    for (const { fd } of files) fs.closeSync(fd);
+    for (const file of files) closeWeights(file);
     arena.release();
   }
 }

@@ -17,32 +17,42 @@ export interface Command<Own extends Flags> {
   run(args: string[], values: CommonValues & Values<Own>, out: Output): void | Promise<void>;
 }
 
+/** For shell completions. */
+export interface Described {
+  name: string;
+  description: string;
+  flags: { name: string; description: string; hint?: string }[];
+}
+
+export type Defined = CommandDef & { described: Described };
+
+export const exampleLines = (examples: string[]): string =>
+  `\n\nEXAMPLES\n\n${examples.map((line) => `  waste ${line}\n`).join("")}`;
+
 export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads", "experts-per-token"] as const;
 export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "exact", "no-verify", "mirror"] as const;
 
 export const STATE_FLAGS = ["state-cache", "no-state-cache"] as const;
 
-export function command<Own extends Flags = Record<never, never>>(spec: Command<Own>): CommandDef {
+export function command<Own extends Flags = Record<never, never>>(spec: Command<Own>): Defined {
   const names = Object.keys(spec.args);
   const flags = { ...COMMON, ...spec.flags, help: toggle("Show this help", "h") };
   const shown: ArgsDef = {};
   for (const name of names)
     shown[name.replace("?", "")] = { type: "positional", description: spec.args[name], required: !name.endsWith("?") };
-  for (const name of [...Object.keys(spec.flags ?? {}), ...spec.uses]) {
-    const { description, hint, short } = (flags as Flags)[name];
+  const own = [...Object.keys(spec.flags ?? {}), ...spec.uses].map((name) => ({ name, ...(flags as Flags)[name] }));
+  for (const { name, description, hint, short } of own) {
     shown[name] = { type: hint ? "string" : "boolean", description, valueHint: hint, alias: short };
   }
   const meta = { name: spec.name, description: spec.description };
 
-  return defineCommand({
+  const defined = defineCommand({
     meta,
     async run({ data }) {
       const { values, args } = parseFlags(data as string[], flags);
       const out = new Output(values.quiet === true);
       if (values.help) {
-        const examples = spec.examples
-          ? `\nEXAMPLES\n\n${spec.examples.map((line) => `  waste ${line}\n`).join("")}`
-          : "";
+        const examples = spec.examples ? exampleLines(spec.examples) : "";
         return out.help((await renderUsage({ meta, args: shown }, { meta: { name: "waste" } })) + examples);
       }
       const missing = names[args.length];
@@ -52,4 +62,5 @@ export function command<Own extends Flags = Record<never, never>>(spec: Command<
       await spec.run(args, values as CommonValues & Values<Own>, out);
     },
   });
+  return { ...defined, described: { ...meta, flags: own } };
 }

@@ -5,7 +5,7 @@ import path from "node:path";
 import { errno, reasonOf } from "../errors.ts";
 import { Arena, type Block } from "../native/memory.ts";
 import { PAGE } from "../units.ts";
-import { openWeights, type WeightFile } from "./direct-file.ts";
+import { closeWeights, openWeights, readPages, type WeightFile } from "./direct-file.ts";
 import { FAULTS } from "./faults.ts";
 import { type Bank, extentsOf, TRUNK_FILE, type TrunkEntry } from "./manifest.ts";
 import { checkRecord, type RecordLayout } from "./record.ts";
@@ -51,7 +51,7 @@ export class Checker implements Disposable {
   }
 
   private close(): void {
-    if (this.file) fs.closeSync(this.file.fd);
+    if (this.file) closeWeights(this.file);
     this.file = undefined;
   }
 
@@ -65,15 +65,9 @@ export class Checker implements Disposable {
       if (!fs.existsSync(file)) return "is missing, with its file";
       this.file = openWeights(file, this.spare);
     }
-    const { fd } = this.file;
+    const opened = this.file;
     try {
-      return check((into, position) => {
-        let done = 0;
-        // A direct read cannot go on from the middle of a page, which is where a file ends.
-        for (let count = PAGE; count > 0 && done < into.length && done % PAGE === 0; done += count)
-          count = fs.readSync(fd, into, done, into.length - done, position + done);
-        return done;
-      });
+      return check((into, position) => readPages(opened, into, position));
     } catch (error) {
       if (!errno(error)) throw error;
       return `cannot be read: ${reasonOf(error)}`;

@@ -2,8 +2,10 @@
 
 import fs from "node:fs";
 import { attempt, errno } from "../errors.ts";
-import { PAGE } from "../units.ts";
+import { system } from "../native/os.ts";
+import { GIB, PAGE } from "../units.ts";
 
+/** Plain data, which any thread may read through. */
 export interface WeightFile {
   path: string;
   fd: number;
@@ -18,14 +20,18 @@ export type FileCalls = Pick<typeof fs, "openSync" | "readSync" | "closeSync">;
  */
 export function openWeights(path: string, page: Uint8Array, calls: FileCalls = fs): WeightFile {
   const { O_RDONLY, O_DIRECT } = fs.constants;
+  const isByFlag = process.platform === "linux";
   return attempt(`open ${path}`, () => {
     let fd: number | undefined;
     try {
-      if (O_DIRECT) {
-        fd = calls.openSync(path, O_RDONLY | O_DIRECT);
-        calls.readSync(fd, page, 0, PAGE, 0);
-        return { path, fd, direct: true };
-      }
+      fd = calls.openSync(path, O_RDONLY | (isByFlag ? O_DIRECT : 0));
+      const file = {
+        path,
+        fd,
+        direct: isByFlag || system().unbuffered !== undefined || system().bypassCache?.(fd) === true,
+      };
+      readPages(file, page.subarray(0, PAGE), 0, calls);
+      return file;
     } catch (error) {
       if (fd !== undefined) calls.closeSync(fd);
       else if (errno(error) === "ENOENT") throw error;
@@ -34,16 +40,31 @@ export function openWeights(path: string, page: Uint8Array, calls: FileCalls = f
   });
 }
 
-/** Fills whole pages, and gives the count read. A count that is no whole number of pages is the end of the file. */
-export function readPages(fd: number, into: Uint8Array, position: number): number {
-  let done = 0;
-  for (let count = PAGE; done < into.length && count > 0 && count % PAGE === 0; done += count)
-    count = fs.readSync(fd, into, done, into.length - done, position + done);
-  return done;
-}
-
 export const openBuffered = (path: string): WeightFile => ({
   path,
   fd: attempt(`open ${path}`, () => fs.openSync(path, "r")),
   direct: false,
 });
+
+/** Fills whole pages, and gives the count read. A direct read cannot go on from the middle of a page, where a file ends. */
+export function readPages(
+  { path, fd, direct }: WeightFile,
+  into: Uint8Array,
+  position: number,
+  calls: FileCalls = fs,
+): number {
+  const unbuffered = direct ? system().unbuffered : undefined;
+  let done = 0;
+  for (let count = 1; done < into.length && count > 0 && (!direct || done % PAGE === 0); done += count) {
+    const length = Math.min(into.length - done, GIB);
+    count = unbuffered
+      ? unbuffered.read(path, into.subarray(done, done + length), position + done)
+      : calls.readSync(fd, into, done, length, position + done);
+  }
+  return done;
+}
+
+export function closeWeights({ path, fd }: Pick<WeightFile, "path" | "fd">): void {
+  system().unbuffered?.close(path);
+  fs.closeSync(fd);
+}

@@ -62,6 +62,8 @@ export interface Manifest {
   checksums: Record<string, number>;
   /** The weights are noise. */
   synthetic: boolean;
+  /** It does not match its own checksum. */
+  isAltered?: boolean;
   origin?: Origin;
 }
 
@@ -113,6 +115,9 @@ const schema = z.object({
   origin: z.object({ effort: z.string(), hub: z.string().optional(), revision: z.string().optional() }).optional(),
 });
 
+/** Of the JSON without its spacing, so an editor that only saves the file again does no harm. */
+const checksumOf = (json: object): number => Bun.hash.crc32(JSON.stringify({ ...json, crc32: undefined }));
+
 export function parseManifest(json: unknown, name: string): Manifest {
   const version = (json as { format_version?: unknown } | null)?.format_version;
   if (typeof version !== "number") throw new WasteError("malformed", `${name} has no format_version`);
@@ -154,6 +159,7 @@ export function parseManifest(json: unknown, name: string): Manifest {
     trunk,
     checksums: raw.checksums,
     synthetic: raw.synthetic,
+    isAltered: Object(json).crc32 !== undefined && Object(json).crc32 !== checksumOf(json as object),
     origin: raw.origin,
   };
 }
@@ -237,5 +243,5 @@ export function formatManifest(manifest: Manifest): string {
     ...(manifest.synthetic && { synthetic: true }),
     origin: manifest.origin,
   };
-  return `${JSON.stringify(json, null, 1)}\n`;
+  return `${JSON.stringify({ ...json, crc32: checksumOf(json) }, null, 1)}\n`;
 }

@@ -5,6 +5,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { attempt } from "../errors.ts";
 import { readAt, writeAt, writeAtomically } from "../files.ts";
+import { system } from "../native/os.ts";
 import { type BankBooks, bookBytes, formatBankBooks } from "./codebook-file.ts";
 import {
   type Bank,
@@ -65,7 +66,11 @@ export class ContainerWriter implements Disposable {
 
   /** Waits until everything written so far would outlast a power cut. */
   sync(): void {
-    for (const name of this.unsynced) this.use("write", name, fs.fsyncSync);
+    for (const name of this.unsynced)
+      this.use("write", name, (fd) => {
+        fs.fsyncSync(fd);
+        system().flushDrive?.(fd);
+      });
     this[Symbol.dispose]();
   }
 

@@ -32,12 +32,15 @@ export function readContents(container: Container): Contents {
   const source = fileIn(container, MANIFEST_FILE);
   const network = defineNetwork(container.config, source, container.expertsPerToken);
   const inconsistent = (what: string): WasteError => new WasteError("malformed", `${source}: ${what}`);
-  return {
+  const contents = {
     container,
     network,
     weights: matchWeights(container, network, inconsistent),
     ...matchBanks(container, network, inconsistent),
   };
+  if (container.isAltered)
+    throw inconsistent('it is damaged; or if you changed it yourself, delete its last key, "crc32"');
+  return contents;
 }
 
 /** How much of a weight may be zeros, if it has no checksum. */

@@ -8,7 +8,7 @@ import type { Phase } from "../native/clock.ts";
 import { Compute } from "../native/compute.ts";
 import type { Kernels } from "../native/link.ts";
 import { Arena } from "../native/memory.ts";
-import { pinThread } from "../native/os.ts";
+import { system } from "../native/os.ts";
 import { formatBytes, sum } from "../units.ts";
 import { readContents } from "./contents.ts";
 import { Gallery } from "./gallery.ts";
@@ -116,7 +116,7 @@ export class Engine {
       weights = new Weights(cpu, contents, setup, notify);
       await weights.load(pause);
       // Last, since a new thread inherits its parent's CPUs and the readers should not.
-      if (plan.cpus) pinThread(plan.cpus);
+      if (plan.cpus) system().pinThread?.(plan.cpus);
       return new Engine(cpu, contents.network, weights, setup, notify);
     } catch (error) {
       await Promise.all([cpu.close(), weights?.close()]);

@@ -22,6 +22,8 @@ export interface ModelInfo {
   quantization: string;
   /** The tokens that end a reply. */
   endTokens: number[];
+  /** For a caller whose raw text should start with one. */
+  beginToken: number | undefined;
   /** The weights are noise from `synth`. */
   synthetic: boolean;
 }
@@ -43,6 +45,7 @@ export function describe({ container, network, weights }: Contents): ModelInfo {
     activeParameters: active,
     quantization: `experts ${experts}, trunk ${formats.join("/")}`,
     endTokens: network.endTokens,
+    beginToken: [network.storedConfig.bos_token_id].find(Number.isInteger) as number | undefined,
     synthetic: container.synthetic,
   };
 }

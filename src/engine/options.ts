@@ -1,7 +1,10 @@
 // Checks on the numbers that callers pass.
 
+import os from "node:os";
 import { WasteError } from "../errors.ts";
 import { allowedCpus } from "../native/machine.ts";
+import { system } from "../native/os.ts";
+import { range } from "../units.ts";
 
 export function checkNumber(what: string, value: number, low: number, high: number): number {
   if (typeof value === "number" && value >= low && value <= high) return value;
@@ -20,7 +23,8 @@ export function checkTokens(tokens: readonly number[], vocab: number): void {
 }
 
 export function checkCpus(cpus: readonly number[]): readonly number[] {
-  const allowed = allowedCpus();
+  // Windows has no list, and its mask has 64 bits.
+  const allowed = allowedCpus() ?? (system().pinThread && range(Math.min(64, os.availableParallelism())));
   if (!allowed) throw new WasteError("unsupported", "threads cannot be kept to chosen CPUs on this system");
   if (cpus.length === 0 || cpus.some((cpu) => !allowed.includes(cpu))) {
     throw new WasteError("argument", `the CPUs must be among those that this process may use: ${allowed.join(",")}`);

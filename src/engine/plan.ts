@@ -26,7 +26,7 @@ export interface PlanOptions {
   context?: number;
   /** Compute threads. The default is the usable physical cores. */
   threads?: number;
-  /** The CPUs that the compute threads may run on, with one thread for each by default. Linux only. */
+  /** The CPUs that the compute threads may run on, with one thread for each by default. Not on macOS. */
   cpus?: readonly number[];
   /** The most positions in one pass. By default, as many as the budget allows. */
   batch?: number;

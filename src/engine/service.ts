@@ -45,6 +45,8 @@ interface SessionState {
   sequence: Sequence;
   reply?: Reply;
   queue: Promise<unknown>;
+  /** The calls in its queue. */
+  waiting: number;
 }
 
 /** For long work outside the scheduler: reports progress and lets messages in, when it is time to. */
@@ -194,11 +196,14 @@ export class Service {
   }
 
   closeSession(_caller: Caller, id: number, keeps: boolean = true): Promise<void> {
-    return this.inTurn(id, ({ sequence }) => {
+    return this.inTurn(id, (session) => {
+      const { sequence } = session;
+      // A call that is waiting behind this one starts from nothing.
+      session.sequence = new Sequence(this.engine);
       this.runner.excuse(sequence);
       if (keeps && !this.engine.scheduler.pending(sequence)) sequence.keep();
       this.engine.scheduler.release(sequence);
-      this.sessions.delete(id);
+      if (this.sessions.get(id)?.waiting === 1) this.sessions.delete(id);
     });
   }
 
@@ -221,9 +226,14 @@ export class Service {
   }
 
   private inTurn<T>(id: number, work: (session: SessionState) => T | Promise<T>): Promise<T> {
-    const session = this.sessions.get(id) ?? { sequence: new Sequence(this.engine), queue: Promise.resolve() };
+    const session = this.sessions.get(id) ?? {
+      sequence: new Sequence(this.engine),
+      queue: Promise.resolve(),
+      waiting: 0,
+    };
     this.sessions.set(id, session);
-    const result = session.queue.then(() => work(session));
+    session.waiting++;
+    const result = session.queue.then(() => work(session)).finally(() => session.waiting--);
     session.queue = result.catch(() => {});
     return result;
   }

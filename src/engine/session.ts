@@ -136,6 +136,13 @@ export class Session implements AsyncDisposable {
     }
   }
 
+  /** Empties the session and frees its memory. A call on other tokens needs no reset. */
+  async reset(): Promise<void> {
+    this.checkOpen();
+    this.turn++;
+    await this.client.call("closeSession", [this.id]);
+  }
+
   /** Takes a snapshot now. One is taken anyway before the session moves on to other tokens, or is closed. */
   async keep(options: CallOptions = {}): Promise<void> {
     this.checkOpen();

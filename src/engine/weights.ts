@@ -1,13 +1,12 @@
 // A model's weights at run time: the trunk, the expert cache, and the files and threads that feed them.
 
-import fs from "node:fs";
 import { parseBankBooks } from "../container/codebook-file.ts";
 import { fileIn, readSideFile } from "../container/container.ts";
-import { openBuffered, openWeights, readPages, type WeightFile } from "../container/direct-file.ts";
+import { closeWeights, openBuffered, openWeights, readPages, type WeightFile } from "../container/direct-file.ts";
 import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
 import type { ReadAt } from "../container/trunk-reader.ts";
 import type { Usage } from "../container/usage.ts";
-import { attempt, type Notify } from "../errors.ts";
+import type { Notify } from "../errors.ts";
 import { ExpertCache } from "../experts/cache.ts";
 import { openMirror } from "../experts/mirrors.ts";
 import { Readers } from "../experts/readers.ts";
@@ -32,7 +31,7 @@ export class Weights implements WeightSource {
   readonly readTrunk: ReadAt;
   private readonly trunk: Trunk;
   private readonly arena: Arena;
-  private readonly files: number[] = [];
+  private readonly files: WeightFile[] = [];
 
   constructor(
     private readonly cpu: Compute,
@@ -48,11 +47,11 @@ export class Weights implements WeightSource {
       const page = this.arena.allocate(PAGE, PAGE).bytes;
       const open = (path: string): WeightFile => {
         const file = directIo ? openWeights(path, page) : openBuffered(path);
-        this.files.push(file.fd);
+        this.files.push(file);
         return file;
       };
       const trunk = open(fileIn(container, TRUNK_FILE));
-      this.readTrunk = (into, position) => readPages(trunk.fd, into, position);
+      this.readTrunk = (into, position) => readPages(trunk, into, position);
       const banks = contents.banks.map(({ file, layer, codebookBase }) => ({
         ...open(fileIn(container, file)),
         layer,
@@ -68,9 +67,9 @@ export class Weights implements WeightSource {
         notify(`the filesystem of ${folder} refuses direct I/O, so reads go through the page cache`);
       this.directIo = trunk.direct && buffered.length === 0;
 
-      this.files.push(attempt(`open ${trunk.path}`, () => fs.openSync(trunk.path, "r")));
+      this.files.push(openBuffered(trunk.path));
       const { entry } = weights.find(({ weight }) => weight.matrix === network.embedding) as StoredWeight;
-      this.embed = embeddingReader(cpu, this.arena, this.files[this.files.length - 1], trunk.path, entry);
+      this.embed = embeddingReader(cpu, this.arena, this.files[this.files.length - 1].fd, trunk.path, entry);
 
       const books = this.loadCodebooks();
       this.trunk = new Trunk(contents, plan.streaming, this.arena);
@@ -137,7 +136,7 @@ export class Weights implements WeightSource {
   }
 
   private release(): void {
-    for (const fd of this.files.splice(0)) fs.closeSync(fd);
+    for (const file of this.files.splice(0)) closeWeights(file);
     this.arena.release();
   }
 

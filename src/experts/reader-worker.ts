@@ -1,8 +1,8 @@
 // A reader thread.
 
 import fs from "node:fs";
-import { readAt } from "../files.ts";
-import { preferShortSlices } from "../native/os.ts";
+import { readPages } from "../container/direct-file.ts";
+import { system } from "../native/os.ts";
 import { serveLoop } from "../workers.ts";
 import type { ReaderSetup } from "./read-queue.ts";
 import { Reader } from "./reader.ts";
@@ -11,10 +11,13 @@ import { Reader } from "./reader.ts";
 const SLICE_NANOSECONDS = 400_000;
 
 serveLoop<ReaderSetup>((setup) => {
-  preferShortSlices(SLICE_NANOSECONDS);
+  system().preferShortSlices?.(SLICE_NANOSECONDS);
   const reader = new Reader(setup, {
-    reader: (file) => (into, position) => readAt(file.fd, into, position),
+    reader: (file) => (into, position) => readPages(file, into, position),
     exists: (file) => fs.fstatSync(file.fd).nlink > 0,
   });
-  return () => reader.serve();
+  return () => {
+    reader.serve();
+    system().unbuffered?.close();
+  };
 });

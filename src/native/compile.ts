@@ -1,50 +1,91 @@
-// Turns c/ into the code that a binary embeds: an object for each tuned tier, and the portable source as one file.
+// Turns c/ into the code that a binary embeds. On Linux that is an object for each tuned tier, which `cc` links, and the
+// portable source as one file. Elsewhere `cc` is not known to link objects, so everything is a shared library.
 
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
+import { cacheFolder } from "../store/folders.ts";
 import { undefinedSymbols } from "./elf.ts";
-import { type Tier, TUNED_TIERS } from "./tiers.ts";
+import { PORTABLE, type Tier, TUNED_TIERS } from "./tiers.ts";
+
+export interface Target {
+  os: "linux" | "darwin" | "windows";
+  arch: string;
+  /** Libraries, not objects. */
+  shared: boolean;
+}
 
 export interface KernelCode {
-  portable: string;
-  cpu: string;
-  /** Base64, by tier. */
-  objects: Record<string, string>;
-  /** Why there are no objects, if there are none. */
+  /** Source, by name: `portable` and `cpu`. */
+  sources: Record<string, string>;
+  /** Base64, by tier. If they are libraries, the two sources are among them. */
+  compiled: Record<string, string>;
+  shared: boolean;
+  /** Why something was not compiled, if it was not. */
   problem?: string;
 }
 
+const OWN_OS = process.platform === "win32" ? "windows" : (process.platform as "linux");
+export const OWN_TARGET: Target = { os: OWN_OS, arch: process.arch, shared: OWN_OS !== "linux" };
+
 const ROOT = path.join(import.meta.dir, "..", "..");
 export const C_FOLDER = path.join(ROOT, "c");
+const SOURCES = { [PORTABLE]: "kernels.c", cpu: path.join("x86", "cpu.c") };
 
 /** Contraction is off so that a sum rounds the same in every loop that computes it. */
-export const C_FLAGS = ["-std=c11", "-O2", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"];
-const OBJECT_FLAGS = ["-c", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-g0"];
+const C_FLAGS = ["-std=c11", "-O2", "-ffp-contract=off", "-fno-strict-aliasing"];
+const OBJECT_FLAGS = [
+  "-c",
+  "-fPIC",
+  "-ffreestanding",
+  "-fno-stack-protector",
+  "-fno-asynchronous-unwind-tables",
+  "-g0",
+];
+/** A library takes memset, and on Windows its stack probe, from the compiler's own runtime. */
+const LIBRARY_FLAGS = ["-shared", "-fno-stack-protector", "-g0"];
+const EXTENSIONS = { linux: "so", darwin: "dylib", windows: "dll" };
 
 /** What `cc` defines even without libc. */
 const LINKER_SYMBOLS = ["memset", "memcpy", "_GLOBAL_OFFSET_TABLE_"];
 
-/** `CC` if set, else the first of these on the PATH. */
-export function findCompiler(): string[] | undefined {
+/** `CC` if set, else the first of these on the PATH. Only zig brings another system's libraries with it. */
+export function findCompiler(target: Target = OWN_TARGET): string[] | undefined {
   if (process.env.CC) return process.env.CC.trim().split(/\s+/);
   const versions = Array.from({ length: 12 }, (_, age) => `clang-${25 - age}`);
-  const found = ["clang", ...versions, "gcc", "cc", "zig"].find((name) => Bun.which(name));
+  const names =
+    target.os !== OWN_OS
+      ? ["zig"]
+      : OWN_OS === "windows"
+        ? ["zig", "clang"]
+        : ["clang", ...versions, "gcc", "cc", "zig"];
+  const found = names.find((name) => Bun.which(name));
   return found === "zig" ? ["zig", "cc"] : found ? [found] : undefined;
 }
 
 function inlineIncludes(file: string): string {
   const text = fs.readFileSync(file, "utf8").replace("#pragma once", "");
   return text.replace(/^#include "(.+)"/gm, (_, name: string) => {
-    const found = [C_FOLDER, path.join(C_FOLDER, "portable")].map((dir) => path.join(dir, name)).find(fs.existsSync);
+    const found = [path.dirname(file), C_FOLDER, path.join(C_FOLDER, "portable")]
+      .map((dir) => path.join(dir, name))
+      .find(fs.existsSync);
     return found ? inlineIncludes(found) : `#error ${name} is for the tuned tiers`;
   });
 }
 
-/** Compiles kernels.c for a tier into `out`, or throws the compiler's first complaint. */
-export function compileTier(compiler: string[], tier: Pick<Tier, "folder" | "flags">, out: string): void {
-  const include = `-I${path.join(C_FOLDER, tier.folder)}`;
-  const command = [...compiler, ...C_FLAGS, include, path.join(C_FOLDER, "kernels.c"), ...tier.flags, "-o", out];
+type Unit = Pick<Tier, "folder" | "flags"> & { source?: string };
+
+/** Compiles a tier into `out`, or throws the compiler's first complaint. */
+export function compileTier(compiler: string[], { folder, flags, source = "kernels.c" }: Unit, out: string): void {
+  const command = [
+    ...compiler,
+    ...C_FLAGS,
+    `-I${path.join(C_FOLDER, folder)}`,
+    path.join(C_FOLDER, source),
+    ...flags,
+    "-o",
+    out,
+  ];
   const result = Bun.spawnSync(command, { stdout: "ignore" });
   if (result.success) return;
   const lines = result.stderr.toString().trim().split("\n");
@@ -52,69 +93,98 @@ export function compileTier(compiler: string[], tier: Pick<Tier, "folder" | "fla
 }
 
 /** Another architecture needs clang or zig, or a cross compiler in `CC`. zig names its CPUs in its own way. */
-export function flagsFor(compiler: string[], { arch, flags, needs }: Tier): string[] {
-  const target = `--target=${arch === "x64" ? "x86_64" : "aarch64"}-linux-gnu`;
-  const name = path.basename(compiler[0]);
-  if (name === "zig") return [target, `-mcpu=baseline+${needs.join("+")}`];
+export function flagsFor(
+  compiler: string[],
+  { arch, flags, needs }: Pick<Tier, "flags" | "needs"> & { arch: string },
+  system: Target["os"] = OWN_OS,
+): string[] {
+  const target = `--target=${arch === "x64" ? "x86_64" : "aarch64"}-${{ linux: "linux-gnu", darwin: "macos.13.0", windows: "windows-gnu" }[system]}`;
+  const name = path.parse(compiler[0]).name;
+  if (name === "zig") return [target, `-mcpu=${["baseline", ...needs].join("+")}`];
   return arch !== process.arch && name.includes("clang") ? [target, ...flags] : flags;
 }
 
-function compileObject(compiler: string[], tier: Tier): Buffer {
+function compile(compiler: string[], unit: Unit & Pick<Tier, "name" | "needs">, target: Target): Buffer {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "waste-cc-"));
+  const out = path.join(folder, `kernels.${target.shared ? EXTENSIONS[target.os] : "o"}`);
+  const kind = target.shared ? [...LIBRARY_FLAGS, ...(target.os === "windows" ? [] : ["-fPIC"])] : OBJECT_FLAGS;
   try {
     compileTier(
       compiler,
-      { ...tier, flags: [...flagsFor(compiler, tier), ...OBJECT_FLAGS] },
-      path.join(folder, "tier.o"),
+      { ...unit, flags: [...flagsFor(compiler, { ...unit, arch: target.arch }, target.os), ...kind] },
+      out,
     );
-    const object = fs.readFileSync(path.join(folder, "tier.o"));
-    const missing = undefinedSymbols(object).filter((name) => !LINKER_SYMBOLS.includes(name));
+    const code = fs.readFileSync(out);
+    const missing = target.shared ? [] : undefinedSymbols(code).filter((name) => !LINKER_SYMBOLS.includes(name));
     if (missing.length > 0)
-      throw new Error(`${compiler[0]} made the ${tier.name} kernels depend on ${missing.join(", ")}`);
-    return object;
+      throw new Error(`${compiler[0]} made the ${unit.name} kernels depend on ${missing.join(", ")}`);
+    return code;
   } finally {
     fs.rmSync(folder, { recursive: true, force: true });
   }
 }
 
-function sourceDigest(extra: unknown): string {
-  const hash = new Bun.CryptoHasher("sha256").update(JSON.stringify([C_FLAGS, OBJECT_FLAGS, extra]));
-  for (const name of [...new Bun.Glob("**/*.{c,h}").scanSync(C_FOLDER)].sort()) {
+function sourceDigest(): string {
+  const hash = new Bun.CryptoHasher("sha256").update(
+    JSON.stringify([C_FLAGS, OBJECT_FLAGS, LIBRARY_FLAGS, TUNED_TIERS]),
+  );
+  for (const name of [...new Bun.Glob("**/*.{c,h}").scanSync(C_FOLDER)]
+    .map((found) => found.replaceAll("\\", "/"))
+    .sort())
     hash.update(name).update(fs.readFileSync(path.join(C_FOLDER, name)));
-  }
   return hash.digest("hex").slice(0, 16);
 }
 
-/** The object from dist/kernels/ if it was built from this source, else a new one, kept there if it can be. */
-function cachedObject(tier: Tier, compiler: string[] | undefined): Buffer {
-  const folder = path.join(ROOT, "dist", "kernels");
-  const name = `${tier.name}.${sourceDigest([tier, process.platform, process.env.CC])}.o`;
-  const file = path.join(folder, name);
-  if (fs.existsSync(file)) return fs.readFileSync(file);
-  if (!compiler) throw new Error("no C compiler was found: install clang, gcc or zig, and build again");
-  const object = compileObject(compiler, tier);
-  try {
-    fs.mkdirSync(folder, { recursive: true });
-    for (const old of new Bun.Glob(`${tier.name}.*.o`).scanSync(folder)) {
-      if (old !== name) fs.rmSync(path.join(folder, old));
+/** Code is kept in dist/kernels/, which a package carries, or for a read-only install in the user's cache folder. */
+function cached(stem: string, digest: string, extension: string, make: () => Buffer): Buffer {
+  const folders = [path.join(ROOT, "dist", "kernels"), path.join(cacheFolder(), "kernels")];
+  const name = `${stem}.${digest}.${extension}`;
+  const found = folders.map((folder) => path.join(folder, name)).find(fs.existsSync);
+  if (found) return fs.readFileSync(found);
+  const code = make();
+  for (const folder of folders) {
+    try {
+      fs.mkdirSync(folder, { recursive: true });
+      for (const old of new Bun.Glob(`${stem}.*.${extension}`).scanSync(folder))
+        if (old !== name) fs.rmSync(path.join(folder, old));
+      fs.writeFileSync(path.join(folder, `${name}.${process.pid}`), code);
+      fs.renameSync(path.join(folder, `${name}.${process.pid}`), path.join(folder, name));
+      break;
+    } catch {
+      // Try the next place.
     }
-    fs.writeFileSync(`${file}.${process.pid}`, object);
-    fs.renameSync(`${file}.${process.pid}`, file);
-  } catch {
-    // A read-only install compiles on every start.
   }
-  return object;
+  return code;
 }
 
-export function buildKernelCode(arch: string = process.arch, compiler = findCompiler()): KernelCode {
-  const code: KernelCode = {
-    portable: inlineIncludes(path.join(C_FOLDER, "kernels.c")),
-    cpu: inlineIncludes(path.join(C_FOLDER, "x86", "cpu.c")),
-    objects: {},
-  };
-  for (const tier of TUNED_TIERS.filter((tier) => tier.arch === arch)) {
+export function buildKernelCode(target: Target = OWN_TARGET, compiler = findCompiler(target)): KernelCode {
+  const { arch, shared } = target;
+  const sources = Object.fromEntries(
+    Object.entries(SOURCES).map(([name, file]) => [name, inlineIncludes(path.join(C_FOLDER, file))]),
+  );
+  const code: KernelCode = { sources, compiled: {}, shared };
+  const plain = Object.entries(SOURCES).map(([name, source]) => ({
+    name,
+    source,
+    folder: PORTABLE,
+    flags: [],
+    needs: [],
+  }));
+  const units = [
+    ...TUNED_TIERS.filter((tier) => tier.arch === arch),
+    ...plain.filter(({ name }) => shared && (name === PORTABLE || arch === "x64")),
+  ];
+  const digest = sourceDigest();
+  for (const unit of units) {
     try {
-      code.objects[tier.name] = cachedObject(tier, compiler).toString("base64");
+      const bytes = cached(`${target.os}-${arch}-${unit.name}`, digest, shared ? EXTENSIONS[target.os] : "o", () => {
+        if (!compiler)
+          throw new Error(
+            `no C compiler was found: install ${target.os === OWN_OS ? "clang, gcc or zig" : "zig"}, and build again`,
+          );
+        return compile(compiler, unit, target);
+      });
+      code.compiled[unit.name] = bytes.toString("base64");
     } catch (error) {
       code.problem = (error as Error).message;
     }

@@ -20,8 +20,8 @@ function obstacle(tier: Tier): string | undefined {
   features ??= cpuFeatures();
   const missing = tier.needs.filter((feature) => !features?.has(feature));
   if (missing.length > 0) return `this CPU lacks ${missing.join(", ")}`;
-  const { objects, problem } = kernelCode();
-  return tier.name in objects ? undefined : `they were not built (${problem})`;
+  const { compiled, problem } = kernelCode();
+  return tier.name in compiled ? undefined : `they were not built (${problem})`;
 }
 
 export function usableTiers(): string[] {

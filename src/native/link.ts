@@ -1,12 +1,12 @@
 // Links a tier into the process. The result is plain data, and is valid in every thread.
 
-import { cc, dlopen, type FFIFunction, ptr } from "bun:ffi";
+import { cc, dlopen, type FFIFunction, ptr, suffix } from "bun:ffi";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { reasonOf, WasteError } from "../errors.ts";
 import { buildKernelCode, type KernelCode } from "./compile.ts";
-import { armFeatures } from "./os.ts";
+import { system } from "./os.ts";
 import { PORTABLE } from "./tiers.ts";
 
 const COMMON_KERNELS = [
@@ -80,24 +80,40 @@ function privateFolder(): string {
   throw new WasteError("io", "cannot unpack the kernels: set TMPDIR to a folder that can be written");
 }
 
-/** `cc` reads only real files, so the code passes through a private folder that lasts for the call. */
-function link<Symbols extends Record<string, FFIFunction>>(name: string, content: string | Buffer, symbols: Symbols) {
+/** Windows cannot remove a library that is loaded, so there it stays, under a name that its content gives. */
+function unpack(name: string, content: Buffer): { file: string; remove(): void } {
+  if (process.platform === "win32" && name.endsWith(".dll")) {
+    const file = path.join(os.tmpdir(), `waste-${Bun.SHA256.hash(content, "hex").slice(0, 16)}-${name}`);
+    if (!fs.existsSync(file) || !content.equals(fs.readFileSync(file))) fs.writeFileSync(file, content);
+    return { file, remove: () => {} };
+  }
   const folder = privateFolder();
+  fs.writeFileSync(path.join(folder, name), content);
+  return { file: path.join(folder, name), remove: () => fs.rmSync(folder, { recursive: true, force: true }) };
+}
+
+/** `cc` reads only real files, so the code passes through a private folder that lasts for the call. */
+function link<Symbols extends Record<string, FFIFunction>>(name: string, symbols: Symbols) {
+  const { sources, compiled, shared } = kernelCode();
+  const extension = !(name in compiled) ? "c" : shared ? suffix : "o";
+  const { file, remove } = unpack(
+    `${name}.${extension}`,
+    name in compiled ? Buffer.from(compiled[name], "base64") : Buffer.from(sources[name]),
+  );
   try {
-    const source = path.join(folder, name);
-    fs.writeFileSync(source, content);
-    const library = cc({ source, symbols, flags: ["-nostdlib", "-nostdinc"] });
+    const library =
+      extension === suffix ? dlopen(file, symbols) : cc({ source: file, symbols, flags: ["-nostdlib", "-nostdinc"] });
     libraries.push(library);
     return library.symbols;
   } catch (error) {
-    throw new WasteError("io", `cannot link ${name}: ${reasonOf(error).replace(/\s+/g, " ")}`);
+    throw new WasteError("io", `cannot link ${path.basename(file)}: ${reasonOf(error).replace(/\s+/g, " ")}`);
   } finally {
-    fs.rmSync(folder, { recursive: true, force: true });
+    remove();
   }
 }
 
 function resolve(tier: string, open: (symbols: Record<string, FFIFunction>) => Record<string, unknown>): Kernels {
-  const names: string[] = tier === PORTABLE ? [...COMMON_KERNELS] : [...COMMON_KERNELS, ...INTEGER_KERNELS];
+  const names: string[] = tier.endsWith(PORTABLE) ? [...COMMON_KERNELS] : [...COMMON_KERNELS, ...INTEGER_KERNELS];
   const signature: FFIFunction = { args: [], returns: "i32" };
   const symbols = open(Object.fromEntries([...names, "waste_call", "waste_lanes"].map((name) => [name, signature])));
   const address = (name: string): number => (symbols[name] as { ptr: number }).ptr;
@@ -109,14 +125,7 @@ function resolve(tier: string, open: (symbols: Record<string, FFIFunction>) => R
   };
 }
 
-export function linkTier(tier: string): Kernels {
-  const { portable, objects } = kernelCode();
-  return resolve(tier, (symbols) =>
-    tier === PORTABLE
-      ? link("kernels.c", portable, symbols)
-      : link(`${tier}.o`, Buffer.from(objects[tier], "base64"), symbols),
-  );
-}
+export const linkTier = (tier: string): Kernels => resolve(tier, (symbols) => link(tier, symbols));
 
 /** The same kernels, from a shared library. */
 export function linkLibrary(tier: string, file: string): Kernels {
@@ -129,8 +138,8 @@ export function linkLibrary(tier: string, file: string): Kernels {
 
 /** The features that both the CPU and the operating system support. Bit numbers are from Intel's manual, volume 2A. */
 export function cpuFeatures(): Set<string> {
-  if (process.arch !== "x64") return armFeatures();
-  const { waste_cpuid, waste_xcr0 } = link("cpu.c", kernelCode().cpu, {
+  if (process.arch !== "x64") return new Set(system().armFeatures?.());
+  const { waste_cpuid, waste_xcr0 } = link("cpu", {
     waste_cpuid: { args: ["ptr", "u32"], returns: "void" },
     waste_xcr0: { args: [], returns: "u32" },
   });

@@ -3,6 +3,7 @@
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
+import { system } from "./os.ts";
 
 /** Gives a file's text, or undefined. Tests pass their own /proc and /sys. */
 export type ReadText = (file: string) => string | undefined;
@@ -54,9 +55,9 @@ export interface Ram {
 
 export function machineRam(read: ReadText = readSystemFile, physical: number = os.totalmem()): Ram {
   const status = read("/proc/self/status");
-  const resident = field(status, "RssAnon") ?? 0;
+  const resident = field(status, "RssAnon") ?? process.memoryUsage.rss();
   let usable = physical;
-  let free = field(read("/proc/meminfo"), "MemAvailable") ?? physical;
+  let free = field(read("/proc/meminfo"), "MemAvailable") ?? system().availableMemory?.() ?? physical;
   for (const folder of cgroupFolders("memory", read)) {
     const most = Math.min(...["max", "high", "limit_in_bytes"].map((name) => limit(read(`${folder}/memory.${name}`))));
     if (most >= physical) continue;
@@ -104,7 +105,7 @@ export function usableCores(read: ReadText = readSystemFile): number {
   const siblings = (cpu: number): string =>
     read(`/sys/devices/system/cpu/cpu${cpu}/topology/thread_siblings_list`) ?? String(cpu);
   const cpus = allowedCpus(read);
-  const cores = cpus ? new Set(cpus.map(siblings)).size : os.availableParallelism();
+  const cores = cpus ? new Set(cpus.map(siblings)).size : (system().physicalCores?.() ?? os.availableParallelism());
   const quotas = cgroupFolders("cpu", read).map((folder) => {
     const [quota, period] = read(`${folder}/cpu.max`)?.split(" ") ?? [
       read(`${folder}/cpu.cfs_quota_us`),

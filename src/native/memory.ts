@@ -3,10 +3,19 @@
 import { ptr } from "bun:ffi";
 import { WasteError } from "../errors.ts";
 import { clamp, formatBytes, GIB, MIB, PAGE, roundUp } from "../units.ts";
-import { discardPages, lockPages, preferHugePages, unlockPages } from "./os.ts";
+import { system } from "./os.ts";
 
 /** A SharedArrayBuffer holds at most 4 GiB, and no block crosses a slab. */
 export const MAX_BLOCK = 4 * GIB - MIB;
+
+/** A multiple of every page size in use. */
+const ANY_PAGE = 65536;
+
+/** Passes on the whole pages inside a block. */
+function withPages({ address, length }: Block, use: ((address: number, length: number) => void) | undefined): void {
+  const [start, end] = [roundUp(address, ANY_PAGE), Math.floor((address + length) / ANY_PAGE) * ANY_PAGE];
+  if (end > start) use?.(start, end - start);
+}
 
 export class Block {
   /** `address` is for src/native alone. */
@@ -36,12 +45,12 @@ export class Block {
 
   /** Keeps it in RAM until its arena is released, and gives whether the system allowed that. */
   lock(): boolean {
-    return lockPages(this.address, this.length);
+    return system().lockPages?.(this.address, this.length) ?? false;
   }
 
   /** Gives the pages back to the system, and leaves the content undefined. */
   discard(): void {
-    discardPages(this.address, this.length);
+    withPages(this, system().discardPages);
   }
 }
 
@@ -73,7 +82,7 @@ export class Arena {
   /** Call it only when no thread can be using the blocks. */
   release(): void {
     for (const slab of this.slabs) {
-      unlockPages(slab.address, slab.length);
+      system().unlockPages?.(slab.address, slab.length);
       slab.discard();
     }
     this.slabs = [];
@@ -87,7 +96,7 @@ export class Arena {
       throw new WasteError("budget", `the system refused ${formatBytes(length)} more memory: lower --budget or --ctx`);
     }
     const slab = new Block(bytes, ptr(bytes));
-    if (this.hugePages) preferHugePages(slab.address, length);
+    if (this.hugePages) withPages(slab, system().preferHugePages);
     this.slabs.push(slab);
     return slab;
   }

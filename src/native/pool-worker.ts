@@ -2,14 +2,14 @@
 
 import { serveLoop } from "../workers.ts";
 import { kernelCaller } from "./call.ts";
-import { pinThread } from "./os.ts";
+import { system } from "./os.ts";
 import { ALARM, type PoolSetup, SLEEPERS, STOPPED, TaskRunner, TICKETS } from "./pool-protocol.ts";
 
 /** Longer than the gaps between the jobs of a token: waking a thread costs more than most of them. */
 const SPIN_MILLISECONDS = 1;
 
 serveLoop<PoolSetup>(({ control, entry, args, scratch, cpus }) => {
-  if (cpus) pinThread(cpus);
+  if (cpus) system().pinThread?.(cpus);
   const runner = new TaskRunner(control, kernelCaller(entry), args, scratch);
   return () => {
     while (!Atomics.load(control, STOPPED)) {

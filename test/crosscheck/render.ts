@@ -10,6 +10,9 @@ const results = JSON.parse(await Bun.stdin.text()).map((request) => {
   const prompt = format.prompt(input.messages, options);
   const parser = format.parser(prompt, input.messages);
   const events = [...(request.reply ?? []).flatMap((id) => parser.push(id)), ...parser.end()];
-  return { ids: prompt.ids, calls: events.flatMap(({ call }) => (call ? [[call.name, JSON.parse(call.arguments)]] : [])) };
+  return {
+    ids: prompt.ids,
+    calls: events.flatMap(({ call }) => (call ? [[call.name, JSON.parse(call.arguments)]] : [])),
+  };
 });
 console.log(JSON.stringify(results));

@@ -15,6 +15,9 @@ export const SHARED = process.env.WASTE_CONFORMANCE && path.resolve(process.env.
 
 /** Every tier that runs here. Where the CPU lacks AVX-512, CI adds that tier built on emulated intrinsics. */
 export const TIERS = (process.env.WASTE_TEST_TIERS?.split(",") ?? usableTiers()).map((tier) => loadKernels(tier));
+const sanitized = process.env.WASTE_TEST_LIBRARIES?.split(",");
+if (sanitized)
+  TIERS.splice(0, TIERS.length, ...sanitized.map((file) => linkLibrary(`sanitized ${path.parse(file).name}`, file)));
 if (process.env.WASTE_EMULATED_AVX512) TIERS.unshift(linkLibrary("emulated avx512", process.env.WASTE_EMULATED_AVX512));
 
 let folders = 0;
@@ -49,6 +52,7 @@ export function editJson(folder, name, edit) {
   editFile(folder, name, (bytes) => {
     const json = JSON.parse(bytes.toString());
     edit(json);
+    if (name === "manifest.json") delete json.crc32;
     return JSON.stringify(json);
   });
 }

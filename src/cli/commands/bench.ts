@@ -33,6 +33,7 @@ export default command({
     ),
   },
   uses: [...MODEL_FLAGS, "json", "quiet"],
+  examples: ["bench --dir /mnt/nvme", "bench kimi-linear --sweep budget --svg budget.svg"],
 
   async run([model], values, out) {
     const { svg, dir = ".", n = 64, prefill = values.sweep ? 16 : 256, repeats = 3 } = values;

@@ -15,6 +15,7 @@ export default command({
     ),
   },
   uses: ["threads", "kernels", "json", "quiet"],
+  examples: ["convert ./checkpoint mine.waste --effort best"],
 
   async run([source, folder], values, out) {
     const options = { ...convertOptions(values, out), reclaim: values.reclaim };

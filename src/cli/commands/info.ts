@@ -11,6 +11,7 @@ export default command({
   description: "Describe a model",
   args: { model: "A model's name or folder" },
   uses: [...PLAN_FLAGS, "json"],
+  examples: ["info k3 --json"],
 
   run([path], values, out) {
     const { info, plan } = inspectModel(path, values);

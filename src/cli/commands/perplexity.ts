@@ -15,6 +15,7 @@ export default command({
     n: { ...integer("Use only the text's first N tokens", 2), short: "n" } as Flag<number>,
   },
   uses: ["file", "ids", ...MODEL_FLAGS, "json", "quiet"],
+  examples: ["perplexity mine.waste --file book.txt --against exact.waste"],
 
   async run([model], values, out) {
     const { against, save, n } = values;

@@ -1,4 +1,4 @@
-import { outlineAny, SYNTH_MODELS } from "../../index.ts";
+import { plan, SYNTH_MODELS } from "../../index.ts";
 import { command, PLAN_FLAGS } from "../command.ts";
 import { planOptions } from "../open.ts";
 import { showPlan } from "../plan-report.ts";
@@ -10,5 +10,5 @@ export default command({
   uses: [...PLAN_FLAGS, "json"],
   examples: ["plan k3 --budget 48G", "plan Qwen/Qwen3-30B-A3B"],
 
-  run: async ([name], values, out) => showPlan(await outlineAny(name, planOptions(values)), values, out),
+  run: async ([name], values, out) => showPlan(await plan(name, planOptions(values)), values, out),
 });

@@ -9,6 +9,7 @@ export default command({
   args: { name: "Its name on the hub, such as moonshotai/Kimi-K3; or k3, or kimi-linear" },
   flags: { ...CONVERT_FLAGS, out: text("DIR", "A new folder for the container, such as one on another drive") },
   uses: ["threads", "kernels", "json", "quiet"],
+  examples: ["pull k3 --dry-run", "pull k3 --out /mnt/nvme/k3"],
 
   async run([given], values, out) {
     const options = { ...convertOptions(values, out), out: values.out };

@@ -10,6 +10,7 @@ export default command({
   args: { name: "Its name, as waste list shows it" },
   flags: { yes: toggle("Do not ask first", "y") },
   uses: ["quiet"],
+  examples: ["rm kimi-linear"],
 
   async run([name], values, out) {
     const model = findModel(name);

@@ -15,6 +15,7 @@ export default command({
     sparse: toggle("Take only a few GiB of real disk; such a model is no measure of disk speed"),
   },
   uses: ["threads", "quiet"],
+  examples: ["synth kimi-linear noise.waste --experts 32"],
 
   async run([model, folder], { layers, experts, vocab, sparse, vision, threads, kernels, seed }, out) {
     using progress = new ProgressLine(out, "writing noise");

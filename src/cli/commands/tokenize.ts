@@ -9,6 +9,7 @@ export default command({
   args: { model: "A container, a checkpoint's folder or a tokenizer file", "text?": "The text" },
   flags: { plain: toggle("Treat the spellings of control tokens as ordinary text") },
   uses: ["file", "json"],
+  examples: ['tokenize k3 "Hello, world"'],
 
   async run([path, argument], values, out) {
     const tokenizer = openTokenizer(locateModel(path));

@@ -35,6 +35,7 @@ export default command({
     repair: toggle("Convert what is damaged again; a pulled model needs no --source"),
   },
   uses: ["threads", "kernels", "json", "quiet"],
+  examples: ["verify k3 --repair"],
 
   async run([model], values, out) {
     const { source, threads, kernels } = values;

@@ -1,4 +1,6 @@
-import { buildInfo, usableTiers } from "../../index.ts";
+// Not the whole library, so that it answers at once.
+import { usableTiers } from "../../native/kernels.ts";
+import { buildInfo } from "../../version.ts";
 import { command } from "../command.ts";
 
 export default command({

@@ -1,0 +1,104 @@
+// The checks of `waste doctor`.
+
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { existingFolder, freeBytes } from "../container/folder.ts";
+import { reasonOf } from "../errors.ts";
+import { writeAt } from "../files.ts";
+import { listModels, ModelFiles, usableTiers, VERSION } from "../index.ts";
+import { tierError } from "../native/agreement.ts";
+import { machineRam, usableCores } from "../native/machine.ts";
+import { Arena } from "../native/memory.ts";
+import { PORTABLE, PORTABLE_COST } from "../native/tiers.ts";
+import { storePath } from "../store/models.ts";
+import { formatBytes, MIB, range } from "../units.ts";
+import { diskRate, memoryBandwidth } from "./probes.ts";
+
+export interface Finding {
+  check: string;
+  status: "ok" | "warning" | "failed";
+  detail: string;
+}
+
+type Result = [Finding["status"], string];
+
+const RECORD = 4 * MIB;
+const PROBE_RECORDS = 64;
+/** Relative errors: of f32 sums in another order, and of 8-bit activations. */
+const TOLERANCES = { exact: 1e-5, quantised: 0.03 };
+
+function checkTier(tier: string): Result {
+  const [exact, quantised] = [tierError(tier, true), tierError(tier, false)];
+  const isRight = exact < TOLERANCES.exact && quantised < TOLERANCES.quantised;
+  return [
+    isRight ? "ok" : "failed",
+    `differs from portable by ${exact.toExponential(1)} with --exact, and ${quantised.toExponential(1)} without`,
+  ];
+}
+
+async function checkDisk(dir: string): Promise<Result> {
+  const free = freeBytes(dir);
+  if (free < 2 * RECORD * PROBE_RECORDS)
+    return ["warning", `only ${formatBytes(free)} is free, so it was not measured`];
+  const file = path.join(existingFolder(dir), `.waste-doctor-${process.pid}`);
+  const remove = (): void => fs.rmSync(file, { force: true });
+  const [fd, noise] = [fs.openSync(file, "wx"), new Uint8Array(RECORD).map(() => 256 * Math.random())];
+  process.once("exit", remove);
+  try {
+    for (const record of range(PROBE_RECORDS)) writeAt(fd, noise, record * RECORD);
+    fs.fsyncSync(fd);
+    const { bytesPerSecond, caveat } = await diskRate([file], RECORD);
+    const detail = `${(bytesPerSecond / 1e9).toFixed(2)} GB/s, ${caveat ?? "with direct I/O"}; ${formatBytes(free)} free`;
+    return [caveat || bytesPerSecond < 1e9 ? "warning" : "ok", detail];
+  } finally {
+    fs.closeSync(fd);
+    remove();
+  }
+}
+
+async function checkMemory(): Promise<Result> {
+  const { physical, usable, available } = machineRam();
+  const arena = new Arena();
+  const locks = arena.allocate(64 * MIB).lock();
+  arena.release();
+  const rate = (await memoryBandwidth({ threads: usableCores(), cpus: undefined })) / 1e9;
+  const sizes = `${formatBytes(physical)}, of which ${formatBytes(usable)} may be used and ${formatBytes(available)} is free`;
+  return [
+    available < usable / 4 ? "warning" : "ok",
+    `${sizes}; ${rate.toFixed(1)} GB/s; the trunk ${locks ? "can" : "cannot"} be locked`,
+  ];
+}
+
+/** `dir` is a folder on the disk to measure. Paths have ~ for the home folder, so the findings can be shared. */
+export async function* examine(dir: string = storePath()): AsyncGenerator<Finding> {
+  const tiers = usableTiers().filter((tier) => tier !== PORTABLE);
+  const checks: [string, () => Result | Promise<Result>][] = [
+    ["waste", () => ["ok", `${VERSION} on Bun ${Bun.version}, ${process.platform} ${os.release()}, ${process.arch}`]],
+    [
+      "cpu",
+      () => [
+        tiers.length > 0 ? "ok" : "warning",
+        `${os.cpus()[0]?.model}, ${usableCores()} usable cores${tiers.length > 0 ? "" : `; only the portable kernels work, and ${PORTABLE_COST}`}`,
+      ],
+    ],
+    ...tiers.map((tier): [string, () => Result] => [tier, () => checkTier(tier)]),
+    ["memory", checkMemory],
+    ["disk", () => checkDisk(dir)],
+    ["store", () => ["ok", `${storePath()} has ${listModels().length} models`]],
+  ];
+  for (const { name, state, folder } of await Promise.try(listModels).catch(() => [])) {
+    const describe = ({ info, plan }: ModelFiles): Result => [
+      plan.cache < 0 ? "warning" : "ok",
+      `${info.quantization}; needs ${formatBytes(plan.minimum)} at the least`,
+    ];
+    checks.push([
+      name,
+      () => (state === "ready" ? describe(new ModelFiles(folder)) : ["warning", `${state}, in ${folder}`]),
+    ]);
+  }
+  for (const [check, run] of checks) {
+    const [status, detail] = await Promise.try(run).catch((error): Result => ["failed", reasonOf(error)]);
+    yield { check, status, detail: os.homedir().length > 1 ? detail.replaceAll(os.homedir(), "~") : detail };
+  }
+}

@@ -1,0 +1,26 @@
+// What each operating system's file provides. Where a call is missing, work goes on without it.
+
+export interface System {
+  preferHugePages?(address: number, length: number): void;
+  /** Gives whole pages back. The range stays valid, with undefined content. */
+  discardPages?(address: number, length: number): void;
+  /** Keeps pages out of swap, and gives whether that was allowed. */
+  lockPages?(address: number, length: number): boolean;
+  unlockPages?(address: number, length: number): void;
+  /** Keeps the calling thread on these CPUs, and gives whether that worked. */
+  pinThread?(cpus: readonly number[]): boolean;
+  /** Lets the calling thread take a busy core as soon as it wakes. */
+  preferShortSlices?(nanoseconds: number): void;
+  /** Of `dotprod` and `i8mm`, those that the CPU has. */
+  armFeatures?(): string[];
+  /** Linux tells these two through files. */
+  physicalCores?(): number | undefined;
+  availableMemory?(): number | undefined;
+  /** Has an open file's reads pass the page cache by, and gives whether that worked. */
+  bypassCache?(fd: number): boolean;
+  /** Where an fd cannot do that: reads whole pages by path, through handles that belong to the calling thread. */
+  unbuffered?: { read(path: string, into: Uint8Array, position: number): number; close(path?: string): void };
+  /** Where fsync stops at the drive's own cache: empties that too. */
+  flushDrive?(fd: number): void;
+  holdOffSleep?(): Disposable;
+}

@@ -1,0 +1,112 @@
+// Windows. The numbers are from winbase.h, winnt.h and fileapi.h.
+
+import { dlopen, type Pointer, ptr } from "bun:ffi";
+import os from "node:os";
+import { toNamespacedPath } from "node:path";
+import { KIB, PAGE, roundUp } from "../../units.ts";
+import type { System } from "./system.ts";
+
+const GENERIC_READ = 0x80000000;
+const SHARE_READ_WRITE_DELETE = 7;
+const OPEN_EXISTING = 3;
+const FILE_FLAG_NO_BUFFERING = 0x20000000;
+const RELATION_PROCESSOR_CORE = 0;
+const ES_CONTINUOUS = 0x80000000;
+const ES_SYSTEM_REQUIRED = 1;
+
+/** Some drives are several times slower on unbuffered reads of any other length. */
+export const READ_UNIT = 64 * KIB;
+
+/** Reads only whole units. The last part goes through `spare`, one aligned unit, since `into` has no room for more. */
+export function readInUnits(
+  read: (into: Uint8Array, position: number) => number,
+  into: Uint8Array,
+  position: number,
+  spare: Uint8Array,
+): number {
+  const whole = into.length - (into.length % READ_UNIT);
+  const count = whole > 0 ? read(into.subarray(0, whole), position) : 0;
+  if (count < whole || whole === into.length) return count;
+  const rest = Math.min(read(spare, position + whole), into.length - whole);
+  into.set(spare.subarray(0, rest), whole);
+  return whole + rest;
+}
+
+export function windows(): System {
+  const kernel = dlopen("kernel32.dll", {
+    CreateFileW: { args: ["ptr", "u32", "u32", "ptr", "u32", "u32", "ptr"], returns: "i64" },
+    GetFileSizeEx: { args: ["i64", "ptr"], returns: "i32" },
+    ReadFile: { args: ["i64", "ptr", "u32", "ptr", "ptr"], returns: "i32" },
+    CloseHandle: { args: ["i64"], returns: "i32" },
+    DiscardVirtualMemory: { args: ["ptr", "usize"], returns: "u32" },
+    GetCurrentThread: { args: [], returns: "i64" },
+    SetThreadAffinityMask: { args: ["i64", "u64"], returns: "u64" },
+    GetLogicalProcessorInformationEx: { args: ["i32", "ptr", "ptr"], returns: "i32" },
+    SetThreadExecutionState: { args: ["u32"], returns: "u32" },
+  }).symbols;
+  // Reads through one synchronous handle take turns, which is why each thread has its own.
+  const handles = new Map<string, bigint>();
+  const room = new Uint8Array(new SharedArrayBuffer(READ_UNIT + PAGE));
+  const spare = room.subarray(roundUp(ptr(room), PAGE) - ptr(room)).subarray(0, READ_UNIT);
+  const failure = (doing: string): Error => Object.assign(new Error(`${doing} failed`), { code: "EIO" });
+
+  function handleOf(path: string): bigint {
+    const name = (): Buffer => Buffer.from(`${toNamespacedPath(path)}\0`, "utf16le");
+    const handle =
+      handles.get(path) ??
+      kernel.CreateFileW(
+        name(),
+        GENERIC_READ,
+        SHARE_READ_WRITE_DELETE,
+        null,
+        OPEN_EXISTING,
+        FILE_FLAG_NO_BUFFERING,
+        null,
+      );
+    if (handle === -1n) throw failure("CreateFile");
+    handles.set(path, handle);
+    return handle;
+  }
+
+  /** An OVERLAPPED has the 64-bit offset as its third word. With one, a read at the end of the file fails. */
+  function readFile(handle: bigint, into: Uint8Array, position: number): number {
+    const [count, size] = [new Uint32Array(1), new BigInt64Array(1)];
+    if (kernel.ReadFile(handle, into, into.length, count, BigUint64Array.of(0n, 0n, BigInt(position), 0n)))
+      return count[0];
+    if (kernel.GetFileSizeEx(handle, size) && position >= size[0]) return 0;
+    throw failure("ReadFile");
+  }
+
+  return {
+    discardPages: (address, length) => kernel.DiscardVirtualMemory(address as Pointer, length),
+    pinThread: (cpus) =>
+      kernel.SetThreadAffinityMask(
+        kernel.GetCurrentThread(),
+        cpus.reduce((mask, cpu) => mask | (1n << BigInt(cpu)), 0n),
+      ) !== 0n,
+    availableMemory: () => os.freemem(),
+
+    // There is a record for each core, whose second word is its size.
+    physicalCores() {
+      const [records, length] = [Buffer.alloc(256 * KIB), Uint32Array.of(256 * KIB)];
+      if (!kernel.GetLogicalProcessorInformationEx(RELATION_PROCESSOR_CORE, records, length)) return undefined;
+      let cores = 0;
+      for (let at = 0; at < length[0]; at += records.readUInt32LE(at + 4)) cores++;
+      return cores;
+    },
+
+    unbuffered: {
+      read: (path, into, position) =>
+        readInUnits((part, at) => readFile(handleOf(path), part, at), into, position, spare),
+      close(only) {
+        for (const [path, handle] of handles)
+          if ((only ?? path) === path && handles.delete(path)) kernel.CloseHandle(handle);
+      },
+    },
+
+    holdOffSleep() {
+      kernel.SetThreadExecutionState(ES_CONTINUOUS + ES_SYSTEM_REQUIRED);
+      return { [Symbol.dispose]: () => void kernel.SetThreadExecutionState(ES_CONTINUOUS) };
+    },
+  };
+}

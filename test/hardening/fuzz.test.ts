@@ -1,0 +1,248 @@
+// Mutated inputs for every parser of our own. Each must work, or fail with a WasteError, quickly and in little memory.
+// WASTE_FUZZ is the number of inputs for each.
+
+import { expect, test } from "bun:test";
+import fs from "node:fs";
+import path from "node:path";
+import { enforceable } from "../../src/chat/steering/schema.ts";
+import { parseBankBooks } from "../../src/container/codebook-file.ts";
+import { parseManifest } from "../../src/container/manifest.ts";
+import { checkRecord } from "../../src/container/record.ts";
+import { parseUsage } from "../../src/container/usage.ts";
+import { Checkpoint } from "../../src/convert/checkpoint.ts";
+import { readContents } from "../../src/engine/contents.ts";
+import { planMemory } from "../../src/engine/plan.ts";
+import { SavedFile } from "../../src/engine/saved-file.ts";
+import { checkState } from "../../src/engine/snapshots/state-file.ts";
+import { parseJson } from "../../src/files.ts";
+import { chatFormat, imageSize, Model, ModelFiles, WasteError } from "../../src/index.ts";
+import { machineRam } from "../../src/native/machine.ts";
+import { Random } from "../../src/random.ts";
+import { parseJsonBody } from "../../src/server/body.ts";
+import { HttpError } from "../../src/server/errors.ts";
+import { PROTOCOLS } from "../../src/server/protocols.ts";
+import { folderTokenizer } from "../../src/tokenizer/load.ts";
+import { chatFiles, chatModel, FORMATS, WEATHER } from "../support/chats.ts";
+import { BYTE_RANKS, KIMI, randomTensors, safetensors, WIDE_KIMI } from "../support/checkpoints.ts";
+import { copyOf, freshPath, randomContainer, withEngine } from "../support/helpers.ts";
+
+const RUNS = Number(process.env.WASTE_FUZZ ?? 300);
+const random = new Random(Number(process.env.WASTE_FUZZ_SEED ?? 1));
+const below = (limit) => Math.floor(random.next() * limit);
+const pick = (list) => list[below(list.length)];
+const ODD = [
+  "0",
+  "-1",
+  "1",
+  "7",
+  "0.5",
+  "65537",
+  "4294967296",
+  "1e300",
+  "null",
+  "true",
+  '""',
+  '"../x"',
+  '"__proto__"',
+  "[]",
+  "{}",
+  "[[]]",
+];
+
+/** Damage within the first `reach` bytes: to a byte, to the length, or to a value of the JSON. */
+function mutate(original, reach = original.length) {
+  const [bytes, at] = [Buffer.from(original), below(Math.min(reach, original.length))];
+  const kind = below(8);
+  if (kind === 0) return bytes.subarray(0, at);
+  if (kind === 1) return Buffer.concat([bytes.subarray(0, at), bytes.subarray(below(bytes.length))]);
+  if (kind === 2) return bytes.fill(pick([0, 255]), at, Math.min(bytes.length, at + 1 + below(16)));
+  const value =
+    kind < 6 && /(?<=[:[,]\s*)(-?[\d.]+|"[^"]*"|true|false)(?=\s*[,\]}])/.exec(bytes.toString("latin1", at, at + 200));
+  if (!value) return bytes.fill(bytes[at] ^ (1 << below(8)), at, at + 1);
+  return Buffer.concat([
+    bytes.subarray(0, at + value.index),
+    Buffer.from(pick(ODD)),
+    bytes.subarray(at + value.index + value[0].length),
+  ]);
+}
+
+/** Gives how many were refused. */
+async function fuzz(original, parse, reach, runs = RUNS) {
+  await parse(Buffer.from(original));
+  const before = process.memoryUsage.rss();
+  let refused = 0;
+  for (let run = 0; run < runs; run++) {
+    try {
+      await parse(mutate(original, reach));
+    } catch (error) {
+      if (!(error instanceof WasteError || error instanceof HttpError)) throw error;
+      refused++;
+    }
+  }
+  Bun.gc(true);
+  expect(process.memoryUsage.rss() - before).toBeLessThan(2 ** 29);
+  expect(refused).toBeGreaterThan(0);
+}
+
+const read = async (name) => fs.readFileSync(path.join(await chatModel("xtml"), name));
+
+test("manifests", async () => {
+  const [folder, ram] = [await chatModel("xtml"), machineRam()];
+  const unsealed = JSON.stringify({ ...JSON.parse(await read("manifest.json")), crc32: undefined });
+  await fuzz(
+    Buffer.from(unsealed),
+    (bytes) => planMemory(readContents({ ...parseManifest(parseJson(bytes, "m"), "m"), folder }), { threads: 1 }, ram),
+    3000,
+  );
+});
+
+test("records, codebooks and use counts", async () => {
+  const { record, banks } = readContents((await chatFiles("xtml")).container);
+  const whole = (await read(banks[0].file)).subarray(0, record.bytes);
+  await fuzz(whole, (bytes) => {
+    const slot = Buffer.concat([bytes], record.bytes);
+    if (checkRecord(slot, record, { ...banks[0], expert: 0 }, true)) throw new WasteError("malformed", "");
+    expect(slot.subarray(48, record.end).equals(whole.subarray(48, record.end))).toBe(true);
+  });
+  await fuzz(
+    await read("codebooks.bin"),
+    (bytes) => [parseUsage(bytes), parseBankBooks(bytes, banks[0], record, "c")],
+    4200,
+  );
+});
+
+test("safetensors", async () => {
+  const original = safetensors(
+    Object.fromEntries(
+      Object.entries(randomTensors(KIMI, { mxfp4: true })).filter(([name]) =>
+        name.includes("1.block_sparse_moe.experts.1"),
+      ),
+    ),
+  );
+  const parse = async (bytes) => {
+    const checkpoint = await Checkpoint.open({
+      name: "c",
+      sizes: new Map([["model.safetensors", bytes.length]]),
+      read: async (_, at, length) => bytes.subarray(at, at + length),
+    });
+    for (const name of checkpoint.names()) checkpoint.tensor(name);
+  };
+  await fuzz(original, parse, 800);
+});
+
+test("rank files and the names of control tokens", async () => {
+  const files = {
+    "tokenizer.model": Buffer.from(`${BYTE_RANKS}YWI= 256\n`),
+    "specials.json": Buffer.from('[{"id": 259, "text": "<|im_end|>"}]'),
+  };
+  for (const name of Object.keys(files))
+    await fuzz(files[name], (bytes) =>
+      folderTokenizer((wanted) => (wanted === name ? bytes : files[wanted]), "t")?.encodeMarkup("ab <|im_end|> é"),
+    );
+});
+
+test("state files", async () => {
+  const [folder, file] = [await chatModel("xtml"), freshPath()];
+  await using model = await Model.open(folder, { exact: true });
+  const session = model.session();
+  await session.eval([1, 2, 3]);
+  await session.save(file, { note: 1 });
+  const original = fs.readFileSync(file);
+  await withEngine(folder, {}, (engine) =>
+    fuzz(
+      original,
+      (bytes) => {
+        fs.writeFileSync(file, bytes);
+        using saved = new SavedFile(file);
+        expect([saved.attachment, checkState(saved.state, engine.identity(), engine.network, 4096).tokens]).toEqual([
+          { note: 1 },
+          [1, 2, 3],
+        ]);
+      },
+      300,
+    ),
+  );
+});
+
+test.each(FORMATS)("replies in %s", async (name) => {
+  const files = await chatFiles(name);
+  const words = [
+    'call tool="f"',
+    'argument key="k" type="array"',
+    "json",
+    "tools",
+    "think",
+    '{"name": "f", "arguments": {',
+    "}",
+    "[",
+    "functions.f:0",
+    "\n",
+  ].map((word) => files.tokenizer.encode(word));
+  for (let run = 0; run < RUNS; run++) {
+    const parser = chatFormat(files).parser({ thinking: run % 2 === 0 }, []);
+    const ids = Array.from({ length: 30 }, () =>
+      pick([pick(words), pick([258, 259, 260, 261, 261, 262, 267, 269, 270, 271]), below(300)]),
+    ).flat();
+    const calls = [...ids.flatMap((id) => parser.push(id)), ...parser.end()].filter(({ type }) =>
+      type.startsWith("call"),
+    );
+    expect(calls.map(({ type, index }) => `${type} ${index}`)).toEqual(
+      calls.flatMap((_, at) => (2 * at < calls.length ? [`call_start ${at}`, `call ${at}`] : [])),
+    );
+  }
+});
+
+test("requests, schemas and image headers", async () => {
+  const model = await chatFiles("xtml");
+  const call = { id: "1", function: { name: "f", arguments: '{"1": 1.0}' } };
+  const messages = [
+    { role: "user", content: [{ type: "text", text: "a" }] },
+    { role: "assistant", content: "", tool_calls: [call] },
+    { role: "user", content: "b" },
+  ];
+  const body = Buffer.from(
+    JSON.stringify({
+      messages,
+      input: messages.slice(0, 1),
+      prompt: "a",
+      max_tokens: 5,
+      seed: 1,
+      stop: ["x"],
+      thinking: { type: "enabled" },
+    }),
+  );
+  for (const protocol of Object.values(PROTOCOLS))
+    await fuzz(body, (bytes) => protocol(parseJsonBody(bytes), { model, id: "m" }), undefined, RUNS / 4);
+  const schema = {
+    ...WEATHER.function.parameters,
+    anyOf: undefined,
+    $defs: { a: { oneOf: [{ type: "array", items: { $ref: "#/$defs/a" }, maxItems: 2 }, { const: 1 }] } },
+  };
+  schema.properties = { ...schema.properties, a: { $ref: "#/$defs/a" } };
+  await fuzz(Buffer.from(JSON.stringify(schema)), (bytes) => enforceable(parseJsonBody(bytes), "it"));
+  for (const name of ["turned.png", "turned.jpg", "turned-6.webp", "frames.gif"])
+    await fuzz(
+      fs.readFileSync(path.join(import.meta.dir, "../image/samples", name)),
+      (bytes) => imageSize(bytes),
+      undefined,
+      RUNS / 4,
+    );
+});
+
+test("no damage to a container changes a logit in silence", async () => {
+  const folder = copyOf(await randomContainer({ ...WIDE_KIMI, num_experts: 2 }));
+  const logits = async () => {
+    await using model = await Model.open(new ModelFiles(folder, { threads: 1 }), { exact: true });
+    return await model.session().eval(model.tokenizer.encodeMarkup("hi <|im_end|>"));
+  };
+  const expected = await logits();
+  for (const file of fs.readdirSync(folder).map((name) => path.join(folder, name))) {
+    const original = fs.readFileSync(file);
+    const check = async (bytes) => {
+      fs.writeFileSync(file, bytes);
+      expect(await logits()).toEqual(expected);
+    };
+    await fuzz(original, check, undefined, RUNS / 60);
+    fs.writeFileSync(file, original);
+  }
+});

@@ -12,12 +12,12 @@ import { buildKernelCode, OWN_TARGET, type Target } from "./src/native/compile.t
 import { PORTABLE, PORTABLE_COST, TIER_NAMES } from "./src/native/tiers.ts";
 import { WORKERS } from "./src/workers.ts";
 
-/** Bun's names for them. Its baseline builds run on CPUs without AVX2. */
+/** Bun's names for them. */
 const PLATFORMS: Record<string, string> = {
-  "linux-x64": "bun-linux-x64-baseline",
+  "linux-x64": "bun-linux-x64",
   "linux-arm64": "bun-linux-arm64",
   "darwin-arm64": "bun-darwin-arm64",
-  "windows-x64": "bun-windows-x64-baseline",
+  "windows-x64": "bun-windows-x64",
 };
 const DIST = path.join(import.meta.dir, "dist");
 

@@ -21,7 +21,7 @@ export { type WeightError, weightError } from "./convert/comparison.ts";
 export { convert } from "./convert/convert.ts";
 export { type Estimate, estimateConversion } from "./convert/estimate.ts";
 export type { Effort } from "./convert/expert-encoder.ts";
-export { type ModelOutline, outlineAny as plan, outlineOf } from "./convert/outline.ts";
+export { type ModelOutline, outlineOf, plan } from "./convert/outline.ts";
 export { type ConvertOptions, EFFORT_CHOICES, EXPERT_CHOICES, TRUNK_CHOICES } from "./convert/prepare.ts";
 export { type PullOptions, pull, pullTarget } from "./convert/pull.ts";
 export { RECLAIM_CHOICES, type ReclaimChoice } from "./convert/reclaim.ts";

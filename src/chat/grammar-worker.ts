@@ -46,11 +46,13 @@ async function serve(request: GrammarRequest): Promise<GrammarReply> {
     matchers.delete(request.forget);
     return {};
   }
-  const { matcher: id, schema, tokens } = request;
+  const { matcher: id, schema, supposing } = request;
+  const tokens = supposing === undefined ? request.tokens : [...request.tokens, supposing];
   const matcher = matchers.get(id) ?? (await GrammarMatcher.createGrammarMatcher(await compile(schema)));
   matchers.set(id, matcher);
   if (!tokens.every((token) => matcher.acceptToken(token))) throw new Error("it refused a token that it had allowed");
   const mask = new Uint32Array(await matcher.getNextTokenBitmask());
+  if (supposing !== undefined) matcher.rollBack(1);
   return { mask, isComplete: ((mask[stop >>> 5] >>> (stop & 31)) & 1) === 1 };
 }
 

@@ -37,7 +37,7 @@ export function outlineOf(name: string, options: PlanOptions = {}): ModelOutline
 }
 
 /** For a container, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads no more than a config. */
-export async function outlineAny(given: string, options: PlanOptions = {}): Promise<ModelOutline> {
+export async function plan(given: string, options: PlanOptions = {}): Promise<ModelOutline> {
   const stored = fs.existsSync(given) ? undefined : findModel(given);
   const name = stored?.state === "ready" ? stored.folder : given;
   const has = (file: string): boolean => fs.existsSync(path.join(name, file));

@@ -34,16 +34,9 @@ const SOURCES = { [PORTABLE]: "kernels.c", cpu: path.join("x86", "cpu.c") };
 
 /** Contraction is off so that a sum rounds the same in every loop that computes it. */
 const C_FLAGS = ["-std=c11", "-O2", "-ffp-contract=off", "-fno-strict-aliasing"];
-const OBJECT_FLAGS = [
-  "-c",
-  "-fPIC",
-  "-ffreestanding",
-  "-fno-stack-protector",
-  "-fno-asynchronous-unwind-tables",
-  "-g0",
-];
+const OBJECT_FLAGS = ["-c", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-g0"];
 /** A library takes memset, and on Windows its stack probe, from the compiler's own runtime. */
-const LIBRARY_FLAGS = ["-shared", "-fno-stack-protector", "-g0"];
+const LIBRARY_FLAGS = ["-c", "-fno-stack-protector", "-g0"];
 const EXTENSIONS = { linux: "so", darwin: "dylib", windows: "dll" };
 
 /** What `cc` defines even without libc. */
@@ -77,16 +70,11 @@ type Unit = Pick<Tier, "folder" | "flags"> & { source?: string };
 
 /** Compiles a tier into `out`, or throws the compiler's first complaint. */
 export function compileTier(compiler: string[], { folder, flags, source = "kernels.c" }: Unit, out: string): void {
-  const command = [
-    ...compiler,
-    ...C_FLAGS,
-    `-I${path.join(C_FOLDER, folder)}`,
-    path.join(C_FOLDER, source),
-    ...flags,
-    "-o",
-    out,
-  ];
-  const result = Bun.spawnSync(command, { stdout: "ignore" });
+  run(compiler, [...C_FLAGS, `-I${path.join(C_FOLDER, folder)}`, path.join(C_FOLDER, source), ...flags, "-o", out]);
+}
+
+function run(compiler: string[], words: string[]): void {
+  const result = Bun.spawnSync([...compiler, ...words], { stdout: "ignore" });
   if (result.success) return;
   const lines = result.stderr.toString().trim().split("\n");
   throw new Error(lines.find((line) => line.includes("error")) ?? `${compiler[0]} failed`);
@@ -100,21 +88,24 @@ export function flagsFor(
 ): string[] {
   const target = `--target=${arch === "x64" ? "x86_64" : "aarch64"}-${{ linux: "linux-gnu", darwin: "macos.13.0", windows: "windows-gnu" }[system]}`;
   const name = path.parse(compiler[0]).name;
-  if (name === "zig") return [target, `-mcpu=${["baseline", ...needs].join("+")}`];
+  // Some versions of zig leave out 512-bit registers unless the base has them.
+  const base = needs.includes("avx512f") ? "x86_64_v4" : "baseline";
+  if (name === "zig") return [target, `-mcpu=${[base, ...needs].join("+")}`];
   return arch !== process.arch && name.includes("clang") ? [target, ...flags] : flags;
 }
 
 function compile(compiler: string[], unit: Unit & Pick<Tier, "name" | "needs">, target: Target): Buffer {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "waste-cc-"));
-  const out = path.join(folder, `kernels.${target.shared ? EXTENSIONS[target.os] : "o"}`);
-  const kind = target.shared ? [...LIBRARY_FLAGS, ...(target.os === "windows" ? [] : ["-fPIC"])] : OBJECT_FLAGS;
+  const [object, library] = ["o", EXTENSIONS[target.os]].map((ending) => path.join(folder, `kernels.${ending}`));
+  const flagsOf = (tier: Pick<Tier, "flags" | "needs">): string[] =>
+    flagsFor(compiler, { ...tier, arch: target.arch }, target.os);
+  const kind = [...(target.shared ? LIBRARY_FLAGS : OBJECT_FLAGS), ...(target.os === "windows" ? [] : ["-fPIC"])];
   try {
-    compileTier(
-      compiler,
-      { ...unit, flags: [...flagsFor(compiler, { ...unit, arch: target.arch }, target.os), ...kind] },
-      out,
-    );
-    const code = fs.readFileSync(out);
+    compileTier(compiler, { ...unit, flags: [...flagsOf(unit), ...kind] }, object);
+    // Linked for a plain CPU, since zig builds the system's runtime again for each other one.
+    if (target.shared)
+      run(compiler, [...flagsOf({ flags: [], needs: [] }), "-shared", "-O2", "-g0", object, "-o", library]);
+    const code = fs.readFileSync(target.shared ? library : object);
     const missing = target.shared ? [] : undefinedSymbols(code).filter((name) => !LINKER_SYMBOLS.includes(name));
     if (missing.length > 0)
       throw new Error(`${compiler[0]} made the ${unit.name} kernels depend on ${missing.join(", ")}`);

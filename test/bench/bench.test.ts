@@ -43,7 +43,7 @@ test.each([
   [1e6, 600, "the disk"],
   [1e6, 1e6, "arithmetic (trunk)"],
 ])("with memory at %d and the disk at %d, the bottleneck is %s", (bandwidth, bytesPerSecond, bottleneck) => {
-  const measured = { rate: { median: 5 }, bytesRead: 100, seconds: { trunk: 0.15, disk: 0.05 } };
+  const measured = { rate: { median: 5, max: 5 }, bytesRead: 100, seconds: { trunk: 0.15, disk: 0.05 } };
   expect(judge(measured, 1000, bandwidth, { bytesPerSecond })).toMatchObject({
     bottleneck,
     memoryLimit: bandwidth / 1000,

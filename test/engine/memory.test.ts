@@ -7,7 +7,7 @@ import { readContents } from "../../src/engine/contents.ts";
 import { planMemory } from "../../src/engine/plan.ts";
 import { PressureWatch } from "../../src/engine/pressure.ts";
 import { Sequence } from "../../src/engine/sequence.ts";
-import { Model, ModelFiles, outlineAny, outlineOf, synth } from "../../src/index.ts";
+import { Model, ModelFiles, outlineOf, plan as planOf, synth } from "../../src/index.ts";
 import { GIB, MIB } from "../../src/units.ts";
 import { KIMI, WIDE_KIMI, writeCheckpoint } from "../support/checkpoints.ts";
 import {
@@ -44,7 +44,7 @@ test("K3's plan", () => {
 
 test("a checkpoint's plan is that of its container", async () => {
   const checkpoint = writeCheckpoint(freshPath(), WIDE_KIMI);
-  const [before, after] = [await outlineAny(checkpoint), await outlineAny(await converted(checkpoint))];
+  const [before, after] = [await planOf(checkpoint), await planOf(await converted(checkpoint))];
   expect(before.plan.floor / after.plan.floor).toBeCloseTo(1, 3);
   expect(before.diskBytes / after.diskBytes).toBeCloseTo(1, 2);
 });

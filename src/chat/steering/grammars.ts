@@ -9,13 +9,15 @@ import { type Mask, Masks } from "./masks.ts";
 import type { Schema } from "./schema.ts";
 
 export type GrammarRequest =
-  { vocabulary: string[] } | { forget: number } | { matcher: number; schema: string; tokens: number[] };
+  | { vocabulary: string[] }
+  | { forget: number }
+  | { matcher: number; schema: string; tokens: number[]; supposing?: number };
 export type GrammarReply = { failed?: boolean; mask?: Mask; isComplete?: boolean };
 
 export interface Matcher extends Disposable {
   accept(token: number): void;
-  /** The tokens that may come next, and whether the value may end here. */
-  next(): Promise<{ mask: Mask; isComplete: boolean }>;
+  /** The tokens that may come next, or after the one supposed, and whether the value may end there. */
+  next(supposing?: number): Promise<{ mask: Mask; isComplete: boolean }>;
 }
 
 const TIME_LIMIT_SECONDS = 20;
@@ -38,13 +40,14 @@ export class Grammars implements Disposable {
     let [known, sent]: [Thread | undefined, number] = [undefined, 0];
     return {
       accept: (token) => tokens.push(token),
-      next: () =>
+      next: (supposing) =>
         this.inTurn(async () => {
           const thread = await this.start();
           const request = {
             matcher: id,
             schema: thread === known ? "" : text,
             tokens: tokens.slice(thread === known ? sent : 0),
+            supposing,
           };
           [known, sent] = [thread, tokens.length];
           const { mask, isComplete = false } = await this.ask(thread, request);

@@ -3,7 +3,7 @@
 import type { Steer } from "../../engine/session.ts";
 import { WasteError } from "../../errors.ts";
 import { encodeSegments, joinTexts, type Segment } from "../segments.ts";
-import type { Grammars } from "./grammars.ts";
+import type { Grammars, Matcher } from "./grammars.ts";
 import { afterBytes, has, intersect, type Mask, withTokens } from "./masks.ts";
 import type { Schema } from "./schema.ts";
 
@@ -27,6 +27,9 @@ export interface Script {
   /** The schemas that it will give the writer for a tool's, so that they can be compiled first. */
   grammarsFor(tool: Schema): Schema[];
 }
+
+/** What a bare string may hold, and the letter that follows the backslash when JSON spells it. */
+const ESCAPED = { '"': '"', "\\": "\\", "\n": "n", "\t": "t" };
 
 export class Writer {
   constructor(private readonly grammars: Grammars) {}
@@ -88,7 +91,8 @@ export class Writer {
     for (let [state, isFirst] = [0, true]; ; isFirst = false) {
       const next = await matcher.next();
       const mayEnd = state === 0 && (bare ? has(next.mask, quote) : next.isComplete);
-      const inside: Mask = intersect(next.mask, masks.of(bare ? "bare" : "json", state));
+      const escapes = bare && state === 0 ? await this.escapes(matcher, next.mask) : new Map<number, number[]>();
+      const inside: Mask = withTokens(intersect(next.mask, masks.of(bare ? "bare" : "json", state)), escapes.keys());
       const others = [...(mayEnd ? then.slice(0, 1) : []), ...(isFirst && instead !== undefined ? [instead] : [])];
       if (inside.every((word) => word === 0)) {
         if (!mayEnd) throw new WasteError("unsupported", "the schema asks for text that this model cannot write here");
@@ -101,8 +105,18 @@ export class Writer {
         yield* this.put(then.slice(1));
         return true;
       }
-      matcher.accept(token);
+      for (const spelt of escapes.get(token) ?? [token]) matcher.accept(spelt);
       state = afterBytes(state, masks.tokenizer.bytesOf(token));
     }
+  }
+
+  /** The tokens that a bare string may have next and that JSON escapes, each with the tokens of its escape. */
+  private async escapes(matcher: Matcher, allowed: Mask): Promise<Map<number, number[]>> {
+    const idOf = (letter: string): number => this.grammars.masks.tokenizer.encode(letter)[0];
+    const backslash = idOf("\\");
+    if (!has(allowed, backslash)) return new Map();
+    const { mask } = await matcher.next(backslash);
+    const possible = Object.entries(ESCAPED).filter(([, letter]) => has(mask, idOf(letter)));
+    return new Map(possible.map(([raw, letter]) => [idOf(raw), [backslash, idOf(letter)]]));
   }
 }

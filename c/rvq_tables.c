@@ -137,7 +137,8 @@ INLINE void lookup_span(vf (*totals)[BLOCK / LANES], const Tables *t, const u8 *
   for (int b = 0; b < TOGETHER; b++) {
     UNROLL
     for (int i = 0; i < 2 * BLOCK_VECTORS; i++) {
-      vu32 words = (vu32)(i % 2 ? sums[b].both[i / 2] - (sums[b].even[i / 2] >> 8) : sums[b].even[i / 2]);
+      vu32 even = (vu32)sums[b].even[i / 2];
+      vu32 words = i % 2 ? (vu32)(sums[b].both[i / 2] - (sums[b].even[i / 2] >> 8)) : even;
       vf *total = totals[b] + 2 * i;
       total[0] = vf_fma(vi_to_float((vi)(words & 0xffff)), vf_splat(t->unit), total[0]);
       total[1] = vf_fma(vi_to_float((vi)(words >> 16)), vf_splat(t->unit), total[1]);

@@ -3,7 +3,7 @@
 
 import zlib from "node:zlib";
 import { errno, reasonOf, WasteError } from "../errors.ts";
-import { formatOf, isWhole, orientationOf, pngChunks } from "./formats.ts";
+import { formatOf, isWhole, orientationOf, pngChunks, stillOf } from "./formats.ts";
 import type { Size } from "./settings.ts";
 
 export const MAX_PIXELS = 2 ** 27;
@@ -32,7 +32,7 @@ async function withImage<T>(
   if (!isWhole(bytes, format)) throw new WasteError("argument", `${name} is a ${format} image that is cut short`);
   try {
     return await use(
-      new Bun.Image(bytes, { maxPixels: MAX_PIXELS }),
+      new Bun.Image(stillOf(bytes, format), { maxPixels: MAX_PIXELS }),
       TURNS[orientationOf(bytes, format)] ?? [0, false],
     );
   } catch (error) {

@@ -51,6 +51,17 @@ function chunksOf(bytes: Buffer, format: "PNG" | "WebP"): [name: string, body: B
 export const pngChunks = (bytes: Buffer, name: string): Buffer[] =>
   chunksOf(bytes, "PNG").flatMap(([found, body]) => (found === name ? [body] : []));
 
+/** The decoder refuses an animated WebP, so its first frame is made a file of its own. Other files stay as they are. */
+export function stillOf(bytes: Buffer, format: string): Buffer {
+  const frame = format === "WebP" ? chunksOf(bytes, format).find(([name]) => name === "ANMF")?.[1] : undefined;
+  if (!frame || frame.length < 16) return bytes;
+  // A frame is its place, size and timing in 16 bytes, and then the chunks of a still image.
+  const head = Buffer.from("RIFF\0\0\0\0WEBPVP8X\n\0\0\0\x10\0\0\0", "latin1");
+  const still = Buffer.concat([head, frame.subarray(6, 12), frame.subarray(16)]);
+  still.writeUInt32LE(still.length - 8, 4);
+  return still;
+}
+
 export function isWhole(bytes: Buffer, format: string): boolean {
   if (format === "PNG") return pngChunks(bytes, "IEND").length > 0;
   if (format === "WebP") return bytes.length >= 8 + bytes.readUInt32LE(4);

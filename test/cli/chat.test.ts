@@ -123,3 +123,35 @@ test("settings, documents and a full context", async () => {
   ]);
   expect(turns.err).toMatch(/does not fit the context of 300.*--temp must be.*thinking is low/s);
 });
+
+test("/save holds the state after --continue and after /undo", async () => {
+  const folder = await chatModel("xtml");
+  const [talk, resumed, undone] = [user(folder), freshPath(), freshPath()];
+  const [first] = await talk(["one", "two", "/undo", `/save ${undone}`]);
+  await talk([`/save ${resumed}`], "--continue");
+  for (const file of [resumed, undone]) {
+    const [next] = await user(folder)([`/load ${file}`, "six"]);
+    expect(next.reused_tokens).toBe(first.prompt_tokens + first.tokens);
+  }
+});
+
+test("--continue has the last /system and /think, and a chat with no messages does not replace it", async () => {
+  const talk = user(await chatModel("xtml"));
+  await talk(["one", "/system be kind"]);
+  await talk(["/system other", "/think high"]);
+  expect((await talk(["/system", "/think", "/think low"], "-c", "--think-tokens", "2")).err).toMatch(
+    /loaded 3 messages.*is: be kind.*thinking is on/s,
+  );
+  expect((await talk(["/think"], "-c")).err).toContain("thinking is low");
+});
+
+test("quoted text is sent as it is", async () => {
+  const file = freshPath();
+  await user(await chatModel("xtml"))(['"""', "// c", '"""', '"""/reset"""', '"""doc""" why?', `/save ${file}`]);
+  const { messages } = JSON.parse(fs.readFileSync(file, "utf8").split("\n")[1]);
+  expect(messages.filter(({ role }) => role === "user").map(({ content }) => content)).toEqual([
+    "// c",
+    "/reset",
+    '"""doc""" why?',
+  ]);
+});

@@ -2,7 +2,7 @@
 
 import { expect, test } from "bun:test";
 import { Terminal } from "@xterm/headless";
-import { MarkdownView } from "../../src/cli/repl/markdown.ts";
+import { MarkdownView, renderBlock } from "../../src/cli/repl/markdown.ts";
 import { chatModel } from "../support/chats.ts";
 import { commandLine, freshPath } from "../support/helpers.ts";
 
@@ -56,6 +56,7 @@ onUnix("editing, paste, completion, history across runs, and Ctrl-D", async () =
   await first.type("/sta\t", /> \/stats$/);
   await first.type("\r", /3 tokens, .* GB read/);
   await first.type("junk\x03a\\\rb\r", /\. b\n.*\+ 30 reused.*\n>$/s);
+  await first.type('"""never\rsent\x03', /\. sent\n>$/);
   first.child.terminal.write("\x04");
   expect(await first.child.exited).toBe(0);
   expect(first.raw()).toEndWith("\x1b[?2004l");
@@ -63,7 +64,7 @@ onUnix("editing, paste, completion, history across runs, and Ctrl-D", async () =
 
   using second = start(["chat", "--continue", "-n", "1"], env);
   await second.type("", /loaded 4 messages.*\n>$/s);
-  await second.type("\x1b[A".repeat(4), /> 你好␤␉b!$/);
+  await second.type("\x1b[A".repeat(5), /> 你好␤␉b!$/);
 });
 
 onUnix("Ctrl-C stops a prefill, which /retry takes up, and stops a reply, which stays", async () => {
@@ -103,4 +104,10 @@ test("Markdown looks the same however it arrives, wraps, survives a resize, and 
   expect(whole.match(/let a = 1;/g)).toHaveLength(9);
   expect(await show(1)).toBe(whole);
   expect(await show(1, 60)).toBe(whole);
+});
+
+test("Markdown leaves formulas and names whole", () => {
+  for (const text of ["2*3*4", "x**2 + y**2", "(a)*(b)*c", "\\(x\\) \\[ \\{y\\} \\\\ z \\]", "__init__.py"])
+    expect(renderBlock(text, 60, false)).toEqual([text]);
+  expect(renderBlock("**a** *b* 你**好**吗 \\*", 60, false)).toEqual(["a b 你好吗 *"]);
 });

@@ -75,3 +75,18 @@ test("what cannot be read is refused by name", async () => {
   await using model = await Model.open(folder, { budget: files.plan.floor });
   await expect(readImage(model, grey(3000, 3000))).rejects.toMatchObject({ code: "budget" });
 });
+
+test.each(["lossy-alpha.webp", "turned-2.webp"])("an animation of %s gives its first frame", async (name) => {
+  const chunk = (kind, ...parts) => {
+    const body = Buffer.concat(parts);
+    return Buffer.concat([Buffer.from(kind), Buffer.from(Uint32Array.of(body.length).buffer), body]);
+  };
+  // Both have a VP8X chunk, which ends with the size.
+  const still = sample(name);
+  const [size, exifAt] = [still.subarray(24, 30), still.includes("EXIF") ? still.indexOf("EXIF") : still.length];
+  const frame = chunk("ANMF", Buffer.alloc(6), size, Buffer.alloc(4), still.subarray(30, exifAt));
+  const head = [Buffer.from("WEBP"), chunk("VP8X", Buffer.of(0x1a, 0, 0, 0), size), chunk("ANIM", Buffer.alloc(6))];
+  const animation = chunk("RIFF", ...head, frame, frame, still.subarray(exifAt));
+  const files = new ModelFiles(folder);
+  expect(await readImage(files, animation)).toEqual(await readImage(files, still));
+});

@@ -20,7 +20,7 @@ import type { CommonValues } from "../flags.ts";
 import { readFilterText } from "../input.ts";
 import { prefillProgress } from "../open.ts";
 import type { Output } from "../output.ts";
-import { userMessage } from "../prompt.ts";
+import { thinkOf, userMessage } from "../prompt.ts";
 import { samplingOptions } from "../sampling.ts";
 import { Tally } from "../tally.ts";
 import { MarkdownView } from "./markdown.ts";
@@ -37,6 +37,8 @@ export class Chat {
   /** Whether the conversation and the history may go to disk. */
   readonly isKept: boolean;
   private control: AbortController | undefined;
+  /** The reply that the session's state ends with. */
+  private held: Message | undefined;
 
   constructor(
     readonly model: Model,
@@ -64,11 +66,18 @@ export class Chat {
 
   async load(file: string): Promise<void> {
     const loaded = await loadConversation(file, this.session, this.out.notice);
+    this.held = undefined;
     this.conversation = { ...loaded, think: this.format.endThinking.length > 0 ? loaded.think : "off" };
     const last = loaded.messages.at(-1);
     this.out.notice(
       `loaded ${loaded.messages.length} messages${last?.role === "user" ? ": /retry answers the last" : ""}`,
     );
+  }
+
+  async save(file: string): Promise<void> {
+    await this.catchUp();
+    await saveConversation(file, this.conversation, this.session);
+    this.out.notice(`saved ${this.conversation.messages.length} messages`);
   }
 
   /** Flags that were given win over what the conversation had. */
@@ -77,7 +86,8 @@ export class Chat {
     if (!fs.existsSync(file))
       return this.out.notice("there is no conversation to continue with this model, so this is a new one");
     await this.load(file);
-    this.conversation.think = this.values.think ?? this.conversation.think;
+    const { conversation, values } = this;
+    if (values.think !== undefined || conversation.think === "off") conversation.think = thinkOf(values);
     if (this.values.system !== undefined) this.setSystem(this.values.system);
     const last = this.conversation.messages.at(-1);
     if (process.stdout.isTTY && last?.role === "assistant") this.view()?.push(String(last.content));
@@ -116,7 +126,9 @@ export class Chat {
     const earlier = conversation.messages;
     conversation.messages = messages;
     onAccepted?.();
-    await this.keep();
+    this.held = undefined;
+    // Until a retry has written something, the old reply is the one to continue from.
+    if (earlier.length <= messages.length) await this.keep();
     const tally = new Tally(model, reply.prompt.ids.length, await model.statistics());
     try {
       await this.show(reply, tally, () => progress.clear());
@@ -125,8 +137,10 @@ export class Chat {
     } finally {
       progress.clear();
       // A retry that wrote nothing does not cost the old reply.
-      if (tally.tokens.length > 0) conversation.messages = [...messages, reply.message];
-      else if (earlier.length > messages.length) conversation.messages = earlier;
+      if (tally.tokens.length > 0) {
+        this.held = reply.message;
+        conversation.messages = [...messages, this.held];
+      } else if (earlier.length > messages.length) conversation.messages = earlier;
       await this.keep();
     }
     this.report(reply, tally);
@@ -149,6 +163,30 @@ export class Chat {
         );
     } catch (error) {
       this.out.notice(`--continue will not find this conversation: ${(error as Error).message}`);
+    }
+  }
+
+  /** For a change of settings, which must not let a chat with no messages yet replace the last conversation. */
+  async keepIfBegun(): Promise<void> {
+    if (this.conversation.messages.some(({ role }) => role === "user")) await this.keep();
+  }
+
+  /** After --continue or /undo the conversation's state is in a snapshot, and the session holds another. */
+  private async catchUp(): Promise<void> {
+    const { messages, think, date } = this.conversation;
+    const last = messages.at(-1);
+    if (!last?.generated || last === this.held) return;
+    using progress = prefillProgress(this.out);
+    this.control = new AbortController();
+    try {
+      const { ids, marks, images, thinking } = this.format.prompt(messages.slice(0, -1), { think, date });
+      if (thinking !== last.generated.thinking) return;
+      const options = { marks, images, signal: this.control.signal, onProgress: progress.update };
+      await this.session.eval([...ids, ...last.generated.ids], options);
+      this.held = last;
+    } catch (error) {
+      if (!(error instanceof WasteError)) throw error;
+      this.out.notice(`${error.message}: the messages are saved without all of their state`);
     }
   }
 

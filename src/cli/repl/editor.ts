@@ -31,7 +31,7 @@ export class Editor implements Lines {
     process.stdin.setEncoding("utf8").on("data", this.receive).on("end", this.end).on("error", this.end);
   }
 
-  read(prompt: string, complete: (line: string) => string[]): Promise<string | undefined> {
+  read(prompt: string, complete: (line: string) => string[], continues: boolean = false): Promise<string | undefined> {
     const { promise, resolve } = Promise.withResolvers<string | undefined>();
     const input = new PassThrough();
     const completer = (line: string): [string[], string] => [complete(line), line];
@@ -56,6 +56,7 @@ export class Editor implements Lines {
       editor.close();
     });
     editor.on("SIGINT", () => {
+      if (continues) return editor.close();
       if (editor.line === "") writeError("\r\x1b[K(Ctrl-D or /exit leaves)\n");
       editor.write(null as never, { ctrl: true, name: "e" });
       editor.write(null as never, { ctrl: true, name: "u" });

@@ -7,8 +7,8 @@ import { MAX_INPUT } from "../input.ts";
 
 export interface Lines extends Disposable {
   readonly isTerminal: boolean;
-  /** Undefined at the end of the input. */
-  read(prompt: string, complete: (line: string) => string[]): Promise<string | undefined>;
+  /** Undefined at the end of the input, and for Ctrl-C in a line that continues another. */
+  read(prompt: string, complete: (line: string) => string[], continues?: boolean): Promise<string | undefined>;
   /** Called for Ctrl-C while no line is being read. */
   onInterrupt: () => void;
 }

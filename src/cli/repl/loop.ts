@@ -11,23 +11,26 @@ import { complete, SLASHES } from "./slash.ts";
 
 const QUOTES = '"""';
 
-async function readMessage(lines: Lines): Promise<string | undefined> {
+interface Entry {
+  text: string;
+  /** Quoted text is a message, whatever it looks like. */
+  isQuoted: boolean;
+}
+
+async function readEntry(lines: Lines): Promise<Entry | undefined> {
   let text = await lines.read("> ", complete);
   if (text === undefined) return undefined;
-  const isQuoted = text.startsWith(QUOTES);
+  // Quotes that close before the end, as in a pasted docstring, are part of the message.
+  const isQuoted = text.startsWith(QUOTES) && (text.endsWith(QUOTES) || !text.includes(QUOTES, 3));
   const isOpen = (so: string): boolean =>
     isQuoted ? so.length < 6 || !so.endsWith(QUOTES) : lines.isTerminal && so.endsWith("\\");
   while (isOpen(text)) {
-    const more = await lines.read(". ", () => []);
-    if (more === undefined) return isQuoted ? text.slice(3).trim() : text;
+    const more = await lines.read(". ", () => [], true);
+    // A user who gives up on a message does not want it sent.
+    if (more === undefined) return { text: lines.isTerminal ? "" : text.slice(3).trim(), isQuoted };
     text = `${isQuoted ? text : text.slice(0, -1)}\n${more}`;
   }
-  return isQuoted
-    ? text
-        .slice(3, -3)
-        .replace(/^\n|\n$/g, "")
-        .replace(/^\//, "//")
-    : text;
+  return { text: isQuoted ? text.slice(3, -3).replace(/^\n|\n$/g, "") : text, isQuoted };
 }
 
 /** A line that is only the paths of images was dragged in. */
@@ -39,7 +42,8 @@ function isDraggedImage(line: string): boolean {
   );
 }
 
-function obey(chat: Chat, line: string, isTerminal: boolean): unknown {
+function obey(chat: Chat, { text: line, isQuoted }: Entry, isTerminal: boolean): unknown {
+  if (isQuoted) return chat.say(line);
   if (isTerminal && isDraggedImage(line.trim())) return SLASHES.image.run(chat, line.trim());
   const [, word, rest] = /^\/([a-z?]+)(?:\s+(.*))?$/is.exec(line.trimEnd()) ?? [];
   if (word === undefined) return chat.say(line.replace(/^\/\/(?=[a-z?]+(\s|$))/i, "/"));
@@ -57,9 +61,9 @@ export async function converse(chat: Chat, lines: Lines): Promise<number> {
   lines.onInterrupt = () => chat.interrupt();
   if (lines.isTerminal) chat.out.remark("Type a message, or /help.");
   let failures = 0;
-  for (let line = await readMessage(lines); line !== undefined; line = await readMessage(lines)) {
+  for (let entry = await readEntry(lines); entry; entry = await readEntry(lines)) {
     try {
-      if (line.trim() && (await obey(chat, line, lines.isTerminal)) === "exit") break;
+      if (entry.text.trim() && (await obey(chat, entry, lines.isTerminal)) === "exit") break;
     } catch (error) {
       if (error instanceof PipeClosed || error instanceof OutputFailed) throw error;
       const advice = Object(error).code === "context" ? ", or use /undo or /reset" : "";

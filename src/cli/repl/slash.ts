@@ -1,6 +1,6 @@
 // The commands that start with a slash.
 
-import { saveConversation, THINK_CHOICES, type Think } from "../../index.ts";
+import { THINK_CHOICES, type Think } from "../../index.ts";
 import { GIB } from "../../units.ts";
 import { COMMON, parseFlags, UsageError } from "../flags.ts";
 import { checkThinking, readImages } from "../prompt.ts";
@@ -76,7 +76,10 @@ export const SLASHES: Record<string, Slash> = {
     async run(chat, rest) {
       if (chat.format.name === "plain")
         throw new UsageError("a system message needs a chat format, and this chat has none");
-      if (rest) chat.setSystem(rest === "off" ? undefined : rest);
+      if (rest) {
+        chat.setSystem(rest === "off" ? undefined : rest);
+        await chat.keepIfBegun();
+      }
       const system = chat.conversation.messages.find(({ role }) => role === "system");
       chat.out.notice(system ? `the system message is: ${system.content}` : "there is no system message");
     },
@@ -85,8 +88,12 @@ export const SLASHES: Record<string, Slash> = {
     hint: `[${THINK_CHOICES.join("|")}]`,
     help: "show or set the thinking",
     choices: () => THINK_CHOICES,
-    run({ conversation, format, out }, rest) {
-      if (rest) conversation.think = checkThinking(format, parseFlags(["--think", rest], COMMON).values.think as Think);
+    async run(chat, rest) {
+      const { conversation, format, out } = chat;
+      if (rest) {
+        conversation.think = checkThinking(format, parseFlags(["--think", rest], COMMON).values.think as Think);
+        await chat.keepIfBegun();
+      }
       out.notice(`thinking is ${conversation.think}`);
     },
   },
@@ -115,10 +122,7 @@ export const SLASHES: Record<string, Slash> = {
     hint: "FILE",
     help: "save the conversation and its state",
     choices: completePath,
-    async run({ conversation, session, out }, rest) {
-      await saveConversation(pathsIn(rest)[0], conversation, session);
-      out.notice(`saved ${conversation.messages.length} messages`);
-    },
+    run: (chat, rest) => chat.save(pathsIn(rest)[0]),
   },
   load: {
     hint: "FILE",

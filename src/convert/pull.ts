@@ -5,7 +5,7 @@ import path from "node:path";
 import { openContainer } from "../container/container.ts";
 import { namesIn } from "../container/folder.ts";
 import { WasteError } from "../errors.ts";
-import { findModel, linkModel, type StoredModel, storePath } from "../store/models.ts";
+import { cameFrom, findModel, isFolder, linkModel, storePath } from "../store/models.ts";
 import { hubNameOf } from "../store/names.ts";
 import { RVQ_FORMATS, TRUNK_FORMATS } from "./blueprint.ts";
 import { convert } from "./convert.ts";
@@ -28,42 +28,59 @@ export function pullTarget(text: string, options: PullOptions = {}): { name: str
     );
   const folder = path.resolve(options.out ?? stored?.folder ?? storePath(name));
   const again = `remove it with waste rm ${name}, or use waste convert for a second copy`;
-  if (stored && folder !== stored.folder && namesIn(stored.folder).length > 0)
+  if (stored && stored.state !== "missing" && folder !== stored.folder && namesIn(stored.folder).length > 0)
     throw new WasteError("argument", `${name} is in ${stored.folder} already: ${again}`);
+  // For a folder elsewhere, the store's entry becomes a file.
+  const entry = storePath(name);
+  if (folder.startsWith(entry + path.sep))
+    throw new WasteError("argument", `${folder} is inside the store's own place for ${name}: name another folder`);
+  if (folder !== entry && isFolder(entry) && namesIn(entry).length > 0)
+    throw new WasteError("argument", `${entry} holds files that are not a model's: move them away first`);
   if (stored?.state === "missing" && !options.out)
-    throw new WasteError("io", `${name} was pulled to ${folder}, which is not there: connect its drive, or ${again}`);
+    throw new WasteError("io", `${name} was pulled to ${folder}, and is not there now: connect its drive, or ${again}`);
   const isDone = stored?.state === "ready" && folder === stored.folder && !readJournal(folder);
-  if (isDone && !madeWith(stored, options))
-    throw new WasteError("argument", `${name} was pulled with other settings: ${again}`);
+  if (isDone) checkSettings(name, folder, options, again);
   return { name, folder, isDone };
 }
 
-function madeWith({ folder }: StoredModel, { experts, trunk, effort, revision }: PullOptions): boolean {
+/** Refuses a finished pull that is not what the options ask for. */
+function checkSettings(name: string, folder: string, options: PullOptions, advice: string): void {
+  const { experts, trunk, effort, revision, onNotice } = options;
   const container = openContainer(folder);
   const widths = Object.values(TRUNK_FORMATS);
   const narrowest = widths.find((format) => container.trunk.some((entry) => entry.format === format));
   const isRvq = container.experts.encoding.format === "RVQ";
-  return (
+  const commit = container.origin?.revision ?? "unknown";
+  const isCommit = revision !== undefined && /^[0-9a-f]{7,40}$/.test(revision);
+  const matches =
     (!experts || (experts === "source" ? !isRvq : Bun.deepEquals(container.experts, RVQ_FORMATS[experts]))) &&
     // A tiny model has no tensor that is worth quantising.
     (!trunk || narrowest === TRUNK_FORMATS[trunk] || narrowest === "F32") &&
     (!effort || effort === container.origin?.effort) &&
-    (!revision || !/^[0-9a-f]{40}$/.test(revision) || revision === container.origin?.revision)
-  );
+    (!isCommit || commit.startsWith(revision));
+  if (!matches) throw new WasteError("argument", `${name} was pulled with other settings: ${advice}`);
+  if (revision && !isCommit)
+    onNotice?.(`${name} is at commit ${commit}, which was not compared with ${revision}: to change it, ${advice}`);
 }
 
 /** Gives the container's folder. If the model is there already, the network is not touched. */
 export async function pull(text: string, options: PullOptions = {}): Promise<string> {
   const { name, folder, isDone } = pullTarget(text, options);
   if (isDone) return folder;
+  const remember = (): void => {
+    if (isFolder(storePath(name))) fs.rmSync(storePath(name), { recursive: true });
+    linkModel(name, folder);
+  };
   let isKnown = folder === storePath(name);
+  if (!isKnown && !readJournal(folder) && cameFrom(folder, name)) {
+    checkSettings(name, folder, options, "leave them out, or name another folder");
+    remember();
+    options.onNotice?.(`${folder} holds ${name} already, so nothing is downloaded`);
+    return folder;
+  }
   const onProgress: PullOptions["onProgress"] = (progress) => {
     // The first report comes when the folder has been taken, so a pull that is refused leaves no name behind.
-    if (!isKnown) {
-      if (fs.statSync(storePath(name), { throwIfNoEntry: false })?.isDirectory())
-        fs.rmSync(storePath(name), { recursive: true });
-      linkModel(name, folder);
-    }
+    if (!isKnown) remember();
     isKnown = true;
     options.onProgress?.(progress);
   };

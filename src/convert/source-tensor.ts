@@ -31,7 +31,12 @@ export function findTensor(
   const data = plain ?? packed;
   if (!data) throw new WasteError("malformed", `${where} is missing, and the config needs it`);
   const format = FLOATS.find((each) => each === plain?.dtype);
-  if (format) return { name, format, shape: data.shape, data };
+  if (format) {
+    // Nothing says whether the floats have been multiplied by them yet.
+    const stray = [`${name}_scale`, `${name}_scale_inv`].find((each) => stored.has(each));
+    if (stray) throw new WasteError("unsupported", `${where} is ${format}, which does not explain the tensor ${stray}`);
+    return { name, format, shape: data.shape, data };
+  }
 
   const scales = stored.get(`${name}_scale${plain ? "_inv" : ""}`);
   const [leading, { cols }] = [data.shape.slice(0, -1), matrixShape(data.shape)];

@@ -3,17 +3,17 @@
 import fs from "node:fs";
 import path from "node:path";
 import { UNFINISHED_FILE } from "../container/container.ts";
-import { bytesHeld, lockFolder, ownFilesIn } from "../container/folder.ts";
+import { bytesHeld, lockFolder, namesIn, ownFilesIn } from "../container/folder.ts";
 import { MANIFEST_FILE } from "../container/manifest.ts";
 import { attempt, WasteError } from "../errors.ts";
-import { writeAtomically } from "../files.ts";
+import { parseJson, readSmallFile, writeAtomically } from "../files.ts";
 import { dataFolder } from "./folders.ts";
 import { hubNameOf, isHubName } from "./names.ts";
 
 export interface StoredModel {
   name: string;
   folder: string;
-  /** `missing` is a folder that is gone, such as one on a drive that is unplugged. */
+  /** `missing` is a folder that is gone, such as one on a drive that is unplugged, or that now holds another model. */
   state: "ready" | "unfinished" | "missing";
   /** On disk now. */
   bytes: number;
@@ -21,20 +21,39 @@ export interface StoredModel {
 
 export const storePath = (name: string = ""): string => path.join(dataFolder(), "models", name);
 
-const isFolder = (place: string): boolean => fs.statSync(place, { throwIfNoEntry: false })?.isDirectory() === true;
+export const isFolder = (place: string): boolean =>
+  fs.statSync(place, { throwIfNoEntry: false })?.isDirectory() === true;
 const entriesOf = (folder: string): string[] =>
   isFolder(folder) ? attempt(`open ${folder}`, () => fs.readdirSync(folder)).sort() : [];
+
+/** What `rm` leaves of a folder in which the user kept files. */
+const isRemnant = (entry: string): boolean =>
+  isFolder(entry) && namesIn(entry).length > 0 && ownFilesIn(entry).length === 0;
 
 function storedNames(): string[] {
   return entriesOf(storePath())
     .flatMap((owner) => entriesOf(storePath(owner)).map((name) => `${owner}/${name}`))
-    .filter((name) => isHubName(name) && !/\.\d+\.tmp$/.test(name) && fs.existsSync(storePath(name)));
+    .filter((name) => isHubName(name) && !/\.\d+\.tmp$/.test(name) && fs.existsSync(storePath(name)))
+    .filter((name) => !isRemnant(storePath(name)));
+}
+
+/** Whether the container in a folder, finished or not, came from that hub name. Undefined if it cannot be read. */
+export function cameFrom(folder: string, name: string): boolean | undefined {
+  const isFinished = fs.existsSync(path.join(folder, MANIFEST_FILE));
+  const file = path.join(folder, isFinished ? MANIFEST_FILE : UNFINISHED_FILE);
+  try {
+    const { origin, source } = Object(parseJson(readSmallFile(file), file));
+    return String(isFinished ? origin?.hub : source).toLowerCase() === name.toLowerCase();
+  } catch {
+    return undefined;
+  }
 }
 
 function describe(name: string): StoredModel {
   const entry = storePath(name);
   const folder = isFolder(entry) ? entry : attempt(`read ${entry}`, () => fs.readFileSync(entry, "utf8")).trim();
-  const has = (file: string): boolean => path.isAbsolute(folder) && fs.existsSync(path.join(folder, file));
+  const isOurs = folder === entry || (path.isAbsolute(folder) && cameFrom(folder, name) !== false);
+  const has = (file: string): boolean => isOurs && fs.existsSync(path.join(folder, file));
   const state = has(MANIFEST_FILE) ? "ready" : has(UNFINISHED_FILE) || folder === entry ? "unfinished" : "missing";
   return { name, folder, state, bytes: state === "missing" ? 0 : bytesHeld(folder) };
 }
@@ -58,7 +77,7 @@ export function locateModel(text: string): string {
   if (stored?.state === "missing")
     throw new WasteError(
       "io",
-      `${stored.name} was pulled to ${stored.folder}, which is not there: is its drive connected?`,
+      `${stored.name} was pulled to ${stored.folder}, and is not there now: is its drive connected?`,
     );
   if (stored?.state === "unfinished" && !fs.existsSync(text))
     throw new WasteError("malformed", `${stored.name} is an unfinished pull: go on with waste pull ${stored.name}`);
@@ -86,7 +105,11 @@ export function removeModel({ name, folder, state }: StoredModel): void {
       using _lock = lockFolder(folder);
       // The manifest goes first, so that half a model never opens.
       fs.rmSync(path.join(folder, MANIFEST_FILE), { force: true });
-      for (const file of ownFilesIn(folder)) fs.rmSync(path.join(folder, file));
+      for (const file of ownFilesIn(folder)) {
+        // A repair keeps the damaged copy of a file that users may edit.
+        fs.rmSync(path.join(folder, `${file}.damaged`), { force: true });
+        fs.rmSync(path.join(folder, file));
+      }
     }
     if (state !== "missing") removeIfEmpty(folder);
     if (!isFolder(storePath(name))) fs.rmSync(storePath(name), { force: true });

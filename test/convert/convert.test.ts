@@ -88,6 +88,11 @@ test.each([
     tensors((t) => Object.assign(t, { "model.extra": t[NORM] })),
     /does not explain the tensor model.extra/,
   ],
+  [
+    "a scale beside floats",
+    tensors((t) => Object.assign(t, { "lm_head.weight_scale_inv": t[NORM] })),
+    /does not explain the tensor lm_head.weight_scale_inv/,
+  ],
   ["an unknown type", tensors((t) => Object.assign(t[NORM], { dtype: "I16" })), /stored as I16/],
   ["a size that belies the shape", tensors((t) => Object.assign(t[NORM], { shape: [65] })), /does not match its shape/],
   [

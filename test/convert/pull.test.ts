@@ -86,6 +86,43 @@ test("--out keeps the container elsewhere, and rm deletes only its files", async
   expect((await run("list", "--json")).json.models).toEqual([]);
 });
 
+test("a folder that another model has taken is neither run nor deleted under the old name", async () => {
+  using hub = await startHub(checkpoint);
+  const run = Object.assign(user(hub), { folder: freshPath() });
+  await expectPulled(run, "--out", run.folder);
+  fs.rmSync(run.folder, { recursive: true });
+  await run("convert", checkpoint, run.folder);
+  expect((await run("info", NAME)).err).toContain("is not there now");
+  expect((await run("pull", NAME, "--out", run.folder)).err).toContain("is not empty");
+  expect((await run("rm", NAME)).err).toContain("forgot");
+  expect(weightsOf(run.folder)).toEqual(expected);
+});
+
+test("--out finds a model that has moved, and a revision is not passed over in silence", async () => {
+  using hub = await startHub(checkpoint);
+  const [run, first] = [Object.assign(user(hub), { folder: freshPath() }), freshPath()];
+  await run("pull", NAME, "--out", first);
+  fs.renameSync(first, run.folder);
+  const requests = hub.log.length;
+  await expectPulled(run, "--out", run.folder);
+  expect((await run("list", "--json")).json.models).toMatchObject([{ state: "ready", path: run.folder }]);
+  expect((await run("pull", NAME, "--revision", "v2")).err).toContain("not compared with v2");
+  expect((await run("pull", NAME, "--revision", LATER_COMMIT.slice(0, 8))).err).toContain("other settings");
+  expect(hub.log.length).toBe(requests);
+});
+
+test("a user's files in the store outlive rm and pull, and are not listed as a model", async () => {
+  using hub = await startHub(checkpoint);
+  const run = user(hub);
+  expect((await run("pull", NAME, "--out", path.join(run.folder, "sub"))).err).toContain("inside the store");
+  await expectPulled(run);
+  for (const name of ["notes.txt", "chat.json", "chat.json.damaged"]) fs.writeFileSync(path.join(run.folder, name), "");
+  await run("rm", NAME);
+  expect((await run("list", "--json")).json.models).toEqual([]);
+  expect((await run("pull", NAME, "--out", freshPath())).err).toContain("move them away");
+  expect(fs.readdirSync(run.folder)).toEqual(["notes.txt"]);
+});
+
 test("it backs off on 429 and 5xx, for as long as it is told to", async () => {
   using hub = await startHub(checkpoint);
   const refusals = { 1: [429, { "retry-after": "1" }], 3: [502], 9: [500], 10: [503], 25: [429], 40: [504] };

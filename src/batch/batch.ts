@@ -3,7 +3,7 @@
 import { collector } from "../collector.ts";
 import { commonLength } from "../engine/sequence.ts";
 import type { Model, Progress } from "../index.ts";
-import { httpErrorOf, invalid, openAiError } from "../server/errors.ts";
+import { type HttpError, httpErrorOf, invalid, openAiError } from "../server/errors.ts";
 import { type Exchange, newId, type Outcome } from "../server/protocol.ts";
 import { PROTOCOLS } from "../server/protocols.ts";
 import { type Turn, type TurnSettings, turnFor } from "../server/turn.ts";
@@ -31,6 +31,12 @@ interface Job {
 
 /** A shorter prefix is not worth a snapshot. */
 const LEAST_SHARED = 16;
+
+/** Preparing computes nothing, so what goes wrong in it is the item's fault, and would stop every later run too. */
+function asItsOwn(error: unknown): HttpError {
+  const failure = httpErrorOf(error);
+  return failure.status === 500 ? invalid(failure.message) : failure;
+}
 
 export class Batch {
   private readonly stop = new AbortController();
@@ -65,7 +71,7 @@ export class Batch {
   private async *jobs(): AsyncGenerator<Job> {
     let previous: Job | undefined;
     for (const item of this.items.filter(({ id }) => !this.results.done.has(id))) {
-      const job = await this.prepare(item).catch((error) => this.fail(item, undefined, error));
+      const job = await this.prepare(item).catch((error) => this.fail(item, undefined, asItsOwn(error)));
       if (!job) continue;
       const shared = previous ? commonLength(previous.turn.prompt.ids, job.turn.prompt.ids) : 0;
       for (const { turn } of previous && shared >= LEAST_SHARED ? [previous, job] : []) turn.prompt.marks.push(shared);

@@ -2,7 +2,7 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { isObject } from "../chat/json.ts";
+import { isObject, spellMember } from "../chat/json.ts";
 import { attempt, type Notify, reasonOf, WasteError } from "../errors.ts";
 import { decodeText, readSmallFile } from "../files.ts";
 import { parseJsonBody } from "../server/body.ts";
@@ -33,8 +33,11 @@ export interface ItemOptions {
 const CHAT = "/v1/chat/completions";
 const digestOf = (...parts: unknown[]): string => Bun.SHA256.hash(JSON.stringify(parts), "hex").slice(0, 16);
 
+/** Beside a prompt, a `body` is one of the user's own fields. */
+const isOpenAi = (line: object): boolean => "body" in line && !("prompt" in line || "messages" in line);
+
 function requestOf(line: Record<string, unknown>, { system, raw }: ItemOptions): ReturnType<Item["read"]> {
-  if ("body" in line) return { url: String(line.url ?? CHAT), body: line.body };
+  if (isOpenAi(line)) return { url: String(line.url ?? CHAT), body: line.body };
   if (raw && !("messages" in line)) return { url: "/v1/completions", body: line };
   const { messages = typeof line.prompt === "string" ? [{ role: "user", content: line.prompt }] : undefined } = line;
   if (!Array.isArray(messages))
@@ -68,8 +71,11 @@ function lineItems(file: string, options: ItemOptions): Item[] {
     } catch {
       // `read` reports it.
     }
-    const own = line.custom_id ?? line.id;
-    const id = typeof own === "string" || typeof own === "number" ? String(own) : String(index + 1);
+    const field = line.custom_id == null ? "id" : "custom_id";
+    const own = line[field];
+    // A double would round a long number.
+    const id =
+      typeof own === "string" ? own : typeof own === "number" ? spellMember(line, field, "spaced") : String(index + 1);
     if (seen.has(id))
       throw new WasteError(
         "argument",
@@ -81,19 +87,34 @@ function lineItems(file: string, options: ItemOptions): Item[] {
         id,
         where: `line ${index + 1}`,
         digest: digestOf(text.trim(), options),
-        isOpenAi: "body" in line,
+        isOpenAi: isOpenAi(line),
         read: () => requestOf(parse(), options),
       },
     ];
   });
 }
 
+/** The names in and below a folder, but for hidden ones. `above` stops a link that leads back up. */
+function namesIn(root: string, folder: string, notify: Notify, above: string[] = []): string[] {
+  const real = fs.realpathSync(path.join(root, folder));
+  if (above.includes(real)) return [];
+  return fs.readdirSync(real).flatMap((entry) => {
+    if (entry.startsWith(".")) return [];
+    const name = path.join(folder, entry);
+    try {
+      return fs.statSync(path.join(root, name)).isDirectory() ? namesIn(root, name, notify, [...above, real]) : name;
+    } catch (error) {
+      notify(`skipping ${name}: ${reasonOf(error)}`);
+      return [];
+    }
+  });
+}
+
 function fileItems(folder: string, options: ItemOptions, isOutput: (file: string) => boolean, notify: Notify): Item[] {
-  const names = attempt(`open ${folder}`, () => fs.readdirSync(folder, { recursive: true }) as string[]);
+  const names = attempt(`open ${folder}`, () => namesIn(folder, "", notify));
   return names.sort().flatMap((name): Item[] => {
     const file = path.join(folder, name);
-    if (/(^|[\\/])\./.test(name) || isOutput(file) || fs.statSync(file, { throwIfNoEntry: false })?.isDirectory())
-      return [];
+    if (isOutput(file)) return [];
     const prompt = (): string => `${documentText(readSmallFile(file), name)}\n\n${options.prompt}`;
     try {
       return [
@@ -123,7 +144,7 @@ export function readItems(input: string, out: string, options: ItemOptions, noti
         : "--prompt is for a folder of files",
     );
   const isOutput = (file: string): boolean =>
-    ["", ".partial", ".lock"].some((end) => path.resolve(file) === path.resolve(out + end));
+    [file, file.replace(/\.(lock|partial(\.\d+\.tmp)?)$/, "")].some((name) => path.resolve(name) === path.resolve(out));
   const items = isFolder ? fileItems(input, options, isOutput, notify) : lineItems(input, options);
   if (items.length === 0) throw new WasteError("argument", `${input} has no items`);
   return items;

@@ -1,6 +1,7 @@
 // Reads a request's JSON, within limits.
 
 import { parseExactly } from "../chat/json.ts";
+import { WasteError } from "../errors.ts";
 import { decodeText } from "../files.ts";
 import { formatBytes, KIB, MIB } from "../units.ts";
 import { HttpError, invalid } from "./errors.ts";
@@ -34,7 +35,11 @@ export function parseJsonBody(bytes: Uint8Array): unknown {
 }
 
 /** `reserve` is asked for the memory that a large body will take, and throws if there is none. */
-export async function readBody(request: Request, reserve: (bytes: number) => Promise<void>): Promise<unknown> {
+export async function readBody(
+  request: Request,
+  signal: AbortSignal,
+  reserve: (bytes: number) => Promise<void>,
+): Promise<unknown> {
   const chunks: Uint8Array[] = [];
   let [length, covered] = [0, SMALL_BODY];
   const expect = async (size: number): Promise<void> => {
@@ -46,8 +51,12 @@ export async function readBody(request: Request, reserve: (bytes: number) => Pro
     covered += more;
   };
   await expect(Number(request.headers.get("content-length")));
+  const reader = request.body?.getReader();
+  signal.addEventListener("abort", () => reader?.cancel().catch(() => {}));
   try {
-    for await (const chunk of request.body ?? []) {
+    while (reader && !signal.aborted) {
+      const { value: chunk } = await reader.read();
+      if (!chunk) break;
       length += chunk.length;
       chunks.push(chunk);
       await expect(length);
@@ -55,5 +64,6 @@ export async function readBody(request: Request, reserve: (bytes: number) => Pro
   } catch (error) {
     throw error instanceof HttpError ? error : invalid("the body was cut short");
   }
+  if (signal.aborted) throw new WasteError("cancelled", "the call was cancelled");
   return parseJsonBody(Buffer.concat(chunks.splice(0)));
 }

@@ -189,12 +189,15 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
         ? [delta({ tool_calls: [{ index: event.index, function: { arguments: event.call.arguments } }] })]
         : [];
     },
-    end: (outcome) => [
-      delta({}, { finish_reason: finishReasonOf(outcome) }),
-      ...(body.stream_options?.include_usage ? [chunk({ usage: usageOf(outcome) })] : []),
-      chunk({ waste: counters(outcome), ...(body.stream_options?.include_usage && { usage: usageOf(outcome) }) }),
-      { data: "[DONE]" },
-    ],
+    // Clients read `choices[0]` of every chunk, unless they have asked for the usage.
+    end(outcome) {
+      const choices = [{ index: 0, delta: {}, logprobs: null, finish_reason: finishReasonOf(outcome) }];
+      const waste = counters(outcome);
+      const last = body.stream_options?.include_usage
+        ? [{ choices }, { usage: usageOf(outcome), waste }]
+        : [{ choices, waste }];
+      return [...last.map(chunk), { data: "[DONE]" }];
+    },
     whole(outcome) {
       const calls = outcome.calls.map(({ id, ...rest }) => ({ id, type: "function", function: rest }));
       const reply = {

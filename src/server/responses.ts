@@ -34,6 +34,8 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
   /** The text of the last item, while that is open. */
   let open: { kind: keyof typeof KINDS; text: string } | undefined;
   let sequence = 0;
+  /** A call that is delivered after the limit was reached is only the part that was written. */
+  let isCut = false;
 
   const response = (status: string, more?: object) => ({
     ...head,
@@ -111,7 +113,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     return [
       inLast(`${event}.delta`, { delta }),
       inLast(`${event}.done`, { name, [field]: delta }),
-      finish({ [field]: delta }),
+      finish({ [field]: delta }, isCut ? "incomplete" : "completed"),
     ];
   }
 
@@ -138,6 +140,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
       if (event.type === "call_start") return startCall(event.id, event.name);
       if (event.type === "call") return finishCall(event.call);
       if (event.type !== "token") return write(event.type, event.text);
+      isCut = event.token.finishReason === "length" || event.token.finishReason === "context";
       logprobs.add(event.token, event.isText);
       return [];
     },

@@ -192,7 +192,7 @@ export class Server implements AsyncDisposable {
     try {
       await using held = new AsyncDisposableStack();
       const ticket = held.use(queue.admit());
-      const body = await readBody(request, async (bytes) => {
+      const body = await readBody(request, signal, async (bytes) => {
         if (held.use(await model.borrow(bytes))) return;
         throw queue.admitted > 1
           ? queue.busy

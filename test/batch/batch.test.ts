@@ -223,3 +223,22 @@ test("the automatic number of sequences follows the budget", () => {
   expect(at("kimi-linear", 24)).toBeGreaterThan(8);
   expect(at("k3", 56)).toBeGreaterThan(8);
 });
+
+test("an item that cannot be prepared fails alone, and a line's own fields stay its own", async () => {
+  const image = { messages: [{ role: "user", content: [{ type: "image_url", image_url: "file:///a%2Fb" }] }] };
+  const input = inputOf(`${JSON.stringify(image)}\n{"id": 1234567890123456789, "prompt": "a", "body": "an email"}`);
+  const out = freshPath();
+  await waste(["batch", await chatModel("xtml"), input, "--out", out, "-n", "2"]);
+  expect(byId(out)).toMatchObject({ 1: { finish_reason: "error" }, "1234567890123456789": { tokens: 2 } });
+});
+
+test.skipIf(process.platform === "win32")("looping links and a kill's leftovers in a folder are no items", async () => {
+  const folder = freshPath();
+  fs.mkdirSync(folder);
+  for (const name of ["a.txt", "out.partial.12.tmp"]) fs.writeFileSync(path.join(folder, name), "text");
+  fs.symlinkSync("loop", path.join(folder, "loop"));
+  fs.symlinkSync(".", path.join(folder, "up"));
+  const out = path.join(folder, "out");
+  await waste(["batch", await chatModel("xtml"), folder, "--prompt", "go", "--out", out, "-n", "2"]);
+  expect(Object.keys(byId(out))).toEqual(["a.txt"]);
+});

@@ -119,7 +119,8 @@ test.each([
   [{ type: "str" }, 'unknown type "str"'],
   [{ $ref: "#" }, "only to itself"],
   [{ $ref: "other.json" }, "not inside it"],
-  [{ type: "string", pattern: "(" }, "grammar library refuses"],
+  [{ type: "string", pattern: "(" }, "no valid regular expression"],
+  [{ type: "string", pattern: "[一-龥]" }, "grammar library refuses"],
 ])("%j is refused by name", async (schema, named) => {
   await using model = await Model.open(await chatModel("xtml"), { threads: 1 });
   const reply = (given) =>
@@ -127,7 +128,7 @@ test.each([
       chat(model.session(), ASK, { think: "off", responseFormat: { type: "json_schema", schema: given } }).whole(),
     );
   await expect(reply(schema)).rejects.toMatchObject({ code: "argument", message: expect.stringContaining(named) });
-  if (schema.pattern === "(") expect((await reply({ const: 7 })).content).toBe("7");
+  if (named.includes("library")) expect((await reply({ const: 7 })).content).toBe("7");
 });
 
 test.each([
@@ -149,4 +150,16 @@ test.each([
       (type === "number" || Number.isInteger(Number(text)));
     expect([text, await Testings.isGrammarAcceptString(grammar, text)]).toEqual([text, fits]);
   }
+});
+
+test.each([
+  [{ type: "string", pattern: String.raw`^[\w-.]{3}\@[a\-c\_]{4}\ \-\"$` }, /^"[\w.-]{3}@[ac_-]{4} -\\""$/],
+  [{ type: "string", pattern: "^https?://" }, /^"https?:\/\/[^"]/],
+  [{ enum: [1, 2, 5], minimum: 3 }, /^5$/],
+  [{ $ref: "#/$defs/50%", $defs: { "50%": { type: "null" } } }, /^null$/],
+])("%j is written as it is meant", async (schema, expected) => {
+  await using model = await Model.open(await chatModel("kimi-linear"), { threads: 1 });
+  await using session = model.session();
+  const options = { seed: 1, temperature: 1, maxTokens: 40, responseFormat: { type: "json_schema", schema } };
+  expect((await chat(session, ASK, options).whole()).content).toMatch(expected);
 });

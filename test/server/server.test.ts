@@ -1,4 +1,5 @@
 import { expect, test } from "bun:test";
+import net from "node:net";
 import { range } from "../../src/units.ts";
 import { chatModel, WEATHER } from "../support/chats.ts";
 import { freshPath, waste } from "../support/helpers.ts";
@@ -177,4 +178,25 @@ test("mixed requests from 32 clients each get their own answer, within the budge
   const peak = server.child.resourceUsage().maxRSS;
   console.log(`${count} requests: a peak of ${Math.round(peak / 2 ** 20)} MiB`);
   expect(peak).toBeWithin(50 * 2 ** 20, budget);
+});
+
+test("every chunk has a choice unless usage is asked for, and a call that was cut is incomplete", async () => {
+  using server = await startServer(await chatModel("kimi-linear"));
+  const chunks = await eventsOf(await post(server.url, CHAT, { ...HI, stream: true }));
+  expect([chunks.every(({ choices }) => choices.length === 1), "waste" in chunks.at(-1)]).toEqual([true, true]);
+  const parameters = { properties: { a: { type: "string", minLength: 300 } }, required: ["a"] };
+  const tools = [{ type: "function", name: "f", parameters }];
+  const request = { input: "hi", max_output_tokens: 50, tools, tool_choice: "required" };
+  const { output } = await (await post(server.url, "/v1/responses", request)).json();
+  expect(output).toMatchObject([{ type: "function_call", status: "incomplete" }]);
+});
+
+test.skipIf(process.platform === "win32")("SIGTERM does not wait for a body that is half sent", async () => {
+  using server = await startServer(await chatModel("kimi-linear"));
+  const socket = net.connect(Number(new URL(server.url).port), "127.0.0.1").on("error", () => {});
+  socket.write(`POST ${CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\n{`);
+  await Bun.sleep(300);
+  server.child.kill("SIGTERM");
+  expect(await Promise.race([server.child.exited, Bun.sleep(15_000)])).toBe(0);
+  socket.destroy();
 });

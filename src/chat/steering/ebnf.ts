@@ -61,7 +61,12 @@ function classOf(ranges: number[][]): string {
 /** `convert` is the library's converter. */
 export async function grammarOf(root: Schema, convert: (schema: string) => Promise<string>): Promise<string> {
   const rules: string[] = [];
-  const name = (body: string): string => `r${rules.push(`r${rules.length} ::= ${body}`) - 1}`;
+  // Equal parts share a rule: a string with a length takes seconds to compile.
+  const names = new Map<string, string>();
+  const name = (body: string): string => {
+    if (!names.has(body)) names.set(body, `r${rules.push(`r${rules.length} ::= ${body}`) - 1}`);
+    return names.get(body) as string;
+  };
 
   async function string({ pattern, format, minLength = 0, maxLength }: Schema): Promise<string> {
     if (pattern === undefined && format === undefined)

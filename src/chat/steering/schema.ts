@@ -1,5 +1,6 @@
 // JSON Schemas in the few plain forms that `grammarOf` knows. A keyword that it could not enforce is refused by name.
 
+import { unescape as unescapeUri } from "node:querystring";
 import { Validator } from "@cfworker/json-schema";
 import { WasteError } from "../../errors.ts";
 import { isObject } from "../json.ts";
@@ -48,6 +49,25 @@ export function violation(schema: Schema, value: unknown): string | undefined {
   return new Validator(plain, "2020-12").validate(value).errors.at(-1)?.error;
 }
 
+const ESCAPE_OR_CLASS = /\\.|\[(?:\\.|[^\]\\])*\]/g;
+
+/** As the validator's Unicode mode takes it, and with room for any text at the open end of one that has a single anchor. */
+function plainPattern(given: string): string | undefined {
+  const inClass = (members: string): string =>
+    members.replace(/(\\[wds])-|\\./gi, (all, set) => (set ? `${set}\\-` : all));
+  const pattern = given
+    .replace(/\\([_ !"#%&',:;<=>@`~])|\\./g, (all, letter) => letter ?? all)
+    .replace(ESCAPE_OR_CLASS, (all) => (all[0] === "[" ? inClass(all) : all === "\\-" ? "-" : all));
+  try {
+    new RegExp(pattern, "u");
+  } catch {
+    return undefined;
+  }
+  const bare = pattern.replace(ESCAPE_OR_CLASS, "x");
+  if (/^\^[^$]*$/.test(bare) && !/\.[*+]$/.test(bare)) return `${pattern}.*`;
+  return /^[^^]*\$$/.test(bare) && !/^\.[*+]/.test(bare) ? `.*${pattern}` : pattern;
+}
+
 class Rebuilder {
   readonly definitions: Record<string, Schema> = {};
   private readonly names = new Map<string, string>();
@@ -83,8 +103,9 @@ class Rebuilder {
     const schema = branches.length > 1 ? { anyOf: branches } : (branches[0] ?? {});
     if (!("const" in given) && given.enum === undefined) return schema;
     const listed = "const" in given ? [given.const] : given.enum;
+    const isFree = (value: unknown): boolean => given.type === undefined && !types.includes(typeOf(value));
     const values = Array.isArray(listed)
-      ? listed.filter((value) => given.type === undefined || !violation({ ...schema, $defs: this.definitions }, value))
+      ? listed.filter((value) => isFree(value) || !violation({ ...schema, $defs: this.definitions }, value))
       : [];
     if (values.length === 0) throw this.fault("has an enum with no value that fits it");
     return { enum: values };
@@ -128,7 +149,7 @@ class Rebuilder {
       const steps = pointer
         .split("/")
         .slice(1)
-        .map((step) => decodeURI(step).replaceAll("~1", "/").replaceAll("~0", "~"));
+        .map((step) => unescapeUri(step).replaceAll("~1", "/").replaceAll("~0", "~"));
       const target = steps.reduce(
         (at: unknown, step) => (at && Object.hasOwn(at, step) ? Object(at)[step] : undefined),
         this.root,
@@ -203,7 +224,9 @@ class Rebuilder {
       );
       return { type: "string" };
     }
-    return { type: "string", pattern };
+    const plain = plainPattern(pattern);
+    if (plain === undefined) this.refuse("a pattern that is no valid regular expression");
+    return { type: "string", pattern: plain };
   }
 
   /** Bounds become inclusive, and whole or with six decimals. */

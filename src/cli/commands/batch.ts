@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { stayAwake } from "../../batch/awake.ts";
 import { Batch } from "../../batch/batch.ts";
 import { readItems } from "../../batch/items.ts";
@@ -52,6 +53,8 @@ export default command({
 
   async run([path, input], values, out) {
     if (values.out === undefined) throw new UsageError("batch needs --out FILE");
+    if (values.trace !== undefined && resolve(values.trace) === resolve(values.out))
+      throw new UsageError("--trace and --out name the same file");
     const { files, parallel } = inspectForMany(path, values);
     const raw = values.raw || !chatFormat(files) || undefined;
     if (raw && values.system !== undefined)

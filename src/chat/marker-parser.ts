@@ -22,6 +22,8 @@ export class MarkerParser extends ReplyParser {
   /** White space that is dropped if a marker comes next, since templates put it there themselves. */
   private held = "";
   private followsMarker: boolean;
+  /** The reply so far, while it may still be the syntax's plain opening. */
+  private start: string | undefined;
 
   constructor(
     tokenizer: Tokenizer,
@@ -35,6 +37,7 @@ export class MarkerParser extends ReplyParser {
     ]);
     this.place = options.thinking ? "thinking" : "text";
     this.followsMarker = options.thinking === true;
+    if (options.syntax?.plainOpen && !options.thinking) this.start = "";
   }
 
   get isThinking(): boolean {
@@ -46,7 +49,8 @@ export class MarkerParser extends ReplyParser {
   }
 
   protected onText(text: string): void {
-    if (this.place === "head") this.head += text;
+    if (this.start !== undefined) this.readStart(this.start + text);
+    else if (this.place === "head") this.head += text;
     else if (this.place === "body") this.body += text;
     else if (this.place !== "section") {
       const all = this.followsMarker ? text.replace(/^\n+/, "") : this.held + text;
@@ -59,6 +63,7 @@ export class MarkerParser extends ReplyParser {
   }
 
   protected onMarker(marker: string): void {
+    this.giveUpStart();
     const { syntax } = this.options;
     const isInCall = this.place === "head" || this.place === "body";
     if (marker === syntax?.separator) {
@@ -76,9 +81,24 @@ export class MarkerParser extends ReplyParser {
   }
 
   protected onEnd(): void {
+    this.giveUpStart();
     // A name that was cut short is no call.
     if (this.place === "body") this.deliver();
     else if (this.place === "text") this.emit("text", this.held);
+  }
+
+  private readStart(start: string): void {
+    const open = this.options.syntax?.plainOpen as string;
+    this.start = start;
+    if (start.startsWith(open))
+      [this.start, this.place, this.head, this.body] = [undefined, "body", open, start.slice(open.length)];
+    else if (!open.startsWith(start)) this.giveUpStart();
+  }
+
+  private giveUpStart(): void {
+    const { start } = this;
+    this.start = undefined;
+    if (start) this.onText(start);
   }
 
   private placeAfter(marker: string, isInCall: boolean): MarkerParser["place"] | undefined {
@@ -98,7 +118,7 @@ export class MarkerParser extends ReplyParser {
   /** What is no call after all is delivered as text. */
   private deliver(): void {
     const calls = this.options.syntax?.read(this.head, this.body) ?? [];
-    if (calls.length === 0) this.emit("text", this.body);
+    if (calls.length === 0) this.emit("text", this.head + this.body);
     for (const call of calls) {
       if (!this.isInCall) this.startCall(this.idFor(call.name), call.name);
       this.finishCall(call.arguments || "{}");

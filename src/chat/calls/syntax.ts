@@ -18,6 +18,8 @@ export interface CallSyntax {
   between: string;
   /** All calls are in one JSON list, after one `open`. */
   isList?: boolean;
+  /** Plain text that the model may start its reply with, in the place of `open`. */
+  plainOpen?: string;
   /** The name, if the text before the separator has it. */
   nameIn?(head: string): string | undefined;
   /** Empty if the text holds no call. */
@@ -117,6 +119,7 @@ const GRANITE_CALLS: CallSyntax = {
   after: "}",
   between: ", ",
   isList: true,
+  plainOpen: "<tool_call>",
   read: readObjects,
 };
 

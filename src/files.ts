@@ -95,7 +95,11 @@ export const sizeOf = (path: string): number => fs.statSync(path, { throwIfNoEnt
 
 /** A new version of a file, which takes the old one's place at `commit`, whole, or never. A link to the file stays one. */
 export function replaceFile(path: string, mode?: number): Disposable & { fd: number; commit(): void } {
-  const target = fs.existsSync(path) ? fs.realpathSync(path) : path;
+  const stats = fs.existsSync(path) ? fs.statSync(path) : undefined;
+  // The rename would put a plain file in the place of a device or a pipe.
+  if (stats && !stats.isFile())
+    throw new WasteError("io", `cannot write ${path}: it is ${stats.isDirectory() ? "a folder" : "not a file"}`);
+  const target = stats ? fs.realpathSync(path) : path;
   const temporary = `${target}.${process.pid}.tmp`;
   const fd = attempt(`write ${path}`, () => fs.openSync(temporary, "w", mode));
   let isOpen = true;

@@ -37,22 +37,31 @@ function checkTier(tier: string): Result {
   ];
 }
 
-async function checkDisk(dir: string): Promise<Result> {
+async function checkDisk(wanted: string): Promise<Result> {
+  const dir = existingFolder(wanted);
+  if (!fs.statSync(dir).isDirectory()) return ["failed", `${dir} is not a folder`];
   const free = freeBytes(dir);
   if (free < 2 * RECORD * PROBE_RECORDS)
     return ["warning", `only ${formatBytes(free)} is free, so it was not measured`];
-  const file = path.join(existingFolder(dir), `.waste-doctor-${process.pid}`);
+  const file = path.join(dir, `.waste-doctor-${process.pid}`);
   const remove = (): void => fs.rmSync(file, { force: true });
-  const [fd, noise] = [fs.openSync(file, "wx"), new Uint8Array(RECORD).map(() => 256 * Math.random())];
+  let fd: number;
+  try {
+    fd = fs.openSync(file, "wx");
+  } catch (error) {
+    return ["warning", `cannot write in ${dir} (${reasonOf(error)}), so it was not measured: name a folder with --dir`];
+  }
+  const noise = new Uint8Array(RECORD).map(() => 256 * Math.random());
   process.once("exit", remove);
   try {
     for (const record of range(PROBE_RECORDS)) writeAt(fd, noise, record * RECORD);
     fs.fsyncSync(fd);
     const { bytesPerSecond, caveat } = await diskRate([file], RECORD);
-    const detail = `${(bytesPerSecond / 1e9).toFixed(2)} GB/s, ${caveat ?? "with direct I/O"}; ${formatBytes(free)} free`;
+    const detail = `${(bytesPerSecond / 1e9).toFixed(2)} GB/s, ${caveat ?? "with direct I/O"}; ${formatBytes(free)} free in ${dir}`;
     return [caveat || bytesPerSecond < 1e9 ? "warning" : "ok", detail];
   } finally {
     fs.closeSync(fd);
+    process.off("exit", remove);
     remove();
   }
 }

@@ -1,6 +1,8 @@
 import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
+import { examine } from "../../src/bench/doctor.ts";
+import { writeAtomically } from "../../src/files.ts";
 import { READ_UNIT, readInUnits } from "../../src/native/os/windows.ts";
 import { freshPath, waste } from "../support/helpers.ts";
 
@@ -14,6 +16,24 @@ test("doctor checks each tier, and leaves nothing behind", async () => {
     ["waste", "cpu", ...tiers, "memory", "disk", "store"],
     [],
   ]);
+});
+
+test("doctor only warns of a folder that it cannot write in", async () => {
+  const dir = freshPath();
+  fs.mkdirSync(dir);
+  // Permissions do not stop root, but a folder in the probe's place does.
+  fs.mkdirSync(path.join(dir, `.waste-doctor-${process.pid}`));
+  expect((await Array.fromAsync(examine(dir))).find(({ check }) => check === "disk")).toMatchObject({
+    status: "warning",
+    detail: expect.stringContaining("cannot write in"),
+  });
+});
+
+test.skipIf(process.platform === "win32")("a saved file does not take the place of a pipe", () => {
+  const pipe = freshPath();
+  Bun.spawnSync(["mkfifo", pipe]);
+  expect(() => writeAtomically(pipe, "text")).toThrow("not a file");
+  expect(fs.statSync(pipe).isFIFO()).toBe(true);
 });
 
 test.skipIf(!Bun.which("bash") || process.platform === "win32")(
@@ -35,6 +55,12 @@ test.skipIf(!Bun.which("bash") || process.platform === "win32")(
       "--effort",
       "balanced best",
     ]);
+    expect([
+      complete("pull", "--experts", "s"),
+      complete("synth", "--experts", ""),
+      complete("run", "--think", "=", "o"),
+      complete("completions", "f"),
+    ]).toEqual(["source", "", "off on", "fish"]);
   },
 );
 

@@ -19,7 +19,11 @@ test("the library's examples run", async () => {
       path.join(cwd, "example.ts"),
       code.replace('"waste"', JSON.stringify(path.join(ROOT, "src/index.ts"))),
     );
-    const { stdout, stderr, exitCode } = Bun.spawnSync([process.execPath, "example.ts"], { cwd, env: process.env });
+    const { stdout, stderr, exitCode } = Bun.spawnSync([process.execPath, "example.ts"], {
+      cwd,
+      env: process.env,
+      timeout: 19_000,
+    });
     expect([String(stderr), exitCode]).toEqual(["", 0]);
     return String(stdout).trim();
   });

@@ -33,12 +33,15 @@ const restore = (text: string): string =>
 class Renderer {
   private readonly showsCalls: boolean;
   private readonly showsTools: boolean;
+  /** It joins a call's arguments to other text, where most templates expect an object and spell it themselves. */
+  private readonly joinsArguments: boolean;
 
   constructor(
     private readonly template: ChatTemplate,
     private readonly tokenizer: Tokenizer,
     private readonly syntax: CallSyntax | undefined,
   ) {
+    this.joinsArguments = syntax?.separator !== undefined && !/arguments\W*\|\s*tojson/.test(template.source);
     this.showsCalls = template.source.includes("tool_calls");
     this.showsTools = /\btools\b/.test(template.source);
   }
@@ -97,9 +100,8 @@ class Renderer {
     const { role, name, reasoning, toolCalls = [], toolCallId, generated } = message;
     const { syntax } = this;
     const isPlain = generated?.ids.length && !generated.thinking && !reasoning && toolCalls.length === 0;
-    // DeepSeek's templates join the arguments to other text, and the rest expect an object.
     const argumentsOf = (text: string): unknown =>
-      syntax?.separator ? text || "{}" : (tryParse(text || "{}") ?? text);
+      this.joinsArguments ? text || "{}" : (tryParse(text || "{}") ?? text);
     const calls = toolCalls.map(({ id, name, arguments: text }) => ({
       id,
       type: "function",

@@ -2,7 +2,7 @@
 
 import fs from "node:fs";
 import { WasteError } from "../errors.ts";
-import { isHubName } from "../store/names.ts";
+import { hubNameOf } from "../store/names.ts";
 import { type HubOptions, hubSource } from "./hub/source.ts";
 import { folderSource, type Source } from "./source.ts";
 
@@ -21,7 +21,8 @@ export async function openSource(name: string, options: SourceOptions = {}): Pro
         : "a file";
     throw new WasteError("argument", `${name} is ${what}: name a folder with config.json and safetensors weights`);
   }
-  if (!stats && isHubName(name)) return hubSource(name, options);
+  const hubName = stats ? undefined : hubNameOf(name);
+  if (hubName) return hubSource(hubName, options);
   if (options.revision) throw new WasteError("argument", `${name} is a folder, and has no revisions`);
   return folderSource(name);
 }

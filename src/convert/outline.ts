@@ -11,7 +11,7 @@ import { defineNetwork } from "../models/families.ts";
 import type { Network } from "../models/network.ts";
 import { PRESETS } from "../models/presets.ts";
 import { findModel } from "../store/models.ts";
-import { isHubName } from "../store/names.ts";
+import { hubNameOf } from "../store/names.ts";
 import { sum } from "../units.ts";
 import { defaultFormats, drawBlueprint, RVQ_FORMATS } from "./blueprint.ts";
 import { readConfig } from "./checkpoint.ts";
@@ -43,7 +43,7 @@ export async function plan(given: string, options: PlanOptions = {}): Promise<Mo
   const has = (file: string): boolean => fs.existsSync(path.join(name, file));
   const isLocal = has(MANIFEST_FILE) || has("config.json");
   if (!isLocal && Object.hasOwn(PRESETS, name)) return outlineOf(name, options);
-  if (has(MANIFEST_FILE) || !(isLocal || (!has(".") && isHubName(name)))) {
+  if (has(MANIFEST_FILE) || !(isLocal || (!has(".") && hubNameOf(name)))) {
     const { info, plan, work, container } = new ModelFiles(name, options);
     const sizes = [TRUNK_FILE, CODEBOOK_FILE].map((file) => fs.statSync(path.join(name, file)).size);
     return { info, plan, work, diskBytes: sum(sizes) + sum(container.banks.map(({ bytes }) => bytes)) };

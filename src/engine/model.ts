@@ -14,6 +14,7 @@ import { type CallOptions, Client } from "./client.ts";
 import { readContents } from "./contents.ts";
 import type { Statistics } from "./engine.ts";
 import { describe, type ModelInfo, type Work, workOf } from "./info.ts";
+import { checkNumber } from "./options.ts";
 import { budgetError, type MemoryPlan, type PlanOptions, planMemory, streamingCost } from "./plan.ts";
 import { Session } from "./session.ts";
 
@@ -115,6 +116,7 @@ export class Model implements AsyncDisposable {
     try {
       const kernels = loadKernels(options.kernels, onNotice);
       const { folder = snapshotFolder(), bytes } = Object(options.stateCache);
+      if (bytes !== undefined) checkNumber("stateCache.bytes", bytes, 0, Number.POSITIVE_INFINITY);
       const stateCache = options.stateCache ? { folder, bytes } : undefined;
       const loading = client.call(
         "load",

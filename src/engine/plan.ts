@@ -176,7 +176,10 @@ export function planMemory(contents: Contents, options: PlanOptions = {}, ram: R
   const growth = (batch: number): number => activations(batch) - activations(least);
   const trunk = trunkBytes(contents);
   const state = stateBytes(network, context);
-  const scratch = runtimeBytes(contents, threads, 1 + mirrors.length) + activations(least) + (options.reserve ?? 0);
+  const scratch =
+    runtimeBytes(contents, threads, 1 + mirrors.length) +
+    activations(least) +
+    checkInteger("reserve", options.reserve ?? 0, 0, Number.MAX_SAFE_INTEGER);
   const floor = trunk + state + scratch + minimumCache;
   const choices = streamingChoices(contents);
   const leanest = choices[choices.length - 1];

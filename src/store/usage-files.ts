@@ -39,7 +39,7 @@ export function saveUsage(folder: string, usage: Usage[], named?: string): strin
     writeAtomically(path.join(folder, USAGE_FILE), bytes);
     return path.join(folder, USAGE_FILE);
   } catch {
-    return attempt("save the use counts", () => {
+    return attempt(`save the use counts in ${folder} or as ${spareFile(folder)}`, () => {
       const file = spareFile(folder);
       fs.mkdirSync(path.dirname(file), { recursive: true, mode: 0o700 });
       writeAtomically(file, bytes);

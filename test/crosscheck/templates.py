@@ -22,8 +22,8 @@ TURNS = [{"role": "system", "content": "Be brief."}, *ASK, {"role": "assistant",
 
 def check(waste, tokenizer, label):
     template = tokenizer.chat_template
-    # Templates that have a separator join the arguments to other text.
-    arguments = json.dumps(ARGUMENTS, ensure_ascii=False) if re.search("tool▁sep|argument_begin", template) else ARGUMENTS
+    # A template that does not spell the arguments joins them to other text.
+    arguments = json.dumps(ARGUMENTS, ensure_ascii=False) if "tojson" not in template else ARGUMENTS
     call = {"id": "functions.weather:0", "type": "function", "function": {"name": "weather", "arguments": arguments}}
     calling = [*ASK, {"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call["id"], "content": "18"}]
     cases = [dict(messages=ASK), dict(messages=TURNS), dict(messages=TURNS, thinking=False)]

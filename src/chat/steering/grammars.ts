@@ -22,6 +22,8 @@ export interface Matcher extends Disposable {
 
 const TIME_LIMIT_SECONDS = 20;
 
+const closed = (): WasteError => new WasteError("cancelled", "the model was closed");
+
 type Thread = Worker & { ref(): void; unref(): void };
 
 export class Grammars implements Disposable {
@@ -30,6 +32,9 @@ export class Grammars implements Disposable {
   /** One request at a time, so that a failure is known to be its own. */
   private queue: Promise<unknown> = Promise.resolve();
   private matchers = 0;
+  private isClosed = false;
+  /** Ends the wait for a reply, whose timer would keep the process alive. */
+  private abandon: (() => void) | undefined;
 
   constructor(tokenizer: Tokenizer, vocab: number) {
     this.masks = new Masks(tokenizer, vocab);
@@ -65,6 +70,12 @@ export class Grammars implements Disposable {
   }
 
   [Symbol.dispose](): void {
+    this.isClosed = true;
+    this.abandon?.();
+    this.stop();
+  }
+
+  private stop(): void {
     this.thread?.terminate();
     this.thread = undefined;
   }
@@ -76,6 +87,7 @@ export class Grammars implements Disposable {
   }
 
   private async start(): Promise<Thread> {
+    if (this.isClosed) throw closed();
     if (this.thread) return this.thread;
     const { tokenizer, vocab } = this.masks;
     const thread = startWorker("grammar") as Thread;
@@ -87,16 +99,16 @@ export class Grammars implements Disposable {
   }
 
   private async ask(thread: Thread, request: GrammarRequest): Promise<GrammarReply> {
-    const { promise, resolve } = Promise.withResolvers<GrammarReply | "late">();
+    const { promise, resolve, reject } = Promise.withResolvers<GrammarReply | "late">();
+    this.abandon = () => reject(closed());
     const timer = setTimeout(resolve, 1000 * TIME_LIMIT_SECONDS, "late");
     thread.onmessage = ({ data }) => resolve(data);
     thread.onerror = () => resolve({ failed: true });
     thread.postMessage(request);
     thread.unref();
-    const reply = await promise;
-    clearTimeout(timer);
+    const reply = await promise.finally(() => clearTimeout(timer));
     if (reply !== "late" && !reply.failed) return reply;
-    this[Symbol.dispose]();
+    this.stop();
     const why =
       reply === "late" ? `takes over ${TIME_LIMIT_SECONDS} s to compile` : "is one that the grammar library refuses";
     throw new WasteError("argument", `a schema ${why}: simplify it, above all its patterns and limits`);

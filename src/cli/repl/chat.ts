@@ -33,7 +33,8 @@ export class Chat {
   readonly documents: string[] = [];
   readonly totals = { tokens: 0, passes: 0, seconds: 0 };
   /** The length of the last prompt and its reply. */
-  contextUsed = 0;
+  /** Unknown between loading a conversation and its next turn. */
+  contextUsed: number | undefined = 0;
   /** Whether the conversation and the history may go to disk. */
   readonly isKept: boolean;
   private control: AbortController | undefined;
@@ -66,7 +67,7 @@ export class Chat {
 
   async load(file: string): Promise<void> {
     const loaded = await loadConversation(file, this.session, this.out.notice);
-    this.held = undefined;
+    this.held = this.contextUsed = undefined;
     this.conversation = { ...loaded, think: this.format.endThinking.length > 0 ? loaded.think : "off" };
     const last = loaded.messages.at(-1);
     this.out.notice(

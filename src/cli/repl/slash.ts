@@ -141,7 +141,9 @@ export const SLASHES: Record<string, Slash> = {
       out.line(
         `${speed}, experts ${hit} hit / ${missed} miss (${hitPercent(hit, missed)}%), ${(bytesRead / GIB).toFixed(2)} GB read`,
       );
-      out.line(`${computed} positions computed, context ${contextUsed} of ${model.plan.maxContext}`);
+      out.line(
+        `${computed} positions computed, context ${contextUsed ?? "not yet counted"} of ${model.plan.maxContext}`,
+      );
     },
   },
   exit: { help: "leave", run: () => "exit" },

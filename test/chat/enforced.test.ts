@@ -52,6 +52,7 @@ const SCHEMAS = [
     },
     ["low", "pair"],
   ),
+  object({ any: { type: "string", pattern: "^[\\s\\S]{2}$" }, never: false }, ["any"]),
   object({ shape: { oneOf: [kind("dot"), kind("word", { text: short })] }, wrapped: { allOf: [short] } }),
 ];
 const isValid = (schema, text) => new Ajv({ strict: false, validateFormats: false }).validate(schema, JSON.parse(text));

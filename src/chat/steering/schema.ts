@@ -54,7 +54,9 @@ const ESCAPE_OR_CLASS = /\\.|\[(?:\\.|[^\]\\])*\]/g;
 /** As the validator's Unicode mode takes it, and with room for any text at the open end of one that has a single anchor. */
 function plainPattern(given: string): string | undefined {
   const inClass = (members: string): string =>
-    members.replace(/(\\[wds])-|\\./gi, (all, set) => (set ? `${set}\\-` : all));
+    /^\[(\\s\\S|\\S\\s|\\w\\W|\\d\\D)\]$/.test(members)
+      ? "."
+      : members.replace(/(\\[wds])-|\\./gi, (all, set) => (set ? `${set}\\-` : all));
   const pattern = given
     .replace(/\\([_ !"#%&',:;<=>@`~])|\\./g, (all, letter) => letter ?? all)
     .replace(ESCAPE_OR_CLASS, (all) => (all[0] === "[" ? inClass(all) : all === "\\-" ? "-" : all));
@@ -197,7 +199,10 @@ class Rebuilder {
       const unlisted = required
         .filter((key) => !Object.hasOwn(Object(properties), key))
         .map((key) => [key, more ?? true]);
-      const members = [...Object.entries(Object(properties)), ...unlisted].map(([key, value]) => [key, inner(value)]);
+      const allowed = Object.entries(Object(properties)).filter(
+        ([key, value]) => value !== false || required.includes(key),
+      );
+      const members = [...allowed, ...unlisted].map(([key, value]) => [key, inner(value)]);
       // Listed members are the only ones written. Otherwise the model could repeat one, with a value that does not fit.
       const isOpen = members.length === 0 && more !== false && (more !== undefined || !properties);
       return isOpen

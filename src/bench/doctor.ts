@@ -11,6 +11,7 @@ import { tierError } from "../native/agreement.ts";
 import { machineRam, usableCores } from "../native/machine.ts";
 import { Arena } from "../native/memory.ts";
 import { PORTABLE, PORTABLE_COST } from "../native/tiers.ts";
+import { homeFolder } from "../store/folders.ts";
 import { storePath } from "../store/models.ts";
 import { formatBytes, MIB, range } from "../units.ts";
 import { diskRate, memoryBandwidth } from "./probes.ts";
@@ -108,6 +109,6 @@ export async function* examine(dir: string = storePath()): AsyncGenerator<Findin
   }
   for (const [check, run] of checks) {
     const [status, detail] = await Promise.try(run).catch((error): Result => ["failed", reasonOf(error)]);
-    yield { check, status, detail: os.homedir().length > 1 ? detail.replaceAll(os.homedir(), "~") : detail };
+    yield { check, status, detail: homeFolder().length > 1 ? detail.replaceAll(homeFolder(), "~") : detail };
   }
 }

@@ -6,11 +6,11 @@ import path from "node:path";
 function platformFolder(variable: string, linux: string[], mac: string): string {
   const { env, platform } = process;
   if (env.WASTE_HOME) return path.resolve(env.WASTE_HOME);
-  if (platform === "win32") return path.join(env.LOCALAPPDATA || path.join(os.homedir(), "AppData", "Local"), "waste");
+  if (platform === "win32") return path.join(env.LOCALAPPDATA || path.join(homeFolder(), "AppData", "Local"), "waste");
   // The XDG specification says to ignore a relative path.
   const given = env[variable];
   if (given && path.isAbsolute(given)) return path.join(given, "waste");
-  return path.join(os.homedir(), ...(platform === "darwin" ? ["Library", mac] : linux), "waste");
+  return path.join(homeFolder(), ...(platform === "darwin" ? ["Library", mac] : linux), "waste");
 }
 
 /** For what cannot be made again. */
@@ -20,3 +20,12 @@ export const cacheFolder = (): string => platformFolder("XDG_CACHE_HOME", [".cac
 
 export const snapshotFolder = (): string => path.join(cacheFolder(), "snapshots");
 export const SNAPSHOT_FILE = /^[0-9a-z-]+\.state(\.\d+\.[0-9a-f]+\.tmp)?$/;
+
+/** A user in a container may have neither HOME nor an account. */
+export function homeFolder(): string {
+  try {
+    return os.homedir();
+  } catch {
+    return path.sep;
+  }
+}

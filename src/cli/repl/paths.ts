@@ -1,11 +1,11 @@
 // Paths as people type them, or drag them onto a terminal.
 
 import fs from "node:fs";
-import os from "node:os";
 import path from "node:path";
 import { fileURLToPath } from "node:url";
+import { homeFolder } from "../../store/folders.ts";
 
-const withHome = (text: string): string => text.replace(/^~(?=$|[\\/])/, () => os.homedir());
+const withHome = (text: string): string => text.replace(/^~(?=$|[\\/])/, () => homeFolder());
 
 /** Terminals quote a dragged path as a shell would, or give a file URL. Several come apart by spaces. */
 export function pathsIn(text: string): string[] {

@@ -2,9 +2,9 @@
 // variables.
 
 import fs from "node:fs";
-import os from "node:os";
 import path from "node:path";
 import { type Notify, reasonOf, WasteError } from "../../errors.ts";
+import { homeFolder } from "../../store/folders.ts";
 import { formatDuration } from "../../units.ts";
 
 const MOST_REDIRECTS = 10;
@@ -41,7 +41,7 @@ export class HttpError extends Error {
 export const isOffline = (): boolean => /^(1|true|yes|on)$/i.test(process.env.HF_HUB_OFFLINE ?? "");
 
 export const hubHome = (): string =>
-  process.env.HF_HOME || path.join(process.env.XDG_CACHE_HOME || path.join(os.homedir(), ".cache"), "huggingface");
+  process.env.HF_HOME || path.join(process.env.XDG_CACHE_HOME || path.join(homeFolder(), ".cache"), "huggingface");
 
 /** From the environment, or as `hf auth login` saved it. */
 function findToken(): string | undefined {

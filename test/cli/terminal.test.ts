@@ -110,4 +110,6 @@ test("Markdown leaves formulas and names whole", () => {
   for (const text of ["2*3*4", "x**2 + y**2", "(a)*(b)*c", "\\(x\\) \\[ \\{y\\} \\\\ z \\]", "__init__.py"])
     expect(renderBlock(text, 60, false)).toEqual([text]);
   expect(renderBlock("**a** *b* 你**好**吗 \\*", 60, false)).toEqual(["a b 你好吗 *"]);
+  expect(renderBlock("![a](b.png)", 60, false).join()).toContain("b.png");
+  expect(renderBlock("| a | b |\n|-|-|\n| `x || y` | z |", 60, false).join()).toMatch(/x \|\| y.*z/);
 });

@@ -5,10 +5,10 @@ import { printable } from "../output.ts";
 
 /** Keeps `&#27;` from becoming an escape. `printable` has taken every control character out of the text by then. */
 const ENTITY_BREAK = "\x01";
-/** Markdown would eat the signs of `x**2 + y**2`, `\(x\)` and `__init__`. */
-const LITERALS = /(?<=[A-Za-z\d)\]])\*+(?=[A-Za-z\d(])|\\(?=[\\()[\]{},;!.])\\?|\b__[a-z]\w*__\b/g;
+/** Markdown would eat the signs of `x**2 + y**2`, `\(x\)` and `__init__`, and the address of an image. */
+const LITERALS = /(?<=[A-Za-z\d)\]])\*+(?=[A-Za-z\d(])|\\(?=[\\()[\]{},;!.])\\?|\b__[a-z]\w*__\b|!(?=\[)/g;
 /** They are hidden from it as characters that Unicode keeps for a program's inner use. */
-const [SIGNS, STAND_INS] = ["*\\_", "\ufdd0\ufdd1\ufdd2"];
+const [SIGNS, STAND_INS] = ["*\\_|!", "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4"];
 const swap = (text: string, from: string, to: string): string =>
   [...text].map((character) => to[from.indexOf(character)] ?? character).join("");
 const FENCE = /^\s*(`{3,}|~{3,})/;
@@ -29,12 +29,15 @@ export function renderBlock(text: string, columns: number, colors: boolean): str
   const lines = printable(text).replaceAll("&#", `&${ENTITY_BREAK}#`).split("\n");
   const code = inCode(lines);
   const guarded = (line: string): string =>
-    line.replace(LITERALS, (found) => swap(found, SIGNS, STAND_INS)).replace(/^(\s*)(\[[^\]]*\]:)/, "$1\\$2");
+    line
+      .replace(/`[^`]*`/g, (span) => span.replaceAll("|", swap("|", SIGNS, STAND_INS)))
+      .replace(LITERALS, (found) => swap(found, SIGNS, STAND_INS))
+      .replace(/^(\s*)(\[[^\]]*\]:)/, "$1\\$2");
   const prose = (line: string): string => (line.trim() ? `${guarded(line)}  ` : line);
   const source = lines.map((line, at) => (code[at] ? line : prose(line))).join("\n");
   const drawn = Bun.markdown
     .ansi(source, { columns, colors })
-    .replace(/[\ufdd0-\ufdd2]/g, (found) => swap(found, STAND_INS, SIGNS))
+    .replace(/[\ufdd0-\ufdd4]/g, (found) => swap(found, STAND_INS, SIGNS))
     .replaceAll(ENTITY_BREAK, "")
     .replaceAll("\t", "    ");
   const rows = Bun.wrapAnsi(drawn, columns, { hard: true, trim: false }).split("\n");

@@ -45,7 +45,7 @@ function results(tier: string, exact: boolean): Float32Array[] {
           )
         : undefined;
     const w = new Matrix(ROWS, COLS).bind(encoding, block, block.slice(data), books);
-    return [1, 20].map((tokens) => {
+    return [1, 35].map((tokens) => {
       const out = noise(tokens, ROWS);
       matmul(cpu, out, w, noise(tokens, COLS));
       return out;

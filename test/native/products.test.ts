@@ -73,7 +73,7 @@ describe.each(TIERS)("$tier", (kernels) => {
     ]) {
       const cols = Math.ceil(width / multiple) * multiple;
       const { w, values } = randomMatrix(arena, encoding, rows, cols, random);
-      for (const tokens of rows < 100 && width < 300 ? [1, 3, 4, 7, 17, 90, 259] : [2, 19]) {
+      for (const tokens of rows < 100 && width < 300 ? [1, 3, 4, 7, 17, 90, 259] : [2, 19, 35]) {
         const x = randomTensor(arena, tokens, cols, random);
         const expected = productOf(values, x);
         for (const [cpu, tolerance] of [
@@ -95,7 +95,7 @@ describe.each(TIERS)("$tier", (kernels) => {
       const random = new Random(2);
       const arena = new Arena();
       const { w, values } = randomMatrix(arena, encoding, 64, 1024, random);
-      for (const tokens of [1, 16]) {
+      for (const tokens of [1, 16, 35]) {
         const out = Tensor.allocate(arena, tokens, 64);
         for (const size of [() => 1e-12, () => 1e12, (i) => (i === 77 ? 1000 : 1), (i) => Number(i === 5)]) {
           const x = randomTensor(arena, tokens, 1024, random, size);
@@ -113,7 +113,7 @@ describe.each(TIERS)("$tier", (kernels) => {
     const [data, scales] = [arena.allocate(4 * 512), arena.allocate(4 * 16)];
     scales.bytes.set(new Uint8Array(new Float16Array(32).fill(1).buffer));
     const w = new Matrix(4, 1024).bind({ format: "Q4G" }, data, scales);
-    for (const tokens of [1, 8]) {
+    for (const tokens of [1, 8, 35]) {
       const [x, out] = [Tensor.allocate(arena, tokens, 1024), Tensor.allocate(arena, tokens, 4)];
       for (const row of rowsOf(x)) row.fill(-1);
       matmul(fast, out, w, x);

@@ -48,14 +48,22 @@ const MXFP4: Method = {
 
 const [MANY_Q4, MANY] = process.arch === "arm64" ? [PAIRS, PAIRS] : [PANELS, WORDS];
 
+/** By the tier's lanes, the token count from which tiles beat streaming. Measured on Zen 4; arm64's are estimates. */
+const TILED_FROM: Record<number, { RVQ: number; Q4G: number; Q8G: number }> = {
+  16: { RVQ: 8, Q4G: 24, Q8G: 32 },
+  8: { RVQ: 4, Q4G: 8, Q8G: 32 },
+  4: { RVQ: 4, Q4G: 5, Q8G: 12 },
+};
+
 /** Depends on nothing but the tier, the format and the token count, so neither does the result. */
 function chooseMethod(cpu: Compute, w: Matrix, tokens: number): Method | "lookup" {
   const { format } = w.storage.encoding;
   if (cpu.exact) return FLOATS;
   if (cpu.kernels.lanes === 1) return format === "RVQ" ? "lookup" : FLOATS;
-  if (format === "RVQ") return tokens < (cpu.kernels.lanes === 16 ? 8 : 4) ? "lookup" : MANY;
-  if (format === "Q4G") return tokens < 5 ? Q4 : MANY_Q4;
-  if (format === "Q8G") return tokens < 12 ? Q8 : MANY;
+  const tiledFrom = TILED_FROM[cpu.kernels.lanes];
+  if (format === "RVQ") return tokens < tiledFrom.RVQ ? "lookup" : MANY;
+  if (format === "Q4G") return tokens < tiledFrom.Q4G ? Q4 : MANY_Q4;
+  if (format === "Q8G") return tokens < tiledFrom.Q8G ? Q8 : MANY;
   if (format === "MXFP4" && w.cols % GROUP === 0) return tokens < 16 ? MXFP4 : MANY;
   return tokens < 16 ? FLOATS : MANY;
 }

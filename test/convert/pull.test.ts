@@ -153,8 +153,8 @@ test("a server that ignores ranges sends each shard only a few times", async () 
   using hub = await startHub(checkpoint);
   hub.ranges = false;
   expect((await expectPulled(user(hub))).err).toContain("ignores ranges");
-  // The hub counts whole shards for the reads that are hung up on: two for a header, and a few before the copy starts.
-  expect(hub.sent).toBeLessThan(8 * sourceBytes);
+  // The hub counts whole shards for the reads that are hung up on: two for a header.
+  expect(hub.sent).toBeLessThan(4 * sourceBytes);
 });
 
 test("it goes through a proxy", async () => {

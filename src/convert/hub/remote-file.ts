@@ -17,6 +17,8 @@ export class RemoteFile {
   /** Where the hub last redirected to. Using it spares the hub's rate limit, until it expires. */
   private link: string | undefined;
   private wanted: Wanted[] = [];
+  /** The last range that was asked for got the whole file. */
+  private ignoresRanges = false;
 
   constructor(
     private readonly connection: Connection,
@@ -40,6 +42,7 @@ export class RemoteFile {
       const { response, chunks } = await this.request(next, to);
       const range = /^bytes (\d+)-\d+\/(\d+|\*)$/.exec(response.headers.get("content-range") ?? "");
       const isPartial = response.status === 206;
+      if (to - next < this.size) this.ignoresRanges = !isPartial;
       const stated = isPartial
         ? range?.[2]
         : !response.headers.has("content-encoding") && response.headers.get("content-length");
@@ -108,7 +111,7 @@ export class RemoteFile {
 
   private async fetch(from: number, to: number): Promise<Uint8Array> {
     if (from === to) return new Uint8Array(0);
-    if (!this.spool.holds(this)) {
+    if (!this.spool.holds(this) && !(this.ignoresRanges && this.spool.isOpen)) {
       const bytes = new Uint8Array(to - from);
       let filled = 0;
       const take = (chunk: Uint8Array): void => {

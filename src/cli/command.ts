@@ -64,3 +64,6 @@ export function command<Own extends Flags = Record<never, never>>(spec: Command<
   });
   return { ...defined, described: { ...meta, flags: own } };
 }
+
+/** What `run`, `chat` and `batch` take besides their prompts and sampling. */
+export const GENERATING_FLAGS = [...MODEL_FLAGS, ...STATE_FLAGS, "learn", "trace", "json", "quiet"] as const;

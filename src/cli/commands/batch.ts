@@ -4,7 +4,7 @@ import { Batch } from "../../batch/batch.ts";
 import { readItems } from "../../batch/items.ts";
 import { Results } from "../../batch/results.ts";
 import { chatFormat, type Progress, WasteError } from "../../index.ts";
-import { command, MODEL_FLAGS, STATE_FLAGS } from "../command.ts";
+import { command, GENERATING_FLAGS } from "../command.ts";
 import { text, UsageError } from "../flags.ts";
 import { openModel, stateCacheOf } from "../open.ts";
 import { ProgressLine } from "../progress.ts";
@@ -33,19 +33,7 @@ export default command({
     prompt: text("TEXT", "For a folder: the instruction that goes after each file"),
     ...PARALLEL_FLAG,
   },
-  uses: [
-    ...SAMPLING_FLAGS,
-    "think",
-    "system",
-    "raw",
-    "image-tokens",
-    ...MODEL_FLAGS,
-    ...STATE_FLAGS,
-    "learn",
-    "trace",
-    "json",
-    "quiet",
-  ],
+  uses: [...SAMPLING_FLAGS, "think", "system", "raw", "image-tokens", ...GENERATING_FLAGS],
   examples: [
     "batch k3 questions.jsonl --out answers.jsonl",
     'batch k3 reports/ --prompt "Summarise this" --out summaries.jsonl',

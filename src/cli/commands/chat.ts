@@ -1,6 +1,6 @@
 import { chatFormat, lastConversation, modelOfConversation, plainFormat, WasteError } from "../../index.ts";
 import { canAsk, offerToPull, pickModel } from "../ask.ts";
-import { command, MODEL_FLAGS, STATE_FLAGS } from "../command.ts";
+import { command, GENERATING_FLAGS } from "../command.ts";
 import { toggle, UsageError } from "../flags.ts";
 import { inspectModel, openModel, stateCacheOf } from "../open.ts";
 import { checkThinking, readImages, thinkOf } from "../prompt.ts";
@@ -15,21 +15,7 @@ export default command({
   description: "Talk with a model; /help lists what else you can type",
   args: { "model?": "A model's name or folder; on a terminal you can pick one" },
   flags: { continue: toggle("Go on with the last conversation", "c") },
-  uses: [
-    ...SAMPLING_FLAGS,
-    "think",
-    "system",
-    "raw",
-    "file",
-    "image",
-    "image-tokens",
-    ...MODEL_FLAGS,
-    ...STATE_FLAGS,
-    "learn",
-    "trace",
-    "json",
-    "quiet",
-  ],
+  uses: [...SAMPLING_FLAGS, "think", "system", "raw", "file", "image", "image-tokens", ...GENERATING_FLAGS],
   examples: ["chat kimi-linear", "chat k3 --think low --temp 0.6", "chat --continue"],
 
   async run([given], values, out) {

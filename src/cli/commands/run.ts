@@ -1,6 +1,6 @@
 import { chat, checkPrompt, type Session, type Token } from "../../index.ts";
 import { offerToPull } from "../ask.ts";
-import { command, MODEL_FLAGS, STATE_FLAGS } from "../command.ts";
+import { command, GENERATING_FLAGS } from "../command.ts";
 import { type CommonValues, integer } from "../flags.ts";
 import { inspectModel, openModel, prefillProgress, stateCacheOf } from "../open.ts";
 import type { Output } from "../output.ts";
@@ -63,22 +63,7 @@ export default command({
     "prompt?": "The instruction; documents from --file or a pipe go before it",
   },
   flags: { logprobs: integer("With --json, give each token's log-probability, and those of the N best", 0) },
-  uses: [
-    ...SAMPLING_FLAGS,
-    "think",
-    "system",
-    "raw",
-    "file",
-    "image",
-    "image-tokens",
-    "ids",
-    ...MODEL_FLAGS,
-    ...STATE_FLAGS,
-    "learn",
-    "trace",
-    "json",
-    "quiet",
-  ],
+  uses: [...SAMPLING_FLAGS, "think", "system", "raw", "file", "image", "image-tokens", "ids", ...GENERATING_FLAGS],
   examples: [
     'run kimi-linear "What is the capital of Italy?"',
     'run k3 "Summarise this" --file report.txt -n 500 --think low',

@@ -45,6 +45,8 @@ export interface ChatFormat {
   stop: string[];
   /** The tokens that end the thinking. There are none if the model cannot think. */
   endThinking: number[];
+  /** The model has no mode without thinking, so `think: "off"` asks for its lowest effort. */
+  alwaysThinks?: boolean;
   /** For a model that may think again after those, or at its start: the tokens that rule out thinking and calls. */
   startAnswer?: number[];
   /** The token with which a model starts to think, if the prompt does not do that for it. */

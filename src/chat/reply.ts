@@ -144,11 +144,11 @@ export class Reply implements AsyncIterable<ChatEvent> {
   async *[Symbol.asyncIterator](): AsyncGenerator<ChatEvent, void, void> {
     const { format, prompt, options, constraints, usage, written, model } = this;
     const session = this.session ?? model.session();
-    // Some formats have no way to ask for no thinking, so it is ended as it starts.
-    const limit = options.think === "off" ? 0 : (options.thinkTokens ?? Number.POSITIVE_INFINITY);
+    const mayThink = options.think !== "off" || format.alwaysThinks === true;
+    const limit = mayThink ? (options.thinkTokens ?? Number.POSITIVE_INFINITY) : 0;
     const parser = format.parser(prompt, this.messages, { ...options, tools: options.tools ?? [] });
     const reader = new ReplyReader(parser, [options.stop, format.stop]);
-    const thinking = { isOpen: prompt.thinking, may: options.think !== "off" && !options.continues, limit };
+    const thinking = { isOpen: prompt.thinking, may: mayThink && !options.continues, limit };
     const script = constraints && writeReply(new Writer(grammarsFor(model)), format, constraints, thinking);
     let mayCall = Boolean(options.tools?.length);
     const steer = async (): Promise<Steer | undefined> => {

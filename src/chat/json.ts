@@ -1,7 +1,8 @@
 // JSON as Python spells it, which is what models were trained on. `JSON.parse` forgets whether a number was written as a
 // float, rounds long integers and moves keys like "1" to the front, so `parseExactly` notes these beside the value.
 
-const spellings = new WeakMap<object, Map<string, string>>();
+/** The numbers that `String` would not give back as they were written. */
+const sources = new WeakMap<object, Map<string, string>>();
 const orders = new WeakMap<object, string[]>();
 
 /** A key of digits. No string's inside can match, as its quotes are escaped. */
@@ -22,17 +23,13 @@ const pythonNumber = (source: string): string =>
 export function parseExactly(text: string): unknown {
   const marked = text.replace(DIGIT_KEY, "$1\\ud800$2");
   const revive = function (this: object, key: string, value: unknown, context?: { source?: string }): unknown {
-    if (typeof value === "number" && Number.isSafeInteger(value) && context?.source === String(value)) return value;
-    if (typeof value === "number") {
-      const spelling = pythonNumber(context?.source ?? String(value));
-      if (spelling !== String(value))
-        spellings.set(this, (spellings.get(this) ?? new Map()).set(unmark(key), spelling));
-    }
+    if (typeof value === "number" && context?.source !== undefined && context.source !== String(value))
+      sources.getOrInsertComputed(this, () => new Map()).set(unmark(key), context.source);
     const keys = marked !== text && isObject(value) ? Object.keys(value) : [];
     if (keys.every((name) => name === unmark(name))) return value;
     const plain = Object.fromEntries(keys.map((name) => [unmark(name), (value as Record<string, unknown>)[name]]));
     orders.set(plain, keys.map(unmark));
-    spellings.set(plain, spellings.get(value as object) ?? new Map());
+    sources.set(plain, sources.get(value as object) ?? new Map());
     return plain;
   };
   return JSON.parse(marked, revive);
@@ -60,6 +57,7 @@ export type Style = "sorted" | "spaced";
 export function spell(value: unknown, style: Style): string {
   const [comma, colon] = style === "sorted" ? [",", ":"] : [", ", ": "];
   if (Array.isArray(value)) return `[${value.map((_, index) => spellMember(value, String(index), style)).join(comma)}]`;
+  if (typeof value === "bigint") return String(value);
   if (!isObject(value))
     return typeof value === "number" ? pythonNumber(String(value)) : (JSON.stringify(value) ?? "null");
   const keys = keysOf(value);
@@ -67,5 +65,19 @@ export function spell(value: unknown, style: Style): string {
   return `{${keys.map((key) => JSON.stringify(key) + colon + spellMember(value, key, style)).join(comma)}}`;
 }
 
-export const spellMember = (holder: object, key: string, style: Style): string =>
-  spellings.get(holder)?.get(key) ?? spell((holder as Record<string, unknown>)[key], style);
+/** The digits of a member that is a number, as they were written. */
+export const numberSource = (holder: object, key: string): string =>
+  sources.get(holder)?.get(key) ?? String((holder as Record<string, unknown>)[key]);
+
+export function spellMember(holder: object, key: string, style: Style): string {
+  const source = sources.get(holder)?.get(key);
+  return source === undefined ? spell((holder as Record<string, unknown>)[key], style) : pythonNumber(source);
+}
+
+/** Parses JSON only to pass it on: `JSON.stringify` writes each number of the result with the digits that it had. */
+export const parseVerbatim = (text: string): unknown =>
+  JSON.parse(text, (_key, value: unknown, context?: { source?: string }) =>
+    typeof value === "number" && context?.source !== String(value)
+      ? (JSON as unknown as { rawJSON(text?: string): unknown }).rawJSON(context?.source)
+      : value,
+  );

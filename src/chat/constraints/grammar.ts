@@ -1,8 +1,8 @@
 // The texts that fit a rebuilt schema, as an automaton. JSON is on one line, and members come in any order.
 
-import { PYTHON } from "../calls/elements.ts";
 import type { Tags } from "../calls/tagged.ts";
 import { spell } from "../json.ts";
+import { PYTHON } from "../schemas/bare-arguments.ts";
 import { numberPattern } from "../schemas/number-patterns.ts";
 import {
   ANY_CHARACTER,

@@ -10,8 +10,8 @@
 #define KEY_BLOCK 48
 #define SEGMENT (8 * KEY_BLOCK)
 #define MASKED -1e30f
-#define MERGE_ROWS 32 // of values, in a task of merge_segments
-#define LARGEST_HALF 65504.0f
+#define MERGE_ROWS 32       // of values, in a task of merge_segments
+#define HALF_LIMIT 65488.0f // anything larger rounds to the largest f16, or to infinity
 
 typedef struct {
   u8 *data; // [heads][capacity][entry]: an entry starts with its key
@@ -31,21 +31,24 @@ static void widen_row(f32 *out, const u8 *halves, i64 n) {
   for (; i < n; i++) out[i] = half_to_float(load_u16(halves + 2 * i));
 }
 
-// A value that is too large for f16 is held at the largest.
-static void store_values(u8 *out, const f32 *x, i64 n, i64 value_bytes) {
+// Returns whether a value was too large for f16.
+static int store_values(u8 *out, const f32 *x, i64 n, i64 value_bytes) {
   if (value_bytes == 4) {
     scale_row((f32 *)out, x, 1, n);
-    return;
+    return 0;
   }
+  vf largest = vf_splat(0);
   for (i64 i = 0; i < n; i += LANES) {
-    vf held = vf_min(vf_splat(LARGEST_HALF), vf_max(vf_splat(-LARGEST_HALF), vf_load_n(x + i, n - i)));
+    vf values = vf_load_n(x + i, n - i);
+    largest = vf_max(largest, vf_abs(values));
     f32 part[LANES];
-    vf_store(part, held);
+    vf_store(part, values);
     if (i + LANES <= n)
       store_halves((u16 *)out + i, part);
     else
       for (i64 j = i; j < n; j++) ((volatile u16 *)out)[j] = float_to_half(part[j - i]);
   }
+  return vf_largest(largest) > HALF_LIMIT;
 }
 
 // A token's list is its latest `window` positions, and then some of the cache's entries.
@@ -288,6 +291,7 @@ typedef struct {
   Cache cache;
   Rows k, v; // [tokens][heads][key_dim], and [tokens][heads][the rest of an entry]
   i64 position, tokens, heads, key_dim;
+  f32 *overflow; // any task may set it to 1; null for a cache of f32
 } AppendArgs;
 
 KERNEL(append_to_cache, AppendArgs) {
@@ -295,7 +299,8 @@ KERNEL(append_to_cache, AppendArgs) {
   for (i64 t = task * APPEND_TOKENS; t < MIN(a->tokens, (task + 1) * APPEND_TOKENS); t++)
     for (i64 head = 0; head < a->heads; head++) {
       u8 *entry = entry_at(&a->cache, head, (a->position + t) % a->cache.capacity);
-      store_values(entry, ROW(a->k, t) + head * a->key_dim, a->key_dim, bytes);
-      store_values(entry + bytes * a->key_dim, ROW(a->v, t) + head * rest, rest, bytes);
+      int overflows = store_values(entry, ROW(a->k, t) + head * a->key_dim, a->key_dim, bytes);
+      overflows |= store_values(entry + bytes * a->key_dim, ROW(a->v, t) + head * rest, rest, bytes);
+      if (overflows && a->overflow) *a->overflow = 1;
     }
 }

@@ -79,14 +79,21 @@ for (const kernels of TIERS) {
     }
   });
 
-  test(`${kernels.tier}: a value that is too large for f16 is held at the largest`, () => {
+  test(`${kernels.tier}: a value that is too large for f16 is reported, wherever it lies in an entry`, () => {
     const [cpu, arena] = [new Compute(kernels, { threads: 1, exact: false }), new Arena()];
-    const [k, block] = [Tensor.allocate(arena, 1, 21), arena.allocate(42)];
-    k.row(0).set(range(21).map((i) => [1e6, -7e4, NaN][i % 3]));
-    appendToCache(cpu, { block, heads: 1, capacity: 1, entry: 21, valueBytes: 2 }, 0, k);
-    expect([...new Float16Array(block.bytes.slice().buffer)]).toEqual(
-      range(21).map((i) => [65504, -65504, NaN][i % 3]),
-    );
+    const [both, overflow] = [Tensor.allocate(arena, 1, 42), Tensor.allocate(arena, 1, 1)];
+    const cache = { block: arena.allocate(84), heads: 1, capacity: 1, entry: 42, valueBytes: 2, overflow };
+    const reports = (value, column) => {
+      both.row(0).fill(0.5)[column] = value;
+      overflow.zero();
+      appendToCache(cpu, cache, 0, both.columns(0, 21), both.columns(21, 21));
+      return overflow.get(0, 0);
+    };
+    for (const column of range(42)) {
+      expect([1e6, -7e4, 65504, -Infinity].map((value) => reports(value, column))).toEqual([1, 1, 1, 1]);
+      expect([NaN, 0, 65472, -65472].map((value) => reports(value, column))).toEqual([0, 0, 0, 0]);
+      expect(new Float16Array(cache.block.bytes.slice().buffer)[column]).toBe(-65472);
+    }
   });
 }
 

@@ -5,6 +5,7 @@ import { Arena, type Block, MAX_BLOCK } from "../../native/memory.ts";
 import { type AttentionCache, cacheValueBytes } from "../../native/ops/attention.ts";
 import { Tensor } from "../../native/tensor.ts";
 import { type MemoryPlan, stateBytes } from "../../plan/memory-plan.ts";
+import { WasteError } from "../../util/errors.ts";
 import { range, roundUp } from "../../util/units.ts";
 import { Halves } from "./pieces.ts";
 
@@ -25,6 +26,7 @@ export class State implements SequenceState {
   stops: readonly number[] = [];
   onStop: SequenceState["onStop"] = () => {};
   drafted: SequenceState["drafted"];
+  private readonly overflow: Tensor;
   private draftRoom: Block | undefined;
   private readonly arena: Arena;
   private readonly stores: { arena: Arena; block: Block }[] = [];
@@ -37,13 +39,23 @@ export class State implements SequenceState {
     readonly plan: StatePlan,
   ) {
     const { states, vocab } = network;
-    this.arena = new Arena(stateBytes(network, 0, plan.exact) + 4 * vocab + 64 * states.length, true);
+    this.arena = new Arena(stateBytes(network, 0, plan.exact) + 4 * vocab + 64 * (states.length + 2), true);
     const blocks = states.map((floats) => this.arena.allocate(4 * floats));
     const logits = this.arena.allocate(4 * vocab);
     this.recurrent = blocks.map((block, slot) => Tensor.over(block, 1, states[slot]));
     this.recurrentBytes = blocks.map(({ bytes }) => bytes);
     this.logits = Tensor.over(logits, 1, vocab);
     this.logitBytes = logits.bytes;
+    this.overflow = Tensor.allocate(this.arena, 1, 1);
+  }
+
+  /** Set once a key or value has not fitted an f16 cache. The state is then of no use until it is cleared. */
+  get overflowError(): WasteError | undefined {
+    if (this.overflow.get(0, 0) === 0) return undefined;
+    return new WasteError(
+      "unsupported",
+      "the model's attention keys or values reach 65,504, the limit of the f16 KV cache: run it with --exact, whose cache is f32",
+    );
   }
 
   get bytes(): number {
@@ -82,7 +94,7 @@ export class State implements SequenceState {
         block.bytes.set(rows, valueBytes * head * capacity * entry);
       this.stores[slot]?.arena.release();
       this.stores[slot] = { arena, block };
-      this.caches[slot] = { block, heads, capacity, entry, valueBytes };
+      this.caches[slot] = { block, heads, capacity, entry, valueBytes, overflow: this.overflow };
     }
     this.capacity = room;
     this.touched = needed;
@@ -108,6 +120,7 @@ export class State implements SequenceState {
 
   clear(): void {
     for (const bytes of this.recurrentBytes) bytes.fill(0);
+    this.overflow.zero();
   }
 
   release(): void {

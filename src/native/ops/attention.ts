@@ -26,6 +26,8 @@ export interface AttentionCache {
   capacity: number;
   entry: number;
   valueBytes: number;
+  /** For a cache of f16: one value, which becomes 1 when a key or value is too large to be stored. */
+  overflow?: Tensor;
   /** It keeps only the latest positions. */
   isRing?: boolean;
 }
@@ -153,7 +155,8 @@ export function appendToCache(cpu: Compute, cache: AttentionCache, position: num
     .int(position)
     .int(k.rows)
     .int(heads)
-    .int(k.cols / heads);
+    .int(k.cols / heads)
+    .pointer(cache.overflow);
   cpu.run("append_to_cache", Math.ceil(k.rows / APPEND_TOKENS));
 }
 

@@ -137,6 +137,8 @@ export interface Definition {
   keepsExperts?: boolean;
   /** The image tower's keys of a config, if the config does not spell them all out as vision.json does. */
   towerKeys?: { vision_config: Config; media_placeholder_token_id: unknown };
+  /** Raise it when a family's results are corrected, so that its earlier snapshots and saved states are not reused. */
+  arithmeticVersion?: number;
   /** What the manifest stores. It defines the same model again. */
   storedConfig: Config;
   /** Whether the C engine computes this model correctly, so that format version 0 may hold it. */

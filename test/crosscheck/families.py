@@ -139,7 +139,18 @@ def quantize(model, folder, method, settings, draft_head=None, rename=str):
     return dequantised
 
 
+def follow_config_in_latent_norms(model):
+    """transformers leaves GLM-5's two latent norms at 1e-6, where vLLM, SGLang and llama.cpp use rms_norm_eps."""
+    norms = [module for name, module in model.named_modules() if name.endswith(("q_a_layernorm", "kv_a_layernorm"))]
+    assert len(norms) == 2 * model.config.num_hidden_layers
+    for norm in norms:
+        assert hasattr(norm, "variance_epsilon")
+        norm.variance_epsilon = model.config.rms_norm_eps
+
+
 def compare(waste, label, model, folder):
+    if model.config.model_type == "glm_moe_dsa":
+        follow_config_in_latent_norms(model)
     call = lambda *args: subprocess.run([waste, *map(str, args), "-q"], check=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE).stdout
     call("convert", folder, folder / "out", "--experts", "source", "--trunk", "f32")
     ids = torch.randint(COMMON["vocab_size"], (1, max(RUNS)[0]))

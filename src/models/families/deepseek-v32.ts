@@ -23,6 +23,8 @@ interface Defaults {
   groups: [count: number, keep: number];
   /** Whether neighbours pair in the indexer's rotation. */
   isInterleaved: boolean;
+  /** Whether MLA's latent norms take rms_norm_eps. GLM's do in vLLM and SGLang, which its makers serve it with. */
+  latentNormsFollowConfig: boolean;
 }
 
 function define(name: string, usual: Defaults): Family["define"] {
@@ -40,7 +42,8 @@ function define(name: string, usual: Defaults): Family["define"] {
     const c = parseConfig(schema, config, source);
     refuse(source, { "an index_head_dim under qk_rope_head_dim": c.index_head_dim < c.qk_rope_head_dim });
     const rope = new Rope(c.qk_rope_head_dim, c, source);
-    const attention = { ...mlaOf(c, source), rotation: { rope, isInterleaved: c.rope_interleave } };
+    const eps = usual.latentNormsFollowConfig ? c.rms_norm_eps : undefined;
+    const attention = { ...mlaOf(c, source), eps, rotation: { rope, isInterleaved: c.rope_interleave } };
     const rotation: IndexerConfig["rotation"] = {
       rope,
       turn: (cpu, x, angles) => (c.indexer_rope_interleave ? rotatePairs : rotate)(cpu, x, angles, c.index_head_dim, 0),
@@ -55,18 +58,31 @@ function define(name: string, usual: Defaults): Family["define"] {
       attention: (b, index) => mla(b, { ...attention, indexer: indexerOf(b, index) }),
       feedForward: feedForwardOf(c, SILU, source),
     });
-    return { ...stack, unused: draftHeads(c, c.num_nextn_predict_layers) };
+    const arithmeticVersion = usual.latentNormsFollowConfig ? 2 : undefined;
+    return { ...stack, arithmeticVersion, unused: draftHeads(c, c.num_nextn_predict_layers) };
   };
 }
 
 export const deepSeekV32: Family = {
   title: "DeepSeek-V3.2",
   architectures: /^DeepseekV32ForCausalLM$/,
-  define: define("deepseek-v3.2", { indexHeads: 64, eps: 1e-6, groups: [8, 4], isInterleaved: false }),
+  define: define("deepseek-v3.2", {
+    indexHeads: 64,
+    eps: 1e-6,
+    groups: [8, 4],
+    isInterleaved: false,
+    latentNormsFollowConfig: false,
+  }),
 };
 
 export const glmMoeDsa: Family = {
   title: "GLM-5",
   architectures: /^GlmMoeDsaForCausalLM$/,
-  define: define("glm-5", { indexHeads: 32, eps: 1e-5, groups: [1, 1], isInterleaved: true }),
+  define: define("glm-5", {
+    indexHeads: 32,
+    eps: 1e-5,
+    groups: [1, 1],
+    isInterleaved: true,
+    latentNormsFollowConfig: true,
+  }),
 };

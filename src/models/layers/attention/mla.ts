@@ -24,7 +24,7 @@ export interface MlaConfig {
   gated: boolean;
   /** The shared part of each query and key turns with its position. Its pairs are neighbours, or half of it apart. */
   rotation?: { rope: Rope; isInterleaved: boolean };
-  /** Of the two low-rank norms, which in most families ignore the config's. */
+  /** Of the two latent norms. DeepSeek's and Moonshot's own code has 1e-6 there, whatever the config says. */
   eps?: number;
   /** Makes it sparse. It needs `queryRank`. */
   indexer?: Indexer;

@@ -90,7 +90,10 @@ export function flagsFor(
   const target = `--target=${arch === "x64" ? "x86_64" : "aarch64"}-${{ linux: "linux-gnu", darwin: "macos.13.0", windows: "windows-gnu" }[system]}`;
   const name = path.parse(compiler[0]).name;
   // Some versions of zig leave out 512-bit registers unless the base has them.
-  const base = needs.includes("avx512f") ? "x86_64_v4" : "baseline";
+  const x64Base = needs.includes("avx512f") ? "x86_64_v4" : "baseline";
+  // The NEON tiers are for Armv8.2, which always has the CRC instructions. zig's baseline for Linux is Armv8.0.
+  const arm64Base = needs.length > 0 ? "baseline+v8_2a+crc" : "baseline";
+  const base = arch === "x64" ? x64Base : arm64Base;
   if (name === "zig") return [target, `-mcpu=${[base, ...needs].join("+")}`];
   return arch !== process.arch && name.includes("clang") ? [target, ...flags] : flags;
 }

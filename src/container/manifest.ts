@@ -53,6 +53,7 @@ export interface ExpertFormat {
 export type Origin = z.output<typeof originSchema>;
 export type Calibration = z.output<typeof calibrationSchema>;
 export type OutputError = z.output<typeof outputErrorSchema>;
+export type FirstPosition = z.output<typeof firstPositionSchema>;
 
 export interface Manifest {
   version: number;
@@ -92,6 +93,15 @@ export const outputErrorSchema = z.object({
   lost: z.array(size),
 });
 
+/** The checkpoint's own stream at a text's first position, after a layer that loses its large activations. */
+export const firstPositionSchema = z.object({
+  layer: size,
+  /** Absent in the one that serves every other token. */
+  token: size.optional(),
+  /** f32 values. */
+  stream: z.base64(),
+});
+
 /** How a container was made, so that a repair can make parts of it again. */
 const originSchema = z.object({
   effort: z.string(),
@@ -102,6 +112,7 @@ const originSchema = z.object({
   revision: z.string().optional(),
   calibration: calibrationSchema.optional(),
   output_error: outputErrorSchema.optional(),
+  first_positions: z.array(firstPositionSchema).optional(),
 });
 
 const schema = z.object({

@@ -1,9 +1,10 @@
 // A small model that writes drafts for a large one. If their tokenizers differ, they meet in the text.
 
 import type { Expected } from "../engine/speculation/drafter.ts";
+import type { CacheScope } from "../engine/state/sequence.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import type { Notify } from "../util/errors.ts";
-import { range } from "../util/units.ts";
+import { commonLength, range } from "../util/units.ts";
 
 /** What it needs of a session of the small model. */
 export interface DraftSession {
@@ -11,6 +12,7 @@ export interface DraftSession {
     tokens: readonly number[],
     options: { maxTokens: number; signal?: AbortSignal },
   ): AsyncIterable<{ id: number }>;
+  reset(): Promise<void>;
 }
 
 export interface Side {
@@ -41,6 +43,8 @@ export class DraftModel {
   /** The start of the text that is translated for good: the large model's tokens, and the small one's. */
   private settled = { theirs: [] as number[], ours: [] as number[] };
   private readonly isShared: boolean;
+  /** What it last wrote after, and for whom. */
+  private last: { text: readonly number[]; cacheSalt?: string } = { text: [] };
   private isBusy = false;
   private isRetired = false;
 
@@ -56,11 +60,17 @@ export class DraftModel {
   }
 
   /** About `count` tokens of the large model that may follow these. It writes for one reply at a time, until it fails. */
-  async write(text: readonly number[], count: number, signal?: AbortSignal): Promise<Expected["written"]> {
+  async write(
+    text: readonly number[],
+    count: number,
+    signal?: AbortSignal,
+    scope: CacheScope = {},
+  ): Promise<Expected["written"]> {
     if (this.isBusy || this.isRetired) return undefined;
     const started = performance.now();
     this.isBusy = true;
     try {
+      if (scope.isShared) await this.forgetOthers(text, scope);
       const prompt = this.window(
         this.read(text).filter((id) => id >= 0 && id < this.small.vocab),
         count,
@@ -85,6 +95,13 @@ export class DraftModel {
   /** It writes no more, and what it is writing may fail without a notice. */
   retire(): void {
     this.isRetired = true;
+  }
+
+  /** The time that it takes to read a text would tell one caller how much of it another has sent. */
+  private async forgetOthers(text: readonly number[], { cacheSalt }: CacheScope): Promise<void> {
+    const { last } = this;
+    this.last = { text: [...text], cacheSalt };
+    if (last.cacheSalt !== cacheSalt || commonLength(last.text, text) < last.text.length) await this.session.reset();
   }
 
   private read(text: readonly number[]): readonly number[] {

@@ -6,12 +6,14 @@ import { type Container, checkFileSizes, fileIn, openContainer, readOptionalFile
 import { GENERATION_FILE, type Recommended, samplingIn } from "../container/generation.ts";
 import type { Statistics } from "../engine/engine.ts";
 import { weightsDigest } from "../engine/state/identity.ts";
+import type { CacheScope } from "../engine/state/sequence.ts";
 import type { BookKind } from "../native/formats/paired-books.ts";
 import { loadKernels } from "../native/kernels.ts";
 import { safeBytes } from "../native/os/machine.ts";
 import { describe, type ModelInfo, type Work, workOf } from "../plan/info.ts";
 import { budgetError, type MemoryPlan, type PlanOptions, planMemory, streamingCost } from "../plan/memory-plan.ts";
 import { resolveModel } from "../plan/resolved-model.ts";
+import { familySampling } from "../sampling/recommended.ts";
 import { locateModel } from "../store/models.ts";
 import { saveUsage } from "../store/usage-files.ts";
 import { containerTokenizer } from "../tokenizer/load.ts";
@@ -103,10 +105,16 @@ export class ModelFiles {
     return weightsDigest(this.container, this.info.expertsPerToken);
   }
 
-  /** What its makers recommend. `chat` and `serve` start from it, and the library does not. */
+  /** What its makers recommend, for the model's own habit of thinking. The commands start from it, and the library does not. */
   get sampling(): Recommended {
+    return this.recommendedSampling(this.tokenizer?.controlId("<think>") !== undefined);
+  }
+
+  /** From its generation_config.json, or if that sets no temperature, from the model cards of its family. */
+  recommendedSampling(thinks: boolean): Recommended {
     const [bytes, name] = [readOptionalFile(this.container, GENERATION_FILE), fileIn(this.container, GENERATION_FILE)];
-    return bytes ? samplingIn(parseJson(bytes, name), name) : {};
+    const own = bytes ? samplingIn(parseJson(bytes, name), name) : {};
+    return own.temperature === undefined ? { ...familySampling(this.info.arch, thinks), ...own } : own;
   }
 
   /** Paired books are the faster kind. Undefined if the experts have none, or if their file cannot be read. */
@@ -225,8 +233,8 @@ export class Model implements AsyncDisposable {
   }
 
   /** A new, empty sequence. Its memory comes out of the expert cache, and when that runs out, idle sessions go to snapshots. */
-  session(): Session {
-    return new SessionOf(this, this.client, ++this.sessions, this.drafting);
+  session(scope: CacheScope = {}): Session {
+    return new SessionOf(this, this.client, { id: ++this.sessions, scope }, this.drafting);
   }
 
   /** Saves how often each expert was used, so that later runs start with the right ones. Gives the file's path. */

@@ -3,7 +3,8 @@
 import type { Statistics } from "../engine/engine.ts";
 import type { Sampled } from "../engine/generation.ts";
 import type { ScoreFiles, Scores } from "../engine/scoring.ts";
-import type { Prompt } from "../engine/service.ts";
+import type { Prompt, SessionRef } from "../engine/service.ts";
+import type { CacheScope } from "../engine/state/sequence.ts";
 import type { Picture } from "../image/picture.ts";
 import type { ModelInfo } from "../plan/info.ts";
 import type { MemoryPlan } from "../plan/memory-plan.ts";
@@ -74,8 +75,8 @@ export interface Token {
 type Planned = { info: ModelInfo; plan: MemoryPlan };
 
 /** Frees the state of a session that was dropped without being closed. */
-const forgotten = new FinalizationRegistry<{ client: Client; id: number }>(({ client, id }) => {
-  client.call("closeSession", [id]).catch(() => {});
+const forgotten = new FinalizationRegistry<{ client: Client; ref: SessionRef }>(({ client, ref }) => {
+  client.call("closeSession", [ref]).catch(() => {});
 });
 
 export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefined }> implements AsyncDisposable {
@@ -86,16 +87,16 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
   constructor(
     readonly model: Model,
     private readonly client: Client,
-    private readonly id: number,
+    private readonly ref: SessionRef,
     private readonly drafting: { isOn: boolean; model?: DraftModel },
   ) {
-    forgotten.register(this, { client, id });
+    forgotten.register(this, { client, ref });
   }
 
   /** The logits that follow `tokens`. */
   async eval(tokens: readonly number[], options: PromptOptions = {}): Promise<Float32Array> {
     this.start(tokens, 0, options.images);
-    return this.client.call("evaluate", [this.id, promptOf(tokens, options)], options);
+    return this.client.call("evaluate", [this.ref, promptOf(tokens, options, this.ref.scope)], options);
   }
 
   /** The log-probability of each token after the first. Every position is computed afresh. */
@@ -105,7 +106,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     return this.client.call(
       "score",
       [
-        this.id,
+        this.ref,
         [...tokens],
         { save: options.save, against: options.against, top: checkInteger("top", options.top ?? 0, 0, MAX_LOGPROBS) },
       ],
@@ -115,7 +116,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
 
   /** Continues `tokens`. The state holds no token after the one that is being read. */
   async *generate(tokens: readonly number[], options: GenerateOptions = {}): AsyncGenerator<Token, void, void> {
-    const { model, client, id } = this;
+    const { model, client, ref } = this;
     const sampling = checkSampling(options, model.info.vocab);
     const limit = checkInteger(
       "the token limit",
@@ -130,7 +131,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     const stoppers = model.tokenizer?.idsContaining([options.mayStopAt ?? options.stop ?? []].flat()) ?? [];
     const ending = { tokens: new Set([...ends, ...stoppers]), length: tokens.length + Math.min(limit, room) };
     const reader = new ReplyReader(plainParser(model.tokenizer), [options.stop]);
-    const cancelAhead = (): void => void (turn === this.turn && client.call("cancelAhead", [id]).catch(() => {}));
+    const cancelAhead = (): void => void (turn === this.turn && client.call("cancelAhead", [ref]).catch(() => {}));
     options.signal?.addEventListener("abort", cancelAhead);
     using _listening = { [Symbol.dispose]: () => options.signal?.removeEventListener("abort", cancelAhead) };
 
@@ -148,7 +149,12 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
       if (!last)
         last = await client.call(
           "begin",
-          [id, promptOf(tokens, options), { sampling, ending, speculates }, { token: forced, allowed }],
+          [
+            ref,
+            promptOf(tokens, options, this.ref.scope),
+            { sampling, ending, speculates },
+            { token: forced, allowed },
+          ],
           options,
         );
       else if (forced === undefined) {
@@ -158,10 +164,13 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
             speculates && expected
               ? model.tokenizer?.encode(expected).filter((id) => id < model.info.vocab)
               : undefined,
-          written: last.wanted > 0 ? await this.drafting.model?.write(text, last.wanted, options.signal) : undefined,
+          written:
+            last.wanted > 0
+              ? await this.drafting.model?.write(text, last.wanted, options.signal, ref.scope)
+              : undefined,
         };
         if (turn !== this.turn) throw takenOver();
-        last = await client.call("next", [id, inserted.splice(0), pick], { signal: options.signal });
+        last = await client.call("next", [ref, inserted.splice(0), pick], { signal: options.signal });
       } else {
         inserted.push(forced);
         last = { ...last, token: forced, logprobs: undefined };
@@ -182,26 +191,26 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
   async reset(): Promise<void> {
     this.checkOpen();
     this.turn++;
-    await this.client.call("closeSession", [this.id]);
+    await this.client.call("closeSession", [this.ref]);
   }
 
   /** Takes a snapshot now. One is taken anyway before the session moves on to other tokens, or is closed. */
   async keep(options: CallOptions = {}): Promise<void> {
     this.checkOpen();
-    await this.client.call("keep", [this.id], options);
+    await this.client.call("keep", [this.ref], options);
   }
 
   /** Writes the session's state to a file, with anything else that JSON can hold. It replaces no other kind of file. */
   async save(path: string, attachment: Attachment = null, options: CallOptions = {}): Promise<void> {
     this.checkOpen();
-    await saveFile(path, attachment, (place) => this.client.call("saveState", [this.id, place], options));
+    await saveFile(path, attachment, (place) => this.client.call("saveState", [this.ref, place], options));
   }
 
   /** Takes the state that `save` wrote, and gives its tokens. A file that does not fit is refused, and changes nothing. */
   async load(path: string, options: CallOptions = {}): Promise<number[]> {
     this.checkOpen();
     using file = new SavedFile(path);
-    const tokens = await this.client.call("loadState", [this.id, file.state], options);
+    const tokens = await this.client.call("loadState", [this.ref, file.state], options);
     this.turn++;
     return tokens;
   }
@@ -210,7 +219,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
   async close({ keep = true }: { keep?: boolean } = {}): Promise<void> {
     this.closed = true;
     this.turn++;
-    if (!this.client.closed) await this.client.call("closeSession", [this.id, keep]);
+    if (!this.client.closed) await this.client.call("closeSession", [this.ref, keep]);
   }
 
   [Symbol.asyncDispose](): Promise<void> {
@@ -230,12 +239,22 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
 
 const takenOver = (): WasteError => new WasteError("cancelled", "another call took the session over in mid-reply");
 
-const promptOf = (tokens: readonly number[], { marks = [], images = [], isOneOff }: PromptOptions): Prompt => ({
-  isOneOff,
-  images,
-  tokens: [...tokens],
-  marks: marks.map((mark) => checkInteger("a mark", mark, 0, tokens.length)),
-});
+/** The engine caches an image's embedding under its keys, so with a salt an image gets other keys, which are negative too. */
+function promptOf(
+  tokens: readonly number[],
+  { marks = [], images = [], isOneOff }: PromptOptions,
+  { cacheSalt }: CacheScope,
+): Prompt {
+  const shift =
+    cacheSalt && images.length > 0 ? Number.parseInt(Bun.SHA256.hash(cacheSalt, "hex").slice(0, 12), 16) : 0;
+  const salted = (token: number): number => (token < 0 ? token - shift : token);
+  return {
+    isOneOff,
+    images: images.map((image) => ({ ...image, keys: image.keys.map(salted) })),
+    tokens: tokens.map(salted),
+    marks: marks.map((mark) => checkInteger("a mark", mark, 0, tokens.length)),
+  };
+}
 
 /** Refuses a prompt that is empty, has a foreign id, or leaves fewer than `room` positions of the context. */
 export function checkPrompt(

@@ -1,9 +1,10 @@
 // Works through a batch's items, several at a time.
 
-import type { Model, Progress } from "../index.ts";
+import type { ChatOptions, Model, Progress } from "../index.ts";
 import { type HttpError, httpErrorOf, invalid, openAiError } from "../server/errors.ts";
 import { type Ask, type Exchange, newId, type Outcome } from "../server/protocols/protocol.ts";
 import { PROTOCOLS } from "../server/protocols/routes.ts";
+import { withSystemPrompt } from "../server/system-prompt.ts";
 import { type Turn, type TurnSettings, turnFor } from "../server/turn.ts";
 import { collector } from "../util/concurrency/collector.ts";
 import { cancellation, pause } from "../util/progress.ts";
@@ -12,6 +13,10 @@ import type { Item, ItemRequest, Items, Loans } from "./items.ts";
 import type { Results } from "./results.ts";
 
 export interface BatchOptions extends TurnSettings {
+  /** What the user asked of every reply. An unfinished reply goes on only under the same flags. */
+  flags: ChatOptions;
+  /** For an item that has no system message. */
+  system?: string;
   modelId: string;
   parallel: number;
   signal: AbortSignal;
@@ -49,6 +54,18 @@ const mayPass = ({ status, message, details }: HttpError): boolean =>
   status === 429 ||
   details.code === "context_length_exceeded" ||
   /^cannot read |s for one token/.test(message);
+
+/** An item that asked for JSON and got only its start has failed. With a higher limit it may not. */
+function brokenJsonError(
+  { item, exchange }: Job,
+  outcomes: Outcome[],
+): { code: string; message: string; retry: true } | undefined {
+  const isBroken = ({ finishReason, stopString }: Outcome, choice: number): boolean =>
+    exchange.asks[choice].options.responseFormat !== undefined &&
+    (finishReason === "length" || finishReason === "context" || stopString !== undefined);
+  if (!outcomes.some(isBroken)) return undefined;
+  return { code: "incomplete", message: `${item.where}: the reply was cut, so its JSON is not whole`, retry: true };
+}
 
 export class Batch {
   private readonly stop = new AbortController();
@@ -128,9 +145,8 @@ export class Batch {
     const { model, options } = this;
     if (!Object.hasOwn(PROTOCOLS, url)) throw invalid(`its url is not one of ${Object.keys(PROTOCOLS).join(", ")}`);
     const exchange = PROTOCOLS[url](body, { model, id: options.modelId });
-    const settings = JSON.stringify(
-      [model.files.realPath, item.id, item.digest, { ...options.defaults, format: undefined }],
-      (_, value) => (typeof value === "bigint" ? String(value) : value),
+    const settings = JSON.stringify([model.files.realPath, item.id, item.digest, options.flags], (_, value) =>
+      typeof value === "bigint" ? String(value) : value,
     );
     const key = Bun.SHA256.hash(settings, "hex").slice(0, 24);
     const written = this.results.tokensOf(key);
@@ -142,7 +158,7 @@ export class Batch {
     if (!isUsable) written.length = 0;
     const turn = await turnFor(
       model,
-      exchange.asks,
+      withSystemPrompt(exchange.asks, options.system),
       { ...options, heldBytes },
       {
         signal: AbortSignal.any([options.signal, this.stop.signal]),
@@ -170,11 +186,10 @@ export class Batch {
         this.report();
       });
       exchange.end(outcomes);
-      this.results.add(
-        item,
-        key,
-        item.isOpenAi ? openAiResult(item, 200, exchange.whole(outcomes)) : plainResult(item, outcomes),
-      );
+      const result = item.isOpenAi ? openAiResult(item, 200, exchange.whole(outcomes)) : plainResult(item, outcomes);
+      const error = brokenJsonError(job, outcomes);
+      this.results.add(item, key, error ? { ...result, error } : result);
+      if (error) this.options.onFailure(item, error.message);
       Object.assign(this.finished, { replies: this.finished.replies + 1, tokens: this.finished.tokens + count });
     } catch (error) {
       this.fail(item, key, error);
@@ -208,7 +223,7 @@ export class Batch {
 
   private report(): void {
     const { replies, tokens } = this.finished;
-    const usual = replies > 0 ? tokens / replies : (this.options.defaults.maxTokens ?? 1024);
+    const usual = replies > 0 ? tokens / replies : Math.min(1024, this.options.defaults.maxTokens ?? 1024);
     const underway = [...this.running].reduce((sum, { written }) => sum + Math.min(0.95, written.length / usual), 0);
     this.options.onProgress({ done: this.items.ledger.doneCount + underway, total: this.items.count });
   }

@@ -36,7 +36,9 @@ export class FileItems implements Items {
     isOutput: (file: string) => boolean,
     private readonly notify: Notify,
   ) {
-    this.names = filesBelow(folder, (notice) => this.skip(notice)).filter((name) => !isOutput(path.join(folder, name)));
+    this.names = filesBelow(folder, (notice) => this.skip(notice), notify).filter(
+      (name) => !isOutput(path.join(folder, name)),
+    );
     this.ledger = new Ledger(this.names.length);
     this.memory = sum(this.names.map(({ length }) => LEDGER_BYTES + 64 + 2 * length));
   }

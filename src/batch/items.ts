@@ -56,7 +56,7 @@ export interface ItemRequest {
 export interface ItemOptions {
   /** Goes after each file's text. */
   prompt?: string;
-  /** For an item that has no system message. */
+  /** It is a part of each item's digest, so that results under another system message are not taken for its own. */
   system?: string;
   /** A `prompt` is continued, with no chat format. */
   raw?: boolean;
@@ -70,20 +70,16 @@ export const digestOf = (...parts: unknown[]): string => Bun.SHA256.hash(JSON.st
 /** Beside a prompt, a `body` is one of the user's own fields. */
 export const isOpenAi = (line: object): boolean => "body" in line && !("prompt" in line || "messages" in line);
 
-export function requestOf(line: Record<string, unknown>, { system, raw, schema }: ItemOptions): ItemRequest {
+export function requestOf(line: Record<string, unknown>, { raw, schema }: ItemOptions): ItemRequest {
   if (isOpenAi(line)) return { url: String(line.url ?? CHAT), body: line.body };
   if (raw && !("messages" in line)) return { url: "/v1/completions", body: line };
   const { messages = typeof line.prompt === "string" ? [{ role: "user", content: line.prompt }] : undefined } = line;
   if (!Array.isArray(messages))
     throw new WasteError("argument", 'it has no "prompt" string, "messages" list or "body"');
-  const lacksSystem = system !== undefined && messages[0]?.role !== "system";
   const format = schema !== undefined && {
     response_format: { type: "json_schema", json_schema: { name: "reply", schema } },
   };
-  return {
-    url: CHAT,
-    body: { ...format, ...line, messages: lacksSystem ? [{ role: "system", content: system }, ...messages] : messages },
-  };
+  return { url: CHAT, body: { ...format, ...line, messages } };
 }
 
 export const tooLarge = (bytes: number): WasteError =>

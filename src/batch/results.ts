@@ -166,10 +166,10 @@ export class Results implements Disposable {
   }
 
   private count(result: Record<string, unknown>): void {
-    const { isCut, isEmpty } = result.error ? { isCut: false, isEmpty: false } : replyIn(result);
+    const { isCut, isEmpty } = replyIn(result);
     this.counts.errors += Number(Boolean(result.error));
     this.counts.cut_short += Number(isCut);
-    this.counts.empty += Number(isEmpty);
+    this.counts.empty += Number(isEmpty && !result.error);
   }
 
   private rewrite(file: LineFile, dropped: ReadonlySet<number>, keepsLast: boolean): void {

@@ -2,7 +2,17 @@
 
 import fs from "node:fs";
 import { type ArgsDef, type CommandDef, defineCommand, renderUsage } from "citty";
-import { COMMON, type CommonValues, type Flags, parseFlags, toggle, UsageError, type Values } from "./flags.ts";
+import {
+  COMMON,
+  type CommonValues,
+  type Flags,
+  parseFlags,
+  refuseConflicts,
+  refuseFlags,
+  toggle,
+  UsageError,
+  type Values,
+} from "./flags.ts";
 import { Output } from "./output.ts";
 
 export interface Command<Own extends Flags> {
@@ -10,7 +20,7 @@ export interface Command<Own extends Flags> {
   description: string;
   /** Each argument's name and description. A name that ends in `?` is optional. */
   args: Record<string, string>;
-  /** The common flags that apply, for the help. */
+  /** The common flags that apply. The others are refused. */
   uses: (keyof typeof COMMON)[];
   flags?: Own;
   /** Command lines, without the word `waste`. */
@@ -31,10 +41,18 @@ export const exampleLines = (examples: string[]): string =>
   `\n\nEXAMPLES\n\n${examples.map((line) => `  waste ${line}\n`).join("")}`;
 
 export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads", "experts-per-token", "exact"] as const;
-export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "no-verify", "mirror"] as const;
+export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "verify", "no-verify", "mirror"] as const;
 
 export const SPEED_FLAGS = ["draft", "no-speculate", "prefer-cached"] as const;
 export const STATE_FLAGS = ["state-cache", "no-state-cache"] as const;
+
+/** Each of these commands of the C engine takes all of these flags, so scripts pass them even where they do nothing. */
+const C_ENGINE = {
+  commands: ["run", "chat", "eval", "tokenize", "detokenize", "bench", "plan", "info", "version"],
+  flags: "budget ctx n temp top-p top-k seed stop system raw file image threads cpus verify learn quiet json".split(
+    " ",
+  ),
+};
 
 export const needs = (command: string, argument: string): string =>
   `${command} needs ${argument.toUpperCase()}: ${argument === "model" ? "waste list shows the models that you have, and waste plan those that you can pull" : `see waste ${command} --help`}`;
@@ -49,17 +67,22 @@ export function command<Own extends Flags = Record<never, never>>(spec: Command<
   for (const { name, description, hint, short } of own) {
     shown[name] = { type: hint ? "string" : "boolean", description, valueHint: hint, alias: short };
   }
+  const accepted = [...own.map(({ name }) => name), ...(C_ENGINE.commands.includes(spec.name) ? C_ENGINE.flags : [])];
+  const foreign = (Object.keys(COMMON) as (keyof typeof COMMON)[]).filter((name) => !accepted.includes(name));
+  const required = names.filter((name) => !name.endsWith("?")).length;
   const meta = { name: spec.name, description: spec.description };
 
   const defined = defineCommand({
     meta,
     async run({ data }) {
-      const { values, args } = parseFlags(data as string[], flags);
+      const { values, args } = parseFlags(data as string[], flags, required);
       const out = new Output(values.quiet === true);
       if (values.help) {
         const examples = spec.examples ? exampleLines(spec.examples) : "";
         return out.help((await renderUsage({ meta, args: shown }, { meta: { name: "waste" } })) + examples);
       }
+      refuseFlags(values, foreign, `means nothing to ${spec.name}: see waste ${spec.name} --help`);
+      refuseConflicts(values);
       const missing = names[args.length];
       if (missing && !missing.endsWith("?")) throw new UsageError(needs(spec.name, missing));
       const extra = args[names.length];

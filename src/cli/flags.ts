@@ -1,5 +1,6 @@
-// Flags and their values. As in the C engine, every command accepts the common flags, and uses those that apply to it.
+// Flags and their values, and those that several commands have in common.
 
+import fs from "node:fs";
 import { THINK_CHOICES, type Think } from "../chat/format.ts";
 import { TIER_NAMES } from "../native/build/tiers.ts";
 import { parseCpuList } from "../native/os/machine.ts";
@@ -14,6 +15,8 @@ export interface Flag<Value> {
   short?: string;
   /** What a value must be, for the error. */
   expects?: string;
+  /** Its values are paths, so a shell's wildcard may have put several after it. */
+  takesPaths?: boolean;
   /** Gives undefined for a bad value. */
   parse(text: string, earlier: Value | undefined): Value | undefined;
 }
@@ -36,10 +39,22 @@ export function list(hint: string, description: string): Flag<string[]> {
   return { description, hint, parse: (value, earlier = []) => [...earlier, value] };
 }
 
+const paths = (hint: string, description: string): Flag<string[]> => ({ ...list(hint, description), takesPaths: true });
+
 export function integer(description: string, least: number): Flag<number> {
   const parse = (value: string): number | undefined =>
     /^\d{1,15}$/.test(value) && Number(value) >= least ? Number(value) : undefined;
   return { description, hint: "N", expects: `a whole number, ${least} or more`, parse };
+}
+
+/** As a count of tokens, it asks for all that fit the context, as in llama.cpp. */
+export const NO_LIMIT = -1;
+
+export function tokenLimit(description: string): Flag<number> {
+  const count = integer(description, 1);
+  const parse = (value: string): number | undefined =>
+    value === String(NO_LIMIT) ? NO_LIMIT : count.parse(value, undefined);
+  return { ...count, expects: `${count.expects}, or -1 for no limit`, parse };
 }
 
 export function decimal(description: string, expects: string, accepts: (value: number) => boolean): Flag<number> {
@@ -71,7 +86,7 @@ export function parseIds(value: string): number[] | undefined {
 }
 
 const seed: Flag<bigint> = {
-  description: "Seed for sampling (default 0 in run, and a new one each time in chat)",
+  description: "Seed for sampling (default 0 in run, and elsewhere a new one each time)",
   hint: "N",
   expects: "a whole number below 2^64",
   parse: (value) => (/^\d+$/.test(value) && BigInt(value) < 2n ** 64n ? BigInt(value) : undefined),
@@ -105,7 +120,7 @@ export const COMMON = {
   exact: toggle("Compute everything in f32"),
   verify: toggle("Check each expert's checksum as it is read (the default)"),
   "no-verify": toggle("Do not check experts' checksums"),
-  mirror: list("DIR", "A folder on another drive with copies of banks; may be repeated"),
+  mirror: paths("DIR", "A folder on another drive with copies of banks; may be repeated"),
   "experts-per-token": integer("Route each token to fewer experts, which is faster and worse", 1),
   draft: text("MODEL", "A small model that guesses tokens for this one to check; it counts in the budget"),
   "no-speculate": toggle("Compute one token at a time, with no guesses"),
@@ -117,10 +132,10 @@ export const COMMON = {
   trace: text("FILE", "Record the experts that each token is routed to"),
   learn: toggle("Save which experts were used, to warm the cache next time"),
   n: {
-    ...integer("Most tokens to generate (default: no limit, or 128 where run writes to no terminal)", 1),
+    ...tokenLimit("Most tokens to generate; -1 is all that fit (the default, but for batches and piped raw text)"),
     short: "n",
   } as Flag<number>,
-  temp: between("Temperature; 0 takes the best token (default 0)", 0, 1000),
+  temp: between("Temperature; 0 takes the best token (default: as the model's makers recommend)", 0, 1000),
   "top-p": decimal(
     "Sample from the best tokens that make up this probability",
     "over 0 and at most 1",
@@ -144,8 +159,8 @@ export const COMMON = {
   stop: list("STR", "End the reply at this text; may be repeated"),
   system: text("STR", "A system message"),
   raw: toggle("Continue the text, with no chat format"),
-  file: list("F", "A text file, PDF, DOCX or folder to put before the prompt; - is standard input; may be repeated"),
-  image: list("F", "An image to put before the prompt; may be repeated"),
+  file: paths("F", "A text file, PDF, DOCX or folder to put before the prompt; - is standard input; may be repeated"),
+  image: paths("F", "An image to put before the prompt; may be repeated"),
   "image-tokens": integer("Most positions for one image, which is scaled down to fit (default 256)", 1),
   ids: {
     description: "The prompt as token ids",
@@ -159,10 +174,58 @@ export const COMMON = {
 
 export type CommonValues = Values<typeof COMMON>;
 
-/** A value is always the next word, even one that starts with a dash. After `--` every word is an argument. */
-export function parseFlags<F extends Flags>(words: readonly string[], flags: F): { values: Values<F>; args: string[] } {
+/** Pairs of flags of which one would undo the other. */
+const CONFLICTS = [
+  ["verify", "no-verify"],
+  ["draft", "no-speculate"],
+  ["draft", "trace"],
+  ["state-cache", "no-state-cache"],
+  ["state-cache", "trace"],
+  ["think", "no-thinking"],
+  ["n", "max-tokens"],
+];
+
+export const spellingOf = (name: string): string => (name.length === 1 ? `-${name}` : `--${name}`);
+
+export function refuseConflicts(values: object): void {
+  const conflict = CONFLICTS.find((pair) => pair.every((name) => name in values));
+  if (conflict) throw new UsageError(`${conflict.map(spellingOf).join(" and ")} cannot be used together`);
+}
+
+/** Refuses those of `names` that were given. `reason` follows the flag in the message. */
+export function refuseFlags<V extends object>(values: V, names: readonly (keyof V & string)[], reason: string): void {
+  const given = names.find((name) => values[name] !== undefined);
+  if (given !== undefined) throw new UsageError(`${spellingOf(given)} ${reason}`);
+}
+
+/** Until the model has been named, a folder is taken to be the model. */
+function isAnotherPath(word: string, isModelNamed: boolean): boolean {
+  return fs.existsSync(word) && (isModelNamed || fs.statSync(word).isFile());
+}
+
+interface Parsed<F extends Flags> {
+  values: Values<F>;
+  args: string[];
+}
+
+/**
+ * A value is always the next word, even one that starts with a dash. After `--` every word is an argument. The paths
+ * that directly follow `--file PATH` are more of its values, as long as that leaves `requiredArgs` arguments.
+ */
+export function parseFlags<F extends Flags>(words: readonly string[], flags: F, requiredArgs: number = 0): Parsed<F> {
+  const greedy = parseWords(words, flags, words.length);
+  const lacking = requiredArgs - greedy.args.length;
+  return lacking > 0 ? parseWords(words, flags, greedy.extraPaths - lacking) : greedy;
+}
+
+function parseWords<F extends Flags>(
+  words: readonly string[],
+  flags: F,
+  mostExtraPaths: number,
+): Parsed<F> & { extraPaths: number } {
   const values: Record<string, unknown> = {};
   const args: string[] = [];
+  let extraPaths = 0;
   for (let at = 0; at < words.length; at++) {
     if (words[at] === "--") {
       args.push(...words.slice(at + 1));
@@ -177,12 +240,15 @@ export function parseFlags<F extends Flags>(words: readonly string[], flags: F):
       (name) => spelling === `--${name}` || spelling === `-${flags[name].short ?? ""}`,
     );
     if (name === undefined) throw new UsageError(`unknown option ${spelling}`);
-    const { hint, expects, parse } = flags[name];
+    const { hint, expects, takesPaths, parse } = flags[name];
     if (!hint && attached !== undefined) throw new UsageError(`${spelling} takes no value`);
     const value = hint ? (attached ?? words[++at]) : "";
     if (value === undefined) throw new UsageError(`${spelling} needs a value`);
     values[name] = parse(value, values[name]);
     if (values[name] === undefined) throw new UsageError(`${spelling} must be ${expects}, not "${value}"`);
+    if (!takesPaths || attached !== undefined) continue;
+    for (; extraPaths < mostExtraPaths && isAnotherPath(words[at + 1] ?? "", args.length > 0); extraPaths++)
+      values[name] = parse(words[++at], values[name]);
   }
-  return { values: values as Values<F>, args };
+  return { values: values as Values<F>, args, extraPaths };
 }

@@ -8,7 +8,7 @@ import { checkTextLength, type Model, type ModelFiles, readDocument } from "../i
 import { isFolder } from "../store/models.ts";
 import { Overflow, reasonOf, WasteError } from "../util/errors.ts";
 import { isBinary } from "../util/text-input.ts";
-import { formatBytes, MIB, sum } from "../util/units.ts";
+import { formatBytes, MIB } from "../util/units.ts";
 import { UsageError } from "./flags.ts";
 import type { Output } from "./output.ts";
 
@@ -60,17 +60,32 @@ function standardInputHasData(): boolean {
 
 interface Reading {
   out: Output;
-  keepLineEnds: boolean;
+  keepLineEnds?: boolean;
   /** Its context bounds the text. A loaded one also lends the memory for a PDF or DOCX. */
   model?: ModelFiles | Model;
   signal?: AbortSignal;
 }
 
-/** Gives each file's text. A folder's files each start with their name, and those that cannot be read are skipped. */
-async function readFiles(files: string[], { out, keepLineEnds, model, signal }: Reading): Promise<string[]> {
-  const parts: string[] = [];
+export interface Document {
+  /** Undefined for standard input. */
+  name?: string;
+  text: string;
+  isFromFolder?: boolean;
+}
+
+/** Gives each file's text, and for a folder, that of each file in it that can be read. */
+export async function readDocuments(
+  files: string[],
+  { out, keepLineEnds, model, signal }: Reading,
+): Promise<Document[]> {
+  const documents: Document[] = [];
+  let charactersRead = 0;
+  const add = (document: Document): void => {
+    documents.push(document);
+    charactersRead += document.text.length;
+  };
   const check = (more: number): void => {
-    const characters = sum(parts.map(({ length }) => length)) + more;
+    const characters = charactersRead + more;
     if (model) checkTextLength(model, characters);
     if (characters > MAX_INPUT) throw new UsageError(`the documents are over the limit of ${formatBytes(MAX_INPUT)}`);
   };
@@ -86,23 +101,38 @@ async function readFiles(files: string[], { out, keepLineEnds, model, signal }: 
   };
   for (const file of new Set(files)) {
     if (file === "-" || !isFolder(file)) {
-      parts.push(await read(file, file === "-" ? "standard input" : file));
-      if (file !== "-" && parts.at(-1) === "" && !keepLineEnds) out.notice(`${file} is empty`);
+      const name = file === "-" ? undefined : file;
+      const text = await read(file, name ?? "standard input");
+      if (name && !text && !keepLineEnds) out.notice(`${file} is empty`);
+      add({ name, text });
       continue;
     }
-    const before = parts.length;
+    const before = documents.length;
+    // Two folders may each have a file of the same name.
+    const prefix = files.filter((other) => other !== "-").length > 1 ? file : "";
     for (const name of filesBelow(file, out.notice)) {
       const text = await read(path.resolve(file, name), name).catch((error) => {
         if (error instanceof Overflow || signal?.aborted) throw error;
         out.notice(skipping(name, error));
       });
-      if (text) parts.push(`File: ${name}\n\n${text}`);
+      if (text) add({ name: path.join(prefix, name), text, isFromFolder: true });
       check(0);
     }
-    if (parts.length === before) throw new UsageError(`${file} has no text, PDF or DOCX file that can be read`);
+    if (documents.length === before) throw new UsageError(`${file} has no text, PDF or DOCX file that can be read`);
   }
-  return parts;
+  return documents;
 }
+
+const paragraphs = (texts: (string | undefined)[]): string => texts.filter(Boolean).join("\n\n");
+
+/** A file that was given alone needs no name. Any other stands after its own, so that the model can tell them apart. */
+export function joinDocuments(documents: readonly Document[]): string {
+  const files = documents.filter(({ name }) => name !== undefined);
+  const areNamed = files.length > 1 || files[0]?.isFromFolder;
+  return paragraphs(documents.map(({ name, text }) => (areNamed && name ? paragraphs([`File: ${name}`, text]) : text)));
+}
+
+const withPipe = (files: string[]): string[] => (standardInputHasData() ? [...files, "-"] : files);
 
 export interface PromptText {
   text: string;
@@ -110,29 +140,25 @@ export interface PromptText {
   documentEnd?: number;
 }
 
-async function readParts(
-  files: string[],
+/** Every document, a pipe included, then the instruction, with a blank line between. */
+export async function readPromptText(
   argument: string | undefined,
-  reading: Reading,
-): Promise<PromptText | undefined> {
-  const parts = await readFiles(argument === "-" ? [...files, "-"] : files, reading);
-  const instruction = argument === "-" ? undefined : argument;
-  if (parts.length === 0 && instruction === undefined) return undefined;
-  const documents = parts.filter(Boolean).join("\n\n");
+  files: string[],
+  out: Output,
+  model: ModelFiles,
+): Promise<PromptText> {
+  const isPiped = argument === "-";
+  const documents = joinDocuments(await readDocuments(isPiped ? [...files, "-"] : withPipe(files), { out, model }));
+  const instruction = isPiped ? undefined : argument;
   return {
-    text: [documents, instruction].filter(Boolean).join("\n\n"),
+    text: paragraphs([documents, instruction]),
     documentEnd: documents && instruction ? documents.length : undefined,
   };
 }
 
-/** Every document, a pipe included, then the instruction, with a blank line between. Undefined if there are none. */
-export function readPromptText(
-  argument: string | undefined,
-  files: string[],
-  out: Output,
-  model?: ModelFiles,
-): Promise<PromptText | undefined> {
-  return readParts(standardInputHasData() ? [...files, "-"] : files, argument, { out, keepLineEnds: false, model });
+/** The text of every document and a pipe, with nothing put around it. */
+export async function readUnnamedText(files: string[], out: Output): Promise<string> {
+  return paragraphs((await readDocuments(withPipe(files), { out })).map(({ text }) => text));
 }
 
 /** For a command that works as a filter: line ends are kept, and a pipe is read only if nothing else is given. */
@@ -140,9 +166,9 @@ export async function readFilterText(
   argument: string | undefined,
   files: string[],
   out: Output,
-  model?: ModelFiles | Model,
-  signal?: AbortSignal,
 ): Promise<string | undefined> {
-  const piped = argument === undefined && files.length === 0 && standardInputHasData();
-  return (await readParts(piped ? ["-"] : files, argument, { out, keepLineEnds: true, model, signal }))?.text;
+  const isPiped = argument === "-" || (argument === undefined && files.length === 0 && standardInputHasData());
+  if (!isPiped && argument === undefined && files.length === 0) return undefined;
+  const documents = await readDocuments(isPiped ? [...files, "-"] : files, { out, keepLineEnds: true });
+  return paragraphs([...documents.map(({ text }) => text), isPiped ? undefined : argument]);
 }

@@ -17,7 +17,6 @@ export function planOptions({
   exact,
   trace,
   draft,
-  "no-speculate": isPlain,
   "experts-per-token": expertsPerToken,
 }: CommonValues): FilesOptions {
   // As in the C engine, a budget of 0 is the automatic one. A trace holds a whole batch's routing in memory.
@@ -30,7 +29,7 @@ export function planOptions({
     mirrors,
     expertsPerToken,
     exact,
-    draft: isPlain || trace ? undefined : draft,
+    draft,
     snapshots: false,
   };
 }

@@ -15,9 +15,10 @@ import {
   type Think,
   WasteError,
 } from "../index.ts";
-import { type CommonValues, UsageError } from "./flags.ts";
-import { readPromptText } from "./input.ts";
+import { type CommonValues, refuseFlags, UsageError } from "./flags.ts";
+import { readPromptText, readUnnamedText } from "./input.ts";
 import type { Output } from "./output.ts";
+import { thinkOf } from "./sampling.ts";
 
 export interface Prompt {
   ids: number[];
@@ -26,7 +27,7 @@ export interface Prompt {
   raw?: string;
   marks?: number[];
   /** Otherwise, what the ids were made from. */
-  chat?: { messages: Message[]; think: Think; date: Date; documentEnd?: number };
+  chat?: { format: ChatFormat; messages: Message[]; think: Think; date: Date; documentEnd?: number };
 }
 
 /** Says what each costs. */
@@ -51,16 +52,6 @@ export const userMessage = (text: string, images: readonly Picture[]): Message =
     images.length > 0 ? [...images.map((image) => ({ type: "image" as const, image })), { type: "text", text }] : text,
 });
 
-export function checkThinking(format: ChatFormat | undefined, think: Think): Think {
-  if (think !== "off" && !format?.endThinking.length)
-    throw new UsageError("this model cannot think, or this prompt is raw text");
-  return think;
-}
-
-/** At these speeds thinking takes a long time, so it is off unless a flag asks for it. */
-export const thinkOf = (values: CommonValues): Think =>
-  values.think ?? (values["think-tokens"] === undefined ? "off" : "on");
-
 /** A text to be scored. It may be far longer than the context, and nothing is put around it. */
 export async function readScoredText(
   files: ModelFiles,
@@ -69,7 +60,7 @@ export async function readScoredText(
   out: Output,
 ): Promise<number[]> {
   if (values.ids || !files.tokenizer) return (await readPrompt(files, undefined, values, out)).ids.slice(0, most);
-  const text = (await readPromptText(undefined, values.file ?? [], out))?.text;
+  const text = await readUnnamedText(values.file ?? [], out);
   if (!text) throw new UsageError("there is no text: give it with --file, or on standard input");
   return files.tokenizer.encodeMarkup(text.slice(0, most && mostCharacters(most))).slice(0, most);
 }
@@ -85,6 +76,7 @@ export async function readPrompt(
   if (ids) {
     if (argument !== undefined || values.file || system !== undefined)
       throw new UsageError("--ids is the whole prompt: give no text with it");
+    refuseFlags(values, ["think", "think-tokens"], "needs a chat format, and --ids is the whole prompt");
     if (ids.length === 0) throw new UsageError("--ids lists no ids");
     return { ids: placeImages(files, ids, images), images };
   }
@@ -96,8 +88,8 @@ export async function readPrompt(
     throw new UsageError(
       `--system needs a chat format, and ${values.raw ? "this prompt is raw text" : "this model has none"}`,
     );
-  const think = checkThinking(format, thinkOf(values));
-  const { text = "", documentEnd } = (await readPromptText(argument, values.file ?? [], out, files)) ?? {};
+  const think = thinkOf(format, values);
+  const { text, documentEnd } = await readPromptText(argument, values.file ?? [], out, files);
   if (!text && images.length === 0)
     throw new UsageError("there is no prompt: give it as an argument, with --file, or on standard input");
   checkTextLength(files, text.length + (system?.length ?? 0));
@@ -114,6 +106,6 @@ export async function readPrompt(
     ...(system === undefined ? [] : [{ role: "system" as const, content: system }]),
     userMessage(text, images),
   ];
-  const chat = { messages, think, date: new Date(), documentEnd };
+  const chat = { format, messages, think, date: new Date(), documentEnd };
   return { ids: format.prompt(messages, chat).ids, images, chat };
 }

@@ -1,7 +1,7 @@
-// From flags to the options of a reply.
+// From flags and a model's own defaults to the options of a reply. `run`, `chat`, `batch` and `serve` all start here.
 
-import type { ChatOptions } from "../index.ts";
-import type { CommonValues } from "./flags.ts";
+import type { ChatFormat, ChatOptions, ModelFiles, Think } from "../index.ts";
+import { type CommonValues, NO_LIMIT, UsageError } from "./flags.ts";
 
 export const SAMPLING_FLAGS = [
   "n",
@@ -18,19 +18,50 @@ export const SAMPLING_FLAGS = [
   "think-tokens",
 ] as const;
 
-export function samplingOptions(values: CommonValues, usual: ChatOptions = {}): ChatOptions {
+/** Only what the flags say. */
+export function samplingFlags(values: CommonValues): ChatOptions {
   return {
-    maxTokens: values.n,
-    temperature: values.temp ?? usual.temperature,
-    topK: values["top-k"] ?? usual.topK,
-    topP: values["top-p"] ?? usual.topP,
-    minP: values["min-p"] ?? usual.minP,
-    repetitionPenalty: values["repeat-penalty"] ?? usual.repetitionPenalty,
-    presencePenalty: values["presence-penalty"] ?? usual.presencePenalty,
+    maxTokens: values.n === NO_LIMIT ? undefined : values.n,
+    temperature: values.temp,
+    topK: values["top-k"],
+    topP: values["top-p"],
+    minP: values["min-p"],
+    repetitionPenalty: values["repeat-penalty"],
+    presencePenalty: values["presence-penalty"],
     frequencyPenalty: values["frequency-penalty"],
     logitBias: values["logit-bias"],
     seed: values.seed,
     stop: values.stop,
     thinkTokens: values["think-tokens"],
   };
+}
+
+const canThink = (format: ChatFormat | undefined): boolean => Boolean(format?.endThinking.length);
+
+/**
+ * The flags, over the sampling that the model's makers recommend. A reply has no limit unless `values.n` gives one.
+ * `format` is undefined for raw text, and `think` for the model's own habit.
+ */
+export function replyDefaults(
+  files: ModelFiles,
+  values: CommonValues,
+  format: ChatFormat | undefined,
+  think: Think | undefined,
+): ChatOptions {
+  const thinks = canThink(format) && (think !== "off" || format?.alwaysThinks === true);
+  const given = Object.entries(samplingFlags(values)).filter(([, value]) => value !== undefined);
+  return { ...files.recommendedSampling(thinks), ...Object.fromEntries(given), think };
+}
+
+export function checkThinking(format: ChatFormat | undefined, think: Think): Think {
+  if (think !== "off" && !canThink(format)) throw new UsageError("this model cannot think, or this prompt is raw text");
+  return think;
+}
+
+/** At these speeds thinking takes a long time, so it is off unless a flag asks for it. */
+export function thinkOf(format: ChatFormat | undefined, values: CommonValues): Think {
+  const hasLimit = values["think-tokens"] !== undefined;
+  if (format?.alwaysThinks) return values.think ?? "off";
+  if (hasLimit && values.think === "off") throw new UsageError("--think-tokens has no use while thinking is off");
+  return checkThinking(format, values.think ?? (hasLimit ? "on" : "off"));
 }

@@ -25,6 +25,7 @@ export function samplingIn(json: unknown, name: string): Recommended {
   const c = validate(schema, json, name);
   const samples = c.do_sample ?? [c.temperature, c.top_p].some((value) => value != null);
   const all = {
+    temperature: c.do_sample === false ? 0 : undefined,
     ...(samples && {
       temperature: c.temperature ?? 1,
       topK: c.top_k && Math.max(0, c.top_k),

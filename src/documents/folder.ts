@@ -4,6 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { attempt, type Notify, reasonOf } from "../util/errors.ts";
 import { listFolder } from "../util/files.ts";
+import { type IgnoreRules, inheritedRules, isIgnored, rulesInside } from "./gitignore.ts";
 
 /** Most reasons start with the file's name already. */
 export function skipping(name: string, error: unknown): string {
@@ -11,26 +12,41 @@ export function skipping(name: string, error: unknown): string {
   return `skipping ${name}: ${reason.startsWith(`${name} `) ? `it${reason.slice(name.length)}` : reason}`;
 }
 
-/** `above` stops a link that leads back up. */
-function walk(root: string, folder: string, skip: Notify, above: string[]): string[] {
-  const real = fs.realpathSync(path.join(root, folder));
-  if (above.includes(real)) return [];
-  return listFolder(real).flatMap((entry) => {
-    if (entry.startsWith(".")) return [];
-    const name = path.join(folder, entry);
-    try {
-      const stats = fs.statSync(path.join(root, name));
-      if (stats.isDirectory()) return walk(root, name, skip, [...above, real]);
-      // Opening a pipe would wait for ever.
-      if (stats.isFile()) return name;
-      skip(`skipping ${name}: it is not a file`);
-    } catch (error) {
-      skip(skipping(name, error));
-    }
-    return [];
-  });
-}
+const MOST_NAMED = 5;
 
-/** Their names from the folder on, sorted, and without hidden ones. `skip` is told of each that cannot be opened. */
-export const filesBelow = (folder: string, skip: Notify): string[] =>
-  attempt(`open ${folder}`, () => walk(folder, "", skip, [])).sort();
+/**
+ * Their names from the folder on, sorted, without hidden ones and those that git would ignore. `skip` is told of each
+ * that cannot be opened, and `notify` of those that are ignored.
+ */
+export function filesBelow(root: string, skip: Notify, notify: Notify = skip): string[] {
+  const ignored: string[] = [];
+  /** `above` stops a link that leads back up. */
+  const walk = (top: string, folder: string, outerRules: IgnoreRules, above: string[]): string[] => {
+    const real = fs.realpathSync(path.join(top, folder));
+    if (above.includes(real)) return [];
+    const rules = rulesInside(outerRules, path.join(top, folder));
+    return listFolder(real).flatMap((entry) => {
+      if (entry.startsWith(".")) return [];
+      const name = path.join(folder, entry);
+      try {
+        const stats = fs.statSync(path.join(top, name));
+        if (isIgnored(rules, path.join(top, name), stats.isDirectory())) ignored.push(name);
+        else if (stats.isDirectory()) return walk(top, name, rules, [...above, real]);
+        // Opening a pipe would wait for ever.
+        else if (stats.isFile()) return name;
+        else skip(`skipping ${name}: it is not a file`);
+      } catch (error) {
+        skip(skipping(name, error));
+      }
+      return [];
+    });
+  };
+  const names = attempt(`open ${root}`, () => {
+    const top = fs.realpathSync(root);
+    return walk(top, "", inheritedRules(top), []);
+  });
+  const more = ignored.length > MOST_NAMED ? ` and ${ignored.length - MOST_NAMED} more` : "";
+  if (ignored.length > 0)
+    notify(`leaving out what git ignores: ${ignored.sort().slice(0, MOST_NAMED).join(", ")}${more}`);
+  return names.sort();
+}

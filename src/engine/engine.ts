@@ -22,7 +22,7 @@ import { Speculation } from "./speculation/speculation.ts";
 import { DiskStore } from "./state/disk-store.ts";
 import { stateIdentity } from "./state/identity.ts";
 import { MemoryStore } from "./state/memory-store.ts";
-import { Sequence } from "./state/sequence.ts";
+import { type CacheScope, Sequence } from "./state/sequence.ts";
 import { Snapshots } from "./state/snapshots.ts";
 import { Writer } from "./state/writer.ts";
 import { Tracer } from "./tracer.ts";
@@ -163,8 +163,8 @@ export class Engine {
     }
   }
 
-  newSequence(): Sequence {
-    return new Sequence({ network: this.network, plan: this.plan, snapshots: this.snapshots });
+  newSequence(scope: CacheScope = {}): Sequence {
+    return new Sequence({ network: this.network, plan: this.plan, snapshots: this.snapshots }, scope);
   }
 
   /** Blocks until the goal is reached. It is for a caller that has the engine to itself. */

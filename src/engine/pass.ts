@@ -89,7 +89,8 @@ export class Pass {
     sequence.commit();
     const state = sequence.state as State;
     const position = sequence.tokens.length;
-    const names = stops.length > 0 ? snapshots.namesOf([...sequence.tokens, ...tokens]) : undefined;
+    const names =
+      stops.length > 0 ? snapshots.namesOf([...sequence.tokens, ...tokens], sequence.scope.cacheSalt) : undefined;
     const captures = names
       ? stops.map((length) => snapshots.capture(names, names.key(length, false), state, length === sequence.opening))
       : [];

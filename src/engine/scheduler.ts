@@ -57,7 +57,7 @@ const READER_MILLISECONDS = 1000;
 
 /** The tokens of its target that a request's sequence lacks, whatever a snapshot may have. */
 const missingFrom = ({ sequence, target, continues, reused }: Request): number =>
-  target.length - (continues || reused !== undefined ? sequence.tokens.length : commonLength(sequence.tokens, target));
+  target.length - (continues || reused !== undefined ? sequence.tokens.length : sequence.commonLength(target));
 
 const isReply = (request: Request): boolean =>
   request.sequence.tokens.length > 0 && missingFrom(request) <= (request.continues ? CARRIED_ROWS : 1);
@@ -99,6 +99,7 @@ export class Scheduler {
     if (pass && !goal.listener && pass.leadsTo(goal.sequence, target)) {
       const { segment, listener } = pass.members.get(goal.sequence) ?? {};
       if (!segment?.isLeaving && !listener) request.reused = goal.sequence.tokens.length;
+      if (marks && request.reused !== undefined) goal.sequence.addBoundaries([...marks, target.length]);
     }
     this.requests.push(request);
     return request;
@@ -337,8 +338,9 @@ export class Scheduler {
   private place(request: Request, ahead: Request[], isLastResort: boolean): boolean {
     const { sequence, target, listener } = request;
     const continues = (request.continues || request.reused !== undefined) && sequence.tokens.length > 0;
-    const own = continues ? target.length : commonLength(sequence.tokens, target);
+    const own = continues ? target.length : sequence.commonLength(target);
     const willShare = (other: Request): boolean => {
+      if (other.sequence.scope.cacheSalt !== sequence.scope.cacheSalt) return false;
       const common = other.stops.length > 0 && own < target.length ? commonLength(other.target, target) : 0;
       return other.stops.some(
         (stop) => stop <= common && stop > Math.max(own, other.sequence.tokens.length) + CARRIED_ROWS,
@@ -354,6 +356,7 @@ export class Scheduler {
     }
     if (continues) sequence.reserve(target.length);
     else sequence.reuseLongestPrefix(target, !listener);
+    if (request.marks) sequence.addBoundaries([...request.marks, target.length]);
     if (!continues || growth > 0) memory.settle();
     request.reused ??= sequence.tokens.length;
     return true;

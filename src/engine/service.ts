@@ -9,7 +9,7 @@ import { Engine, type EngineSetup, type Statistics } from "./engine.ts";
 import { Generation, type Pick, type ReplySettings, type Sampled } from "./generation.ts";
 import { PAUSE_EVERY_MILLISECONDS, Runner } from "./runner.ts";
 import { type ScoreFiles, Scorer, type Scores } from "./scoring.ts";
-import type { Sequence } from "./state/sequence.ts";
+import type { CacheScope, Sequence } from "./state/sequence.ts";
 import type { State } from "./state/state.ts";
 import { checkState, type StatePlace, writeState } from "./state/state-file.ts";
 
@@ -18,6 +18,12 @@ export interface Prompt {
   marks: number[];
   isOneOff?: boolean;
   images: readonly Picture[];
+}
+
+/** Names a session, whose state is made at its first call. */
+export interface SessionRef {
+  id: number;
+  scope: CacheScope;
 }
 
 interface SessionState {
@@ -66,28 +72,28 @@ export class Service {
     });
   }
 
-  evaluate(caller: CallOptions, id: number, { tokens, marks, images, isOneOff }: Prompt): Promise<Float32Array> {
-    return this.inTurn(caller, id, async ({ sequence }) => {
+  evaluate(caller: CallOptions, ref: SessionRef, { tokens, marks, images, isOneOff }: Prompt): Promise<Float32Array> {
+    return this.inTurn(caller, ref, async ({ sequence }) => {
       const isStep = tokens.length === sequence.tokens.length + 1 && marks.length === 0;
       const goal = { sequence, target: tokens, images, isOneOff, marks: isStep ? undefined : marks };
       return this.runner.computeTo(caller, goal, () => (sequence.state as State).logits.row(0).slice());
     });
   }
 
-  score(caller: CallOptions, id: number, tokens: number[], files: ScoreFiles): Promise<Scores> {
+  score(caller: CallOptions, ref: SessionRef, tokens: number[], files: ScoreFiles): Promise<Scores> {
     const scorer = new Scorer(tokens, this.engine.network.vocab, files);
     // The files may be closed once the call has ended, and a shared pass can outlast it.
     const listener: Scorer["take"] = (position, logits) =>
       caller.signal?.aborted ? undefined : scorer.take(position, logits);
-    return this.inTurn(caller, id, async ({ sequence }) => {
+    return this.inTurn(caller, ref, async ({ sequence }) => {
       await this.runner.computeTo(caller, { sequence, target: tokens.slice(0, -1), listener });
       return scorer.scores;
     });
   }
 
   /** Samples the first token after a prompt. */
-  begin(caller: CallOptions, id: number, prompt: Prompt, settings: ReplySettings, pick: Pick): Promise<Sampled> {
-    return this.inTurn(caller, id, async (session) => {
+  begin(caller: CallOptions, ref: SessionRef, prompt: Prompt, settings: ReplySettings, pick: Pick): Promise<Sampled> {
+    return this.inTurn(caller, ref, async (session) => {
       const { tokens, marks, images, isOneOff } = prompt;
       const generation = new Generation(this.engine, this.sampler, tokens, images, settings);
       session.generation = generation;
@@ -104,8 +110,8 @@ export class Service {
   }
 
   /** Samples the next token, after any that the caller puts in. Without those, its logits are usually there already. */
-  next(caller: CallOptions, id: number, inserted: number[], pick: Pick): Promise<Sampled> {
-    return this.inTurn(caller, id, async (session, failure) => {
+  next(caller: CallOptions, ref: SessionRef, inserted: number[], pick: Pick): Promise<Sampled> {
+    return this.inTurn(caller, ref, async (session, failure) => {
       const { sequence, generation } = session;
       if (!generation) throw new WasteError("argument", "the session has no reply to continue");
       if (failure) throw failure;
@@ -116,13 +122,13 @@ export class Service {
     });
   }
 
-  async cancelAhead(_caller: CallOptions, id: number): Promise<void> {
-    this.sessions.get(id)?.ahead?.control.abort();
+  async cancelAhead(_caller: CallOptions, ref: SessionRef): Promise<void> {
+    this.sessions.get(ref.id)?.ahead?.control.abort();
   }
 
   /** Takes a snapshot of the session as it stands. */
-  keep(caller: CallOptions, id: number): Promise<void> {
-    return this.inTurn(caller, id, async ({ sequence }) => {
+  keep(caller: CallOptions, ref: SessionRef): Promise<void> {
+    return this.inTurn(caller, ref, async ({ sequence }) => {
       sequence.isReplying = false;
       if (this.engine.snapshots.isOn && (await this.settle(caller, sequence))) sequence.keep();
       await this.engine.writer.flush();
@@ -130,8 +136,8 @@ export class Service {
   }
 
   /** A session in the middle of a long pass has no state to give, and is saved as empty. */
-  saveState(caller: CallOptions, id: number, place: StatePlace): Promise<void> {
-    return this.inTurn(caller, id, async ({ sequence }) => {
+  saveState(caller: CallOptions, ref: SessionRef, place: StatePlace): Promise<void> {
+    return this.inTurn(caller, ref, async ({ sequence }) => {
       const isSettled = await this.settle(caller, sequence);
       const { engine } = this;
       sequence.commit();
@@ -140,13 +146,13 @@ export class Service {
   }
 
   /** Gives the tokens that the session now holds. */
-  loadState(caller: CallOptions, id: number, place: StatePlace): Promise<number[]> {
-    return this.inTurn(caller, id, async (session) => {
+  loadState(caller: CallOptions, ref: SessionRef, place: StatePlace): Promise<number[]> {
+    return this.inTurn(caller, ref, async (session) => {
       const { network, plan, scheduler, memory } = this.engine;
       const saved = checkState(place, this.engine.identity(), network, plan);
       if (await this.settle(caller, session.sequence)) session.sequence.keep();
       scheduler.release(session.sequence);
-      session.sequence = this.engine.newSequence();
+      session.sequence = this.engine.newSequence(ref.scope);
       if (!scheduler.makeRoom(memory.growth(session.sequence, saved.tokens.length)))
         throw new WasteError("budget", `the budget has no room for the state in ${place.path}`);
       session.sequence.load(saved);
@@ -202,15 +208,15 @@ export class Service {
     return this.engine.weights.cachedExperts();
   }
 
-  closeSession(caller: CallOptions, id: number, keeps: boolean = true): Promise<void> {
-    if (!keeps) void this.cancelAhead(caller, id);
-    return this.inTurn(caller, id, (session) => {
+  closeSession(caller: CallOptions, ref: SessionRef, keeps: boolean = true): Promise<void> {
+    if (!keeps) void this.cancelAhead(caller, ref);
+    return this.inTurn(caller, ref, (session) => {
       const { sequence } = session;
       // A call that is waiting behind this one starts from nothing.
-      session.sequence = this.engine.newSequence();
+      session.sequence = this.engine.newSequence(ref.scope);
       if (keeps && !this.engine.scheduler.pending(sequence)) sequence.keep();
       this.engine.scheduler.release(sequence);
-      if (this.sessions.get(id)?.waiting === 1) this.sessions.delete(id);
+      if (this.sessions.get(ref.id)?.waiting === 1) this.sessions.delete(ref.id);
     });
   }
 
@@ -237,15 +243,15 @@ export class Service {
   /** `work` runs after the session's earlier calls, and after its pass ahead, whose error it gets. */
   private inTurn<T>(
     caller: CallOptions,
-    id: number,
+    ref: SessionRef,
     work: (session: SessionState, failure: unknown) => T | Promise<T>,
   ): Promise<T> {
-    const session = this.sessions.get(id) ?? {
-      sequence: this.engine.newSequence(),
+    const session = this.sessions.get(ref.id) ?? {
+      sequence: this.engine.newSequence(ref.scope),
       queue: Promise.resolve(),
       waiting: 0,
     };
-    this.sessions.set(id, session);
+    this.sessions.set(ref.id, session);
     session.waiting++;
     const run = async (): Promise<T> => {
       const { ahead } = session;

@@ -18,6 +18,7 @@ export class Task {
   constructor(
     readonly number: number,
     readonly route: string,
+    readonly caller: string,
     private readonly others: ReadonlySet<Task>,
   ) {}
 
@@ -68,8 +69,8 @@ export class Activity {
   private count = 0;
 
   /** The task is listed for as long as `held` lasts. */
-  add(route: string, held: AsyncDisposableStack): Task {
-    const task = new Task(++this.count, route, this.tasks);
+  add(route: string, caller: string, held: AsyncDisposableStack): Task {
+    const task = new Task(++this.count, route, caller, this.tasks);
     this.tasks.add(task);
     held.defer(() => void this.tasks.delete(task));
     return task;

@@ -7,7 +7,8 @@ import { HttpError } from "./errors.ts";
 
 export interface Access {
   host: string;
-  apiKey?: string;
+  /** Without any, every caller may ask. */
+  apiKeys?: readonly string[];
   /** Origins whose pages may call, or `*`. */
   cors?: readonly string[];
   /** Names for the Host header besides the loopback ones, such as a proxy's. */
@@ -19,7 +20,7 @@ export const isLoopback = (host: string): boolean => /^(localhost\.?|127(\.\d{1,
 /** Gives the headers that a browser needs. */
 export function checkCaller(
   { headers }: Request,
-  { host, apiKey, cors = [], allowedHosts = [] }: Access,
+  { host, apiKeys = [], cors = [], allowedHosts = [] }: Access,
 ): Record<string, string> {
   const name = (headers.get("host") ?? "").replace(/:\d*$/, "").toLowerCase();
   const isKnown = isLoopback(name) || allowedHosts.some((allowed) => allowed.toLowerCase() === name);
@@ -31,7 +32,7 @@ export function checkCaller(
     if (origin.replace(/^https?:\/\//, "") !== headers.get("host")?.toLowerCase())
       throw new HttpError(403, "this origin may not call: see --cors");
     // The server's own page, unless a stranger's name has been pointed here. An address cannot be, and a stranger has no key.
-    if (isKnown || apiKey || isIP(name.replace(/^\[|\]$/g, ""))) return {};
+    if (isKnown || apiKeys.length > 0 || isIP(name.replace(/^\[|\]$/g, ""))) return {};
     throw new HttpError(403, "a page under this name may not call: see --allow-host");
   }
   return {
@@ -43,13 +44,16 @@ export function checkCaller(
   };
 }
 
-export function checkKey({ headers }: Request, { apiKey }: Access): void {
-  if (!apiKey) return;
-  const digest = (text: string): Uint8Array => Bun.SHA256.hash(text) as Uint8Array;
+/** Names the caller by a hash of its key. All callers of a server without keys have one name. */
+export function authenticate({ headers }: Request, { apiKeys = [] }: Access): string {
+  if (apiKeys.length === 0) return "anonymous";
+  const digest = (text: string): Buffer => Buffer.from(Bun.SHA256.hash(text, "hex"));
   const given = [/^Bearer +(.*)$/i.exec(headers.get("authorization") ?? "")?.[1], headers.get("x-api-key")];
-  if (!given.some((key) => timingSafeEqual(digest(key ?? ""), digest(apiKey))))
-    throw new HttpError(401, "the API key is missing or wrong", {
-      code: "invalid_api_key",
-      headers: { "WWW-Authenticate": "Bearer" },
-    });
+  const known = apiKeys.map(digest);
+  const match = given.map((key) => digest(key ?? "")).find((hash) => known.some((own) => timingSafeEqual(hash, own)));
+  if (match) return match.toString();
+  throw new HttpError(401, "the API key is missing or wrong", {
+    code: "invalid_api_key",
+    headers: { "WWW-Authenticate": "Bearer" },
+  });
 }

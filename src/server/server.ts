@@ -8,7 +8,7 @@ import { Activity, type Task } from "./activity.ts";
 import { MAX_BODY } from "./body.ts";
 import { type Delivery, deliver } from "./delivery.ts";
 import { anthropicError, HttpError, httpErrorOf, invalid, openAiError, withoutPaths } from "./errors.ts";
-import { type Access, checkCaller, checkKey } from "./guards.ts";
+import { type Access, authenticate, checkCaller } from "./guards.ts";
 import { Intake } from "./intake.ts";
 import { Metrics } from "./metrics.ts";
 import { modelCard } from "./model-card.ts";
@@ -19,6 +19,7 @@ import { type Outcome, type Protocol, unixTime } from "./protocols/protocol.ts";
 import { PROTOCOLS } from "./protocols/routes.ts";
 import { Queue } from "./queue.ts";
 import { Sessions } from "./sessions.ts";
+import { withSystemPrompt } from "./system-prompt.ts";
 import { type TurnSettings, turnFor } from "./turn.ts";
 
 const METRICS_TYPE = { headers: { "Content-Type": "text/plain; version=0.0.4" } };
@@ -26,11 +27,13 @@ const METRICS_TYPE = { headers: { "Content-Type": "text/plain; version=0.0.4" } 
 export interface ServerOptions extends Access, TurnSettings {
   port: number;
   modelId: string;
+  /** For a conversation that has no system message. */
+  system?: string;
   /** Requests that run at once, and that may wait. */
   parallel: number;
   queue: number;
   keepAliveMilliseconds?: number;
-  /** Gets a line for each request, which holds nothing that the caller wrote. */
+  /** Gets a line for each request, which holds no prompt and no reply. */
   log?(line: string): void;
 }
 
@@ -38,6 +41,8 @@ const COUNT_ROUTE = "/v1/messages/count_tokens";
 const PAGE_ROUTE = "/page/replies";
 const ROUTES: Record<string, Protocol> = { ...PROTOCOLS, [COUNT_ROUTE]: PROTOCOLS["/v1/messages"] };
 const CLIENT_LEFT = 499;
+/** The most characters of a path, and of a reason, in the log. */
+const MOST_LOGGED = 300;
 
 type Refuse = (error: HttpError) => Response;
 
@@ -96,6 +101,7 @@ export class Server implements AsyncDisposable {
       intake: this.intake,
       activity: this.activity,
       generate: (request, reply, onEnd) => this.accept(request, PAGE_ROUTE, refuser(openAiError), reply, onEnd),
+      callerOf: (request) => authenticate(request, options),
       keepOpen: (request) => this.http.timeout(request, 0),
     });
     // Bun's own limit on bodies answers in no protocol's shape, so it lies past ours.
@@ -137,8 +143,9 @@ export class Server implements AsyncDisposable {
       response =
         request.method === "OPTIONS" ? new Response(null, { status: 204 }) : await this.route(request, route, refuse);
     } catch (error) {
-      response = refuse(withoutPaths(httpErrorOf(error), [], ""));
-      this.record(route, response.status);
+      const failure = httpErrorOf(error);
+      response = refuse(withoutPaths(failure, [], ""));
+      this.record(route, failure.status, undefined, failure.message);
     }
     for (const [name, value] of Object.entries(headers)) response.headers.set(name, value);
     return response;
@@ -146,7 +153,7 @@ export class Server implements AsyncDisposable {
 
   private async route(request: Request, route: string, refuse: Refuse): Promise<Response> {
     if (wantsPage(request, route)) return pageResponse();
-    if (route !== "/health") checkKey(request, this.options);
+    if (route !== "/health") authenticate(request, this.options);
     if (this.isStopping) throw new HttpError(503, "the server is shutting down");
     if (route.startsWith("/page/")) return this.answerPage(request, route);
     const isPost = Object.hasOwn(ROUTES, route);
@@ -239,7 +246,12 @@ export class Server implements AsyncDisposable {
           return {
             ticket,
             exchange,
-            turn: await turnFor(model, exchange.asks, { ...options, heldBytes }, { signal, onProgress }),
+            turn: await turnFor(
+              model,
+              withSystemPrompt(exchange.asks, options.system),
+              { ...options, heldBytes },
+              { signal, onProgress },
+            ),
           };
         },
       );
@@ -247,14 +259,15 @@ export class Server implements AsyncDisposable {
         this.record(route, 200);
         return respond(Response.json({ input_tokens: turn.prompt.ids.length }));
       }
-      task = this.activity.add(route, held);
+      const caller = authenticate(request, options);
+      task = this.activity.add(route, caller, held);
       if (kept) kept.task = task;
       else delivery = deliver(exchange, options.keepAliveMilliseconds ?? 5000, refuse, leave);
       respond(delivery?.response ?? Response.json({}, { status: 202 }));
       delivery?.send(exchange.start(turn.prompt.ids.length));
       await ticket.turn(signal);
       task.start(turn.prompt.ids.length);
-      const { session } = held.use(this.sessions.lend(turn.prompt.ids));
+      const { session } = held.use(this.sessions.lend(turn.prompt, caller));
       const outcomes = await turn.run(session, (event, choice) => {
         if (event.type === "token") task?.wrote();
         kept?.take(event);
@@ -274,23 +287,22 @@ export class Server implements AsyncDisposable {
       kept?.fail(told);
       if (delivery) delivery.fail(told);
       else respond(refuse(told));
-      const status = signal.aborted && !this.isStopping ? CLIENT_LEFT : failure.status;
-      this.record(
-        route,
-        status,
-        undefined,
-        status === 500 && Object(error).code !== "unsupported" ? failure.message : undefined,
-      );
+      if (signal.aborted && !this.isStopping) this.record(route, CLIENT_LEFT, undefined, "the client left");
+      else this.record(route, failure.status, undefined, failure.message);
     }
   }
 
-  private record(given: string, status: number, outcome?: Outcome, problem?: string): void {
-    const route = Object.hasOwn(ROUTES, given) || given === PAGE_ROUTE ? given : "other";
+  private record(route: string, status: number, outcome?: Outcome, reason?: string): void {
+    const isOurs = Object.hasOwn(ROUTES, route) || route === PAGE_ROUTE;
     const { usage, milliseconds = 0 } = outcome ?? {};
     const cost =
       usage &&
       `prompt ${usage.promptTokens - usage.reusedTokens} new + ${usage.reusedTokens} reused, ${usage.tokens} tokens, ${(milliseconds / 1000).toFixed(2)} s`;
-    this.metrics.count(route, status, outcome);
-    this.options.log?.([status, route, cost, problem].filter(Boolean).join(" "));
+    this.metrics.count(isOurs ? route : "other", status, outcome);
+    // The id of a page's reply is all that it takes to read that reply.
+    const path = route.replace(/^(\/page\/replies)\/.*/, "$1").slice(0, MOST_LOGGED);
+    this.options.log?.(
+      [new Date().toISOString(), status, path, cost, reason?.slice(0, MOST_LOGGED)].filter(Boolean).join(" "),
+    );
   }
 }

@@ -13,7 +13,7 @@ const HI = { messages: [{ role: "user", content: "hi" }] };
 const replyRoute = (digit) => `/page/replies/${digit.repeat(32)}`;
 
 test("only a browser is given the page, and everything behind it needs the key", async () => {
-  await using server = await heldServer(await chatModel("jinja"), { apiKey: "k" });
+  await using server = await heldServer(await chatModel("jinja"), { apiKeys: ["k"] });
   const status = async (route, headers, method) => (await fetch(server.url + route, { headers, method })).status;
   const page = await fetch(server.url, { headers: { Accept: "text/html" } });
   expect(page.headers.get("content-security-policy")).toStartWith("default-src 'none'; script-src 'sha256-");
@@ -31,10 +31,10 @@ test.each([
   ["127.0.0.1:8000", "http://127.0.0.1:8000", { host: "127.0.0.1" }, true],
   ["127.0.0.1:8000", "http://127.0.0.1:3000", { host: "127.0.0.1" }, false],
   ["127.0.0.1:8000", "null", { host: "127.0.0.1" }, false],
-  ["other.test:8000", "http://other.test:8000", { host: "127.0.0.1", apiKey: "k" }, false],
+  ["other.test:8000", "http://other.test:8000", { host: "127.0.0.1", apiKeys: ["k"] }, false],
   ["proxy.test", "https://proxy.test", { host: "127.0.0.1", allowedHosts: ["proxy.test"] }, true],
   ["other.test:8000", "http://other.test:8000", { host: "0.0.0.0" }, false],
-  ["box.test:8000", "http://box.test:8000", { host: "0.0.0.0", apiKey: "k" }, true],
+  ["box.test:8000", "http://box.test:8000", { host: "0.0.0.0", apiKeys: ["k"] }, true],
   ["[2001:db8::1]:8000", "http://[2001:db8::1]:8000", { host: "::" }, true],
 ])("Host %s with Origin %s on %j may call: %p", (host, origin, access, isAllowed) => {
   const check = () => checkCaller({ headers: new Headers({ host, origin }) }, access);

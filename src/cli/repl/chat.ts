@@ -19,12 +19,12 @@ import {
 import { conversationFile, makeFolderFor } from "../../store/chats.ts";
 import { sum } from "../../util/units.ts";
 import type { CommonValues } from "../flags.ts";
-import { readFilterText } from "../input.ts";
+import { type Document, joinDocuments, readDocuments } from "../input.ts";
 import { prefillProgress } from "../open.ts";
 import type { Output } from "../output.ts";
-import { thinkOf, userMessage } from "../prompt.ts";
+import { userMessage } from "../prompt.ts";
 import { ReplyStats } from "../reports/reply-stats.ts";
-import { samplingOptions } from "../sampling.ts";
+import { replyDefaults, thinkOf } from "../sampling.ts";
 import { MarkdownView } from "./markdown.ts";
 import { screenOf } from "./terminal.ts";
 
@@ -33,10 +33,9 @@ export class Chat {
   /** If it ends with the user's message, that one has no reply yet. */
   conversation: Conversation;
   readonly images: Picture[] = [];
-  readonly documents: string[] = [];
+  readonly documents: Document[] = [];
   readonly totals = { tokens: 0, passes: 0, seconds: 0 };
-  /** The length of the last prompt and its reply. */
-  /** Unknown between loading a conversation and its next turn. */
+  /** The length of the last prompt and its reply. It is unknown between loading a conversation and its next turn. */
   contextUsed: number | undefined = 0;
   /** Whether the conversation and the history may go to disk. */
   readonly isKept: boolean;
@@ -62,13 +61,12 @@ export class Chat {
 
   async attach(file: string): Promise<void> {
     this.control = new AbortController();
-    const read = await readFilterText(undefined, [file], this.out, this.model, this.control.signal);
-    const text = read?.replace(/\r\n?/g, "\n") ?? "";
-    checkTextLength(this.model, sum([...this.documents, text].map(({ length }) => length)));
-    this.documents.push(text);
-    this.out.remark(
-      `[${file}: ${this.model.tokenizer?.encode(text).length} tokens, which go before your next message]`,
-    );
+    const { out, model } = this;
+    const read = await readDocuments([file], { out, model, signal: this.control.signal });
+    checkTextLength(model, sum([...this.documents, ...read].map(({ text }) => text.length)));
+    for (const document of read) this.documents.push(document);
+    const tokens = model.tokenizer?.encode(joinDocuments(read)).length;
+    out.remark(`[${file}: ${tokens} tokens, which go before your next message]`);
   }
 
   async load(file: string): Promise<void> {
@@ -94,7 +92,7 @@ export class Chat {
       return this.out.notice("there is no conversation to continue with this model, so this is a new one");
     await this.load(file);
     const { conversation, values } = this;
-    if (values.think !== undefined || conversation.think === "off") conversation.think = thinkOf(values);
+    if (values.think !== undefined || conversation.think === "off") conversation.think = thinkOf(this.format, values);
     if (this.values.system !== undefined) this.setSystem(this.values.system);
     const last = this.conversation.messages.at(-1);
     if (process.stdout.isTTY && last?.role === "assistant") this.view()?.push(String(last.content));
@@ -108,9 +106,10 @@ export class Chat {
   /** A message that got no reply gives way to this one. */
   async say(text: string): Promise<void> {
     const { messages } = this.conversation;
-    const message = userMessage([...this.documents, text].filter(Boolean).join("\n\n"), this.images);
+    const documents = joinDocuments(this.documents);
+    const message = userMessage([documents, text].filter(Boolean).join("\n\n"), this.images);
     const next = [...(messages.at(-1)?.role === "user" ? messages.slice(0, -1) : messages), message];
-    const documentEnd = (text && this.documents.filter(Boolean).join("\n\n").length) || undefined;
+    const documentEnd = (text && documents.length) || undefined;
     const onAccepted = (): void => {
       this.documents.length = this.images.length = 0;
     };
@@ -124,9 +123,8 @@ export class Chat {
     this.control = new AbortController();
     const { think, date } = conversation;
     const options = {
-      ...samplingOptions(this.values, this.model.files.sampling),
+      ...replyDefaults(model.files, this.values, this.format, think),
       format: this.format,
-      think,
       date,
       documentEnd,
       signal: this.control.signal,

@@ -3,9 +3,9 @@
 import { THINK_CHOICES, type Think } from "../../index.ts";
 import { GIB } from "../../util/units.ts";
 import { COMMON, parseFlags, UsageError } from "../flags.ts";
-import { checkThinking, readImages } from "../prompt.ts";
+import { readImages } from "../prompt.ts";
 import { hitPercent } from "../reports/reply-stats.ts";
-import { SAMPLING_FLAGS } from "../sampling.ts";
+import { checkThinking, SAMPLING_FLAGS } from "../sampling.ts";
 import type { Chat } from "./chat.ts";
 import { completePath, pathsIn } from "./paths.ts";
 

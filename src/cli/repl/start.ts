@@ -6,7 +6,8 @@ import { needs } from "../command.ts";
 import { type CommonValues, UsageError } from "../flags.ts";
 import { inspectModel, openModel, stateCacheOf } from "../open.ts";
 import type { Output } from "../output.ts";
-import { checkThinking, readImages, thinkOf } from "../prompt.ts";
+import { readImages } from "../prompt.ts";
+import { thinkOf } from "../sampling.ts";
 import { Chat } from "./chat.ts";
 import { Editor } from "./editor.ts";
 import { PipedLines } from "./lines.ts";
@@ -29,7 +30,7 @@ export async function startChat(
     throw new UsageError("--system needs a chat format, and this chat has none");
   if (values.file?.includes("-"))
     throw new UsageError("chat reads its messages from standard input, so --file cannot be -");
-  const think = checkThinking(format, thinkOf(values));
+  const think = thinkOf(format, values);
   const images = await readImages(files, values.image ?? [], values, out);
 
   await using model = await openModel(files, values, out, { stateCache: stateCacheOf(values) });

@@ -7,6 +7,7 @@ import { type FormatChoice, KNOWN_MODELS, type KnownModel, type ModelOutline } f
 import { machineRam, type Ram, safeBytes, usableCores } from "../../native/os/machine.ts";
 import { dataFolder } from "../../util/folders.ts";
 import { formatBytes, GIB, MIB } from "../../util/units.ts";
+import type { CommonValues } from "../flags.ts";
 import type { Output } from "../output.ts";
 
 export interface Machine {
@@ -14,6 +15,8 @@ export interface Machine {
   threads: number;
   /** On the store's drive. */
   freeDisk: number;
+  /** The memory for the process, if the user has named it. */
+  budget?: number;
 }
 
 export function thisMachine(): Machine {
@@ -30,12 +33,13 @@ export interface Suited extends KnownModel {
   lacks: "RAM" | "disk" | undefined;
 }
 
-export function suitedModels({ ram, threads, freeDisk }: Machine): Suited[] {
+export function suitedModels({ ram, threads, freeDisk, budget }: Machine): Suited[] {
+  const mostMemory = budget ?? ram.usable;
   return KNOWN_MODELS.map((model) => {
-    const spare = safeBytes(ram) - model.floor;
+    const spare = (budget ?? safeBytes(ram)) - model.floor;
     const cachedShare = Math.max(0, spare) / (model.disk - model.trunk);
     const rate = roughRate({ ...model, threads, streamed: Math.max(0, -spare), cachedShare });
-    return { ...model, rate, lacks: model.minimum > ram.usable ? "RAM" : model.disk > freeDisk ? "disk" : undefined };
+    return { ...model, rate, lacks: model.minimum > mostMemory ? "RAM" : model.disk > freeDisk ? "disk" : undefined };
   });
 }
 
@@ -50,10 +54,13 @@ export const brieflySuited = ({ disk, floor, rate }: Suited): string =>
 const describeSuited = ({ disk, floor, rate }: Suited): string =>
   `${gibibytes(disk)} of disk, ${gibibytes(floor)} of RAM, about ${speed(rate)}`;
 
-export function showSuited(isJson: boolean | undefined, out: Output): void {
-  const machine = thisMachine();
+export function showSuited(values: CommonValues, out: Output): void {
+  const here = thisMachine();
+  // As in the C engine, 0 asks for the automatic value.
+  const budget = values.budget || undefined;
+  const machine = { ...here, budget, threads: values.threads || values.cpus?.length || here.threads };
   const models = suitedModels(machine);
-  if (isJson) {
+  if (values.json) {
     const fields = ({ name, hub, disk, minimum, floor, rate, lacks }: Suited) => ({
       name,
       hub,
@@ -66,10 +73,11 @@ export function showSuited(isJson: boolean | undefined, out: Output): void {
     out.json({ models: models.map(fields) });
     return;
   }
-  const { ram, threads, freeDisk } = machine;
+  const { ram, threads, freeDisk } = here;
   out.line(
-    `This machine has ${formatBytes(ram.usable)} of RAM, ${threads} cores and ${formatBytes(freeDisk)} of free disk.\n`,
+    `This machine has ${formatBytes(ram.usable)} of RAM, ${threads} cores and ${formatBytes(freeDisk)} of free disk.`,
   );
+  out.line(`The list is for a budget of ${formatBytes(budget ?? safeBytes(ram))} and ${machine.threads} threads.\n`);
   out.table(
     models.map((model) => [
       model.name,

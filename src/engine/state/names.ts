@@ -1,8 +1,7 @@
 // The names of snapshots and of their blocks, which come from hashes of their tokens.
 
+import { BLOCK } from "../../util/prefix.ts";
 import { range } from "../../util/units.ts";
-
-export const BLOCK = 256;
 
 export interface SnapshotKey {
   name: string;

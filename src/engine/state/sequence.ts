@@ -3,6 +3,7 @@
 
 import type { Network } from "../../models/network.ts";
 import { WasteError } from "../../util/errors.ts";
+import { alignedCommonLength } from "../../util/prefix.ts";
 import { commonLength } from "../../util/units.ts";
 import type { DraftBlock } from "../speculation/block.ts";
 import type { SnapshotKey } from "./names.ts";
@@ -16,6 +17,14 @@ export interface SequenceContext {
   network: Network;
   plan: StatePlan;
   snapshots: Snapshots;
+}
+
+/** Whose computed tokens a sequence may reuse. */
+export interface CacheScope {
+  /** It finds only the snapshots of sequences with the same salt. */
+  cacheSalt?: string;
+  /** It serves several callers, so reuse that would end inside a message is rounded down to a whole block. */
+  isShared?: boolean;
 }
 
 export class Sequence {
@@ -35,8 +44,25 @@ export class Sequence {
   /** Drafts after the tokens, or among their last. While there are any, the recurrent state may be behind. */
   block: DraftBlock | undefined;
   private savedLength = 0;
+  /** The lengths at which its prompts, and their system prompts, messages and documents, end. */
+  private boundaries = new Set<number>();
 
-  constructor(private readonly context: SequenceContext) {}
+  constructor(
+    private readonly context: SequenceContext,
+    readonly scope: CacheScope,
+  ) {}
+
+  /** How many of its tokens count as held for `target`. */
+  commonLength(target: readonly number[]): number {
+    const { tokens, boundaries, scope } = this;
+    return scope.isShared ? alignedCommonLength(tokens, boundaries, target) : commonLength(tokens, target);
+  }
+
+  /** Call it once the tokens that it holds are the start of the prompt that has these boundaries. */
+  addBoundaries(lengths: readonly number[]): void {
+    if (!this.scope.isShared) return;
+    this.boundaries = new Set([...[...this.boundaries].filter((end) => end <= this.tokens.length), ...lengths]);
+  }
 
   /**
    * Makes the state that of the longest start of `target` that it, or a snapshot, has. What it held is kept as a snapshot
@@ -46,7 +72,7 @@ export class Sequence {
     const { snapshots, network } = this.context;
     this.commit();
     this.state?.freeDraftMemory();
-    const held = mayReuse ? commonLength(this.tokens, target) : 0;
+    const held = mayReuse ? this.commonLength(target) : 0;
     const isStart = held === this.tokens.length && (held < target.length || this.hasLogits);
     // One more token is how a caller decodes, and is worth no snapshot.
     if (isStart && held > 0 && target.length - held <= 1) {
@@ -54,12 +80,13 @@ export class Sequence {
       return;
     }
     const usable = isStart ? held : network.states.length > 0 ? 0 : Math.min(held, target.length - 1);
-    const names = snapshots.isOn && mayReuse ? snapshots.namesOf(target) : undefined;
+    const names = snapshots.isOn && mayReuse ? snapshots.namesOf(target, this.scope.cacheSalt) : undefined;
     let key = names && snapshots.find(names, target.length, usable, held);
     if (names) snapshots.sparing(names, key, () => this.keep());
     else this.keep();
     this.interim = undefined;
     this.tokens.length = held;
+    this.addBoundaries([]);
     const state = this.reserve(target.length);
     if (!names || !key) {
       if (!isStart) this.rewind(usable);
@@ -102,7 +129,7 @@ export class Sequence {
     const { snapshots } = this.context;
     if (!snapshots.isOn || !this.state || this.tokens.length === this.savedLength) return undefined;
     this.commit();
-    const names = snapshots.namesOf(this.tokens);
+    const names = snapshots.namesOf(this.tokens, this.scope.cacheSalt);
     const key = names.key(this.tokens.length, this.hasLogits);
     snapshots.save(names, key, this.state, this.tokens.length === this.opening);
     this.savedLength = this.tokens.length;

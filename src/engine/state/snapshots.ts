@@ -4,7 +4,8 @@
 // conversation's snapshots share them. Under a snapshot's own key is the rest of a state at one length: the recurrent
 // state, the caches after the last whole block, and the logits if they were computed.
 
-import { BLOCK, idOf, lengthOf, Names, type SnapshotKey } from "./names.ts";
+import { BLOCK } from "../../util/prefix.ts";
+import { idOf, lengthOf, Names, type SnapshotKey } from "./names.ts";
 import { sizesOf } from "./pieces.ts";
 import type { Draft, SnapshotStore } from "./snapshot-store.ts";
 import type { State } from "./state.ts";
@@ -38,8 +39,9 @@ export class Snapshots {
     return this.stores.length > 0;
   }
 
-  namesOf(tokens: readonly number[]): Names {
-    return new Names(this.identity(), tokens);
+  /** Tokens with different salts have different names, so neither finds the other's snapshots. */
+  namesOf(tokens: readonly number[], cacheSalt: string = ""): Names {
+    return new Names(this.identity() + cacheSalt, tokens);
   }
 
   /**

@@ -1,8 +1,9 @@
 // Which snapshots to drop when a store is full. One is worth the work that it saves beyond the last one before it that is
 // kept, times how likely it is to be wanted. That halves with every two days in which it is not used.
 
+import { BLOCK } from "../../util/prefix.ts";
 import { sum } from "../../util/units.ts";
-import { BLOCK, idOf, lengthOf } from "./names.ts";
+import { idOf, lengthOf } from "./names.ts";
 
 /** What is kept beside a blob. */
 export interface Note {

@@ -19,13 +19,21 @@ function digitsOf(uses: Float64Array): string {
   return Array.from(uses, (count) => (count < 0 ? 0 : 1 + Math.round(8 * Math.sqrt(count / most)))).join("");
 }
 
-export async function engineNews(model: Model, { tasks }: Activity, parallel: number): Promise<EngineNews> {
+/** It lists only the requests that were made with the caller's key. */
+export async function engineNews(
+  model: Model,
+  { tasks }: Activity,
+  parallel: number,
+  caller: string,
+): Promise<EngineNews> {
   const [statistics, layers] = await Promise.all([model.statistics(), model.cachedExperts()]);
   const { generated, bytesRead, drafted, accepted, expertsHit, expertsMissed } = statistics;
   return {
     seconds: performance.now() / 1000,
     parallel,
-    requests: [...tasks].map(({ number, route, stage }) => ({ number, route, ...stage })),
+    requests: [...tasks]
+      .filter((task) => task.caller === caller)
+      .map(({ number, route, stage }) => ({ number, route, ...stage })),
     totals: { generated, bytesRead, drafted, accepted, expertsHit, expertsMissed },
     memory: { resident: process.memoryUsage.rss(), planned: model.plan.total },
     layers: layers.map(({ layer, uses }) => ({ layer, experts: digitsOf(uses) })),

@@ -16,6 +16,7 @@ export interface PageParts {
   activity: Activity;
   /** Runs a chat completion into `reply`. It responds once that is accepted or refused. */
   generate(request: Request, reply: KeptReply, onEnd: () => void): Promise<Response>;
+  callerOf(request: Request): string;
   keepOpen(request: Request): void;
 }
 
@@ -51,7 +52,12 @@ export function pageRoutes(parts: PageParts): (request: Request, route: string) 
     };
   const routes: [RegExp, Record<string, Handler>][] = [
     [/^\/page\/model$/, { GET: () => json(modelFacts(model, parts.modelId)) }],
-    [/^\/page\/engine$/, { GET: async () => json(await engineNews(model, parts.activity, parts.parallel)) }],
+    [
+      /^\/page\/engine$/,
+      {
+        GET: async (request) => json(await engineNews(model, parts.activity, parts.parallel, parts.callerOf(request))),
+      },
+    ],
     [/^\/page\/documents$/, { POST: readUpload }],
     [
       /^\/page\/replies\/([0-9a-f]{32})$/,

@@ -43,7 +43,7 @@ export default command({
   name: "info",
   description: "Describe a model (also: show)",
   args: { model: "A model's name or folder" },
-  uses: [...PLAN_FLAGS, "json"],
+  uses: [...PLAN_FLAGS, "draft", "json"],
   examples: ["info k3 --json"],
 
   run([path], values, out) {

@@ -24,7 +24,7 @@ export default command({
   name: "list",
   description: "List the models that have been pulled (also: ls)",
   args: {},
-  uses: ["json"],
+  uses: ["json", "quiet"],
 
   run(_args, values, out) {
     const models = listModels().map(describe);

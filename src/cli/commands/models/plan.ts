@@ -1,5 +1,6 @@
 import { plan } from "../../../index.ts";
 import { command, PLAN_FLAGS } from "../../command.ts";
+import { refuseFlags } from "../../flags.ts";
 import { planOptions } from "../../open.ts";
 import { showSuited } from "../../reports/choosing.ts";
 import { showPlan } from "../../reports/plan.ts";
@@ -11,8 +12,11 @@ export default command({
     "model?": "A container, a checkpoint's folder, a short name or a hub name; without one, list the known models",
   },
   uses: [...PLAN_FLAGS, "draft", "json"],
-  examples: ["plan", "plan k3 --budget 48G", "plan Qwen/Qwen3-30B-A3B"],
+  examples: ["plan --budget 16G --threads 8", "plan k3 --budget 48G", "plan Qwen/Qwen3-30B-A3B"],
 
-  run: async ([name], values, out) =>
-    name === undefined ? showSuited(values.json, out) : showPlan(await plan(name, planOptions(values)), values, out),
+  async run([name], values, out) {
+    if (name !== undefined) return showPlan(await plan(name, planOptions(values)), values, out);
+    refuseFlags(values, ["ctx", "batch", "experts-per-token", "exact", "draft"], "needs a model to plan for");
+    showSuited(values, out);
+  },
 });

@@ -14,7 +14,7 @@ export default command({
     vision: toggle("Include K3's image tower"),
     sparse: toggle("Take only a few GiB of real disk; such a model is no measure of disk speed"),
   },
-  uses: ["threads", "quiet"],
+  uses: ["threads", "kernels", "seed", "quiet"],
   examples: ["synth kimi-linear noise.waste --experts 32"],
 
   async run([model, folder], { layers, experts, vocab, sparse, vision, threads, kernels, seed }, out) {

@@ -2,7 +2,7 @@ import { repair, type Verdict, verify, WasteError, type WeightError, weightError
 import { formatBytes } from "../../../util/units.ts";
 import { command } from "../../command.ts";
 import { withProgress } from "../../converting.ts";
-import { text, toggle } from "../../flags.ts";
+import { refuseFlags, text, toggle } from "../../flags.ts";
 import type { Output } from "../../output.ts";
 import { ProgressLine } from "../../progress.ts";
 
@@ -39,6 +39,7 @@ export default command({
   examples: ["verify k3 --repair"],
 
   async run([model], values, out) {
+    if (!values.repair) refuseFlags(values, ["calibrate"], "is for --repair");
     const { source, threads, kernels } = values;
     const options = { source, threads, kernels, onNotice: out.notice };
     const check = (): Promise<Verdict> => withProgress("checking", out, (progress) => verify(model, progress));

@@ -7,7 +7,17 @@ import { SWEEPS, type Sweep, sweep } from "../../../bench/sweep.ts";
 import { attempt } from "../../../util/errors.ts";
 import { writeAtomically } from "../../../util/files.ts";
 import { command, MODEL_FLAGS, SPEED_FLAGS } from "../../command.ts";
-import { choice, decimal, type Flag, integer, text, UsageError } from "../../flags.ts";
+import {
+  type CommonValues,
+  choice,
+  decimal,
+  type Flag,
+  integer,
+  refuseFlags,
+  text,
+  UsageError,
+  type Values,
+} from "../../flags.ts";
 import { loadOptions, planOptions } from "../../open.ts";
 import { ProgressLine } from "../../progress.ts";
 import { benchmarkReport, sweepReport } from "../../reports/bench.ts";
@@ -26,33 +36,47 @@ const rate = (what: string): Flag<number> =>
     (value) => value >= 0.01 && value <= 10_000,
   );
 
+const FLAGS = {
+  n: { ...integer("Tokens to decode (default 64)", 0), short: "n" } as Flag<number>,
+  prefill: integer("Tokens in the prompt (default 256, or 16 in a sweep)", 1),
+  repeats: integer("How often to measure (default 3)", 1),
+  sweep: choice<Sweep>("Draw decoding speed against a setting, up to its given or automatic value", SWEEPS),
+  parallel: integer("For --sweep parallel: the most sequences (default 32)", 1),
+  replay: text("TRACE", "Draw the hit rate against the cache's size, for a file from --trace"),
+  svg: text("FILE", "Save the chart"),
+  dir: text("DIR", "For the forecast: a folder on the disk to measure (default: this one)"),
+  "hit-rate": decimal(
+    "For the forecast: the share of expert reads that the cache saves",
+    "from 0 to 1",
+    (value) => value >= 0 && value <= 1,
+  ),
+  acceptance: decimal(
+    "For the forecast or --replay: the chance that a draft is right (default 0.8)",
+    "from 0 to 1",
+    (value) => value >= 0 && value <= 1,
+  ),
+  cores: integer("For the forecast: suppose this many cores like this machine's", 1),
+  "disk-rate": rate("a drive"),
+  "memory-rate": rate("memory"),
+};
+
+/** It measures a model, replays a trace or forecasts, and each has flags of its own. */
+function refuseMisplaced(model: string | undefined, values: CommonValues & Values<typeof FLAGS>): void {
+  if ((model ?? values.replay) !== undefined)
+    refuseFlags(values, FORECAST_FLAGS, "is for the forecast, which takes no model or trace");
+  if (model !== undefined) refuseFlags(values, ["acceptance"], "is for a forecast, which takes no model");
+  else refuseFlags(values, [...SPEED_FLAGS, "mirror"], "needs a model to measure");
+  if (values.replay !== undefined)
+    refuseFlags(values, [...MODEL_FLAGS, "n", "prefill", "repeats"], "means nothing to --replay");
+  if (values.sweep) refuseFlags(values, ["draft"], "means nothing to a sweep, which computes no drafts");
+  if (values.sweep !== "parallel") refuseFlags(values, ["parallel"], "is for --sweep parallel");
+}
+
 export default command({
   name: "bench",
   description: "Measure a model against this machine's limits, or with no model, forecast K3 and Kimi-Linear",
   args: { "model?": "A model's name or folder" },
-  flags: {
-    n: { ...integer("Tokens to decode (default 64)", 0), short: "n" } as Flag<number>,
-    prefill: integer("Tokens in the prompt (default 256, or 16 in a sweep)", 1),
-    repeats: integer("How often to measure (default 3)", 1),
-    sweep: choice<Sweep>("Draw decoding speed against a setting, up to its given or automatic value", SWEEPS),
-    parallel: integer("For --sweep parallel: the most sequences (default 32)", 1),
-    replay: text("TRACE", "Draw the hit rate against the cache's size, for a file from --trace"),
-    svg: text("FILE", "Save the chart"),
-    dir: text("DIR", "For the forecast: a folder on the disk to measure (default: this one)"),
-    "hit-rate": decimal(
-      "For the forecast: the share of expert reads that the cache saves",
-      "from 0 to 1",
-      (value) => value >= 0 && value <= 1,
-    ),
-    acceptance: decimal(
-      "For the forecast or --replay: the chance that a draft is right (default 0.8)",
-      "from 0 to 1",
-      (value) => value >= 0 && value <= 1,
-    ),
-    cores: integer("For the forecast: suppose this many cores like this machine's", 1),
-    "disk-rate": rate("a drive"),
-    "memory-rate": rate("memory"),
-  },
+  flags: FLAGS,
   uses: [...MODEL_FLAGS, ...SPEED_FLAGS, "json", "quiet"],
   examples: [
     "bench --dir /mnt/nvme",
@@ -64,12 +88,7 @@ export default command({
     const { svg, dir = ".", n = 64, prefill = values.sweep ? 16 : 256, repeats = 3 } = values;
     if (values.sweep && (model === undefined || n === 0))
       throw new UsageError("--sweep needs a model, and tokens to decode");
-    const misplaced =
-      (model ?? values.replay) !== undefined && FORECAST_FLAGS.find((flag) => values[flag] !== undefined);
-    if (misplaced) throw new UsageError(`--${misplaced} is for the forecast, which takes no model or trace`);
-    if (model !== undefined && values.acceptance !== undefined)
-      throw new UsageError("--acceptance is for a forecast, which takes no model");
-    if (model === undefined && values.draft !== undefined) throw new UsageError("--draft needs a model to measure");
+    refuseMisplaced(model, values);
     if ((values.cores ?? 0) > MOST_CORES) throw new UsageError(`--cores may be at most ${MOST_CORES}`);
     if (values.replay !== undefined && model !== undefined) throw new UsageError("--replay takes no model");
     if (svg && fs.statSync(svg, { throwIfNoEntry: false })?.isDirectory())

@@ -9,13 +9,15 @@ import { command, GENERATING_FLAGS } from "../../command.ts";
 import { text, UsageError } from "../../flags.ts";
 import { openModel, stateCacheOf } from "../../open.ts";
 import { ProgressLine } from "../../progress.ts";
-import { thinkOf } from "../../prompt.ts";
-import { SAMPLING_FLAGS, samplingOptions } from "../../sampling.ts";
+import { replyDefaults, SAMPLING_FLAGS, samplingFlags, thinkOf } from "../../sampling.ts";
 import { readSchema, SCHEMA_FLAG } from "../../schema-flag.ts";
 import { inspectForMany, modelIdOf, PARALLEL_FLAG } from "../../serving.ts";
 import { nextSignal } from "../../signals.ts";
 
-const DEFAULT_TOKENS = 4096;
+/** Nobody watches a batch, so a reply that never ends must not hold the others up for days. It leaves room to think. */
+const DEFAULT_TOKENS = 32768;
+/** The key under which an unfinished reply is stored has this in the place of a missing -n. */
+const TOKENS_IN_KEYS = 4096;
 
 function detail({ done, total }: Progress, perSecond: number): string {
   const finish = new Date(Date.now() + (1000 * (total - done)) / perSecond);
@@ -50,7 +52,10 @@ export default command({
     const { files, parallel } = inspectForMany(path, values, items.memory);
     const { plan } = files;
     if (plan.cache < 0) throw budgetError(plan);
-    const raw = values.raw || !chatFormat(files) || undefined;
+    const format = values.raw ? undefined : chatFormat(files);
+    const raw = format ? undefined : true;
+    // With --raw, the items that have messages still use the chat format.
+    const think = thinkOf(chatFormat(files), values);
     if (raw && values.system !== undefined)
       throw new UsageError("--system needs a chat format, and these prompts are raw text");
     const room = Math.max(BODY_COPIES * SMALL_BODY, plan.pool - plan.minimumCache);
@@ -67,9 +72,10 @@ export default command({
       using progress = new ProgressLine(out, "answering", detail);
       const control = new AbortController();
       void nextSignal().then(() => control.abort());
-      const defaults = { ...samplingOptions({ n: DEFAULT_TOKENS, ...values }), think: thinkOf(values) };
       const settings = {
-        defaults,
+        defaults: replyDefaults(files, { n: DEFAULT_TOKENS, ...values }, format, think),
+        flags: { ...samplingFlags({ n: TOKENS_IN_KEYS, ...values }), think },
+        system: values.system,
         imageTokens: values["image-tokens"],
         allowLocalImages: true,
         modelId: modelIdOf(path),
@@ -99,5 +105,7 @@ export default command({
       `${items.count} results are in ${values.out}, ${flaws}; ${totals.tokens} tokens in ${seconds.toFixed(1)} s`,
     );
     if (values.json) out.json({ items: items.count, resumed: before, ...counts, parallel, seconds, ...totals });
+    if (counts.errors > 0)
+      throw new WasteError("io", `${counts.errors} of ${items.count} items failed: see "error" in ${values.out}`);
   },
 });

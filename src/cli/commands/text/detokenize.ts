@@ -7,7 +7,7 @@ export default command({
   name: "detokenize",
   description: "Print the text of token ids",
   args: { model: "A container, a checkpoint's folder or a tokenizer file", "ids?": "Ids, apart by spaces or commas" },
-  uses: ["file", "json"],
+  uses: ["file", "ids", "json"],
   examples: ['detokenize k3 "19180 11"'],
 
   async run([path, argument], values, out) {

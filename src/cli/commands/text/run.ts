@@ -1,16 +1,16 @@
-import { chat, checkPrompt, type Session, type Token } from "../../../index.ts";
+import { chat, checkPrompt, type Session, type Token, WasteError } from "../../../index.ts";
 import { canAsk, offerToPull } from "../../ask.ts";
 import { command, GENERATING_FLAGS, needs } from "../../command.ts";
-import { type CommonValues, integer, UsageError } from "../../flags.ts";
+import { type CommonValues, integer, refuseFlags, UsageError } from "../../flags.ts";
 import { inspectModel, openModel, prefillProgress, stateCacheOf } from "../../open.ts";
 import type { Output } from "../../output.ts";
 import { type Prompt, readPrompt } from "../../prompt.ts";
 import { ReplyStats } from "../../reports/reply-stats.ts";
-import { SAMPLING_FLAGS, samplingOptions } from "../../sampling.ts";
+import { replyDefaults, SAMPLING_FLAGS } from "../../sampling.ts";
 import { readSchema, SCHEMA_FLAG } from "../../schema-flag.ts";
 
-/** For scripts, as in the C engine. Someone at a terminal can stop a reply. */
-const DEFAULT_TOKENS = 128;
+/** Raw text has no end, so a script's continuation stops here, as in the C engine. Someone at a terminal can stop it. */
+const RAW_TOKENS = 128;
 /** A shorter prompt is not worth a snapshot on disk. */
 const WORTH_KEEPING = 512;
 
@@ -18,6 +18,7 @@ interface Written {
   text: string;
   reasoning?: string;
   finish_reason: string | undefined;
+  stopString?: string;
 }
 
 async function write(
@@ -30,8 +31,9 @@ async function write(
 ): Promise<Written> {
   using progress = prefillProgress(out);
   const prints = !values.json && !values.quiet;
+  const n = prompt.chat || (process.stdout.isTTY && prints) ? undefined : RAW_TOKENS;
   const options = {
-    ...samplingOptions({ n: process.stdout.isTTY && prints ? undefined : DEFAULT_TOKENS, seed: 0n, ...values }),
+    ...replyDefaults(session.model.files, { n, seed: 0n, ...values }, prompt.chat?.format, prompt.chat?.think),
     logprobs: values.logprobs,
     onProgress: progress.update,
   };
@@ -60,7 +62,12 @@ async function write(
     else if (prints && event.type === "reasoning") out.aside(event.text);
     else if (prints && event.type === "text") out.prose(event.text);
   }
-  return { text: reply.message.content, reasoning: reply.message.reasoning, finish_reason: reply.finishReason };
+  return {
+    text: reply.message.content,
+    reasoning: reply.message.reasoning,
+    finish_reason: reply.finishReason,
+    stopString: reply.stopString,
+  };
 }
 
 export default command({
@@ -81,6 +88,7 @@ export default command({
   ],
 
   async run([path, argument], values, out) {
+    if (!values.json) refuseFlags(values, ["logprobs"], "needs --json, which is where they are printed");
     const hasPrompt = [argument, values.file, values.image, values.ids, values.schema].some(
       (part) => part !== undefined,
     );
@@ -95,13 +103,15 @@ export default command({
       stateCache: prompt.ids.length > WORTH_KEEPING && stateCacheOf(values),
     });
     const stats = new ReplyStats(model, prompt.ids.length, await model.statistics());
-    const written = await write(model.session(), prompt, values, schema, stats, out);
+    const { stopString, ...written } = await write(model.session(), prompt, values, schema, stats, out);
     if (!values.json && !values.quiet) out.text("\n");
 
     if (values.learn) out.notice(`saved the use counts in ${await model.saveUsage()}`);
     const cut = stats.cutNotice(written.finish_reason);
-    if (cut) out.notice(cut);
+    if (cut && schema === undefined) out.notice(cut);
     out.remark(stats.line(false));
     if (values.json) out.json({ ...written, ...stats.json() });
+    if (schema !== undefined && (cut || stopString !== undefined))
+      throw new WasteError("context", `the JSON is not whole: ${cut ?? "--stop ended the reply"}`);
   },
 });

@@ -1,12 +1,13 @@
 import { chatFormat, plainFormat } from "../../../index.ts";
 import { isLoopback } from "../../../server/guards.ts";
 import { Server } from "../../../server/server.ts";
+import { decodeText, readSmallFile } from "../../../util/files.ts";
 import { command, MODEL_FLAGS, SPEED_FLAGS, STATE_FLAGS } from "../../command.ts";
-import { choice, integer, list, text, toggle, UsageError } from "../../flags.ts";
+import { choice, integer, list, refuseFlags, text, toggle, tokenLimit, UsageError } from "../../flags.ts";
 import { openModel, stateCacheOf } from "../../open.ts";
 import { type Output, writeError } from "../../output.ts";
 import { showPlan } from "../../reports/plan.ts";
-import { SAMPLING_FLAGS, samplingOptions } from "../../sampling.ts";
+import { checkThinking, replyDefaults, SAMPLING_FLAGS } from "../../sampling.ts";
 import { inspectForMany, modelIdOf, PARALLEL_FLAG } from "../../serving.ts";
 import { nextSignal } from "../../signals.ts";
 
@@ -32,6 +33,15 @@ function showPrefills({ activity }: Server, out: Output): Disposable {
   };
 }
 
+/** An empty key is refused, since it is what a script passes for a variable that is not set. */
+function apiKeysOf(given: string[] = [], file: string | undefined): string[] {
+  if (given.some((key) => key.trim() === "")) throw new UsageError("--api-key is empty");
+  const listed = file === undefined ? [] : decodeText(readSmallFile(file), file).match(/\S(.*\S)?/g);
+  if (!listed) throw new UsageError(`${file} has no keys`);
+  const keys = [...given, ...listed];
+  return keys.length === 0 && process.env.WASTE_API_KEY ? [process.env.WASTE_API_KEY] : keys;
+}
+
 export default command({
   name: "serve",
   description: "Serve a model in the browser, and through OpenAI's and Anthropic's APIs",
@@ -40,12 +50,16 @@ export default command({
     host: text("HOST", "The address to listen on (default 127.0.0.1)"),
     port: integer("The port, or 0 for any that is free (default 8000)", 0),
     "model-id": text("ID", "The name that clients see (default: the model's own)"),
-    "api-key": text("KEY", "Require this key; WASTE_API_KEY keeps it out of the process list"),
+    "api-key": list("KEY", "Require a key; each has its own snapshots, and it may be repeated"),
+    "api-key-file": text(
+      "FILE",
+      "Take keys from this file, one on each line, which keeps them out of the process list",
+    ),
     "allow-no-key": toggle("Listen beyond this machine without a key"),
     cors: list("ORIGIN", "Let web pages from this origin call; may be repeated"),
     "allow-host": list("NAME", "Accept this Host header on loopback, as from a proxy; may be repeated"),
     "allow-local-images": toggle("Let a request name an image by its path on this machine"),
-    "max-tokens": integer("Most tokens in a reply whose request names no limit (default 4096)", 1),
+    "max-tokens": tokenLimit("Most tokens in a reply whose request names no limit (default -1, all that fit)"),
     "no-thinking": toggle("Do not think unless a request asks for it"),
     ...PARALLEL_FLAG,
     queue: integer("Most requests that may wait (default 64)", 0),
@@ -55,18 +69,40 @@ export default command({
     cache: choice("Accepted for the C engine's sake: there is one cache policy", ["lfru", "lru"]),
     vision: toggle("Accepted for the C engine's sake: images always work"),
   },
-  uses: [...SAMPLING_FLAGS, "think", "image-tokens", ...MODEL_FLAGS, ...SPEED_FLAGS, ...STATE_FLAGS, "learn", "quiet"],
+  uses: [
+    ...SAMPLING_FLAGS,
+    "think",
+    "system",
+    "image-tokens",
+    ...MODEL_FLAGS,
+    ...SPEED_FLAGS,
+    ...STATE_FLAGS,
+    "learn",
+    "json",
+    "quiet",
+  ],
   examples: ["serve kimi-linear", "serve k3 --host 0.0.0.0 --api-key secret --think low"],
 
   async run([given], values, out) {
     const { host = "127.0.0.1", port = 8000, queue = 64, cors, "allow-host": allowedHosts } = values;
-    const apiKey = values["api-key"] ?? process.env.WASTE_API_KEY;
+    const apiKeys = apiKeysOf(values["api-key"], values["api-key-file"]);
+    const isOpenToAll = !isLoopback(host) && apiKeys.length === 0;
+    if (!values.plan) refuseFlags(values, ["json"], "is for --plan");
     if (port > 65535) throw new UsageError(`--port must be at most 65535, not ${port}`);
-    if (!isLoopback(host) && !apiKey && !values["allow-no-key"])
+    if (isOpenToAll && !values["allow-no-key"])
       throw new UsageError(`anyone who can reach ${host} could use the model: set --api-key, or pass --allow-no-key`);
     const { files, parallel } = inspectForMany(given, values);
     if (values.plan) return showPlan(files, values, out);
     if (!files.tokenizer) throw new UsageError(`${files.container.folder} has no tokenizer, and a server needs one`);
+    const format = chatFormat(files) ?? plainFormat(files.tokenizer);
+    if (format.name === "plain") refuseFlags(values, ["system"], "needs a chat format, and this model has none");
+    // Without a flag, a model thinks as it is used to, and a request may ask for thinking that --think-tokens then limits.
+    const think = values["no-thinking"] ? "off" : values.think && checkThinking(format, values.think);
+    if (values["think-tokens"] !== undefined) checkThinking(format, "on");
+    const defaults = {
+      ...replyDefaults(files, { ...values, n: values["max-tokens"] ?? values.n }, format, think),
+      format,
+    };
     // A port that is taken is found out before the trunk is read.
     await Server.checkPort(host, port);
 
@@ -75,14 +111,7 @@ export default command({
       directIo: !values["no-direct-io"],
       usage: values.usage,
     });
-    const sampling = samplingOptions({ ...values, n: values["max-tokens"] ?? values.n ?? 4096 }, files.sampling);
-    const defaults = {
-      ...sampling,
-      think: values["no-thinking"] ? "off" : values.think,
-      format: chatFormat(files) ?? plainFormat(files.tokenizer),
-    } as const;
-    if (defaults.format.name === "plain")
-      out.notice("there is no chat format, so the model continues the messages as one text");
+    if (format.name === "plain") out.notice("there is no chat format, so the model continues the messages as one text");
     const modelId = values["model-id"] ?? modelIdOf(given);
     const stopped = nextSignal();
     {
@@ -90,7 +119,8 @@ export default command({
       await using server = new Server(model, {
         host,
         port,
-        apiKey,
+        apiKeys,
+        system: values.system,
         cors,
         allowedHosts,
         modelId,
@@ -100,7 +130,7 @@ export default command({
         ...images,
         log: out.notice,
       });
-      if (!isLoopback(host) && !apiKey) out.notice(`anyone who can reach ${host} can use the model`);
+      if (isOpenToAll) out.notice(`anyone who can reach ${host} can use the model`);
       out.notice(`${parallel} requests at once, with a context of ${model.plan.maxContext}`);
       out.line(`serving ${modelId} at ${server.url}`);
       out.notice("open that address in a browser to chat");

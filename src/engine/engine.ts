@@ -187,6 +187,7 @@ export class Engine {
       exact: plan.exact,
       routed: this.network.experts.perToken,
       preferCached: this.setup.preferCached || undefined,
+      version: this.network.arithmeticVersion,
     });
     return this.knownIdentity;
   }

@@ -369,11 +369,13 @@ export class Scheduler {
     }
     for (const request of served) {
       const { sequence, target, stops } = request;
-      if (Number.isNaN(largest(this.parts.cpu, (sequence.state as State).logits))) {
+      const { logits, overflowError } = sequence.state as State;
+      if (overflowError || Number.isNaN(largest(this.parts.cpu, logits))) {
         sequence.rewind(0);
         this.end(
           request,
-          new WasteError("malformed", "the model gave logits that are not finite: its weights are damaged"),
+          overflowError ??
+            new WasteError("malformed", "the model gave logits that are not finite: its weights are damaged"),
         );
         continue;
       }

@@ -28,8 +28,7 @@ export function collapseWarning({ container }: Files): string | undefined {
   const { lost = [], first_tokens: tried } = container.origin?.output_error ?? {};
   if (lost.length === 0) return undefined;
   const ids = lost.slice(0, MOST_LISTED).join(", ") + (lost.length > MOST_LISTED ? " and more" : "");
-  const advice = container.origin?.calibration?.tokens ? "more bits" : "calibration or more bits";
-  return `warning: ${lost.length} of ${tried} first tokens lost their large activations (ids ${ids}), so a text that starts with one may turn to nonsense: convert with ${advice}`;
+  return `warning: ${lost.length} of ${tried} first tokens lost their large activations (ids ${ids}), so a text that starts with one may turn to nonsense: convert the model again, which mends them`;
 }
 
 export function conversionFields({ container: { origin } }: Files): Record<string, unknown> {

@@ -2,10 +2,11 @@
 // or meant for another place never pass.
 
 import { readAt, writeAt } from "../../util/files.ts";
-import { clamp, MIB } from "../../util/units.ts";
+import { MIB } from "../../util/units.ts";
 
 const CRC_BYTES = 4;
-const LARGEST_HALF = 65504;
+/** The bits of ±65,504 and ±infinity. A KV cache that holds one of them has overflowed. */
+const OVERFLOWED_HALVES = [0x7bff, 0xfbff, 0x7c00, 0xfc00];
 
 /** A piece that holds f16. Commit 91856fb wrote such pieces as f32, in what is here called a wide file. */
 export class Halves extends Uint8Array<ArrayBufferLike> {}
@@ -50,15 +51,15 @@ export function readPiece(fd: number, name: string, position: number, into: Uint
   return readAt(fd, new Uint8Array(stored.buffer), position + size) === CRC_BYTES && stored[0] === crc;
 }
 
-/** Reads pieces that lie one after another, and gives whether all are whole. */
+/** Reads pieces that lie one after another, and gives whether all are whole and within the range of f16. */
 export function readPieces(fd: number, name: string, start: number, into: Uint8Array[], isWide: boolean): boolean {
   const offsets = offsetsOf(sizesOf(into, isWide), start);
   return into.every((piece, index) => {
-    if (!isWide || !(piece instanceof Halves)) return readPiece(fd, name, offsets[index], piece);
-    const floats = new Float32Array(piece.length / 2);
-    if (!readPiece(fd, name, offsets[index], new Uint8Array(floats.buffer))) return false;
-    const halves = new Float16Array(piece.buffer, piece.byteOffset, floats.length);
-    for (let i = 0; i < floats.length; i++) halves[i] = clamp(floats[i], -LARGEST_HALF, LARGEST_HALF);
-    return true;
+    if (!(piece instanceof Halves)) return readPiece(fd, name, offsets[index], piece);
+    const floats = isWide ? new Float32Array(piece.length / 2) : undefined;
+    if (!readPiece(fd, name, offsets[index], floats ? new Uint8Array(floats.buffer) : piece)) return false;
+    if (floats) new Float16Array(piece.buffer, piece.byteOffset, floats.length).set(floats);
+    const bits = new Uint16Array(piece.buffer, piece.byteOffset, piece.length / 2);
+    return !OVERFLOWED_HALVES.some((value) => bits.includes(value));
   });
 }

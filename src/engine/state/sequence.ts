@@ -143,7 +143,10 @@ export class Sequence {
     if (saved.tokens.length === 0) return;
     if (!saved.fill(this.reserve(saved.tokens.length))) {
       this.rewind(0);
-      throw new WasteError("io", "the file changed while it was being read");
+      throw new WasteError(
+        "io",
+        "the file changed while it was being read, or holds values that overflow the f16 KV cache",
+      );
     }
     this.become(saved.tokens, saved.hasLogits);
     this.savedLength = 0;

@@ -8,7 +8,7 @@ export type Part = { type: "text"; text: string } | { type: "image"; image: Pict
 export interface ToolCall {
   id: string;
   name: string;
-  /** JSON, unless the model wrote something else. */
+  /** A JSON object, in a reply. A client's history may have anything. */
   arguments: string;
 }
 

@@ -18,12 +18,13 @@ import { WasteError } from "../util/errors.ts";
 import { sum } from "../util/units.ts";
 import { type ConstraintOptions, checkReply, constraintsOf, writeReply } from "./constraints/constraints.ts";
 import { Grammars } from "./constraints/grammars.ts";
-import { type Constraints, Writer } from "./constraints/writer.ts";
+import { type Constraints, type Thinking, Writer, type Writing } from "./constraints/writer.ts";
 import { guessDocumentEnd, withDocumentMark } from "./document-mark.ts";
 import type { ChatFormat } from "./format.ts";
 import { chatFormat } from "./formats/detect.ts";
 import { type Message, partsOf, type ToolCall } from "./messages.ts";
-import type { ReplyEvent } from "./parsers/parser.ts";
+import { withMentions } from "./parsers/mentions.ts";
+import type { ReplyEvent, ReplyParser } from "./parsers/parser.ts";
 import type { ChatPrompt } from "./segments.ts";
 
 export interface ChatOptions
@@ -77,6 +78,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
   private readonly constraints: Constraints | undefined;
   private readonly written = { text: "", reasoning: "", calls: [] as ToolCall[], ids: [] as number[] };
   private session: Session | undefined;
+  private hasDroppedCall = false;
 
   /** Throws at once for messages or options that are wrong. */
   constructor(
@@ -116,6 +118,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     const isFaithful =
       !this.options.continues &&
       this.stopString === undefined &&
+      !this.hasDroppedCall &&
       (calls.length === 0 || this.finishReason === "tool_calls");
     return {
       role: "assistant",
@@ -149,7 +152,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     const parser = format.parser(prompt, this.messages, { ...options, tools: options.tools ?? [] });
     const reader = new ReplyReader(parser, [options.stop, format.stop]);
     const thinking = { isOpen: prompt.thinking, may: mayThink && !options.continues, limit };
-    const script = constraints && writeReply(new Writer(grammarsFor(model)), format, constraints, thinking);
+    const script = constraints && this.scriptOf(constraints, thinking, parser);
     let mayCall = Boolean(options.tools?.length);
     const steer = async (): Promise<Steer | undefined> => {
       if (script) return (await script.next(written.ids.at(-1) as number)).value ?? undefined;
@@ -164,6 +167,12 @@ export class Reply implements AsyncIterable<ChatEvent> {
     const { marks, images } = prompt;
     let reason: FinishReason | undefined;
     let hasEnded = false;
+    const end = (): ReplyEvent[] => {
+      if (reason !== "stop") parser.cut();
+      const events = this.note(reader.end());
+      this.hasDroppedCall = parser.hasDroppedCall;
+      return events;
+    };
     try {
       for await (const token of session.generate(prompt.ids, {
         ...options,
@@ -190,7 +199,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
         if (this.stopString !== undefined) break;
       }
       hasEnded = true;
-      const last = this.note(reader.end());
+      const last = end();
       this.stopString = reader.stopString;
       const isCut = this.stopString !== undefined;
       if (constraints && reason === "stop" && !isCut) checkReply(constraints, this.message);
@@ -201,10 +210,23 @@ export class Reply implements AsyncIterable<ChatEvent> {
           : (reason ?? "length");
       yield* last;
     } finally {
-      if (!hasEnded) this.note(reader.end());
+      if (!hasEnded) end();
       await script?.return();
       if (session !== this.session) await session.close();
     }
+  }
+
+  private scriptOf(constraints: Constraints, thinking: Thinking, parser: ReplyParser): Writing {
+    const { format, model, usage } = this;
+    const writer = new Writer(grammarsFor(model));
+    const script = writeReply(writer, format, constraints, thinking);
+    if (constraints.calls === "required" || constraints.answer) return script;
+    const resume = (): Writing => {
+      const limit = Math.max(0, (thinking.limit ?? Number.POSITIVE_INFINITY) - usage.reasoningTokens);
+      const left = { isOpen: parser.isThinking, may: false, limit };
+      return writeReply(writer, format, { ...constraints, isContinued: true }, left);
+    };
+    return withMentions(script, resume, parser, writer, model.tokenizer as Tokenizer);
   }
 
   private note(events: ReplyEvent[]): ReplyEvent[] {

@@ -111,8 +111,8 @@ test.each([
     { reasoning: "hm", content: "yes" },
   ],
   [
-    "a call cut in its argument",
-    '<|open|>call tool="a&quot;&amp;quot;"<|sep|><|open|>argument key="k" type="array"<|sep|>[1,',
+    "a call that is closed before its argument is",
+    '<|open|>call tool="a&quot;&amp;quot;"<|sep|><|open|>argument key="k" type="array"<|sep|>[1,<|close|>call<|sep|>',
     { toolCalls: [{ name: 'a"&quot;', arguments: '{"k": "[1,"}' }] },
   ],
   ["stray markers", "a<|sep|>b<|close|>nothing<|sep|>c", { reasoning: "abc" }],

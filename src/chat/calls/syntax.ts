@@ -3,10 +3,11 @@
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { isObject, spellMember, tryParse } from "../json.ts";
 import type { Tool, ToolCall } from "../messages.ts";
-import { CONTROL_EDGE, control, marked, type Segment } from "../segments.ts";
-import { FUNCTION_START, readElements } from "./elements.ts";
+import { control, marked, type Segment } from "../segments.ts";
+import { endsInElement, FUNCTION_END, FUNCTION_START, readElements } from "./elements.ts";
 import {
   ELEMENT_TAGS,
+  endsInPair,
   INVOKE_TAGS,
   markedInvokeTags,
   PAIR_MARKERS,
@@ -22,6 +23,8 @@ export interface PlainOpening {
   text: string;
   /** A new line, or REPLY_START. The start of a reply counts as either. */
   after: string;
+  /** It is the start of the call's body, and not only in the place of `open`. */
+  isInBody?: boolean;
   /** What follows, up to a call's arguments. */
   rest(name: string): string;
 }
@@ -55,32 +58,42 @@ export interface CallSyntax {
   plainOpen?: PlainOpening;
   /** For arguments that are not JSON. */
   tags?: Tags;
-  /** What first follows a whole name, if `read` cannot tell one from a name that was cut. */
-  nameEnd?: string;
-  /** The name, if the text before the separator has it. */
-  nameIn?(head: string): string | undefined;
-  /** Empty if the text holds no call. */
-  read(head: string, body: string, tools: readonly Tool[]): Omit<ToolCall, "id">[];
+  /** The ways in which a body can start, apart from white space. Without them, a call starts with a name. */
+  starts?: string[];
+  /** Whether a body that has come this far is inside a value, where a marker is only text. */
+  endsInValue(body: string): boolean;
+  /** Where the calls end in a body that no marker has closed, which text may follow. */
+  lengthIn?(body: string): number;
+  /** Empty if the text is not whole calls. `isClosed` says that `close` followed it. */
+  read(head: string, body: string, tools: readonly Tool[], isClosed: boolean): Omit<ToolCall, "id">[];
   /** The id by which the model knows the call of this index, counted over the conversation. */
   idOf?(name: string, index: number): string;
 }
 
-/** For syntaxes whose body is `{"name": ..., "arguments": ...}`, or a list of them. A cut one still has its name. */
+/** Whether JSON that has come this far is inside a string. */
+export const endsInString = (json: string): boolean => json.replace(/\\./gs, "").split('"').length % 2 === 0;
+
+const lengthThrough = (text: string, end: string): number =>
+  text.includes(end) ? text.lastIndexOf(end) + end.length : text.length;
+
+const OBJECT_STARTS = ['{"', '[{"'];
+
+/** For syntaxes whose body is `{"name": ..., "arguments": ...}`, or a list of them. */
 function readObjects(_head: string, body: string): Omit<ToolCall, "id">[] {
-  const parsed = tryParse(body);
-  if (parsed === undefined) {
-    const [start, name] = /^\s*\[?\s*\{\s*"name"\s*:\s*"([^"\\]+)"\s*,\s*"arguments"\s*:/.exec(body) ?? [];
-    return start ? [{ name, arguments: body.slice(start.length).trim() }] : [];
-  }
-  return [parsed].flat().flatMap((call) => {
+  const objects = [tryParse(body)].flat();
+  const calls = objects.flatMap((call) => {
     if (!isObject(call) || typeof call.name !== "string") return [];
-    const given = call.arguments ?? call.parameters ?? {};
-    return {
-      name: call.name,
-      arguments: typeof given === "string" ? given : spellMember({ given }, "given", "spaced"),
-    };
+    const given = call.arguments ?? call.parameters;
+    // Arguments under another key must not pass for none.
+    const hasOthers = Object.keys(call).some((key) => !/^(name|arguments|parameters|type|id)$/.test(key));
+    if (given === undefined && hasOthers) return [];
+    const text = typeof given === "string" ? given : spellMember({ given: given ?? {} }, "given", "spaced");
+    return { name: call.name, arguments: text || "{}" };
   });
+  return calls.length === objects.length ? calls : [];
 }
+
+const isElements = (body: string): boolean => body.trimStart().startsWith(FUNCTION_START);
 
 const objectStart = (name: string): string => `{"name": ${JSON.stringify(name)}, "arguments": `;
 const kimiName = (head: string): string =>
@@ -98,7 +111,7 @@ export const KIMI_CALLS: CallSyntax = {
   before: (name, index) => [{ text: kimiId(name, index) }, { markup: "<|tool_call_argument_begin|>" }],
   after: "",
   between: "",
-  nameIn: kimiName,
+  endsInValue: endsInString,
   read: (head, body) => [{ name: kimiName(head), arguments: body.trim() }],
   idOf: kimiId,
 };
@@ -114,7 +127,7 @@ const DEEPSEEK_CALLS: CallSyntax = {
   before: (name) => [{ text: name }, { markup: DEEPSEEK_SEPARATOR }],
   after: "",
   between: "",
-  nameIn: (head) => head.trim(),
+  endsInValue: endsInString,
   read: (head, body) => [{ name: head.trim(), arguments: body.trim() }],
 };
 
@@ -124,7 +137,6 @@ const DEEPSEEK_FENCED_CALLS: CallSyntax = {
   before: (name) => [{ text: "function" }, { markup: DEEPSEEK_SEPARATOR }, { text: `${name}\n\`\`\`json\n` }],
   after: "\n```",
   between: "\n",
-  nameIn: undefined,
   read(_head, body) {
     const [name] = body.split("\n", 1);
     return [
@@ -148,8 +160,11 @@ const HERMES_CALLS: CallSyntax = {
   after: "}\n",
   between: "\n",
   // Some models mix the two.
-  read: (head, body, tools) =>
-    body.trimStart().startsWith(FUNCTION_START) ? readElements(body, tools) : readObjects(head, body),
+  starts: [...OBJECT_STARTS, FUNCTION_START],
+  endsInValue: (body) => (isElements(body) ? endsInElement(body) : endsInString(body)),
+  lengthIn: (body) => (isElements(body) ? lengthThrough(body, FUNCTION_END.trim()) : body.length),
+  read: (head, body, tools, isClosed) =>
+    isElements(body) ? readElements(body, tools, isClosed) : readObjects(head, body),
 };
 
 /** Qwen3-Coder's, and Qwen3.5's. */
@@ -158,8 +173,7 @@ const ELEMENT_CALLS: CallSyntax = {
   before: (name) => [{ text: `\n${FUNCTION_START}${name}>\n` }],
   after: "",
   tags: ELEMENT_TAGS,
-  plainOpen: { text: FUNCTION_START, after: "\n", rest: (name) => `${name}>\n` },
-  read: (head, body, tools) => HERMES_CALLS.read("", head + body, tools),
+  plainOpen: { text: FUNCTION_START, after: "\n", isInBody: true, rest: (name) => `${name}>\n` },
 };
 
 const GRANITE_CALLS: CallSyntax = {
@@ -169,6 +183,9 @@ const GRANITE_CALLS: CallSyntax = {
   between: ", ",
   list: ["[", "]"],
   plainOpen: { text: "<tool_call>", after: REPLY_START, rest: (name) => `[${objectStart(name)}` },
+  starts: OBJECT_STARTS,
+  endsInValue: endsInString,
+  lengthIn: (body) => lengthThrough(body, body.trimStart().startsWith("[") ? "]" : "}"),
   read: readObjects,
 };
 
@@ -181,8 +198,8 @@ const pairCalls = (gap: string): CallSyntax => ({
   after: "",
   between: gap,
   tags: pairTags(gap),
-  nameEnd: CONTROL_EDGE,
-  read: (_head, body, tools) => readPairs(body, tools),
+  endsInValue: endsInPair,
+  read: (_head, body, tools, isClosed) => (isClosed ? readPairs(body, tools) : []),
 });
 
 /** MiniMax-M2's. */
@@ -194,7 +211,8 @@ const INVOKE_CALLS: CallSyntax = {
   after: "",
   between: "",
   tags: INVOKE_TAGS,
-  nameEnd: '">',
+  starts: ['<invoke name="'],
+  endsInValue: endsInElement,
   read: (_head, body, tools) => readInvokes(body, tools),
 };
 
@@ -203,6 +221,8 @@ export const DSML = "｜DSML｜";
 /** DeepSeek's from V3.2: XML with a control token, and from V4.1 a `gap`, before each tag's name. */
 export function dsmlCalls(block: string, gap: string = ""): CallSyntax {
   const mark = control(DSML) + gap;
+  const blockStart = new RegExp(`^<${mark}\\w*calls>`);
+  const blockEnd = new RegExp(`</${mark}\\w*calls>`);
   return {
     open: DSML,
     lead: "\n\n<",
@@ -212,8 +232,14 @@ export function dsmlCalls(block: string, gap: string = ""): CallSyntax {
     after: "",
     between: "",
     tags: markedInvokeTags(mark),
-    nameEnd: '">',
-    read: (_head, body, tools) => readInvokes(`<${control(DSML)}${body}`, tools, mark),
+    // Models sometimes leave out the block around their calls, or give it another dialect's name.
+    starts: [...["function_calls", "tool_calls", "calls"].map((name) => `${name}><${mark}invoke`), 'invoke name="'],
+    endsInValue: (body) => body.lastIndexOf(`<${mark}parameter`) > body.lastIndexOf(`</${mark}`),
+    lengthIn: (body) => lengthThrough(body, blockEnd.exec(body)?.[0] ?? `</${mark}invoke>`),
+    read(_head, body, tools) {
+      const invokes = `<${control(DSML)}${body}`.replace(blockStart, "").replace(blockEnd, "");
+      return readInvokes(invokes, tools, mark);
+    },
   };
 }
 

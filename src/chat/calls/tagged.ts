@@ -3,8 +3,9 @@
 import { WasteError } from "../../util/errors.ts";
 import { isObject, keysOf, spellMember, tryParse } from "../json.ts";
 import type { Tool, ToolCall } from "../messages.ts";
-import { CONTROL_EDGE, control, marked, type Segment } from "../segments.ts";
-import { argumentsOf, ELEMENT_END, FUNCTION_END } from "./elements.ts";
+import { argumentsOf } from "../schemas/bare-arguments.ts";
+import { control, marked, type Segment } from "../segments.ts";
+import { ELEMENT_END, FUNCTION_END, spelt } from "./elements.ts";
 
 /** An argument is `key`, its name, `string` or `other`, its value and `end`. Control tokens are written with `control`. */
 export interface Tags {
@@ -65,22 +66,21 @@ export const markedInvokeTags = (mark: string): Tags => ({
   barred: '"',
 });
 
-/** A control token inside a value stands for its spelling. */
-const spelt = (text: string): string => text.replaceAll(CONTROL_EDGE, "");
-
 const toolNamed = (tools: readonly Tool[], name: string): Tool["function"] | undefined =>
   tools.find((tool) => tool.function.name === name)?.function;
 
-/** A name, and then keys and values. A call that was cut keeps what it has. */
+export const endsInPair = (text: string): boolean => text.lastIndexOf(VALUE) > text.lastIndexOf(VALUE_END);
+
+const PAIR = new RegExp(`${KEY}([^]*?)${KEY_END}\\s*${VALUE}([^]*?)${VALUE_END}\\s*(?=${KEY}|$)`, "gy");
+
+/** A name, and then keys and values. Empty unless each of them is whole. */
 export function readPairs(text: string, tools: readonly Tool[]): Omit<ToolCall, "id">[] {
-  const [head, ...pairs] = text.split(KEY);
+  const [head] = text.split(KEY, 1);
   const name = head.trim();
-  if (!name || /[\n{]/.test(name)) return [];
-  const members = pairs.flatMap((pair): [string, string][] => {
-    const [key, value] = pair.split(VALUE);
-    return value === undefined ? [] : [[key.split(KEY_END)[0].trim(), spelt(value.split(VALUE_END)[0])]];
-  });
-  return [{ name, arguments: argumentsOf([...new Map(members)], toolNamed(tools, name)) }];
+  const pairs = [...text.slice(head.length).matchAll(PAIR)];
+  if (/[\n{]/.test(name) || spelt(name) !== name || head + pairs.map(([pair]) => pair).join("") !== text) return [];
+  const members = new Map(pairs.map(([, key, value]) => [spelt(key).trim(), spelt(value)]));
+  return [{ name, arguments: argumentsOf([...members], toolNamed(tools, name)) }];
 }
 
 function typedArguments(members: [string, { text: string; isString?: string }][]): string {
@@ -89,23 +89,29 @@ function typedArguments(members: [string, { text: string; isString?: string }][]
   return `{${members.map(([name, value]) => `${JSON.stringify(name)}: ${json(value)}`).join(", ")}}`;
 }
 
-/** `<invoke>` elements. A value ends at a closing tag that another tag follows, or failing that, at any. */
+/** Empty unless the text is whole `<invoke>` elements and nothing else. A value ends at a closing tag that another tag follows. */
 export function readInvokes(text: string, tools: readonly Tool[], mark: string = ""): Omit<ToolCall, "id">[] {
   const calls: { name: string; members: Map<string, { text: string; isString?: string }> }[] = [];
   const m = RegExp.escape(mark);
-  const tags = new RegExp(`<${m}(invoke|parameter) name="([^"]*)"(?: string="(true|false)")?\\s*>`, "g");
-  const closed = new RegExp(`</${m}parameter>\\s*(?:<${m}parameter name="|</${m}invoke>|$)`);
-  const anyEnd = new RegExp(`</${m}(?:parameter>|invoke>|[a-z]*$)|$`);
+  const tags = new RegExp(
+    `\\s*(?:<${m}(invoke|parameter) name="([^"]*)"(?: string="(true|false)")?\\s*>|</${m}invoke>)`,
+    "y",
+  );
+  const closed = new RegExp(`</${m}parameter>(?=\\s*(?:<${m}parameter name="|</${m}invoke>))`);
+  const unclosed = new RegExp(`(?=</${m}invoke>)`);
+  let [at, isOpen] = [0, false];
   for (let tag = tags.exec(text); tag; tag = tags.exec(text)) {
-    if (tag[1] === "invoke") {
-      calls.push({ name: tag[2].trim(), members: new Map() });
-      continue;
+    if (tag[1] === "invoke") calls.push({ name: tag[2].trim(), members: new Map() });
+    else if (tag[1]) {
+      const rest = text.slice(tags.lastIndex);
+      const end = closed.exec(rest) ?? unclosed.exec(rest);
+      if (!end || !isOpen) return [];
+      calls.at(-1)?.members.set(tag[2], { text: spelt(rest.slice(0, end.index)), isString: tag[3] });
+      tags.lastIndex += end.index + end[0].length;
     }
-    const rest = text.slice(tags.lastIndex);
-    const end = rest.search(closed.test(rest) ? closed : anyEnd);
-    calls.at(-1)?.members.set(tag[2], { text: spelt(rest.slice(0, end)), isString: tag[3] });
-    tags.lastIndex += end;
+    [at, isOpen] = [tags.lastIndex, tag[1] !== undefined];
   }
+  if (text.slice(at).trim() || isOpen) return [];
   return calls.map(({ name, members }) => ({
     name,
     arguments: mark

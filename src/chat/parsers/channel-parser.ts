@@ -1,7 +1,9 @@
 // Reads replies in Harmony: a run of messages, each with a header that names its channel and, for a call, its recipient.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
-import { newCallId, ReplyParser } from "./parser.ts";
+import { endsInString } from "../calls/syntax.ts";
+import { MarkdownTracker } from "./markdown.ts";
+import { isRunnable, ReplyParser } from "./parser.ts";
 
 export const CHANNEL_MARKERS = ["start", "end", "channel", "constrain", "message", "call", "return"].map(
   (name) => `<|${name}|>`,
@@ -12,6 +14,7 @@ export class ChannelParser extends ReplyParser {
   private place: "header" | "reasoning" | "text" | "call";
   /** A header or a call's arguments, so far. */
   private held = "";
+  private recipient = "";
   private hasMarker = false;
   /** The kinds that earlier messages have had, from which a blank line sets the next apart. */
   private readonly written = new Set<string>();
@@ -47,6 +50,10 @@ export class ChannelParser extends ReplyParser {
   }
 
   protected onMarker(marker: string): void {
+    if (this.isQuoted(marker)) {
+      this.onText(marker);
+      return;
+    }
     this.hasMarker = true;
     const isHeader = this.place === "header";
     if (marker === MESSAGE && isHeader) this.openMessage();
@@ -56,19 +63,31 @@ export class ChannelParser extends ReplyParser {
 
   protected onEnd(): void {
     if (!this.hasMarker && !this.held.includes("to=")) this.emit("text", this.held);
-    this.closeMessage();
+    if (this.isCut && this.place === "call") this.hasDroppedCall = true;
+    else this.closeMessage();
+  }
+
+  /** A message ends at END, so any other marker in its code, or in a string of its arguments, is part of it. */
+  private isQuoted(marker: string): boolean {
+    if (this.place === "call") return endsInString(this.held);
+    return this.place !== "header" && marker !== END && ["quoted", "code"].includes(this.markdown.position);
   }
 
   private openMessage(): void {
     const words = this.held.split(/\s+/);
     const recipient = words.find((word) => /^to=(?!(assistant|user|all)$)./.test(word));
-    if (recipient) this.startCall(newCallId(), recipient.replace(/^to=(functions\.)?/, ""));
+    this.recipient = recipient?.replace(/^to=(functions\.)?/, "") ?? "";
     this.place = recipient ? "call" : words.includes("analysis") ? "reasoning" : "text";
-    [this.held, this.isMessageStart] = ["", true];
+    [this.held, this.isMessageStart, this.markdown] = ["", true, new MarkdownTracker()];
   }
 
   private closeMessage(): void {
-    if (this.place === "call") this.finishCall(this.held.trim() || "{}");
+    const call = { name: this.recipient, arguments: this.held.trim() || "{}" };
+    if (this.place === "call" && isRunnable(call)) this.emitCall(call);
+    else if (this.place === "call") {
+      this.place = "text";
+      this.onText(`${call.name} ${call.arguments}`);
+    }
     [this.place, this.held] = ["header", ""];
   }
 }

@@ -3,8 +3,9 @@
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { begunIn, type CallSyntax, markersOf } from "../calls/syntax.ts";
 import type { RenderOptions } from "../format.ts";
-import { CONTROL_EDGE, control } from "../segments.ts";
-import { newCallId, ReplyParser } from "./parser.ts";
+import { CallText } from "./call-text.ts";
+import { MarkdownTracker } from "./markdown.ts";
+import { areQuoted, type Candidate, newCallId, ReplyParser } from "./parser.ts";
 
 export const [THINK_OPEN, THINK_CLOSE] = ["<think>", "</think>"];
 
@@ -18,13 +19,28 @@ export interface MarkerOptions extends Pick<RenderOptions, "tools" | "toolChoice
   ignored?: readonly string[];
 }
 
+interface Calls extends Candidate {
+  /** The call that is being written. There is none between two calls. */
+  current?: CallText;
+  /** What has been written since the last whole call. */
+  rest: string;
+  isMade: boolean;
+  /** The first marker stands where a word was due. */
+  isBeforeWord: boolean;
+  /** Something has followed that marker. */
+  hasGrown?: boolean;
+}
+
 export class MarkerParser extends ReplyParser {
-  private place: "thinking" | "text" | "section" | "head" | "body";
-  private head = "";
-  private body = "";
+  private place: "reasoning" | "text";
+  private candidate: Calls | undefined;
   /** White space, and a syntax's lead, that is dropped if a marker comes next, since templates put it there themselves. */
   private held = "";
   private followsMarker: boolean;
+  /** The end of the thinking came right after a backtick, so it is only quoted if another follows. */
+  private isEndInDoubt = false;
+  private readonly thinkMarkers: readonly [string, string];
+  private readonly mayCall: boolean;
   /** The syntax's plain opening with what it must follow, if a call may come, and the end of the text that starts it. */
   private readonly opening: string | undefined;
   private begun = "";
@@ -35,93 +51,123 @@ export class MarkerParser extends ReplyParser {
     tokenizer: Tokenizer,
     private readonly options: MarkerOptions,
   ) {
-    super(tokenizer, [
-      ...(options.thinkMarkers ?? [THINK_OPEN, THINK_CLOSE]),
-      ...(options.syntax ? markersOf(options.syntax) : []),
-      ...(options.ignored ?? []),
-    ]);
-    this.place = options.thinking ? "thinking" : "text";
+    const { syntax, thinkMarkers = [THINK_OPEN, THINK_CLOSE], ignored = [] } = options;
+    super(tokenizer, [...thinkMarkers, ...(syntax ? markersOf(syntax) : []), ...ignored]);
+    this.thinkMarkers = thinkMarkers;
+    this.place = options.thinking ? "reasoning" : "text";
     this.followsMarker = options.thinking === true;
-    const plain = options.toolChoice !== "none" && options.tools?.length !== 0 ? options.syntax?.plainOpen : undefined;
+    this.mayCall = options.toolChoice !== "none" && options.tools?.length !== 0;
+    const plain = this.mayCall ? syntax?.plainOpen : undefined;
     this.opening = plain && plain.after + plain.text;
     this.isAtStart = plain !== undefined && !options.thinking && !options.continues;
     if (this.isAtStart) this.begun = plain?.after ?? "";
   }
 
   get isThinking(): boolean {
-    return this.place === "thinking";
+    return this.place === "reasoning" && !this.candidate && !this.isEndInDoubt;
   }
 
   get isInText(): boolean {
-    return this.place === "text";
+    return (this.place === "text" || this.isEndInDoubt) && !this.candidate;
+  }
+
+  override get mayBeMention(): boolean {
+    return this.candidate?.isBeforeWord === true && !this.candidate.hasGrown;
+  }
+
+  override takeAsMention(): void {
+    this.settle(this.candidate?.rest ?? "");
   }
 
   protected onText(text: string): void {
-    if (this.opening && this.place === "text") this.watch(this.begun + text, this.opening);
-    else this.take(text);
-  }
-
-  private take(text: string): void {
-    if (this.place === "head") this.head += text;
-    else if (this.place === "body") this.body += text;
-    else if (this.place !== "section") {
-      const all = this.followsMarker ? text.replace(/^\n+/, "") : this.held + text;
-      const lead = this.options.syntax?.lead?.trim() ?? "";
-      let end = all.length - (all.endsWith(lead) ? lead.length : 0);
-      while (all[end - 1] === "\n") end--;
-      this.followsMarker &&= all === "";
-      this.held = all.slice(end);
-      this.emit(this.place === "text" ? "text" : "reasoning", all.slice(0, end));
+    for (const character of text) {
+      this.settleEnd(character === "`");
+      if (this.candidate) this.extend(this.candidate, character);
+      else if (this.opening && this.place === "text") this.watch(this.begun + character, this.opening);
+      else this.take(character);
     }
   }
 
   protected onMarker(marker: string): void {
+    this.settleEnd(false);
     this.giveUpStart();
-    const { syntax } = this.options;
-    const isInCall = this.place === "head" || this.place === "body";
-    if (marker === syntax?.separator) {
-      const name = this.place === "head" ? syntax.nameIn?.(this.head) : undefined;
-      if (name !== undefined) this.startCall(this.idFor(name), name);
-      if (isInCall) this.place = "body";
-      return;
-    }
-    if (isInCall && syntax?.inner?.includes(marker)) {
-      this.body += control(marker);
-      return;
-    }
-    const next = this.placeAfter(marker, isInCall);
-    if (!next) return;
-    if (isInCall) this.deliver();
-    else if (marker !== syntax?.open) this.flushLead();
-    this.place = next;
-    this.held = "";
-    this.followsMarker = true;
-    if (marker === THINK_CLOSE && this.opening) [this.begun, this.isAtStart] = [this.opening[0], true];
+    if (this.candidate && this.takesMarker(this.candidate, marker)) return;
+    this.giveUpStart();
+    const { syntax, ignored } = this.options;
+    if (this.thinkMarkers.includes(marker)) this.onThinkMarker(marker);
+    else if (this.mayCall && (marker === syntax?.open || marker === syntax?.section?.[0]))
+      this.begin(marker, marker === syntax.open ? "" : undefined);
+    else if (!ignored?.includes(marker)) this.take(marker);
   }
 
   protected onEnd(): void {
+    this.settleEnd(false);
+    const { candidate } = this;
+    if (candidate && this.isCut) {
+      this.hasDroppedCall = true;
+      // Whole calls count if whatever might have followed on a later line would have left them calls.
+      if (!areQuoted(candidate, "\n")) this.make(candidate);
+      return;
+    }
+    // A call that the model broke off is text, but its markers are not.
+    if (candidate && !candidate.isBeforeWord && !candidate.current?.read(false).calls.length)
+      for (const marker of markersOf(this.options.syntax as CallSyntax))
+        candidate.rest = candidate.rest.replaceAll(marker, "");
+    if (candidate?.current) this.finishCall(candidate, false);
+    if (this.candidate)
+      this.settle(this.candidate.isMade || this.candidate.calls.length > 0 ? "" : this.candidate.rest);
     this.giveUpStart();
-    // A name that was cut short is no call.
-    const { syntax, tools } = this.options;
-    if (this.place === "body" && tools?.length && !this.body.includes(syntax?.nameEnd ?? "")) return;
-    if (this.place === "body") this.deliver();
-    else if (this.place === "text") this.emit("text", this.held);
+    if (this.place === "text") this.emit("text", this.held);
     else this.flushLead();
+  }
+
+  private take(text: string): void {
+    const all = this.followsMarker ? text.replace(/^\n+/, "") : this.held + text;
+    const lead = this.options.syntax?.lead?.trim() ?? "";
+    let end = all.length - (all.endsWith(lead) ? lead.length : 0);
+    while (all[end - 1] === "\n") end--;
+    this.followsMarker &&= all === "";
+    this.held = all.slice(end);
+    this.emit(this.place, all.slice(0, end));
   }
 
   /** What was held as a lead is none after all. */
   private flushLead(): void {
-    if (this.held.trim()) this.emit(this.place === "text" ? "text" : "reasoning", this.held);
+    if (this.held.trim()) this.emit(this.place, this.held);
+  }
+
+  private onThinkMarker(marker: string): void {
+    const isClose = marker === this.thinkMarkers[1];
+    if (this.held.includes("\n")) this.markdown.add("\n");
+    const { position, isBeforeWord } = this.markdown;
+    if (isClose && this.place === "reasoning") {
+      this.isEndInDoubt = position === "quoted" && this.held === "";
+      if (!this.isEndInDoubt) this.enter("text");
+    } else if (position === "quoted" || isBeforeWord) this.take(marker);
+    else this.enter(isClose ? "text" : "reasoning");
+  }
+
+  private settleEnd(isQuoted: boolean): void {
+    if (!this.isEndInDoubt) return;
+    this.isEndInDoubt = false;
+    this.quotedMarkers += Number(isQuoted);
+    if (isQuoted) this.take(this.thinkMarkers[1]);
+    else this.enter("text");
+  }
+
+  private enter(place: MarkerParser["place"]): void {
+    this.flushLead();
+    [this.place, this.held, this.followsMarker, this.markdown] = [place, "", true, new MarkdownTracker()];
+    if (place === "text" && this.opening) [this.begun, this.isAtStart] = [this.opening[0], true];
   }
 
   private watch(text: string, opening: string): void {
-    const at = text.indexOf(opening);
-    this.begun = at < 0 ? begunIn(text, opening) : "";
-    const end = at < 0 ? text.length - this.begun.length : at;
+    const isOpened = text === opening;
+    this.begun = isOpened ? "" : begunIn(text, opening);
+    const end = isOpened ? 1 : text.length - this.begun.length;
     this.take(text.slice(Number(this.isAtStart), end));
-    this.isAtStart &&= end === 0 && at < 0;
-    if (at >= 0)
-      [this.place, this.held, this.head, this.body] = ["body", "", opening.slice(1), text.slice(at + opening.length)];
+    this.isAtStart &&= end === 0;
+    if (isOpened) this.begin(opening.slice(1), this.options.syntax?.plainOpen?.isInBody ? opening.slice(1) : "");
   }
 
   private giveUpStart(): void {
@@ -129,28 +175,105 @@ export class MarkerParser extends ReplyParser {
     [this.begun, this.isAtStart] = ["", false];
   }
 
-  private placeAfter(marker: string, isInCall: boolean): MarkerParser["place"] | undefined {
-    const { syntax } = this.options;
-    if (marker === syntax?.open) return syntax.separator ? "head" : "body";
-    if (marker === syntax?.section?.[0]) return "section";
-    if (marker === syntax?.section?.[1]) return "text";
-    if (isInCall) return marker !== syntax?.close ? undefined : syntax.section ? "section" : "text";
-    const [open, close] = this.options.thinkMarkers ?? [THINK_OPEN, THINK_CLOSE];
-    return marker === open ? "thinking" : marker === close ? "text" : undefined;
+  /** `body` is what the opening adds to the first call. A section's opening starts no call. */
+  private begin(opening: string, body: string | undefined): void {
+    this.markdown.add(this.held.replace(/[^\n]/g, ""));
+    const { position, isBeforeWord } = this.markdown;
+    if (position === "quoted") {
+      this.quotedMarkers++;
+      this.take(opening);
+      return;
+    }
+    const [current, rest] = [body === undefined ? undefined : this.newCall(body), this.held + opening];
+    this.candidate = {
+      place: this.place,
+      position,
+      calls: [],
+      written: "",
+      current,
+      rest,
+      isMade: false,
+      isBeforeWord,
+    };
+    this.held = "";
   }
 
-  private idFor(name: string): string {
-    return newCallId(this.options.syntax?.idOf?.bind(undefined, name));
+  private newCall(body: string): CallText {
+    return new CallText(this.options.syntax as CallSyntax, this.options.tools, body);
+  }
+
+  private extend(candidate: Calls, character: string): void {
+    const { current, rest } = candidate;
+    candidate.hasGrown = true;
+    if (current ? current.add(character) : !character.trim()) {
+      candidate.rest += character;
+      return;
+    }
+    // White space at the end may be the start of a plain opening.
+    const markup = rest.trimEnd();
+    this.settle(rest + character, markup);
+    this.onText(rest.slice(markup.length) + character);
+  }
+
+  /** False if the marker ends the candidate, and is no part of it. */
+  private takesMarker(candidate: Calls, marker: string): boolean {
+    const { open, close, section } = this.options.syntax as CallSyntax;
+    const endsThinking = marker === this.thinkMarkers[1] && this.place === "reasoning";
+    candidate.hasGrown = true;
+    if (endsThinking) {
+      this.settle(marker, candidate.rest);
+      return false;
+    }
+    if (candidate.current?.addMarker(marker)) {
+      candidate.rest += marker;
+      return true;
+    }
+    if (candidate.current) {
+      if (marker === close) candidate.rest += marker;
+      this.finishCall(candidate, marker === close);
+      if (marker === close) return true;
+      if (!this.candidate) return false;
+    }
+    if (this.thinkMarkers.includes(marker)) {
+      this.settle(candidate.calls.length > 0 || candidate.isMade ? "" : candidate.rest);
+      return false;
+    }
+    if (marker === open) candidate.current = this.newCall("");
+    if (marker === section?.[1] && (candidate.calls.length > 0 || candidate.isMade))
+      [candidate.written, candidate.rest] = [candidate.written + candidate.rest + marker, ""];
+    else candidate.rest += marker;
+    return true;
   }
 
   /** What is no call after all is delivered as text. */
-  private deliver(): void {
-    const calls = this.options.syntax?.read(this.head, this.body, this.options.tools ?? []) ?? [];
-    if (calls.length === 0) this.emit("text", (this.head + this.body).replaceAll(CONTROL_EDGE, ""));
-    for (const call of calls) {
-      if (!this.isInCall) this.startCall(this.idFor(call.name), call.name);
-      this.finishCall(call.arguments || "{}");
+  private finishCall(candidate: Calls, isClosed: boolean): void {
+    const { calls, following } = (candidate.current as CallText).read(isClosed);
+    candidate.current = undefined;
+    if (calls.length === 0) {
+      this.settle("\n", candidate.rest);
+      return;
     }
-    this.head = this.body = "";
+    candidate.calls.push(...calls);
+    candidate.written += candidate.rest.slice(0, candidate.rest.length - following.length);
+    candidate.rest = following;
+    if (following.trim()) this.settle(following);
+    else if (!areQuoted(candidate, " ")) this.make(candidate);
+  }
+
+  private make(candidate: Calls): void {
+    for (const call of candidate.calls.splice(0))
+      this.emitCall(call, newCallId(this.options.syntax?.idOf?.bind(undefined, call.name)));
+    [candidate.written, candidate.isMade] = ["", true];
+  }
+
+  /** Ends the candidate, as what follows its whole calls decides. `text` is the part of that which is delivered here. */
+  private settle(following: string, text: string = following): void {
+    const { candidate } = this;
+    this.candidate = undefined;
+    if (!candidate) return;
+    if (candidate.calls.length > 0 && !areQuoted(candidate, following)) this.make(candidate);
+    if (candidate.isMade) this.markdown.add("\n");
+    this.followsMarker ||= candidate.isMade;
+    this.take((candidate.isMade ? "" : candidate.written) + text);
   }
 }

@@ -3,7 +3,8 @@
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { CLOSE, END, OPEN, SEP } from "../formats/xtml-segments.ts";
 import { tryParse } from "../json.ts";
-import { newCallId, ReplyParser } from "./parser.ts";
+import { MarkdownTracker } from "./markdown.ts";
+import { areQuoted, type Candidate, isRunnable, ReplyParser } from "./parser.ts";
 
 interface Element {
   tag: string;
@@ -30,6 +31,8 @@ function jsonOf({ attributes, text }: Element): string {
   return parses ? source : JSON.stringify(text);
 }
 
+const CALL_TAGS = ["tools", "call", "argument", "json"];
+
 export class XtmlParser extends ReplyParser {
   /** The open elements, the outermost first. */
   private readonly stack: Element[];
@@ -37,6 +40,8 @@ export class XtmlParser extends ReplyParser {
   /** Of the latest call. */
   private readonly members = new Map<string, string>();
   private json: string | undefined;
+  /** Calls that start inside the thinking or the response, and the depth of that element. */
+  private candidate: (Candidate & { depth: number }) | undefined;
 
   constructor(tokenizer: Tokenizer, thinking: boolean) {
     super(tokenizer, [OPEN, CLOSE, SEP, END]);
@@ -44,11 +49,11 @@ export class XtmlParser extends ReplyParser {
   }
 
   get isThinking(): boolean {
-    return !this.header && this.stack.at(-1)?.tag === "think";
+    return !this.header && !this.candidate && this.stack.at(-1)?.tag === "think";
   }
 
   get isInText(): boolean {
-    return !this.header && !["think", "tools", "call", "argument", "json"].includes(this.stack.at(-1)?.tag ?? "");
+    return !this.header && !["think", ...CALL_TAGS].includes(this.stack.at(-1)?.tag ?? "");
   }
 
   get isInHeader(): boolean {
@@ -60,10 +65,32 @@ export class XtmlParser extends ReplyParser {
   }
 
   protected onText(text: string): void {
+    for (const character of text) this.take(character);
+  }
+
+  private take(character: string): void {
+    const { header, candidate } = this;
     const top = this.stack.at(-1);
-    if (this.header) this.header.text += text;
-    else if (top?.tag === "argument" || top?.tag === "json") top.text += text;
-    else if (top?.tag !== "tools" && top?.tag !== "call") this.emit(top?.tag === "think" ? "reasoning" : "text", text);
+    if (header?.text === "" && /[\s`'".,)]/.test(character) && top?.tag !== "tools" && top?.tag !== "call") {
+      // No tag starts so, and the marker is only mentioned.
+      this.header = undefined;
+      this.onText((header.closes ? CLOSE : OPEN) + character);
+    } else if (header) header.text += character;
+    else if (top?.tag === "argument" || top?.tag === "json") {
+      top.text += character;
+      if (candidate) candidate.written += character;
+    } else if (candidate) {
+      const isBetweenCalls = top?.tag === "call" || (top?.tag === "tools" && candidate.calls.length > 0);
+      const isNewLine = character === "\n" && candidate.position === "sentence";
+      if (isNewLine && !CALL_TAGS.includes(top?.tag ?? "")) candidate.position = "line start";
+      if (isBetweenCalls || !character.trim()) candidate.written += character;
+      else {
+        this.stack.splice(candidate.depth);
+        this.settle(character);
+        this.take(character);
+      }
+    } else if (top?.tag !== "tools" && top?.tag !== "call")
+      this.emit(top?.tag === "think" ? "reasoning" : "text", character);
   }
 
   protected onMarker(marker: string): void {
@@ -71,28 +98,58 @@ export class XtmlParser extends ReplyParser {
     this.header = marker === OPEN || marker === CLOSE ? { closes: marker === CLOSE, text: "" } : undefined;
     if (marker !== SEP || !header) return;
     const element = parseHeader(header.text);
+    const isOfCall = CALL_TAGS.includes(element.tag);
+    const around = this.stack.at(-1)?.tag;
+    if (isOfCall && !header.closes && (around === "think" || around === "response")) {
+      const place = around === "think" ? "reasoning" : "text";
+      this.candidate ??= { place, position: this.markdown.position, calls: [], written: "", depth: this.stack.length };
+    }
+    if (isOfCall && this.candidate) this.candidate.written += (header.closes ? CLOSE : OPEN) + header.text + SEP;
     const depth = this.stack.findLastIndex(({ tag }) => tag === element.tag);
     // A call or an argument cannot lie inside another, so a new one ends the last.
     if (depth >= 0 && (header.closes || element.tag === "call" || element.tag === "argument")) this.unwind(depth);
-    if (header.closes) return;
-    this.stack.push(element);
-    if (element.tag !== "call") return;
-    this.startCall(newCallId(), element.attributes.get("tool") ?? "");
+    if (!header.closes) this.stack.push(element);
+    if (isOfCall) return;
+    this.settle("");
+    this.markdown = new MarkdownTracker();
   }
 
   protected onEnd(): void {
-    this.unwind(0);
+    const tags = this.openTags;
+    if (this.isCut) {
+      this.hasDroppedCall = this.candidate !== undefined || tags.includes("call");
+      return;
+    }
+    this.unwind(0, !tags.includes("argument"));
+    this.settle("");
   }
 
-  private unwind(depth: number): void {
+  private settle(following: string): void {
+    const { candidate } = this;
+    this.candidate = undefined;
+    if (!candidate) return;
+    const isMention = candidate.calls.length === 0 && following !== "";
+    if (isMention || areQuoted(candidate, following)) this.emit(candidate.place, candidate.written);
+    else for (const call of candidate.calls) this.emitCall(call);
+  }
+
+  /** What no client could run is delivered as text. */
+  private unwind(depth: number, areValuesWhole: boolean = true): void {
+    const isInCall = this.openTags.includes("call");
     for (const element of this.stack.splice(depth).reverse()) {
-      if (!this.isInCall) continue;
+      if (!isInCall) continue;
       if (element.tag === "argument") this.members.set(element.attributes.get("key") ?? "", jsonOf(element));
       if (element.tag === "json") this.json = element.text;
       if (element.tag !== "call") continue;
-      this.finishCall(
-        this.json ?? `{${[...this.members].map(([key, value]) => `${JSON.stringify(key)}: ${value}`).join(", ")}}`,
-      );
+      const members = [...this.members].map(([key, value]) => `${JSON.stringify(key)}: ${value}`);
+      const call = { name: element.attributes.get("tool") ?? "", arguments: this.json ?? `{${members.join(", ")}}` };
+      if (!areValuesWhole || !isRunnable(call))
+        this.emit(
+          this.candidate?.place ?? "text",
+          `${call.name} ${areValuesWhole ? call.arguments : members.join(", ")}`,
+        );
+      else if (this.candidate) this.candidate.calls.push(call);
+      else this.emitCall(call);
       this.members.clear();
       this.json = undefined;
     }

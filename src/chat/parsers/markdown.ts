@@ -1,0 +1,43 @@
+// Follows the Markdown of a reply just far enough to tell whether what comes next is being quoted.
+
+/**
+ * `quoted` is inside a code fence, or first in a code span or a block quote. `code` is further on in a code span, which
+ * may only be a stray backtick. `sentence` is after other text on the same line.
+ */
+export type Position = "quoted" | "code" | "sentence" | "line start";
+
+const FENCE_START = /^[\s>*+-]*(?:\d+\. +)?(`{3,}(?!.*`)|~{3,})/;
+
+export class MarkdownTracker {
+  private line = "";
+  /** The delimiters of the fence or the code span that was open at the start of the line. */
+  private open = { fence: "", span: "" };
+
+  add(text: string): void {
+    const [first, ...others] = text.split("\n");
+    this.line += first;
+    for (const line of others) [this.open, this.line] = [this.openAtEnd(), line];
+  }
+
+  get position(): Position {
+    const { fence, span } = this.line.trim() ? this.openAtEnd() : this.open;
+    if (fence || (span && this.line.endsWith(span)) || /^ *(> *)+$/.test(this.line)) return "quoted";
+    return span ? "code" : this.line.trim() ? "sentence" : "line start";
+  }
+
+  /** Whether the next thing would be a word of a sentence. Models put their markup right against the text before it. */
+  get isBeforeWord(): boolean {
+    return this.line.trim() !== "" && /( |(^| )["'(])$/.test(this.line.slice(-2));
+  }
+
+  private openAtEnd(): MarkdownTracker["open"] {
+    const line = this.line.trimEnd();
+    const { fence } = this.open;
+    if (fence) return { fence: line.endsWith(fence) ? "" : fence, span: "" };
+    const [, opened] = FENCE_START.exec(line) ?? [];
+    if (opened || !line) return { fence: opened ?? "", span: "" };
+    let { span } = this.open;
+    for (const [run] of line.matchAll(/(?<!\\)`+/g)) span = span === run ? "" : span || run;
+    return { fence: "", span };
+  }
+}

@@ -63,7 +63,11 @@ export class Scorer {
     const { save, against } = this.files;
     const next = this.tokens[position + 1];
     const own = logSumExp(logits);
-    if (!Number.isFinite(own.total)) throw new WasteError("malformed", "the model gave logits that are not finite");
+    if (!Number.isFinite(own.total))
+      throw new WasteError(
+        "malformed",
+        "the model gave logits that are not finite: its weights are damaged, or its keys or values overflow the f16 KV cache, which --exact avoids",
+      );
     scores.logprobs.push(logits[next] - own.total);
     scores.top?.push(bestOf(logits, this.files.top ?? 0).map((id) => ({ id, logprob: logits[id] - own.total })));
     if (save) {

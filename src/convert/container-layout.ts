@@ -52,6 +52,15 @@ export function defaultFormats(network: Network): Formats {
   return small ? { experts: "vq5", trunk: "q8" } : { experts: "vq3", trunk: "q4" };
 }
 
+/** Refuses formats that are known to ruin this model. */
+export function checkFormats({ needsFourBitTrunk }: Network, { trunk }: Formats): void {
+  if (trunk === "q3" && needsFourBitTrunk)
+    throw new WasteError(
+      "argument",
+      "--trunk q3 ruins the output of Kimi K3, and runs slower too: use q4. If RAM is short, waste streams part of the trunk from disk",
+    );
+}
+
 export interface ContainerLayout {
   manifest: Manifest;
   record: RecordLayout;

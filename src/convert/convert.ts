@@ -78,12 +78,13 @@ async function write(conversion: Conversion, output: Output, options: ConvertOpt
       await reportProgress(options, Math.round(done), total);
     },
     async endLayer(layer) {
+      if (calibrator) journal.firstPositions = calibrator.firstPositions;
       if (reference?.layer === network.layers.length) journal.measured = reference.error;
       if (reclaimer || performance.now() > due) commit();
       await reclaimer?.collect(output, journal, record, layer);
     },
   });
-  using calibrator = journal.corpus && new Calibrator(pipeline, manifest, journal.corpus);
+  using calibrator: Calibrator | undefined = journal.corpus && new Calibrator(pipeline, manifest, journal.corpus);
   if (calibrator && !journal.measured) {
     reference = calibrator.measure(`${journal.layout} ${journal.calibration?.sha256} ${journal.restarts}`);
     if (isOutOfReach(conversion, reference.layer)) {
@@ -106,7 +107,13 @@ async function write(conversion: Conversion, output: Output, options: ConvertOpt
   reference = undefined;
   commit();
   output.remove((name) => name === REFERENCE_FILE);
-  manifest.origin = { ...(manifest.origin as Origin), output_error: journal.measured };
+  const { first_positions: _, ...origin } = manifest.origin as Origin;
+  const { measured, firstPositions } = journal;
+  manifest.origin = {
+    ...origin,
+    output_error: measured,
+    ...(firstPositions.length > 0 && { first_positions: firstPositions }),
+  };
   writer.finish();
   output.end();
 }

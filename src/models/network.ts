@@ -1,7 +1,7 @@
 // What a family's file produces: a description of the model that the loader, the converter, the planner and `synth`
 // all read, holding the functions that compute it.
 
-import type { Config } from "../container/manifest.ts";
+import type { Config, FirstPosition } from "../container/manifest.ts";
 import type { ExpertKind } from "../container/record.ts";
 import type { Compute } from "../native/compute.ts";
 import type { Matrix } from "../native/formats/matrix.ts";
@@ -135,6 +135,8 @@ export interface Definition {
   unused?: string[];
   /** Its experts were trained in their published format, which is then the default. */
   keepsExperts?: boolean;
+  /** A 3-bit trunk is known to make its output degenerate. */
+  needsFourBitTrunk?: boolean;
   /** The image tower's keys of a config, if the config does not spell them all out as vision.json does. */
   towerKeys?: { vision_config: Config; media_placeholder_token_id: unknown };
   /** Raise it when a family's results are corrected, so that its earlier snapshots and saved states are not reused. */
@@ -203,4 +205,6 @@ export interface Network extends Definition, Declarations {
   renames?: Rename[];
   /** Tokens that end a reply. */
   endTokens: number[];
+  /** By layer, a container's own: forward/first-position.ts explains them. */
+  firstPositions?: Map<number, FirstPosition[]>;
 }

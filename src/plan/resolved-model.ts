@@ -32,6 +32,7 @@ export function resolveModel(container: Container): ResolvedModel {
   const source = fileIn(container, MANIFEST_FILE);
   const network = defineNetwork(container.config, source, container.expertsPerToken);
   const inconsistent = (what: string): WasteError => new WasteError("malformed", `${source}: ${what}`);
+  network.firstPositions = matchFirstPositions(container, network, inconsistent);
   const resolved = {
     container,
     network,
@@ -67,6 +68,18 @@ function matchWeights({ trunk, prefix }: Container, network: Network, inconsiste
   const unknown = [...entries.keys()].find((name) => !isVisionTensor(name));
   if (unknown) throw inconsistent(`the config does not explain the tensor ${unknown}`);
   return weights;
+}
+
+function matchFirstPositions(
+  { origin }: Container,
+  network: Network,
+  inconsistent: Complain,
+): Network["firstPositions"] {
+  const entries = origin?.first_positions ?? [];
+  const bytes = 4 * (network.hidden + network.keptWidth);
+  if (entries.some(({ stream }) => Buffer.byteLength(stream, "base64") !== bytes))
+    throw inconsistent(`a stream in first_positions does not have the ${bytes} bytes that the config needs`);
+  return Map.groupBy(entries, ({ layer }) => layer);
 }
 
 function matchBanks(

@@ -3,7 +3,7 @@
 // The text sees only the container's weights, so later layers allow for the errors of earlier ones, and a conversion that
 // goes on after a stop, or a repair, gets the same activations again from what is on the disk.
 
-import type { Manifest, TrunkEntry } from "../../container/manifest.ts";
+import type { FirstPosition, Manifest, TrunkEntry } from "../../container/manifest.ts";
 import { defineNetwork } from "../../models/families/registry.ts";
 import type { Network, Weight } from "../../models/network.ts";
 import type { Compute } from "../../native/compute.ts";
@@ -19,6 +19,7 @@ import type { LayerConverter, Pipeline, Task } from "../job/pipeline.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 import { type Corpus, LONGEST_SEQUENCE } from "./corpus.ts";
 import { ExpertCalibrator } from "./experts.ts";
+import { firstPositionsFor } from "./first-positions.ts";
 import { Inputs } from "./inputs.ts";
 import { LayerWeights } from "./layer-weights.ts";
 import { Moments } from "./moments.ts";
@@ -40,6 +41,8 @@ interface Pending {
 
 export class Calibrator implements LayerConverter, Disposable {
   reference: Reference | undefined;
+  /** They start as the manifest's. A layer that is measured gets its own afresh. */
+  firstPositions: FirstPosition[];
   private readonly cpu: Compute;
   /** They are defined afresh for each layer, so that the memory that their weights were bound to can be freed. */
   private stored: Network;
@@ -58,6 +61,7 @@ export class Calibrator implements LayerConverter, Disposable {
     private readonly corpus: Corpus,
   ) {
     const { encoder, tick } = pipeline.tools;
+    this.firstPositions = manifest.origin?.first_positions ?? [];
     this.cpu = encoder.transcoder.cpu;
     [this.stored, this.published] = [this.define(), this.define()];
     this.walk = new Walk(this.cpu, this.stored, corpus, tick);
@@ -68,10 +72,9 @@ export class Calibrator implements LayerConverter, Disposable {
   /** Starts measuring, or goes on with it. */
   measure(job: string): Reference {
     const { writer, tick } = this.pipeline.tools;
-    const { probes } = this.corpus;
     this.reference = new Reference(
-      new Walk(this.cpu, this.published, { samples: [], firsts: [], probes }, tick),
-      probes,
+      new Walk(this.cpu, this.published, { ...this.corpus, samples: [], firsts: [] }, tick),
+      this.corpus,
       this.stored.layers.length,
       writer.folder,
       job,
@@ -136,6 +139,13 @@ export class Calibrator implements LayerConverter, Disposable {
       await reference?.walk.leave(published, true);
     }
     if (pending.size > 0) throw new Error(`layer ${index} never used ${[...pending.values()][0].weight.name}`);
+    // Nothing attends to the first position after the last layer.
+    if (reference && index < this.stored.layers.length - 1)
+      this.firstPositions = [
+        ...this.firstPositions.filter(({ layer }) => layer !== index),
+        ...firstPositionsFor(index, reference.firstProbes(walk.probes)),
+      ].sort((a, b) => a.layer - b.layer);
+    walk.restoreFirstPositions(this.firstPositions.filter(({ layer }) => layer === index));
     reference?.compare(walk.probes);
   }
 

@@ -20,6 +20,8 @@ export interface Corpus {
   firsts: number[];
   /** What the error is measured on: a passage, and then texts of one token. */
   probes: number[][];
+  /** The tokens that the model's own prompts start with. Each starts a probe. */
+  starts: number[];
 }
 
 export const LONGEST_SEQUENCE = 256;
@@ -55,12 +57,14 @@ export function makeCorpus(network: Network, read: ReadFile, text: boolean | str
   const chats = tokenizer ? renderChats(network, read, tokenizer).map(fit) : [];
   const alone = (count: number, known: number[]): number[][] =>
     [...new Set([...known, ...range(Math.floor(count)).map(anyToken)])].map((id) => [id]);
-  const starts = chats.flatMap((chat) => chat.slice(0, 1));
+  const chatStarts = chats.flatMap((chat) => chat.slice(0, 1));
   const tried = Math.min(vocab, FIRSTS.probes, wanted >> 5);
-  const probes = [fit(encode(heldOut)), ...alone(tried, [...starts, ...range(tried)])];
-  if (text === false) return { samples: [], firsts: [], probes };
+  const probes = [fit(encode(heldOut)), ...alone(tried, [...chatStarts, ...range(tried)])];
+  // The passage is raw text, so it starts with BOS if the model has one.
+  const starts = [...new Set([probes[0][0], ...chatStarts])];
+  if (text === false) return { samples: [], firsts: [], probes, starts };
 
-  const samples = alone(wanted / 64, starts);
+  const samples = alone(wanted / 64, chatStarts);
   const firsts = alone(Math.min(FIRSTS.others, wanted / 32), range(Math.min(vocab, FIRSTS.lowest, wanted >> 3))).flat();
   if (text !== true && !tokenizer)
     throw new WasteError("argument", `the checkpoint has no tokenizer, so it cannot be calibrated on ${text}`);
@@ -70,7 +74,7 @@ export function makeCorpus(network: Network, read: ReadFile, text: boolean | str
     // The user's text says what the model is for, but it is still used through its chat format.
     if (i % PASSAGES_PER_CHAT === 0 && (text === true || i === 0)) samples.push(chats[i / PASSAGES_PER_CHAT] ?? []);
   }
-  return { samples: samples.filter(({ length }) => length > 0), firsts, probes };
+  return { samples: samples.filter(({ length }) => length > 0), firsts, probes, starts };
 }
 
 /** Pieces from all over a file, in an order whose every start is spread over it too. */

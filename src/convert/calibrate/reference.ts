@@ -13,13 +13,13 @@ import { writeAtomically } from "../../util/files.ts";
 import { median, range, sum } from "../../util/units.ts";
 import { bindRaw } from "../encode/transcoder.ts";
 import type { RawRows } from "../source/checkpoint.ts";
+import type { Corpus } from "./corpus.ts";
+import { type FirstProbe, hasLostActivations } from "./first-positions.ts";
 import type { Walk } from "./walk.ts";
 
 export const REFERENCE_FILE = "reference.state";
 /** A first position's activations are large at this many times the length of an ordinary position's. */
 const LARGE = 8;
-/** They are lost if less than this share of them is left. */
-const LEAST_KEPT = 0.25;
 
 const headerSchema = z.object({ job: z.string(), experts: z.int().min(0), error: outputErrorSchema });
 
@@ -31,7 +31,7 @@ export class Reference {
   /** The stream as the current layer found it, and sums that were loaded. */
   private start: Uint8Array;
   private loadedSums: Uint8Array | undefined;
-  private readonly firstTokens: number[];
+  private readonly passageRows: number;
   private isSaved = true;
   private readonly file: string;
   private readonly rooms = EXPERT_KINDS.map(() => new Staging());
@@ -39,14 +39,14 @@ export class Reference {
   /** `job` tells this conversion's saved state from another's. */
   constructor(
     readonly walk: Walk,
-    probes: number[][],
+    private readonly corpus: Corpus,
     private readonly layers: number,
     folder: string,
     private readonly job: string,
   ) {
     this.file = path.join(folder, REFERENCE_FILE);
-    this.firstTokens = probes.slice(1).flat();
-    this.error = { layers: [], first_tokens: this.firstTokens.length, lost: [] };
+    this.passageRows = corpus.probes[0].length;
+    this.error = { layers: [], first_tokens: corpus.probes.length - 1, lost: [] };
     this.start = new Uint8Array(0);
     this.load();
   }
@@ -80,18 +80,29 @@ export class Reference {
     walk.finish(index, expert, moe, walk.gate(index, expert, moe));
   }
 
+  /** The probes' first positions at the end of a layer. `x` is their stream after the container's. */
+  firstProbes(x: Tensor): FirstProbe[] {
+    const { walk, passageRows } = this;
+    const ordinary = median(Float32Array.from(range(passageRows), (row) => lengthOf(walk.x.row(row))));
+    return [0, ...range(x.rows).slice(passageRows)].map((row) => {
+      const truth = new Float32Array(walk.x.cols + walk.kept.cols);
+      truth.set(walk.x.row(row));
+      truth.set(walk.kept.row(row), walk.x.cols);
+      const token = walk.tokens[row];
+      const isLarge = lengthOf(walk.x.row(row)) > LARGE * ordinary;
+      return { token, startsPrompts: this.corpus.starts.includes(token), isLarge, ours: x.row(row), truth };
+    });
+  }
+
   /** Ends a layer. `x` is the probes' stream after the container's. */
   compare(x: Tensor): void {
-    const rows = range(x.rows).map((row) => measure(x.row(row), this.walk.x.row(row)));
-    const firsts = rows.splice(x.rows - this.firstTokens.length);
     // The last layers remove the large activations again, so the middle one is where to look for them.
     if (this.layer === this.layers >> 1) {
-      const ordinary = median(Float32Array.from(rows, ({ length }) => length));
-      const isLost = (_: number, i: number): boolean =>
-        firsts[i].length > LARGE * ordinary && !(firsts[i].kept >= LEAST_KEPT);
-      this.error.lost = this.firstTokens.filter(isLost);
+      const lost = this.firstProbes(x).filter(hasLostActivations);
+      this.error.lost = lost.map(({ token }) => token);
     }
-    const error = sum(rows.map(({ error }) => error)) / rows.length;
+    const errors = range(this.passageRows).map((row) => relativeError(x.row(row), this.walk.x.row(row)));
+    const error = sum(errors) / errors.length;
     this.error.layers.push(Number((Number.isFinite(error) ? error : 1).toPrecision(3)));
     this.start.set(this.walk.stream.bytes);
     this.experts = 0;
@@ -128,13 +139,9 @@ export class Reference {
   }
 }
 
-/** The length of a true row; the error of ours, relative to that; and the share of the true one that ours has. */
-function measure(ours: Float32Array, truth: Float32Array): { length: number; error: number; kept: number } {
-  let [squares, error, along] = [0, 0, 0];
-  for (let i = 0; i < truth.length; i++) {
-    squares += truth[i] ** 2;
-    error += (ours[i] - truth[i]) ** 2;
-    along += ours[i] * truth[i];
-  }
-  return { length: Math.sqrt(squares), error: error && Math.sqrt(error / squares), kept: along / squares };
+const lengthOf = (row: Float32Array): number => Math.sqrt(row.reduce((total, value) => total + value ** 2, 0));
+
+function relativeError(ours: Float32Array, truth: Float32Array): number {
+  const squares = truth.reduce((total, value, i) => total + (ours[i] - value) ** 2, 0);
+  return squares && Math.sqrt(squares) / lengthOf(truth);
 }

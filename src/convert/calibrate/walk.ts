@@ -1,7 +1,9 @@
 // Sequences that go through a model one sublayer at a time, while the model is still being made.
 
+import type { FirstPosition } from "../../container/manifest.ts";
 import type { Expert } from "../../container/record.ts";
 import { LAYER_SLOTS } from "../../models/builder.ts";
+import { restoreFirstPosition } from "../../models/forward/first-position.ts";
 import type { Moe, Network, PreNorm, Routes, SequenceState, Span, Stream, Sublayer } from "../../models/network.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Arena, type Block, Staging } from "../../native/memory.ts";
@@ -44,6 +46,7 @@ export class Walk implements Disposable {
   /** The stream: `x`, and then `kept`. */
   readonly stream: Block;
   readonly x: Tensor;
+  readonly kept: Tensor;
   /** The routed experts' input, and their weighted sum so far. */
   readonly expertInput: Tensor;
   readonly sums: Block;
@@ -73,7 +76,7 @@ export class Walk implements Disposable {
     this.stream = arena.allocate(4 * rows * (hidden + keptWidth));
     this.x = Tensor.over(this.stream, rows, hidden);
     this.probes = this.x.view(0, countTokens(corpus.probes));
-    const kept = Tensor.over(this.stream.slice(4 * rows * hidden), rows, keptWidth);
+    this.kept = Tensor.over(this.stream.slice(4 * rows * hidden), rows, keptWidth);
     this.input = Tensor.allocate(arena, rows, hidden);
     this.output = Tensor.allocate(arena, LONGEST_SEQUENCE, hidden);
     this.expertInput = Tensor.allocate(arena, rows, experts.outer);
@@ -106,7 +109,7 @@ export class Walk implements Disposable {
         spans.push({ state: stateOf(row, tokens), row, tokens, position: 0 });
         row += tokens;
       }
-      this.chunks.push({ first, spans, x: this.x.view(first, row), kept: kept.view(first, row) });
+      this.chunks.push({ first, spans, x: this.x.view(first, row), kept: this.kept.view(first, row) });
       first += row;
     }
   }
@@ -209,6 +212,12 @@ export class Walk implements Disposable {
       copy(this.cpu, sums, part(this.expertOutput, chunk));
       moe.leave(this.cpu, out, sums);
     });
+  }
+
+  /** Call it at the end of a layer, with that layer's entries. */
+  restoreFirstPositions(entries: FirstPosition[]): void {
+    for (const chunk of this.chunks)
+      for (const { row } of chunk.spans) restoreFirstPosition(chunk, row, this.tokens[chunk.first + row], entries);
   }
 
   [Symbol.dispose](): void {

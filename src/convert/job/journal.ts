@@ -5,7 +5,7 @@ import path from "node:path";
 import { z } from "zod";
 import { UNFINISHED_FILE } from "../../container/container.ts";
 import { existingFolder, lockFolder, namesIn, ownFilesIn } from "../../container/folder.ts";
-import { calibrationSchema, MANIFEST_FILE, outputErrorSchema } from "../../container/manifest.ts";
+import { calibrationSchema, firstPositionSchema, MANIFEST_FILE, outputErrorSchema } from "../../container/manifest.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { parseJson, readSmallFile, writeAtomically } from "../../util/files.ts";
 
@@ -24,10 +24,17 @@ const schema = z.object({
   calibration: calibrationSchema.optional(),
   /** The tokens that it began with, so that going on needs neither the user's file nor the same built-in text. */
   corpus: z
-    .object({ samples: z.array(z.array(count)), firsts: z.array(count), probes: z.array(z.array(count)) })
+    .object({
+      samples: z.array(z.array(count)),
+      firsts: z.array(count),
+      probes: z.array(z.array(count)),
+      starts: z.array(count).default([]),
+    })
     .optional(),
   /** The output error, once it is known. */
   measured: outputErrorSchema.optional(),
+  /** What the manifest will have as `first_positions`, for the layers that have been measured. */
+  firstPositions: z.array(firstPositionSchema).default([]),
   /** How often work was thrown away because the checkpoint changed. */
   restarts: count.default(0),
   /** A digest of the manifest, without its checksums. */

@@ -11,6 +11,7 @@ import { gainsFromCalibration } from "../calibrate/calibrator.ts";
 import { countTokens, digestOf, makeCorpus, textKind, tokensFor } from "../calibrate/corpus.ts";
 import {
   type ContainerLayout,
+  checkFormats,
   defaultFormats,
   type Formats,
   layOutContainer,
@@ -107,6 +108,8 @@ export async function prepare(
   const { experts = usual.experts, trunk = usual.trunk, effort = usual.effort } = options;
   const settings = { experts, trunk, effort };
   checkChoices({ ...settings, reclaim });
+  // A conversion that has already spent hours on these formats may finish.
+  if (!hasWork(earlier) || earlier.settings?.trunk !== trunk) checkFormats(configured, settings);
   const begunWith = hasWork(earlier) ? (earlier.calibration?.text ?? "none") : undefined;
   const text = options.calibrate === undefined ? (begunWith ?? "built-in") : textKind(options.calibrate);
 
@@ -171,6 +174,7 @@ export async function prepare(
     ...(journal.books === "paired" && { books: journal.books }),
     ...(source.revision && { hub: source.name, revision: source.revision }),
     calibration: journal.calibration,
+    first_positions: journal.firstPositions,
   };
   const reclaimer = reclaim === "off" ? undefined : new Reclaimer(source, parts, reclaim === "on", notify);
   const whole = containerLayout.bytes + sum([...files.values()].map(({ length }) => length));

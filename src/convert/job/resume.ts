@@ -72,7 +72,8 @@ export function resume({ folder, earlier, journal, parts, record, notify }: Resu
   const measuring = Number.isFinite(staleLayer)
     ? { restarts: earlier.restarts + 1 }
     : { restarts: earlier.restarts, measured: earlier.measured };
-  return { ...journal, ...measuring, books, done, crcs, reclaimed, calibration, corpus };
+  const firstPositions = earlier.firstPositions.filter(({ layer }) => layer < staleLayer || gone.has(layer));
+  return { ...journal, ...measuring, books, done, crcs, reclaimed, calibration, corpus, firstPositions };
 }
 
 function stepsPresent(folder: string, part: Part, claimed: number, record: RecordLayout): number {

@@ -10,6 +10,7 @@ import { copy } from "../../native/ops/rowwise.ts";
 import { Tensor } from "../../native/tensor.ts";
 import type { Layer, Moe, Network, PreNorm, SequenceState, Span, Stream } from "../network.ts";
 import { ExpertRunner, type Steps } from "./expert-runner.ts";
+import { restoreFirstPosition } from "./first-position.ts";
 
 /** Tokens that continue one sequence. */
 export interface Segment {
@@ -180,11 +181,22 @@ export class Decoder {
       const keepsRows = index < network.layers.length - 2 || this.tap !== undefined || keepsAll(segments);
       const next = keepsRows && !weights.cache.holdsAll ? network.layers[index + 1]?.moe : undefined;
       if (chunks.length > 0) yield* this.feedForward(network.layers[index], index, chunks, next);
+      this.restoreFirstPositions(index, segments, chunks);
     }
     this.layer = network.layers.length;
     if (weights.enter) yield;
     if (this.tap) chunks = this.keepOutputs(segments, chunks);
     yield* this.head(segments, chunks);
+  }
+
+  private restoreFirstPositions(layer: number, segments: readonly Segment[], chunks: Chunk[]): void {
+    const entries = this.network.firstPositions?.get(layer);
+    if (!entries) return;
+    for (const chunk of chunks)
+      for (const { state, row, position } of chunk.spans) {
+        const segment = position === 0 && segments.find((each) => each.state === state);
+        if (segment) restoreFirstPosition(chunk, row, segment.tokens[0], entries);
+      }
   }
 
   private attention(layer: Layer, chunk: Chunk): void {

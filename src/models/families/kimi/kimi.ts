@@ -29,10 +29,11 @@ export const kimi: Family = {
     const residual = block
       ? attentionResiduals(b, hidden, eps, c.num_hidden_layers, block)
       : plainResidual(hidden, { eps });
+    const isK3 = JSON.stringify([raw.architectures, Object(raw._outer).architectures]).includes("KimiK3");
     return {
-      name: JSON.stringify([raw.architectures, Object(raw._outer).architectures]).includes("KimiK3")
-        ? "kimi-k3"
-        : "kimi-linear",
+      name: isK3 ? "kimi-k3" : "kimi-linear",
+      // K3's text model alone calls itself Kimi-Linear, but has attention residuals.
+      needsFourBitTrunk: isK3 || Boolean(block),
       maxPositions: c.max_position_embeddings ?? c.model_max_length ?? 4096,
       ...stack(b, c, residual, {
         attention: (b, index) => attention(b, c, index),

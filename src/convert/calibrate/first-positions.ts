@@ -1,0 +1,44 @@
+// Chooses what a container must keep of the checkpoint's stream, so that no first token loses its large activations.
+
+import type { FirstPosition } from "../../container/manifest.ts";
+import { encodeStream, isLost, shareKept } from "../../models/forward/first-position.ts";
+import { sum } from "../../util/units.ts";
+
+/** One first position after some layer. */
+export interface FirstProbe {
+  token: number;
+  /** The model's own prompts start with it. */
+  startsPrompts: boolean;
+  /** Whether the checkpoint has large activations here. */
+  isLarge: boolean;
+  /** The container's running sum. */
+  ours: Float32Array;
+  /** The checkpoint's running sum, followed by the stream's other columns. */
+  truth: Float32Array;
+}
+
+/** If this share of the probes get the same large activations, the tokens that were not tried are taken to get them too. */
+const COMMON_SHARE = 0.9;
+/** The probes' mean can stand in for a stream if each has at least this share of the other. */
+const LEAST_LIKENESS = 0.5;
+
+export const hasLostActivations = ({ isLarge, ours, truth }: FirstProbe): boolean => isLarge && isLost(ours, truth);
+
+/** Nothing if no probe is lost. Otherwise one entry for all the tokens that are alike, and one each for the rest. */
+export function firstPositionsFor(layer: number, probes: FirstProbe[]): FirstPosition[] {
+  if (!probes.some(hasLostActivations)) return [];
+  const large = probes.filter(({ isLarge }) => isLarge);
+  const mean = large[0].truth.map((_, i) => sum(large.map(({ truth }) => truth[i])) / large.length);
+  const isLikeMean = ({ ours, truth }: FirstProbe): boolean => {
+    const [own, typical] = [truth, mean].map((stream) => stream.subarray(0, ours.length));
+    return Math.min(shareKept(own, typical), shareKept(typical, own)) >= LEAST_LIKENESS;
+  };
+  const isCommon = probes.filter(isLikeMean).length >= COMMON_SHARE * probes.length;
+  const needsOwn = (probe: FirstProbe): boolean =>
+    isCommon && isLost(probe.ours, mean) ? probe.startsPrompts || !isLikeMean(probe) : hasLostActivations(probe);
+  const own = new Map(probes.filter(needsOwn).map(({ token, truth }) => [token, truth]));
+  return [
+    ...[...own].map(([token, truth]) => ({ layer, token, stream: encodeStream(truth) })),
+    ...(isCommon ? [{ layer, stream: encodeStream(mean) }] : []),
+  ];
+}

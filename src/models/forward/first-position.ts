@@ -1,0 +1,37 @@
+// Models build up massive activations at a text's first position, and all later attention uses it as a sink. Few bits can
+// lose them, and the text then turns to nonsense. The stream there depends on the first token alone, so a conversion that
+// sees the loss stores the checkpoint's own stream, and the pass puts it back.
+
+import type { FirstPosition } from "../../container/manifest.ts";
+import type { Stream } from "../network.ts";
+
+/** The activations are lost if less than this share of them is left. */
+export const LEAST_KEPT = 0.25;
+
+/** How much of `truth` is in `ours`: the length of its projection, as a share of the length of `truth`. */
+export function shareKept(ours: Float32Array, truth: Float32Array): number {
+  let along = 0;
+  let squares = 0;
+  for (let i = 0; i < Math.min(ours.length, truth.length); i++) {
+    along += ours[i] * truth[i];
+    squares += truth[i] ** 2;
+  }
+  return along / squares;
+}
+
+/** `truth` may go on past `ours`, with the stream's other columns. */
+export const isLost = (ours: Float32Array, truth: Float32Array): boolean => !(shareKept(ours, truth) >= LEAST_KEPT);
+
+export const encodeStream = (values: Float32Array): string => new Uint8Array(values.buffer).toBase64();
+export const decodeStream = (text: string): Float32Array => new Float32Array(Uint8Array.fromBase64(text).buffer);
+
+/** Call it after a layer, with the container's entries for that layer. `row` is a first position, which holds `token`. */
+export function restoreFirstPosition({ x, kept }: Stream, row: number, token: number, entries: FirstPosition[]): void {
+  const own = entries.find((entry) => entry.token === token);
+  const entry = own ?? entries.find((entry) => entry.token === undefined);
+  if (!entry) return;
+  const values = decodeStream(entry.stream);
+  if (!own && !isLost(x.row(row), values)) return;
+  x.row(row).set(values.subarray(0, x.cols));
+  kept.row(row).set(values.subarray(x.cols));
+}

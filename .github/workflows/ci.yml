@@ -10,6 +10,31 @@ permissions:
   contents: read
 
 jobs:
+  lint:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: oven-sh/setup-bun@v2
+        with:
+          bun-version: 1.5.0
+      - run: bun run setup
+      - run: bun run lint
+      - run: bun run typecheck
+
+  zig:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: oven-sh/setup-bun@v2
+        with:
+          bun-version: 1.5.0
+      - uses: mlugg/setup-zig@v2
+        with:
+          version: 0.15.2
+      - run: sudo apt-get update && sudo apt-get install -y qemu-user libc6-arm64-cross
+      - run: bun run setup
+      - run: bash .ci/zig
+
   test:
     strategy:
       fail-fast: false
@@ -23,6 +48,8 @@ jobs:
           bun-version: 1.5.0
       - uses: mlugg/setup-zig@v2
         if: runner.os == 'Windows'
+        with:
+          version: 0.15.2
       - run: bun run test
       - run: bun run test:long
       - run: bun run build
@@ -35,7 +62,7 @@ jobs:
 
   build:
     if: startsWith(github.ref, 'refs/tags/v')
-    needs: test
+    needs: [lint, zig, test]
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
@@ -43,6 +70,8 @@ jobs:
         with:
           bun-version: 1.5.0
       - uses: mlugg/setup-zig@v2
+        with:
+          version: 0.15.2
       - run: bun run build --all
         env:
           WASTE_RELEASE_URL: ${{ github.server_url }}/${{ github.repository }}/releases/download/${{ github.ref_name }}
@@ -87,7 +116,13 @@ jobs:
         with:
           name: release
           path: dist/release
-      - run: gh release create "$GITHUB_REF_NAME" dist/release/* --generate-notes
+      # A tag that was made on GitHub's release page, or a job that is run again, already has its release.
+      - run: |
+          if gh release view "$GITHUB_REF_NAME" >/dev/null 2>&1; then
+            gh release upload "$GITHUB_REF_NAME" dist/release/* --clobber
+          else
+            gh release create "$GITHUB_REF_NAME" dist/release/* --generate-notes
+          fi
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}

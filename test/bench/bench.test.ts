@@ -8,7 +8,7 @@ import { expectedHitRate, scaleUp, unhiddenShare } from "../../src/bench/forecas
 import { summarize } from "../../src/bench/measure.ts";
 import { diskRate } from "../../src/bench/probes.ts";
 import { KIMI } from "../support/checkpoints.ts";
-import { freshPath, randomContainer, waste } from "../support/helpers.ts";
+import { freshPath, HAS_SPARSE_FILES, randomContainer, waste } from "../support/helpers.ts";
 
 let model = "";
 beforeAll(async () => {
@@ -139,7 +139,7 @@ test("a name stays text in a chart", () => {
   expect(svg).not.toMatch(/NaN|<script|<\/text><\/text>/);
 });
 
-test("a file that is not really on the disk is no measure of it", async () => {
+test.skipIf(!HAS_SPARSE_FILES)("a file that is not really on the disk is no measure of it", async () => {
   const file = freshPath();
   fs.writeFileSync(file, "");
   fs.truncateSync(file, 2 ** 26);

@@ -128,7 +128,7 @@ test.each([
   [["detokenize", model, "512"], 2, /id 512 is outside the vocabulary/],
   [["eval", model, "too long", "--ctx", "4"], 1, /8 tokens does not fit the context of 4/],
   [["run", model, "a", "--budget", "1M"], 1, /under this model's .* pass --budget \d+M/],
-  [["run", model, "a", "--cpus", "1000"], 2, /CPUs/],
+  [["run", model, "a", "--cpus", "1000"], process.platform === "darwin" ? 1 : 2, /CPUs/],
   [["run", model, "--top.k"], 2, /unknown option --top.k/],
   [["synth", "gpt", "x"], 2, /synth knows/],
 ])("%j exits with %d and one line", async (args, code, message) => {

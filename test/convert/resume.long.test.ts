@@ -52,7 +52,9 @@ test.each(["off", "on"])("killed at random points, with --reclaim %s, it ends wi
     while (stamp() === before && child.exitCode === null) await Bun.sleep(2);
     await Bun.sleep(random.next() * 60 * (1 + kills));
     child.kill("SIGKILL");
-    expect([0, 137]).toContain(await child.exited);
+    const code = await child.exited;
+    // On Windows a killed process has the exit code of one that failed.
+    if (process.platform !== "win32") expect([0, 137]).toContain(code);
     if (!fs.existsSync(path.join(out, "manifest.json"))) expect(() => new ModelFiles(out)).toThrow("unfinished");
     kills++;
   }

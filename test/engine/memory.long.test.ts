@@ -16,6 +16,7 @@ import {
   copyOf,
   editFile,
   freshPath,
+  HAS_SPARSE_FILES,
   randomContainer,
   randomTokens,
   waste,
@@ -29,7 +30,7 @@ let sparse = "";
 beforeAll(async () => {
   deep = await randomContainer(DEEP);
   sparse = freshPath();
-  await synth("kimi-linear", sparse, { layers: 5, experts: 1700, vocab: 1024, sparse: true });
+  if (HAS_SPARSE_FILES) await synth("kimi-linear", sparse, { layers: 5, experts: 1700, vocab: 1024, sparse: true });
 });
 
 test("K3's plan", () => {
@@ -51,7 +52,7 @@ test("a checkpoint's plan is that of its container", async () => {
   expect(before.diskBytes / after.diskBytes).toBeCloseTo(1, 2);
 });
 
-test("the automatic budget", () => {
+test.skipIf(!HAS_SPARSE_FILES)("the automatic budget", () => {
   const resolved = resolveModel(new ModelFiles(sparse).container);
   const plan = (usable, available = usable) => planMemory(resolved, { threads: 2 }, { usable, available });
   expect(plan(64 * GIB)).toMatchObject({ cachesAll: true });
@@ -115,18 +116,21 @@ describe("under the floor", () => {
   });
 });
 
-test("a sparse model is small on disk, and its records past 4 GiB are read and checked", async () => {
-  const { size, blocks } = fs.statSync(path.join(sparse, "experts-L1.bin"));
-  expect([size > 4 * GIB, blocks * 512 < size / 50]).toEqual([true, true]);
-  await withEngine(sparse, { budget: GIB }, (engine) => {
-    engine.decoder.tap = ({ experts }) => experts.set(experts.map((_, i) => 1692 + i));
-    const [first, second] = allLogits(engine, [1, 2]);
-    expect(first.every(Number.isFinite)).toBe(true);
-    expect(first).not.toEqual(second);
-    const { expertsMissed, expertsPrefetched, bytesRead } = engine.statistics();
-    expect([expertsMissed + expertsPrefetched, bytesRead >= 4 * 8 * engine.plan.record]).toEqual([4 * 8, true]);
-  });
-});
+test.skipIf(!HAS_SPARSE_FILES)(
+  "a sparse model is small on disk, and its records past 4 GiB are read and checked",
+  async () => {
+    const { size, blocks } = fs.statSync(path.join(sparse, "experts-L1.bin"));
+    expect([size > 4 * GIB, blocks * 512 < size / 50]).toEqual([true, true]);
+    await withEngine(sparse, { budget: GIB }, (engine) => {
+      engine.decoder.tap = ({ experts }) => experts.set(experts.map((_, i) => 1692 + i));
+      const [first, second] = allLogits(engine, [1, 2]);
+      expect(first.every(Number.isFinite)).toBe(true);
+      expect(first).not.toEqual(second);
+      const { expertsMissed, expertsPrefetched, bytesRead } = engine.statistics();
+      expect([expertsMissed + expertsPrefetched, bytesRead >= 4 * 8 * engine.plan.record]).toEqual([4 * 8, true]);
+    });
+  },
+);
 
 test.skipIf(process.platform !== "linux")("the whole process stays within its budget", async () => {
   const { json: plan } = await waste(["plan", sparse, "--json", "--ctx", "512"]);

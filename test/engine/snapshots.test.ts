@@ -38,6 +38,8 @@ describe.each(["kimi-linear", "jinja"])("%s", (format) => {
       }
       expect((await model.statistics()).tokens).toBe(round ? 9 : 1209);
     }
+    // Windows has access lists in place of modes.
+    if (process.platform === "win32") return;
     for (const name of ["", ...fs.readdirSync(stateCache.folder)])
       expect(fs.statSync(path.join(stateCache.folder, name)).mode & 0o77).toBe(0);
   });

@@ -15,7 +15,7 @@ const onLinux = test.skipIf(process.platform !== "linux");
 
 function spawnScript(text, ...args) {
   const file = `${freshPath()}.ts`;
-  fs.writeFileSync(file, text.replaceAll("SRC", path.join(ROOT, "src")));
+  fs.writeFileSync(file, text.replaceAll("SRC", path.join(ROOT, "src").replaceAll(path.sep, "/")));
   return Bun.spawn([process.execPath, file, ...args], { stderr: "inherit" });
 }
 

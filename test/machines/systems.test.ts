@@ -14,7 +14,7 @@ import { windowsMemory } from "../../src/native/os/windows.ts";
 import { planMemory } from "../../src/plan/memory-plan.ts";
 import { resolveModel } from "../../src/plan/resolved-model.ts";
 import { GIB, MIB } from "../../src/util/units.ts";
-import { freshPath } from "../support/helpers.ts";
+import { freshPath, HAS_SPARSE_FILES } from "../support/helpers.ts";
 
 const PAGE = 16384;
 
@@ -50,15 +50,19 @@ function supposing(calls) {
 }
 
 describe("macOS", () => {
-  test("other programs' active pages are not free, and the plan stays within three quarters", async () => {
-    const folder = freshPath();
-    await synth("kimi-linear", folder, { layers: 5, experts: 8000, vocab: 1024, sparse: true });
-    const total = (ram) => planMemory(resolveModel(new ModelFiles(folder).container), { threads: 8 }, ram).total / GIB;
-    const busy = mac(16, { free: 2, active: 7, files: 4, speculative: 1, purgeable: 0.5 });
-    expect(busy.available).toBe(5.625 * GIB);
-    expect(total(busy)).toBeWithin(4.5, 5.2);
-    expect(total(mac(64, { free: 52, active: 3, files: 6 }))).toBeWithin(47, 48.001);
-  });
+  test.skipIf(!HAS_SPARSE_FILES)(
+    "other programs' active pages are not free, and the plan stays within three quarters",
+    async () => {
+      const folder = freshPath();
+      await synth("kimi-linear", folder, { layers: 5, experts: 8000, vocab: 1024, sparse: true });
+      const total = (ram) =>
+        planMemory(resolveModel(new ModelFiles(folder).container), { threads: 8 }, ram).total / GIB;
+      const busy = mac(16, { free: 2, active: 7, files: 4, speculative: 1, purgeable: 0.5 });
+      expect(busy.available).toBe(5.625 * GIB);
+      expect(total(busy)).toBeWithin(4.5, 5.2);
+      expect(total(mac(64, { free: 52, active: 3, files: 6 }))).toBeWithin(47, 48.001);
+    },
+  );
 
   test("the kernel's warning and the compressing of our own pages are pressure", () => {
     const calm = { free: 4, active: 4, files: 2 };

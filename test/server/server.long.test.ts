@@ -13,6 +13,13 @@ const eventsOf = async (response) =>
   [...(await response.text()).matchAll(/^data: ({.*)$/gm)].map(([, data]) => JSON.parse(data));
 const SLOW = ["--kernels", "portable", "--threads", "1"];
 
+/** Windows has no SIGTERM to handle, so only elsewhere is the exit a clean one. */
+async function terminate({ child }) {
+  child.kill("SIGTERM");
+  const code = await child.exited;
+  if (process.platform !== "win32") expect(code).toBe(0);
+}
+
 test("a call opened inside the thinking is delivered, the same streamed and whole", async () => {
   const call = (index) =>
     `<|open|>call tool="weather" index="${index}"<|sep|><|open|>argument key="city" type="string"<|sep|>Rome<|close|>argument<|sep|><|close|>call<|sep|>`;
@@ -59,9 +66,10 @@ test.each(["xtml", "kimi-linear", "jinja"])(
       before = usage.cache_read_input_tokens + usage.input_tokens;
       messages.push({ role: "assistant", content: content.filter(({ type }) => type === "text") });
       for (const title of range(4)) await ask({ system: `${title} Title`.repeat(30), messages: [user(`${turn}`)] });
-      if (turn % 2 === 1) continue;
-      server.child.kill("SIGTERM");
-      expect([await server.child.exited, (await server.log).includes("question")]).toEqual([0, false]);
+      // On Windows a signal ends a process at once, before it can save its snapshots.
+      if (turn % 2 === 1 || (process.platform === "win32" && turn < 4)) continue;
+      await terminate(server);
+      expect(await server.log).not.toContain("question");
       if (turn < 4) server = await startServer(folder, [], env);
     }
   },
@@ -176,8 +184,7 @@ test("mixed requests from 32 clients each get their own answer, within the budge
   await until(async () => (await metric(server.url, "requests_running")) === 0);
   // On Linux, maxRSS would also count what this process held when it started the server.
   const status = process.platform === "linux" && fs.readFileSync(`/proc/${server.child.pid}/status`, "utf8");
-  server.child.kill("SIGTERM");
-  expect(await server.child.exited).toBe(0);
+  await terminate(server);
   const peak = status ? 1024 * Number(/VmHWM:\s*(\d+)/.exec(status)[1]) : server.child.resourceUsage().maxRSS;
   console.log(`${count} requests: a peak of ${Math.round(peak / 2 ** 20)} MiB`);
   expect(peak).toBeWithin(50 * 2 ** 20, budget);

@@ -12,6 +12,9 @@ export const ROOT = path.join(import.meta.dir, "..", "..");
 /** The folder of the conformance data, if there is one. */
 export const SHARED = process.env.WASTE_CONFORMANCE && path.resolve(process.env.WASTE_CONFORMANCE);
 
+/** On Windows a file's holes take their full size on the disk. */
+export const HAS_SPARSE_FILES = process.platform !== "win32";
+
 /** Every tier that runs here. Where the CPU lacks AVX-512, CI adds that tier built on emulated intrinsics. */
 export const TIERS = (process.env.WASTE_TEST_TIERS?.split(",") ?? usableTiers()).map((tier) => loadKernels(tier));
 const sanitized = process.env.WASTE_TEST_LIBRARIES?.split(",");

@@ -5,7 +5,9 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 
-const folder = fs.mkdtempSync(path.join(os.tmpdir(), "waste-test-"));
+// The temporary folder is behind a link on macOS, and may have a short name on Windows.
+const folder = fs.mkdtempSync(path.join(fs.realpathSync.native(os.tmpdir()), "waste-test-"));
 process.env.WASTE_TEST_FOLDER = folder;
 process.env.WASTE_HOME = path.join(folder, "home");
-afterAll(() => fs.rmSync(folder, { recursive: true, force: true }));
+// On Windows a process that has just been killed may still hold its files.
+afterAll(() => fs.rmSync(folder, { recursive: true, force: true, maxRetries: 10 }));

@@ -47,12 +47,13 @@ const LINKER_SYMBOLS = ["memset", "memcpy", "_GLOBAL_OFFSET_TABLE_"];
 export function findCompiler(target: Target = OWN_TARGET): string[] | undefined {
   if (process.env.CC) return process.env.CC.trim().split(/\s+/);
   const versions = Array.from({ length: 12 }, (_, age) => `clang-${25 - age}`);
+  const nativeOnly = target.arch === process.arch ? ["gcc", "cc"] : [];
   const names =
     target.os !== OWN_OS
       ? ["zig"]
       : OWN_OS === "windows"
         ? ["zig", "clang"]
-        : ["clang", ...versions, "gcc", "cc", "zig"];
+        : ["clang", ...versions, ...nativeOnly, "zig"];
   const found = names.find((name) => Bun.which(name));
   return found === "zig" ? ["zig", "cc"] : found ? [found] : undefined;
 }

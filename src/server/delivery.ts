@@ -10,8 +10,11 @@ export interface Delivery {
   fail(error: HttpError): void;
 }
 
-/** A whole answer keeps its status open for this many keep-alive periods. After that an error can only be in the body. */
+/** A whole answer keeps its status open for this many keep-alive periods. Then it has to go out as 200, to keep the client waiting. */
 const PATIENCE = 6;
+
+/** For the last bytes to leave before a connection is broken off. */
+const LINGER_MILLISECONDS = 50;
 
 const encode = ({ event, data }: Frame): string =>
   data === undefined
@@ -52,21 +55,27 @@ export function deliver(
     if (streams && performance.now() - wroteAt > milliseconds / 2) write(encode(exchange.keepAlive()));
     else if (!streams && ++periods >= PATIENCE) write("\n");
   }, milliseconds);
-  const end = async (last: Response): Promise<void> => {
+  const end = (isBroken: boolean = false): void => {
     clearInterval(timer);
-    if (!controller) return resolve(last);
-    if (!streams) write(await last.text());
-    if (isOpen) controller.close();
+    if (isOpen && isBroken) setTimeout(() => controller?.error(), LINGER_MILLISECONDS);
+    else if (isOpen) controller?.close();
     isOpen = false;
   };
   if (streams) write(encode({}));
   return {
     response,
     send: (frames) => write(streams ? frames.map(encode).join("") : ""),
-    succeed: (whole) => void end(Response.json(whole)),
+    succeed(whole) {
+      if (!controller) resolve(Response.json(whole));
+      else if (!streams) write(JSON.stringify(whole));
+      end();
+    },
     fail(error) {
-      if (streams) write(encode(exchange.failure(error)));
-      void end(refuse(error));
+      if (!controller) resolve(refuse(error));
+      else if (streams) write(exchange.failure(error).map(encode).join(""));
+      // Under status 200 a client takes any JSON for a reply, so this is none, and the transfer is broken off.
+      else write(`Error ${error.status}: ${error.message}\n`);
+      end(!streams);
     },
   };
 }

@@ -13,7 +13,8 @@ import {
 } from "../index.ts";
 import { checkSampling } from "../sampling/options.ts";
 import { pause } from "../util/progress.ts";
-import { type ImageSettings, withImages } from "./images.ts";
+import { type ImageSettings, withAttachments } from "./attachments.ts";
+import { withLateResults, withoutBilling } from "./protocols/history.ts";
 import type { Ask, Outcome, TurnEvent, WireMessage } from "./protocols/protocol.ts";
 
 export interface TurnSettings extends ImageSettings {
@@ -35,27 +36,6 @@ interface Prompted {
     options: ChatOptions,
     onEvent: (event: TurnEvent) => void,
   ): Promise<Omit<Outcome, "milliseconds">>;
-}
-
-/** Claude Code starts its system prompt with this, and routers pass it on. It changes, so no prefix would ever match. */
-const BILLING_LINE = /x-anthropic-billing-header:(?:(?: *\w+=[^;\s]*;)+ *(?: *\w+=\S*$)?|.*)\n*/;
-
-function withoutBilling(messages: WireMessage[]): WireMessage[] {
-  const clean = (text: string): string => text.replace(new RegExp(`^${BILLING_LINE.source}`, "m"), "");
-  const first = messages.findIndex(({ role }) => role !== "system");
-  return messages.flatMap((message, at) => {
-    const { role, content } = message;
-    if (role !== "system" && at > first) return message;
-    const parts =
-      typeof content === "string"
-        ? []
-        : content.flatMap((part) => {
-            if (part.type !== "text" || clean(part.text) === part.text) return [part];
-            return clean(part.text) ? [{ ...part, text: clean(part.text) }] : [];
-          });
-    const left = typeof content === "string" ? clean(content) : parts;
-    return role === "system" && left.length === 0 && content.length > 0 ? [] : { ...message, content: left };
-  });
 }
 
 const NOTHING: Pick<Outcome, "text" | "reasoning" | "calls" | "finishReason" | "stopString"> = {
@@ -89,8 +69,8 @@ async function continuation(
   first: ChatOptions,
 ): Promise<Prompted> {
   const tokenizer = model.tokenizer as Tokenizer;
-  const encode = (text: string): number[] => tokenizer.encodeRaw(isEchoed ? text : text.replace(BILLING_LINE, ""));
-  const ids = typeof given === "string" ? await tokenizer.withPauses(() => encode(given), first.signal) : given;
+  const ids =
+    typeof given === "string" ? await tokenizer.withPauses(() => tokenizer.encodeRaw(given), first.signal) : given;
   const isScored = isEchoed && first.logprobs !== undefined;
   checkPrompt(model, ids, isScored && first.maxTokens === 0 ? 0 : 1);
   checkSampling(first, model.info.vocab);
@@ -144,7 +124,7 @@ async function conversation(
   settings: TurnSettings,
   first: ChatOptions,
 ): Promise<Prompted> {
-  const messages = await withImages(model, withoutBilling(wire), settings, first.signal);
+  const messages = withLateResults(await withAttachments(model, withoutBilling(wire), settings, first.signal));
   const begin = (options: ChatOptions): Promise<Reply> =>
     (model.tokenizer as Tokenizer).withPauses(() => new Reply(model, messages, options), options.signal);
   const begun = await begin(first);

@@ -183,7 +183,7 @@ test("a billing line that a router has joined to the system prompt takes none of
   expect(await count("x-anthropic-billing-header: cc_version=2.1; cch=ab;Be warm.")).toBe(await count("Be warm."));
 });
 
-test("max_tokens 0 computes the prompt and keeps it, whatever billing line any route has", async () => {
+test("max_tokens 0 computes the prompt and keeps it, whatever billing line any chat route has", async () => {
   const system = (n) => `x-anthropic-billing-header: cch=${n}\nBe warm.`;
   const ask = (max_tokens) =>
     s.anthropic.messages.create({ model: "m", max_tokens, system: system(max_tokens), messages: [user("hi")] });
@@ -199,12 +199,7 @@ test("max_tokens 0 computes the prompt and keeps it, whatever billing line any r
     .map((text) => ({ type: "text", text }));
   await s.openai.chat.completions.create({ model: "m", messages: [{ role: "system", content: parts }, user("hi")] });
   await s.openai.responses.create({ model: "m", instructions: system(3), input: "hi" });
-  await s.openai.completions.create({
-    model: "m",
-    prompt: s.prompts.at(-1).replace("Be warm.", system(4)),
-    max_tokens: 1,
-  });
-  expect(new Set(s.prompts.slice(-5)).size).toBe(1);
+  expect(new Set(s.prompts.slice(-4)).size).toBe(1);
 });
 
 test("Anthropic's own tools, errors and search results reach the model", async () => {

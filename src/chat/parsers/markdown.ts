@@ -13,15 +13,36 @@ export class MarkdownTracker {
   /** The delimiters of the fence or the code span that was open at the start of the line. */
   private open = { fence: "", span: "" };
 
+  /** What ends a code span or a block quote that began with a marker, and so is quoted throughout. */
+  private quotedUntil: "backtick" | "blank line" | undefined;
+
+  /** A marker has been quoted here. */
+  keepQuoting(): void {
+    const { fence, span } = this.line.trim() ? this.openAtEnd() : this.open;
+    if (!fence) this.quotedUntil ??= span ? "backtick" : "blank line";
+  }
+
   add(text: string): void {
+    if (this.quotedUntil === "backtick" && text.includes("`")) this.quotedUntil = undefined;
     const [first, ...others] = text.split("\n");
     this.line += first;
-    for (const line of others) [this.open, this.line] = [this.openAtEnd(), line];
+    for (const line of others) {
+      if (!this.line.trim()) this.quotedUntil = undefined;
+      [this.open, this.line] = [this.openAtEnd(), line];
+    }
+  }
+
+  /** A copy to which more text has been added. */
+  after(text: string): MarkdownTracker {
+    const copy = Object.assign(new MarkdownTracker(), this);
+    copy.add(text);
+    return copy;
   }
 
   get position(): Position {
     const { fence, span } = this.line.trim() ? this.openAtEnd() : this.open;
-    if (fence || (span && this.line.endsWith(span)) || /^ *(> *)+$/.test(this.line)) return "quoted";
+    if (fence || this.quotedUntil || (span && this.line.endsWith(span)) || /^ *(> *)+$/.test(this.line))
+      return "quoted";
     return span ? "code" : this.line.trim() ? "sentence" : "line start";
   }
 

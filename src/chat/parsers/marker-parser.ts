@@ -64,7 +64,7 @@ export class MarkerParser extends ReplyParser {
   }
 
   get isThinking(): boolean {
-    return this.place === "reasoning" && !this.candidate && !this.isEndInDoubt;
+    return this.place === "reasoning" && (this.candidate?.isBeforeWord ?? true) && !this.isEndInDoubt;
   }
 
   get isInText(): boolean {
@@ -107,6 +107,7 @@ export class MarkerParser extends ReplyParser {
       this.hasDroppedCall = true;
       // Whole calls count if whatever might have followed on a later line would have left them calls.
       if (!areQuoted(candidate, "\n")) this.make(candidate);
+      else if (this.isThinking) this.emit("reasoning", candidate.written + candidate.rest);
       return;
     }
     // A call that the model broke off is text, but its markers are not.
@@ -138,8 +139,7 @@ export class MarkerParser extends ReplyParser {
 
   private onThinkMarker(marker: string): void {
     const isClose = marker === this.thinkMarkers[1];
-    if (this.held.includes("\n")) this.markdown.add("\n");
-    const { position, isBeforeWord } = this.markdown;
+    const { position, isBeforeWord } = this.markdown.after(this.held);
     if (isClose && this.place === "reasoning") {
       this.isEndInDoubt = position === "quoted" && this.held === "";
       if (!this.isEndInDoubt) this.enter("text");
@@ -177,11 +177,11 @@ export class MarkerParser extends ReplyParser {
 
   /** `body` is what the opening adds to the first call. A section's opening starts no call. */
   private begin(opening: string, body: string | undefined): void {
-    this.markdown.add(this.held.replace(/[^\n]/g, ""));
-    const { position, isBeforeWord } = this.markdown;
+    const { position, isBeforeWord } = this.markdown.after(this.held.replace(/[^\n]/g, ""));
     if (position === "quoted") {
       this.quotedMarkers++;
       this.take(opening);
+      this.markdown.keepQuoting();
       return;
     }
     const [current, rest] = [body === undefined ? undefined : this.newCall(body), this.held + opening];
@@ -272,7 +272,7 @@ export class MarkerParser extends ReplyParser {
     this.candidate = undefined;
     if (!candidate) return;
     if (candidate.calls.length > 0 && !areQuoted(candidate, following)) this.make(candidate);
-    if (candidate.isMade) this.markdown.add("\n");
+    if (candidate.isMade) this.markdown = new MarkdownTracker();
     this.followsMarker ||= candidate.isMade;
     this.take((candidate.isMade ? "" : candidate.written) + text);
   }

@@ -96,15 +96,23 @@ export class XtmlParser extends ReplyParser {
   protected onMarker(marker: string): void {
     const { header } = this;
     this.header = marker === OPEN || marker === CLOSE ? { closes: marker === CLOSE, text: "" } : undefined;
-    if (marker !== SEP || !header) return;
-    const element = parseHeader(header.text);
+    const begun = header ? (header.closes ? CLOSE : OPEN) + header.text : "";
+    const element = parseHeader(header?.text ?? "");
     const isOfCall = CALL_TAGS.includes(element.tag);
-    const around = this.stack.at(-1)?.tag;
+    const top = this.stack.at(-1);
+    const around = top?.tag;
+    const isStructure = marker === SEP && (isOfCall || (header?.closes && this.openTags.includes(element.tag)));
+    // Inside a value, any other markup is part of it.
+    if (top && !isStructure && (around === "argument" || around === "json")) {
+      top.text += marker === SEP ? begun + SEP : begun;
+      return;
+    }
+    if (marker !== SEP || !header) return;
     if (isOfCall && !header.closes && (around === "think" || around === "response")) {
       const place = around === "think" ? "reasoning" : "text";
       this.candidate ??= { place, position: this.markdown.position, calls: [], written: "", depth: this.stack.length };
     }
-    if (isOfCall && this.candidate) this.candidate.written += (header.closes ? CLOSE : OPEN) + header.text + SEP;
+    if (isOfCall && this.candidate) this.candidate.written += begun + SEP;
     const depth = this.stack.findLastIndex(({ tag }) => tag === element.tag);
     // A call or an argument cannot lie inside another, so a new one ends the last.
     if (depth >= 0 && (header.closes || element.tag === "call" || element.tag === "argument")) this.unwind(depth);

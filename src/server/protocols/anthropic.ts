@@ -1,7 +1,8 @@
 // Anthropic's /v1/messages.
 
-import { isObject, tryParse } from "../../chat/json.ts";
+import { parseVerbatim } from "../../chat/json.ts";
 import { anthropicError, parseBody } from "../errors.ts";
+import { SIGNATURE } from "./anthropic-blocks.ts";
 import { askOf, messagesSchema } from "./anthropic-request.ts";
 import { type Frame, newId, type Outcome, type Protocol } from "./protocol.ts";
 
@@ -11,8 +12,6 @@ const STOP_REASONS = {
   length: "max_tokens",
   context: "model_context_window_exceeded",
 };
-/** Clients send it back, and nothing checks it. */
-const SIGNATURE = "waste";
 
 const ending = ({ finishReason, stopString }: Outcome) => ({
   stop_reason: stopString === undefined ? STOP_REASONS[finishReason] : "stop_sequence",
@@ -32,13 +31,20 @@ export const anthropicMessages: Protocol = (given, served) => {
   const content: Record<string, unknown>[] = [];
   const frame = (type: string, fields?: object): Frame => ({ event: type, data: { type, ...fields } });
   const delta = (fields: object): Frame => frame("content_block_delta", { index: content.length - 1, delta: fields });
-  const close = (): Frame[] => [
-    ...(content.at(-1)?.type === "thinking" ? [delta({ type: "signature_delta", signature: SIGNATURE })] : []),
-    ...(content.length > 0 ? [frame("content_block_stop", { index: content.length - 1 })] : []),
-  ];
-  const open = (empty: Record<string, unknown>, kept?: object): Frame[] => [
+  /** Thinking that the client has asked not to be shown. */
+  let hidden = "";
+  const close = (): Frame[] => {
+    const block = content.at(-1);
+    if (!block) return [];
+    const stop = frame("content_block_stop", { index: content.length - 1 });
+    if (block.type !== "thinking") return [stop];
+    block.signature = hidden ? `${SIGNATURE}:${Buffer.from(hidden).toBase64()}` : SIGNATURE;
+    hidden = "";
+    return [delta({ type: "signature_delta", signature: block.signature }), stop];
+  };
+  const open = (empty: Record<string, unknown>): Frame[] => [
     ...close(),
-    frame("content_block_start", { index: content.push({ ...empty, ...kept }) - 1, content_block: empty }),
+    frame("content_block_start", { index: content.push({ ...empty }) - 1, content_block: empty }),
   ];
 
   function write(type: "text" | "thinking", written: string): Frame[] {
@@ -47,7 +53,11 @@ export const anthropicMessages: Protocol = (given, served) => {
         ? []
         : type === "text"
           ? open({ type, text: "", citations: null })
-          : open({ type, thinking: "", signature: "" }, { signature: SIGNATURE });
+          : open({ type, thinking: "", signature: "" });
+    if (type === "thinking" && body.thinking?.display === "omitted") {
+      hidden += written;
+      return frames;
+    }
     content[content.length - 1][type] += written;
     return [...frames, delta({ type: `${type}_delta`, [type]: written })];
   }
@@ -71,10 +81,8 @@ export const anthropicMessages: Protocol = (given, served) => {
       if (event.type === "call_start")
         return open({ type: "tool_use", id: newId("toolu_"), name: event.name, input: {}, caller: { type: "direct" } });
       if (event.type !== "call") return write(event.type === "text" ? "text" : "thinking", event.text);
-      // The input must be an object, whatever the model wrote.
-      const input = tryParse(event.call.arguments);
-      if (isObject(input)) content[content.length - 1].input = input;
-      return [delta({ type: "input_json_delta", partial_json: isObject(input) ? event.call.arguments : "{}" })];
+      content[content.length - 1].input = parseVerbatim(event.call.arguments);
+      return [delta({ type: "input_json_delta", partial_json: event.call.arguments })];
     },
     end: ([outcome]) => [
       ...close(),
@@ -83,6 +91,6 @@ export const anthropicMessages: Protocol = (given, served) => {
     ],
     whole: ([outcome]) => ({ ...head, content, ...ending(outcome), usage: usageOf(outcome.usage) }),
     keepAlive: () => frame("ping"),
-    failure: (error) => ({ event: "error", data: anthropicError(error) }),
+    failure: (error) => [{ event: "error", data: anthropicError(error) }],
   };
 };

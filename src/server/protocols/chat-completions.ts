@@ -25,7 +25,10 @@ export function usageOf(outcomes: Outcome[], n: number = 1) {
 }
 
 /** The free text of a call to a custom tool. */
-export const inputOf = ({ arguments: values }: ToolCall): string => String(Object(tryParse(values)).input ?? values);
+export function inputOf({ arguments: values }: ToolCall): string {
+  const { input } = Object(tryParse(values));
+  return typeof input === "string" ? input : values;
+}
 
 export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
   const body = parseBody(chatSchema, given);
@@ -112,6 +115,6 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
       waste: counters(outcomes),
     }),
     keepAlive: () => ({}),
-    failure: (error) => ({ data: openAiError(error) }),
+    failure: (error) => [{ data: openAiError(error) }],
   };
 };

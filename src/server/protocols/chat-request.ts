@@ -7,6 +7,9 @@ import { customTool } from "./client-tools.ts";
 import {
   completionFields,
   effort,
+  fileFields,
+  filePart,
+  isThinkingOn,
   jsonObject,
   maybe,
   samplingOf,
@@ -29,6 +32,7 @@ const part = z.discriminatedUnion("type", [
   z
     .object({ type: z.literal("image"), image: url })
     .transform(({ image }): WirePart => ({ type: "image", url: image })),
+  z.object({ type: z.literal("file"), file: fileFields }).transform(({ file }) => filePart(file)),
 ]);
 
 const definition = z.object({ name: toolName, parameters: maybe(jsonObject), strict: maybe(z.boolean()) });
@@ -65,7 +69,8 @@ const toolNamed = z.union([
 const message = z
   .object({
     role: z.enum(["system", "developer", "user", "assistant", "tool", "function"]),
-    content: maybe(z.union([z.string(), z.array(part)])),
+    content: maybe(z.union([z.string(), z.array(part).transform((parts) => parts.flat())])),
+    refusal: maybe(z.string()),
     name: maybe(z.string()),
     tool: maybe(z.string()),
     reasoning_content: maybe(z.string()),
@@ -78,7 +83,7 @@ const message = z
   .transform(
     (given): WireMessage => ({
       role: given.role === "developer" ? "system" : given.role === "function" ? "tool" : given.role,
-      content: given.content ?? "",
+      content: given.content ?? given.refusal ?? "",
       name: given.tool ?? given.name,
       reasoning: given.reasoning_content || given.reasoning,
       toolCalls: (given.tool_calls ?? (given.function_call && [{ id: undefined, function: given.function_call }]))?.map(
@@ -95,6 +100,7 @@ const message = z
 
 export const chatSchema = completionFields.extend({
   messages: z.array(message).min(1),
+  modalities: maybe(z.array(z.literal("text", "this server writes only text"))),
   logprobs: maybe(z.boolean()),
   top_logprobs: maybe(z.int().min(0).max(MAX_LOGPROBS)),
   tools,
@@ -124,7 +130,7 @@ export const chatSchema = completionFields.extend({
   reasoning_effort: effort,
   thinking_effort: effort,
   reasoning: maybe(z.object({ effort })),
-  thinking: maybe(z.union([z.boolean(), z.object({ type: z.string() }).transform(({ type }) => type !== "disabled")])),
+  thinking: maybe(z.union([z.boolean(), z.object({ type: z.string() }).transform(isThinkingOn)])),
   think_tokens: maybe(z.int().min(0)),
 });
 

@@ -20,6 +20,7 @@ const schema = completionFields.extend({
   max_tokens: limit,
   max_completion_tokens: limit,
   suffix: maybe(z.literal("", "this model cannot fill in a middle")),
+  best_of: maybe(z.int()),
   echo: maybe(z.boolean()),
   logprobs: maybe(z.int().min(0).max(MAX_LOGPROBS)),
 });
@@ -59,6 +60,8 @@ export const completions: Protocol = (given, { model, id }) => {
   const body = parseBody(schema, given);
   if (body.prompt.length * (body.n ?? 1) > MAX_CHOICES)
     throw invalid(`a request may have ${MAX_CHOICES} choices in all`, "prompt");
+  if ((body.best_of ?? 1) > (body.n ?? 1))
+    throw invalid("choices are not ranked here: ask for n of them, with logprobs", "best_of");
   const head = { id: newId("cmpl-"), object: "text_completion", created: unixTime(), model: id };
   const isScored = body.logprobs !== undefined;
   const options = {
@@ -130,6 +133,6 @@ export const completions: Protocol = (given, { model, id }) => {
       usage: usageOf(outcomes, body.n),
     }),
     keepAlive: () => ({}),
-    failure: (error) => ({ data: openAiError(error) }),
+    failure: (error) => [{ data: openAiError(error) }],
   };
 };

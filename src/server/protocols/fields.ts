@@ -4,10 +4,10 @@ import { z } from "zod";
 import type { ChatOptions, Think, Token, Tokenizer } from "../../index.ts";
 import { range } from "../../util/units.ts";
 import { invalid } from "../errors.ts";
-import type { Ask } from "./protocol.ts";
+import type { Ask, WirePart } from "./protocol.ts";
 
 const MAX_STOPS = 64;
-const MAX_TOOLS = 1024;
+export const MAX_TOOLS = 1024;
 const MAX_CHOICES = 128;
 
 /** Null counts as absent. */
@@ -39,6 +39,26 @@ export const tokenLimit = maybe(
 );
 const stop = z.string().max(1024);
 export const stops = maybe(z.union([stop, z.array(stop).max(MAX_STOPS)]));
+
+export const textPart = (text: string): WirePart => ({ type: "text", text });
+
+/** A file, as both of OpenAI's chat protocols give it. Its data is base64, with or without the header of a data: URL. */
+export const fileFields = z.object({
+  filename: maybe(z.string()),
+  file_data: maybe(z.string()),
+  file_url: maybe(z.string()),
+});
+
+export function filePart({ filename, file_data: data, file_url = "" }: z.output<typeof fileFields>): WirePart[] {
+  const url = !data ? file_url : data.startsWith("data:") ? data : `data:;base64,${data}`;
+  return [
+    ...(filename ? [textPart(filename)] : []),
+    { type: url.startsWith("data:image/") ? "image" : "document", url },
+  ];
+}
+
+/** For a field that asks for something that this server cannot do, where an ordinary reply would pass for it. */
+export const unsupported = (reason: string) => maybe(z.literal("", reason));
 
 export const sampling = z.object({
   temperature: maybe(z.number().min(0).max(2)),
@@ -90,11 +110,15 @@ const EFFORTS = {
   high: "high",
   xhigh: "max",
   max: "max",
+  ultra: "max",
 } as const;
 
 export const effort = maybe(
   z.enum(Object.keys(EFFORTS) as [keyof typeof EFFORTS]).transform((name): Think => EFFORTS[name]),
 );
+
+/** Anthropic's `between_tools` has the thinking off too. It only labels the notes between calls as thinking. */
+export const isThinkingOn = ({ type }: { type: string }): boolean => type !== "disabled" && type !== "between_tools";
 
 export function thinkOf(isOn: boolean | undefined, level: Think | undefined): Think | undefined {
   if (isOn === false && level && level !== "off") throw invalid("thinking is off, and an effort is set", "thinking");

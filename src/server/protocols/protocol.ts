@@ -3,8 +3,9 @@
 import type { ChatEvent, ChatOptions, Message, Model, Reply, Statistics, Token, ToolCall, Usage } from "../../index.ts";
 import type { HttpError } from "../errors.ts";
 
-/** An image is a URL until the request has been accepted. */
-export type WirePart = { type: "text"; text: string } | { type: "image"; url: string };
+/** It is a URL until the request has been accepted. That is empty for a file that the provider would have stored. */
+export type Attachment = { type: "image" | "document" | "recording"; url: string };
+export type WirePart = { type: "text"; text: string } | Attachment;
 export type WireMessage = Omit<Message, "content"> & { content: string | WirePart[] };
 
 /** The one internal request: a conversation to answer, or a text to continue. */
@@ -44,7 +45,7 @@ export interface Exchange {
   end(outcomes: Outcome[]): Frame[];
   whole(outcomes: Outcome[]): unknown;
   keepAlive(): Frame;
-  failure(error: HttpError): Frame;
+  failure(error: HttpError): Frame[];
 }
 
 export interface Served {

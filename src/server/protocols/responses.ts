@@ -1,13 +1,13 @@
 // OpenAI's /v1/responses: a reply as a list of items, each opened, filled and closed by events.
 
-import { tryParse } from "../../chat/json.ts";
+import { parseVerbatim } from "../../chat/json.ts";
 import type { ToolCall } from "../../index.ts";
-import { parseBody } from "../errors.ts";
+import { openAiError, parseBody } from "../errors.ts";
 import { inputOf } from "./chat-completions.ts";
 import { OPENAI_TOOLS } from "./client-tools.ts";
 import { TextLogprobs } from "./fields.ts";
 import { type Frame, newId, type Outcome, type Protocol, unixTime } from "./protocol.ts";
-import { askOf, ownTools, responsesSchema } from "./responses-request.ts";
+import { askOf, responsesSchema, toolboxOf } from "./responses-request.ts";
 
 type Item = { id: string; type: string; status: string } & Record<string, unknown>;
 
@@ -18,7 +18,8 @@ const KINDS = {
 
 export const responses: Protocol = (given, { model, id: modelId }) => {
   const body = parseBody(responsesSchema, given);
-  const ask = askOf(body);
+  const toolbox = toolboxOf(body);
+  const ask = askOf(body, toolbox);
   const logprobs = new TextLogprobs(ask.options.logprobs === undefined ? undefined : model.tokenizer);
   const { tools = [], tool_choice = "auto", text = { format: { type: "text" } }, reasoning = null } = Object(given);
   const head = {
@@ -36,8 +37,6 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
   /** The text of the last item, while that is open. */
   let open: { kind: keyof typeof KINDS; text: string } | undefined;
   let sequence = 0;
-  /** A call that is delivered after the limit was reached is only the part that was written. */
-  let isCut = false;
 
   const response = (status: string, more?: object) => ({
     ...head,
@@ -56,7 +55,8 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
   });
   const frame = (name: string, fields: object): Frame => ({
     event: `response.${name}`,
-    data: structuredClone({ type: `response.${name}`, sequence_number: sequence++, ...fields }),
+    // The items change after this, so they are written out now.
+    data: JSON.stringify({ type: `response.${name}`, sequence_number: sequence++, ...fields }),
   });
   const inLast = (name: string, fields: object): Frame =>
     frame(name, { item_id: output.at(-1)?.id, output_index: output.length - 1, ...fields });
@@ -100,38 +100,29 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     ];
   }
 
-  function startCall(id: string, name: string): Frame[] {
-    const { type = "", namespace } = ownTools(body).find((tool) => tool.name === name) ?? {};
-    if (Object.hasOwn(OPENAI_TOOLS, type)) return close();
-    const fields =
-      type === "custom" ? { type: "custom_tool_call", input: "" } : { type: "function_call", arguments: "" };
-    return [...close(), add({ id: newId("fc_"), status: "in_progress", call_id: id, name, namespace, ...fields })];
-  }
-
-  function finishCall(call: ToolCall): Frame[] {
-    const { id, name, arguments: values } = call;
-    if (Object.hasOwn(OPENAI_TOOLS, name) && ownTools(body).some(({ type }) => type === name)) {
-      const { field, defaults } = OPENAI_TOOLS[name];
-      const item = {
-        id: newId("fc_"),
-        type: `${name}_call`,
-        status: "in_progress",
-        call_id: id,
-        [field]: { ...defaults, ...Object(tryParse(values)) },
-      };
+  function writeCall(call: ToolCall): Frame[] {
+    const { type, name, namespace } = toolbox.find(call.name) ?? { type: "function", name: call.name };
+    const item = { id: newId("fc_"), status: "in_progress", call_id: call.id };
+    if (type === "function" || type === "custom") {
+      const [kind, event, field, delta] =
+        type === "custom"
+          ? ["custom_tool_call", "custom_tool_call_input", "input", inputOf(call)]
+          : ["function_call", "function_call_arguments", "arguments", call.arguments];
       return [
-        add(name === "shell" ? { ...item, environment: null } : item),
-        finish({}, isCut ? "incomplete" : "completed"),
+        add({ ...item, type: kind, name, namespace, [field]: "" }),
+        inLast(`${event}.delta`, { delta }),
+        inLast(`${event}.done`, { name, [field]: delta }),
+        finish({ [field]: delta }),
       ];
     }
-    const isCustom = output.at(-1)?.type === "custom_tool_call";
-    const [event, field, delta] = isCustom
-      ? ["custom_tool_call_input", "input", inputOf(call)]
-      : ["function_call_arguments", "arguments", values];
+    const values = Object(parseVerbatim(call.arguments));
+    const fields =
+      type === "tool_search"
+        ? { execution: "client", arguments: values }
+        : { [OPENAI_TOOLS[type].field]: { ...OPENAI_TOOLS[type].defaults, ...values } };
     return [
-      inLast(`${event}.delta`, { delta }),
-      inLast(`${event}.done`, { name, [field]: delta }),
-      finish({ [field]: delta }, isCut ? "incomplete" : "completed"),
+      add({ ...item, type: `${type}_call`, ...fields, ...(type === "shell" && { environment: null }) }),
+      finish({}),
     ];
   }
 
@@ -155,19 +146,32 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     streams: body.stream === true,
     start: () => ["created", "in_progress"].map((name) => frame(name, { response: response("in_progress") })),
     event(event) {
-      if (event.type === "echo") return [];
-      if (event.type === "call_start") return startCall(event.id, event.name);
-      if (event.type === "call") return finishCall(event.call);
+      if (event.type === "echo" || event.type === "call_start") return [];
+      if (event.type === "call") return [...close(), ...writeCall(event.call)];
       if (event.type !== "token") return write(event.type, event.text);
-      isCut = event.token.finishReason === "length" || event.token.finishReason === "context";
       logprobs.add(event.token, event.isText);
       return [];
     },
     end: ([outcome]) => [...close(statusOf(outcome)), frame(statusOf(outcome), { response: whole(outcome) })],
     whole: ([outcome]) => whole(outcome),
     // Some clients count only events as signs of life.
-    keepAlive: () => (output.length === 0 ? frame("in_progress", { response: response("in_progress") }) : {}),
-    failure: ({ message }) =>
-      frame("failed", { response: response("failed", { output, error: { code: "server_error", message } }) }),
+    keepAlive: () =>
+      open
+        ? inLast(`${KINDS[open.kind].part}.delta`, {
+            content_index: 0,
+            delta: "",
+            logprobs: open.kind === "text" ? [] : undefined,
+          })
+        : frame("in_progress", { response: response("in_progress", { output }) }),
+    // The SDKs raise only on the first of these events, and Codex reads only the second.
+    failure(failure) {
+      const { error } = openAiError(failure);
+      const { message, param } = error;
+      const code = error.code ?? "server_error";
+      return [
+        { event: "error", data: { type: "error", sequence_number: sequence++, code, message, param, error } },
+        frame("failed", { response: response("failed", { output, error: { code, message } }) }),
+      ];
+    },
   };
 };

@@ -235,7 +235,7 @@ export function dsmlCalls(block: string, gap: string = ""): CallSyntax {
     // Models sometimes leave out the block around their calls, or give it another dialect's name.
     starts: [...["function_calls", "tool_calls", "calls"].map((name) => `${name}><${mark}invoke`), 'invoke name="'],
     endsInValue: (body) => body.lastIndexOf(`<${mark}parameter`) > body.lastIndexOf(`</${mark}`),
-    lengthIn: (body) => lengthThrough(body, blockEnd.exec(body)?.[0] ?? `</${mark}invoke>`),
+    lengthIn: (body) => lengthThrough(body, blockEnd.exec(body)?.[0] ?? body),
     read(_head, body, tools) {
       const invokes = `<${control(DSML)}${body}`.replace(blockStart, "").replace(blockEnd, "");
       return readInvokes(invokes, tools, mark);

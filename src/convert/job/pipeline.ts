@@ -9,6 +9,7 @@ import type { ExpertEncoder } from "../encode/expert-encoder.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 import { type Read, readAhead } from "../source/read-ahead.ts";
 import { type BankPart, byLayer, type Part, pieces, type TensorPart } from "./parts.ts";
+import { ZeroWatch } from "./zero-watch.ts";
 
 const READ_AHEAD_BYTES = 256 * MIB;
 
@@ -50,10 +51,12 @@ export interface BankVisitor {
 }
 
 export class Pipeline {
-  private sawZeros = false;
+  private readonly zeros: ZeroWatch;
   private stream!: AsyncGenerator<RawRows[], void, void>;
 
-  constructor(readonly tools: PipelineTools) {}
+  constructor(readonly tools: PipelineTools) {
+    this.zeros = new ZeroWatch(tools.notify);
+  }
 
   async run(all: Task[], converter?: LayerConverter): Promise<void> {
     const [outside, ...layers] = byLayer(all, ({ part }) => part);
@@ -74,14 +77,9 @@ export class Pipeline {
     }
   }
 
-  /** A download that reserved its file's space and then stopped looks whole, apart from its zeros. */
   async next(): Promise<RawRows[]> {
     const matrices = (await this.stream.next()).value as RawRows[];
-    const blank = !this.sawZeros && matrices.find(({ rows, data }) => rows > 1 && data.every((byte) => byte === 0));
-    if (blank) {
-      this.sawZeros = true;
-      this.tools.notify(`${blank.name} holds only zeros: the checkpoint may be an unfinished download`);
-    }
+    this.zeros.check(matrices);
     return matrices;
   }
 

@@ -1,0 +1,45 @@
+// A download that reserved its file's space and then stopped looks whole, apart from its zeros. A checkpoint may also have
+// a matrix of zeros on purpose, or zero rows as padding, so only zeros that ignore the tensors' bounds are refused.
+
+import { type Notify, WasteError } from "../../util/errors.ts";
+import type { RawRows } from "../source/checkpoint.ts";
+
+/** No model has this many of its trunk's matrices in a row all zero. */
+const MOST_BLANK_MATRICES = 3;
+/** A row that ends in fewer zero bytes may do so by chance. */
+const LEAST_CUT_BYTES = 32;
+
+const lastNonZero = (data: Uint8Array): number => data.findLastIndex((byte) => byte !== 0);
+
+/** Whether zeros begin in the middle of a row, where the row before still has weights, and go on to the last row. */
+function isCutInMidRow({ rows, data }: RawRows): boolean {
+  const rowBytes = data.length / rows;
+  const cut = lastNonZero(data) + 1;
+  const rowEnd = rowBytes * Math.ceil(cut / rowBytes);
+  if (cut < rowBytes || rowEnd === data.length || rowEnd - cut < LEAST_CUT_BYTES) return false;
+  const above = data.subarray(cut - rowBytes, rowEnd - rowBytes);
+  return above.filter((byte) => byte !== 0).length > above.length / 4;
+}
+
+export class ZeroWatch {
+  private hasNotified = false;
+  private readonly blankRun = new Set<string>();
+
+  constructor(private readonly notify: Notify) {}
+
+  /** `matrices` is a piece of a trunk tensor, or an expert's three. */
+  check(matrices: RawRows[]): void {
+    for (const matrix of matrices.filter(({ rows }) => rows > 1)) {
+      const isBlank = lastNonZero(matrix.data) < 0;
+      if (!isBlank) this.blankRun.clear();
+      else if (matrices.length === 1) this.blankRun.add(matrix.name);
+      if (this.blankRun.size > MOST_BLANK_MATRICES || isCutInMidRow(matrix))
+        throw new WasteError(
+          "malformed",
+          `${matrix.name} has zeros in place of its weights, as an unfinished download does: download the checkpoint again`,
+        );
+      if (isBlank && !this.hasNotified) this.notify(`${matrix.name} holds only zeros, and is converted as it is`);
+      this.hasNotified ||= isBlank;
+    }
+  }
+}

@@ -88,7 +88,9 @@ async function write(conversion: Conversion, output: Output, options: ConvertOpt
   if (calibrator && !journal.measured) {
     reference = calibrator.measure(`${journal.layout} ${journal.calibration?.sha256} ${journal.restarts}`);
     if (isOutOfReach(conversion, reference.layer)) {
-      notify("the layers' error will not be measured, as that needs parts of the checkpoint that are no longer here");
+      notify(
+        "the remaining layers will not be compared with the checkpoint's, as that needs parts of the checkpoint that are no longer here",
+      );
       reference = calibrator.reference = undefined;
     }
   }

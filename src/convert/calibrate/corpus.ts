@@ -4,7 +4,7 @@ import { detectFormat } from "../../chat/formats/detect.ts";
 import type { Network } from "../../models/network.ts";
 import { folderTokenizer, type ReadFile } from "../../tokenizer/load.ts";
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
-import { WasteError } from "../../util/errors.ts";
+import { type Notify, WasteError } from "../../util/errors.ts";
 import { readSmallFile } from "../../util/files.ts";
 import { Random } from "../../util/random.ts";
 import { documentText } from "../../util/text-input.ts";
@@ -42,8 +42,17 @@ export const digestOf = ({ samples, firsts }: Corpus): string =>
 export const textKind = (text: boolean | string): string =>
   text === true ? "built-in" : text === false ? "none" : "file";
 
-/** `text` is true for the built-in one, false for none, or the path of a file. */
-export function makeCorpus(network: Network, read: ReadFile, text: boolean | string): Corpus {
+/**
+ * `text` is true for the built-in one, false for none, or the path of a file. The built-in text fills up a file that is too
+ * short, unless the file alone has `digest`, which is that of an earlier conversion.
+ */
+export function makeCorpus(
+  network: Network,
+  read: ReadFile,
+  text: boolean | string,
+  digest?: string,
+  notify?: Notify,
+): Corpus {
   const { vocab, maxPositions } = network;
   const tokenizer = folderTokenizer(read, "");
   const random = new Random(1);
@@ -68,13 +77,20 @@ export function makeCorpus(network: Network, read: ReadFile, text: boolean | str
   const firsts = alone(Math.min(FIRSTS.others, wanted / 32), range(Math.min(vocab, FIRSTS.lowest, wanted >> 3))).flat();
   if (text !== true && !tokenizer)
     throw new WasteError("argument", `the checkpoint has no tokenizer, so it cannot be calibrated on ${text}`);
-  const pieces = text === true ? passages.split(/\r?\n~~~\r?\n/) : piecesOf(text, wanted);
-  for (let i = 0; i < pieces.length && countTokens(samples) < wanted; i++) {
-    samples.push(fit(encode(pieces[i])));
-    // The user's text says what the model is for, but it is still used through its chat format.
-    if (i % PASSAGES_PER_CHAT === 0 && (text === true || i === 0)) samples.push(chats[i / PASSAGES_PER_CHAT] ?? []);
-  }
-  return { samples: samples.filter(({ length }) => length > 0), firsts, probes, starts };
+  const add = (pieces: string[], chatsBetween: number[][]): Corpus => {
+    for (let i = 0; i < pieces.length && countTokens(samples) < wanted; i++) {
+      samples.push(fit(encode(pieces[i])));
+      if (i % PASSAGES_PER_CHAT === 0) samples.push(chatsBetween[i / PASSAGES_PER_CHAT] ?? []);
+    }
+    return { samples: samples.filter(({ length }) => length > 0), firsts, probes, starts };
+  };
+  const builtIn = passages.split(/\r?\n~~~\r?\n/);
+  if (text === true) return add(builtIn, chats);
+  // The user's text says what the model is for, but it is still used through its chat format.
+  const own = add(piecesOf(text, wanted), chats.slice(0, 1));
+  if (countTokens(own.samples) >= wanted / 2 || digestOf(own) === digest) return own;
+  notify?.(`${text} is short for this model, which wants ${wanted} tokens, so the built-in text makes up the rest`);
+  return add(builtIn, chats.slice(1));
 }
 
 /** Pieces from all over a file, in an order whose every start is spread over it too. */

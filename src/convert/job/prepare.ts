@@ -8,7 +8,7 @@ import type { Network } from "../../models/network.ts";
 import { WasteError } from "../../util/errors.ts";
 import { sum } from "../../util/units.ts";
 import { gainsFromCalibration } from "../calibrate/calibrator.ts";
-import { countTokens, digestOf, makeCorpus, textKind, tokensFor } from "../calibrate/corpus.ts";
+import { countTokens, digestOf, makeCorpus, textKind } from "../calibrate/corpus.ts";
 import {
   type ContainerLayout,
   checkFormats,
@@ -145,13 +145,16 @@ export async function prepare(
   const parts = partsOf(checkpoint, network, manifest);
 
   const hasGains = parts.some((part) => gainsFromCalibration(part, manifest));
-  const made = makeCorpus(network, (name) => files.get(name), options.calibrate ?? text !== "none");
+  const begunDigest = hasWork(earlier) ? earlier.calibration?.sha256 : undefined;
+  const made = makeCorpus(
+    network,
+    (name) => files.get(name),
+    options.calibrate ?? text !== "none",
+    begunDigest,
+    hasGains ? notify : undefined,
+  );
   const corpus = hasGains ? made : { ...made, samples: [], firsts: [] };
   const calibration = { text, tokens: countTokens(corpus.samples) + corpus.firsts.length, sha256: digestOf(corpus) };
-  if (typeof options.calibrate === "string" && hasGains && countTokens(made.samples) < tokensFor(network) / 2)
-    notify(
-      `${options.calibrate} is short for this model, which wants ${tokensFor(network)} tokens: the built-in text may do better`,
-    );
   const isOtherFile = typeof options.calibrate === "string" && earlier?.calibration?.sha256 !== calibration.sha256;
   if (hasWork(earlier) && (text !== begunWith || isOtherFile)) throw refuseTakeover(to, earlier);
 

@@ -28,9 +28,15 @@ export function openContainer(location: string): Container {
   return { ...parseManifest(parseJson(readSmallFile(file), file), file), folder: location };
 }
 
+/** Whether a folder holds a container that was once finished, whatever has become of its manifest. */
+export const holdsWeights = (folder: string): boolean =>
+  fs.existsSync(path.join(folder, TRUNK_FILE)) && !fs.existsSync(path.join(folder, UNFINISHED_FILE));
+
 function whyNoManifest(folder: string): string {
   const has = (name: string): boolean => fs.existsSync(path.join(folder, name));
   if (has(UNFINISHED_FILE)) return "is an unfinished conversion: run the same command again";
+  if (holdsWeights(folder))
+    return `is not a container: it has no ${MANIFEST_FILE}. If it was pulled, waste verify --repair restores that`;
   if (has("config.json")) return "is a checkpoint, not a container: make one from it with waste convert";
   return `is not a container: it has no ${MANIFEST_FILE}`;
 }

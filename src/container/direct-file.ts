@@ -1,10 +1,11 @@
 // Opens weight files past the page cache, which would otherwise hold a second copy and push the trunk out.
 
 import fs from "node:fs";
+import { Arena } from "../native/memory.ts";
 import { system } from "../native/os/os.ts";
 import { attempt, errno } from "../util/errors.ts";
 import { openFile } from "../util/files.ts";
-import { GIB, PAGE } from "../util/units.ts";
+import { GIB, PAGE, roundUp } from "../util/units.ts";
 
 /** Plain data, which any thread may read through. */
 export interface WeightFile {
@@ -12,6 +13,8 @@ export interface WeightFile {
   /** NO_FD where each thread reads through a handle of its own. */
   fd: number;
   direct: boolean;
+  /** As it was opened: see `stampOf`. */
+  stamp?: string;
 }
 
 const NO_FD = -1;
@@ -36,21 +39,30 @@ export function openWeights(path: string, page: Uint8Array, calls: FileCalls = f
       }
       const file = { path, fd, direct: isByFlag || fd === NO_FD || system().bypassCache?.(fd) === true };
       readPages(file, page.subarray(0, PAGE), 0, calls);
-      return file;
+      return stamped(file);
     } catch (error) {
       if (fd === NO_FD) system().unbuffered?.close(path);
       else if (fd !== undefined) calls.closeSync(fd);
       else if (errno(error) === "ENOENT") throw error;
     }
-    return { path, fd: calls.openSync(path, O_RDONLY), direct: false };
+    return stamped({ path, fd: calls.openSync(path, O_RDONLY), direct: false });
   });
 }
 
-export const openBuffered = (path: string): WeightFile => ({
-  path,
-  fd: attempt(`open ${path}`, () => fs.openSync(path, "r")),
-  direct: false,
-});
+export const openBuffered = (path: string): WeightFile =>
+  stamped({ path, fd: attempt(`open ${path}`, () => fs.openSync(path, "r")), direct: false });
+
+/** Something that changes when a file is written to. Undefined if the system cannot say. */
+export function stampOf({ path, fd }: WeightFile): string | undefined {
+  try {
+    const { size, mtimeMs } = fd === NO_FD ? fs.statSync(path) : fs.fstatSync(fd);
+    return `${size} ${mtimeMs}`;
+  } catch {
+    return undefined;
+  }
+}
+
+const stamped = (file: WeightFile): WeightFile => ({ ...file, stamp: stampOf(file) });
 
 /** Fills whole pages, and gives the count read. A direct read cannot go on from the middle of a page, where a file ends. */
 export function readPages(
@@ -74,6 +86,32 @@ export function closeWeights({ path, fd }: Pick<WeightFile, "path" | "fd">): voi
   system().unbuffered?.close(path);
   if (fd !== NO_FD) fs.closeSync(fd);
 }
+
+/** Reads any bytes of a file of weights. One buffered read would slow every direct one on Windows. */
+export class PartReader implements Disposable {
+  private readonly file: WeightFile;
+  private pages = alignedPages(2 * PAGE);
+
+  constructor(path: string) {
+    this.file = openWeights(path, this.pages);
+  }
+
+  /** Gives fewer bytes at the file's end. They last until the next call. */
+  read(position: number, length: number): Uint8Array {
+    const skip = position % PAGE;
+    const room = roundUp(skip + length, PAGE);
+    if (room > this.pages.length) this.pages = alignedPages(room);
+    const pages = this.pages.subarray(0, room);
+    const count = attempt(`read ${this.file.path}`, () => readPages(this.file, pages, position - skip));
+    return pages.subarray(skip, Math.min(count, skip + length));
+  }
+
+  [Symbol.dispose](): void {
+    closeWeights(this.file);
+  }
+}
+
+const alignedPages = (bytes: number): Uint8Array => new Arena(bytes).allocate(bytes, PAGE).bytes;
 
 /** An open file can be read after it is deleted. */
 export const isDeleted = ({ path, fd }: WeightFile): boolean =>

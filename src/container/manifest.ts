@@ -103,7 +103,7 @@ export const firstPositionSchema = z.object({
 });
 
 /** How a container was made, so that a repair can make parts of it again. */
-const originSchema = z.object({
+export const originSchema = z.object({
   effort: z.string(),
   /** `paired`, or absent if the codebooks were fitted free. */
   books: z.string().optional(),
@@ -162,6 +162,9 @@ const schema = z.object({
 /** Of the JSON without its spacing, so an editor that only saves the file again does no harm. */
 const checksumOf = (json: object): number => Bun.hash.crc32(JSON.stringify({ ...json, crc32: undefined }));
 
+export const isAlteredManifest = (json: unknown): boolean =>
+  Object(json).crc32 !== undefined && Object(json).crc32 !== checksumOf(json as object);
+
 const trunkFormat = (code: number): TrunkFormat | undefined =>
   TRUNK_FORMAT_NAMES.find((format) => formatOf({ format }).code === code);
 
@@ -190,13 +193,14 @@ function refuseUnknownFormats(json: unknown, version: number, name: string, isAl
 export function parseManifest(json: unknown, name: string): Manifest {
   const version = (json as { format_version?: unknown } | null)?.format_version;
   if (typeof version !== "number") throw new WasteError("malformed", `${name} has no format_version`);
+  const isAltered = isAlteredManifest(json);
   if (version !== 0 && version !== LATEST_VERSION) {
+    if (isAltered) throw new WasteError("malformed", `${name} is damaged: its checksum does not match`);
     throw new WasteError(
       "unsupported",
       `${name} is format version ${version}, and this waste reads 0 and 1: upgrade it`,
     );
   }
-  const isAltered = Object(json).crc32 !== undefined && Object(json).crc32 !== checksumOf(json as object);
   refuseUnknownFormats(json, version, name, isAltered);
   const raw = validate(schema, json, name);
   const { fmt, stages, entries, index_bits, group } = raw.expert_quant;

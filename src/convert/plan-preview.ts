@@ -15,10 +15,12 @@ import { findModel } from "../store/models.ts";
 import { hubNameOf } from "../store/names.ts";
 import { sum } from "../util/units.ts";
 import { defaultFormats, expertFormat, type Formats, layOutContainer, type TrunkChoice } from "./container-layout.ts";
-import { readConfig } from "./source/checkpoint.ts";
+import { Checkpoint, hasAllShards, readConfig, whyNoWeights } from "./source/checkpoint.ts";
 import { openSource } from "./source/open-source.ts";
 import { publishedFormat } from "./source/published-format.ts";
 import { holdsContainer, openShared } from "./source/shared-container.ts";
+import type { Source } from "./source/source.ts";
+import { validateCheckpoint } from "./source/validate-checkpoint.ts";
 
 export interface ModelOutline {
   info: ModelInfo;
@@ -78,7 +80,7 @@ export function outlineOf(name: string, options: PlanOptions = {}): ModelOutline
   return usualOutline(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" });
 }
 
-/** For a container, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads no more than a config or a manifest. */
+/** For a container, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads a manifest, or a config and the shards' headers. */
 export async function plan(given: string, wanted: FilesOptions = {}): Promise<ModelOutline> {
   const [options] = withDraft(wanted);
   const stored = fs.existsSync(given) ? undefined : findModel(given);
@@ -100,5 +102,16 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
     return { info: describe(resolved), plan: planMemory(resolved, options), work: workOf(resolved), diskBytes };
   }
   const config = await readConfig(source);
-  return withChoices(defineNetwork(config, `${name}/config.json`), name, options, publishedFormat(config));
+  const network = defineNetwork(config, `${name}/config.json`);
+  return withChoices(network, name, options, (await storedFormat(source, network)) ?? publishedFormat(config, source));
+}
+
+/** The experts' format, after the same check of every tensor as a conversion makes. Undefined without the shards. */
+async function storedFormat(source: Source, network: Network): Promise<Encoding | undefined> {
+  if (await hasAllShards(source))
+    return validateCheckpoint(await Checkpoint.open(source, network.renames), network, () => {}).sourceExperts.encoding;
+  const files = [...source.sizes.keys()];
+  const hasOtherWeights = files.some((file) => /\.(gguf|bin|pt|pth|ckpt)$/.test(file));
+  if (hasOtherWeights && !files.some((file) => file.includes(".safetensors"))) throw whyNoWeights(source);
+  return undefined;
 }

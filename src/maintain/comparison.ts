@@ -3,6 +3,7 @@
 import { Checker } from "../container/checker.ts";
 import { type BankBooks, parseBankBooks } from "../container/codebook-file.ts";
 import { fileIn } from "../container/container.ts";
+import { PartReader } from "../container/direct-file.ts";
 import { CODEBOOK_FILE, matrixShape, TRUNK_FILE } from "../container/manifest.ts";
 import { EXPERT_KINDS, expertIn } from "../container/record.ts";
 import { Transcoder } from "../convert/encode/transcoder.ts";
@@ -21,7 +22,7 @@ import { dequantize } from "../native/ops/encode.ts";
 import { Tensor } from "../native/tensor.ts";
 import type { ResolvedModel } from "../plan/resolved-model.ts";
 import { WasteError } from "../util/errors.ts";
-import { readPart, readSmallFile } from "../util/files.ts";
+import { readSmallFile } from "../util/files.ts";
 import { range, sum } from "../util/units.ts";
 import { resolveStored } from "./verify.ts";
 
@@ -62,6 +63,7 @@ export const relative = ({ error, size }: Squares): number => (error === 0 ? 0 :
 export class Comparer implements Disposable {
   private readonly transcoder: Transcoder;
   private readonly checker: Checker;
+  private trunk: PartReader | undefined;
   private readonly stored = new Staging();
   private readonly floats = new Staging();
 
@@ -91,6 +93,7 @@ export class Comparer implements Disposable {
 
   [Symbol.dispose](): void {
     this.checker[Symbol.dispose]();
+    this.trunk?.[Symbol.dispose]();
   }
 
   private tensorRows({ entry }: TensorPart, step: number): Matrix {
@@ -99,9 +102,9 @@ export class Comparer implements Disposable {
     const [before, bytes] = [matrixBytes(entry, from, cols), matrixBytes(entry, rows, cols)];
     const block = this.stored.take(bytes.data + bytes.scales);
     const [data, scales] = [block.slice(0, bytes.data), block.slice(bytes.data)];
-    const file = fileIn(this.resolved.container, TRUNK_FILE);
-    data.bytes.set(readPart(file, entry.offset + before.data, bytes.data));
-    scales.bytes.set(readPart(file, entry.scaleOffset + before.scales, bytes.scales));
+    this.trunk ??= new PartReader(fileIn(this.resolved.container, TRUNK_FILE));
+    data.bytes.fill(0).set(this.trunk.read(entry.offset + before.data, bytes.data));
+    scales.bytes.fill(0).set(this.trunk.read(entry.scaleOffset + before.scales, bytes.scales));
     return new Matrix(rows, cols).bind({ format: entry.format }, data, scales);
   }
 
@@ -116,6 +119,25 @@ export class Comparer implements Disposable {
       size += theirs[i] ** 2;
     }
     return { error, size, weights };
+  }
+}
+
+/** The error past which an intact part shows that the checkpoint is another model's. */
+const MOST_ERROR = { F32: 1e-6, Q8G: 0.05, other: 0.6 };
+
+/** Compares the small F32 tensors, which a fine-tune changes and no conversion does, and a sample of the rest. */
+export async function checkSameModel(comparer: Comparer, source: Source, intact: Part[]): Promise<void> {
+  const formatOf = (part: Part): string => ("entry" in part ? part.entry.format : "experts");
+  for (const [format, members] of Map.groupBy(intact, formatOf)) {
+    const limit = format === "F32" || format === "Q8G" ? MOST_ERROR[format] : MOST_ERROR.other;
+    for (const part of members.slice(0, format === "F32" ? 8 : 1)) {
+      if ((await comparer.compare(part, 0)).every((squares) => relative(squares) <= limit)) continue;
+      const name = "entry" in part ? part.entry.name : part.bank.file;
+      throw new WasteError(
+        "argument",
+        `${source.name} is not the checkpoint that this model came from: ${name} differs`,
+      );
+    }
   }
 }
 

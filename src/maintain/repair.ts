@@ -5,29 +5,28 @@ import fs from "node:fs";
 import { type BankBooks, formatBankBooks } from "../container/codebook-file.ts";
 import { fileIn, readOptionalFile } from "../container/container.ts";
 import { lockFolder } from "../container/folder.ts";
-import { type Calibration, CODEBOOK_FILE, formatManifest } from "../container/manifest.ts";
+import { type Calibration, CODEBOOK_FILE, formatManifest, MANIFEST_FILE } from "../container/manifest.ts";
 import { ContainerWriter } from "../container/writer.ts";
 import { Calibrator } from "../convert/calibrate/calibrator.ts";
 import { type Corpus, digestOf, makeCorpus } from "../convert/calibrate/corpus.ts";
 import { EFFORTS, type Effort, ExpertEncoder } from "../convert/encode/expert-encoder.ts";
 import { bookKindFor } from "../convert/encode/gaussian-books.ts";
 import { checkCancelled, reportProgress, startCompute } from "../convert/job/job.ts";
-import type { BankPart, Part, TensorPart } from "../convert/job/parts.ts";
+import type { BankPart, TensorPart } from "../convert/job/parts.ts";
 import { Pipeline, type Task } from "../convert/job/pipeline.ts";
 import { readConfig } from "../convert/source/checkpoint.ts";
 import { EDITABLE_FILES, sideFilesOf } from "../convert/source/side-files.ts";
 import type { Source } from "../convert/source/source.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
 import type { ResolvedModel } from "../plan/resolved-model.ts";
+import { locateModel } from "../store/models.ts";
 import { readReceipt } from "../store/receipt.ts";
-import { WasteError } from "../util/errors.ts";
 import { range, sum } from "../util/units.ts";
-import { Comparer, openOriginal, relative, type SourceChoice } from "./comparison.ts";
+import { Comparer, checkSameModel, openOriginal, type SourceChoice } from "./comparison.ts";
 import { mend } from "./pull/mend.ts";
-import { type Damage, resolveStored } from "./verify.ts";
-
-/** The error past which an intact part shows that the checkpoint is another model's. */
-const MOST_ERROR = { F32: 1e-6, Q8G: 0.05, other: 0.6 };
+import { pulledFrom } from "./pull/remnants.ts";
+import { restoreManifest } from "./pull/restore-manifest.ts";
+import { type Damage, resolveStored, verify } from "./verify.ts";
 
 export interface RepairOptions extends SourceChoice {
   /** The file that the model was calibrated on, if that was not the built-in text. */
@@ -36,7 +35,19 @@ export interface RepairOptions extends SourceChoice {
 
 /** `damage` is what `verify` found. Progress is counted in tensors and records. */
 export async function repair(model: string, damage: Damage[], options: RepairOptions = {}): Promise<void> {
-  const resolved = resolveStored(model);
+  const folder = locateModel(model);
+  const hub = damage.some(({ file }) => file === MANIFEST_FILE) && pulledFrom(folder);
+  if (!hub) return await repairParts(resolveStored(folder), damage, options);
+  {
+    using _lock = lockFolder(folder);
+    await restoreManifest(folder, hub, options);
+  }
+  // Nothing else could be checked without it.
+  const rest = (await verify(folder, { signal: options.signal })).damage;
+  if (rest.length > 0) await repairParts(resolveStored(folder), rest, options);
+}
+
+async function repairParts(resolved: ResolvedModel, damage: Damage[], options: RepairOptions): Promise<void> {
   const { container, record } = resolved;
   using _lock = lockFolder(container.folder);
   const receipt = options.source === undefined ? readReceipt(container.folder) : undefined;
@@ -123,22 +134,6 @@ function corpusOf(
 
 function rmsOf(stages: Float32Array[]): number {
   return Math.sqrt(sum(stages.map((stage) => stage.reduce((total, value) => total + value * value, 0) / stage.length)));
-}
-
-/** Compares the small F32 tensors, which a fine-tune changes and no conversion does, and a sample of the rest. */
-async function checkSameModel(comparer: Comparer, source: Source, intact: Part[]): Promise<void> {
-  const formatOf = (part: Part): string => ("entry" in part ? part.entry.format : "experts");
-  for (const [format, members] of Map.groupBy(intact, formatOf)) {
-    const limit = format === "F32" || format === "Q8G" ? MOST_ERROR[format] : MOST_ERROR.other;
-    for (const part of members.slice(0, format === "F32" ? 8 : 1)) {
-      if ((await comparer.compare(part, 0)).every((squares) => relative(squares) <= limit)) continue;
-      const name = "entry" in part ? part.entry.name : part.bank.file;
-      throw new WasteError(
-        "argument",
-        `${source.name} is not the checkpoint that this model came from: ${name} differs`,
-      );
-    }
-  }
 }
 
 /** A file that users may edit is replaced only if it is damaged, and is then kept under another name. */

@@ -5,8 +5,15 @@ import { TOOL_TEMPLATE_FILE } from "../chat/formats/template.ts";
 import { compileTemplate } from "../chat/jinja/interpreter.ts";
 import { Checker } from "../container/checker.ts";
 import { parseBankBooks } from "../container/codebook-file.ts";
-import { fileIn, openContainer, readOptionalFile, readSideFile } from "../container/container.ts";
-import { CODEBOOK_FILE, entryBytes, TRUNK_FILE, type TrunkEntry } from "../container/manifest.ts";
+import {
+  type Container,
+  fileIn,
+  holdsWeights,
+  openContainer,
+  readOptionalFile,
+  readSideFile,
+} from "../container/container.ts";
+import { CODEBOOK_FILE, entryBytes, MANIFEST_FILE, TRUNK_FILE, type TrunkEntry } from "../container/manifest.ts";
 import { reportProgress } from "../convert/job/job.ts";
 import { describe } from "../plan/info.ts";
 import { allowedZeros, type ResolvedModel, resolveModel } from "../plan/resolved-model.ts";
@@ -16,6 +23,7 @@ import { reasonOf, WasteError } from "../util/errors.ts";
 import { decodeText } from "../util/files.ts";
 import type { CallOptions } from "../util/progress.ts";
 import { sum } from "../util/units.ts";
+import { pulledFrom } from "./pull/remnants.ts";
 
 /** A small file, or with `tensor` or `layer` and `expert`, a part of a large one. */
 export interface Damage {
@@ -38,9 +46,24 @@ export interface Verdict {
 
 export const resolveStored = (model: string): ResolvedModel => resolveModel(openContainer(locateModel(model)));
 
-/** Progress is counted in bytes. A manifest that cannot be read is an error, as nothing can be checked without it. */
+/**
+ * Progress is counted in bytes. Nothing can be checked without the manifest. If that is damaged it is the only damage
+ * listed for a pulled model, whose repair can restore it, and an error for any other.
+ */
 export async function verify(model: string, options: CallOptions = {}): Promise<Verdict> {
-  return verifyResolved(resolveStored(model), options);
+  const folder = locateModel(model);
+  let container: Container | undefined;
+  let resolved: ResolvedModel;
+  try {
+    container = openContainer(folder);
+    resolved = resolveModel(container);
+  } catch (error) {
+    const isDamage = error instanceof WasteError && (error.code === "malformed" || container?.isAltered);
+    if (!isDamage || !holdsWeights(folder) || !pulledFrom(folder)) throw error;
+    const damage = [{ file: MANIFEST_FILE, message: error.message }];
+    return { tensors: 0, records: 0, bytes: 0, hasChecksums: true, damage };
+  }
+  return verifyResolved(resolved, options);
 }
 
 /** The folder need not hold the manifest yet. */

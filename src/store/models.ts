@@ -2,14 +2,15 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { UNFINISHED_FILE } from "../container/container.ts";
+import { holdsWeights, UNFINISHED_FILE } from "../container/container.ts";
 import { bytesHeld, lockFolder, namesIn, ownFilesIn } from "../container/folder.ts";
-import { MANIFEST_FILE } from "../container/manifest.ts";
+import { isAlteredManifest, MANIFEST_FILE } from "../container/manifest.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { listFolder, parseJson, readSmallFile, writeAtomically } from "../util/files.ts";
 import { dataFolder } from "../util/folders.ts";
-import { adviceOn, hubNameOf, isHubName } from "./names.ts";
+import { adviceOn, hubNameOf, isHubName, releasesOf } from "./names.ts";
 import { readReceipt } from "./receipt.ts";
+import { removeSpareManifest } from "./spare-manifest.ts";
 
 export interface StoredModel {
   name: string;
@@ -40,13 +41,16 @@ function storedNames(): string[] {
 
 /** Whether the container in a folder, finished or not, came from that hub name. Undefined if it cannot be read. */
 export function cameFrom(folder: string, name: string): boolean | undefined {
-  const isFinished = fs.existsSync(path.join(folder, MANIFEST_FILE));
+  const isFinished = fs.existsSync(path.join(folder, MANIFEST_FILE)) || holdsWeights(folder);
   const receipt = isFinished ? readReceipt(folder) : undefined;
   if (receipt) return receipt.hub.toLowerCase() === name.toLowerCase();
   const file = path.join(folder, isFinished ? MANIFEST_FILE : UNFINISHED_FILE);
   try {
-    const { origin, source } = Object(parseJson(readSmallFile(file), file));
-    return String(isFinished ? origin?.hub : source).toLowerCase() === name.toLowerCase();
+    const json = parseJson(readSmallFile(file), file);
+    const { origin, source } = Object(json);
+    const isSame = String(isFinished ? origin?.hub : source).toLowerCase() === name.toLowerCase();
+    // Damage may lie in the name itself.
+    return isSame || (isFinished && isAlteredManifest(json) ? undefined : false);
   } catch {
     return undefined;
   }
@@ -57,20 +61,23 @@ function describe(name: string): StoredModel {
   const folder = isFolder(entry) ? entry : attempt(`read ${entry}`, () => fs.readFileSync(entry, "utf8")).trim();
   const isOurs = folder === entry || (path.isAbsolute(folder) && cameFrom(folder, name) !== false);
   const has = (file: string): boolean => isOurs && fs.existsSync(path.join(folder, file));
-  const state = has(MANIFEST_FILE) ? "ready" : has(UNFINISHED_FILE) || folder === entry ? "unfinished" : "missing";
+  const isFinished = has(MANIFEST_FILE) || (isOurs && holdsWeights(folder));
+  const state = isFinished ? "ready" : has(UNFINISHED_FILE) || folder === entry ? "unfinished" : "missing";
   return { name, folder, state, bytes: state === "missing" ? 0 : bytesHeld(folder) };
 }
 
 export const listModels = (): StoredModel[] => storedNames().map(describe);
 
-/** By its hub name in any case, an alias, or the part after the slash. */
+/** By its hub name in any case, a short name, or the part after the slash. */
 export function findModel(text: string): StoredModel | undefined {
   const named = (wanted: string): string[] =>
     storedNames().filter((name) =>
       [name, name.split("/")[1]].some((form) => form.toLowerCase() === wanted.toLowerCase()),
     );
-  const byHubName = named(hubNameOf(text) ?? text);
-  const found = byHubName.length > 0 ? byHubName : named(text);
+  const releases = releasesOf(text)
+    .map(named)
+    .filter((names) => names.length > 0);
+  const found = releases.find(([name]) => describe(name).state === "ready") ?? releases[0] ?? named(text);
   if (found.length > 1 && !found.includes(text))
     throw new WasteError("argument", `${text} could be ${found.join(" or ")}: give the whole name`);
   return found.length === 0 ? undefined : describe(found.includes(text) ? text : found[0]);
@@ -122,13 +129,15 @@ export function removeModel({ name, folder, state }: StoredModel): void {
     if (state !== "missing") {
       using _lock = lockFolder(folder);
       // The manifest goes first, so that half a model never opens.
-      fs.rmSync(path.join(folder, MANIFEST_FILE), { force: true });
+      for (const file of [MANIFEST_FILE, `${MANIFEST_FILE}.damaged`])
+        fs.rmSync(path.join(folder, file), { force: true });
       for (const file of ownFilesIn(folder)) {
         // A repair keeps the damaged copy of a file that users may edit.
         fs.rmSync(path.join(folder, `${file}.damaged`), { force: true });
         fs.rmSync(path.join(folder, file));
       }
     }
+    removeSpareManifest(name);
     if (state !== "missing") removeIfEmpty(folder);
     if (!isFolder(storePath(name))) fs.rmSync(storePath(name), { force: true });
     removeIfEmpty(path.dirname(storePath(name)));

@@ -16,6 +16,13 @@ export function hubNameOf(text: string): string | undefined {
   return isHubName(name) ? name : undefined;
 }
 
+/** The hub names under which the store may hold what a name means. A short name also means the 16-bit original of its FP8 release. */
+export function releasesOf(text: string): string[] {
+  const name = hubNameOf(text);
+  if (!name) return [];
+  return ALIASES.has(text.toLowerCase()) ? [...new Set([name.replace(/-FP8$/, ""), name])] : [name];
+}
+
 /** What to do about a name that is no model here. Ollama's `qwen3:30b` is taken for the start of a short name. */
 export function adviceOn(text: string): string {
   if (/\.gguf$/i.test(text))

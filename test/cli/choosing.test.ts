@@ -22,7 +22,7 @@ test("the known models are sorted into those that fit and those that do not, and
   expect(["qwen3-30b-a3b", "gpt-oss-120b", "k3"].map((name) => small[name].lacks)).toEqual([undefined, "disk", "RAM"]);
   expect(Object.values(large).filter(({ lacks }) => lacks)).toEqual([]);
   expect(large["qwen3-30b-a3b"].rate).toBeGreaterThan(small["qwen3-30b-a3b"].rate);
-  expect(hubNameOf("Qwen3-30B-A3B")).toBe("Qwen/Qwen3-30B-A3B");
+  expect(hubNameOf("Qwen3-30B-A3B")).toBe("Qwen/Qwen3-30B-A3B-FP8");
 });
 
 test.each([

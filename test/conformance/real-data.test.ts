@@ -64,7 +64,7 @@ describe.skipIf(!SHARED)("released data", () => {
   });
 
   test("the catalogue has the sizes that the real configs give", async () => {
-    const folderOf = ({ hub }) => path.join(SHARED, "data/configs", hub.replace("/", "--"));
+    const folderOf = ({ hub }) => path.join(SHARED, "data/configs", hub.replace("/", "--").replace(/-FP8$/, ""));
     const known = KNOWN_MODELS.filter((model) => fs.existsSync(folderOf(model)) || Object.hasOwn(PRESETS, model.name));
     expect(known).toHaveLength(20);
     for (const model of known) {

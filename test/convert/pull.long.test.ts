@@ -241,7 +241,7 @@ test.each([
     "a page in place of a file",
     NAME,
     (request, response) => request.kind === "download" && response.end("<html>"),
-    /the server has 6 bytes of config.json/,
+    /cannot get config.json .* sent a web page/,
   ],
 ])("%s is named, and leaves nothing", async (_, name, fault, message) => {
   using hub = await startHub(checkpoint);

@@ -7,6 +7,7 @@ import { matrixBytes } from "../../native/formats/formats.ts";
 import { WasteError } from "../../util/errors.ts";
 import { MAX_SMALL_FILE, parseJson, validate } from "../../util/files.ts";
 import { product } from "../../util/units.ts";
+import { fp8Block, publishedFormat } from "./published-format.ts";
 import { readAhead } from "./read-ahead.ts";
 import { checkNotPointer, DTYPE_BYTES, readHeader, type StoredTensor } from "./safetensors.ts";
 import { RECLAIMED_FILE, type Source } from "./source.ts";
@@ -48,7 +49,7 @@ export async function readJsonFile(source: Source, name: string): Promise<Config
   return bytes && validate(z.looseObject({}), parseJson(bytes, where), where);
 }
 
-function whyNoWeights({ name, sizes }: Source): WasteError {
+export function whyNoWeights({ name, sizes }: Source): WasteError {
   const has = (pattern: RegExp): boolean => [...sizes.keys()].some((file) => pattern.test(file));
   const wanted = "waste converts the original safetensors release";
   if (sizes.has(RECLAIMED_FILE)) return new WasteError("malformed", `${name} has had its shards deleted by --reclaim`);
@@ -63,9 +64,11 @@ function whyNoWeights({ name, sizes }: Source): WasteError {
   );
 }
 
+/** Refuses a kind of quantisation that cannot be converted. */
 export async function readConfig(source: Source): Promise<Config> {
   const config = await readJsonFile(source, "config.json");
   if (!config) throw whyNoWeights(source);
+  publishedFormat(config, source);
   return config;
 }
 
@@ -83,6 +86,13 @@ async function shardNames(source: Source): Promise<string[]> {
       `${source.name}/${INDEX_FILE} names ${JSON.stringify(bad)}, which is outside its folder`,
     );
   return (names as string[]).sort();
+}
+
+/** Whether every shard is there, as opposed to a config alone or a download that is under way. */
+export async function hasAllShards(source: Source): Promise<boolean> {
+  const hasIndex = source.sizes.has(INDEX_FILE) || source.sizes.has(SINGLE_FILE);
+  const hasShards = [...source.sizes.keys()].some((file) => file.endsWith(".safetensors"));
+  return hasIndex && hasShards && (await shardNames(source)).every((file) => source.sizes.has(file));
 }
 
 function* renamed(header: Map<string, StoredTensor>, renames: readonly Rename[]): Generator<[string, StoredTensor]> {
@@ -118,8 +128,7 @@ export class Checkpoint {
         stored.set(name, tensor);
       }
     }
-    const { weight_block_size: block } = Object((await readJsonFile(source, "config.json"))?.quantization_config);
-    return new Checkpoint(source, shards, stored, z.array(z.int().min(1)).length(2).catch([128, 128]).parse(block));
+    return new Checkpoint(source, shards, stored, fp8Block((await readJsonFile(source, "config.json")) ?? {}));
   }
 
   /** The weights' names. A weight that is stored as several tensors has one. */
@@ -157,22 +166,26 @@ export class Checkpoint {
       return { name, format, rows, cols, data: new Uint8Array(floats.buffer), scales: new Uint8Array(0) };
     }
     const [dtype, width] = [tensor.scales?.dtype ?? "", one.scales / 4];
+    // Fewer than `width` where one scale serves a whole row.
+    const storedWidth = tensor.scales?.shape.at(-1) ?? 1;
     const [first, last] = [scaleRow(tensor, from), scaleRow(tensor, from + rows - 1)];
     const [data, scales] = await Promise.all([
       read(tensor.data, one.data, from, rows),
-      read(tensor.scales, group ? width * (DTYPE_BYTES[dtype] ?? 0) : one.scales, first, last - first + 1),
+      read(tensor.scales, group ? storedWidth * (DTYPE_BYTES[dtype] ?? 0) : one.scales, first, last - first + 1),
     ]);
     if (!group) return { name, format, rows, cols, data, scales };
     const [shared, own] = [toFloats(scales, dtype), new Float32Array(rows * width)];
     for (let row = 0; row < rows; row++) {
-      const at = (scaleRow(tensor, from + row) - first) * width;
-      own.set(shared.subarray(at, at + width), row * width);
+      const at = (scaleRow(tensor, from + row) - first) * storedWidth;
+      if (storedWidth === 1) own.fill(shared[at], row * width, (row + 1) * width);
+      else own.set(shared.subarray(at, at + width), row * width);
     }
     return { name, format, group, rows, cols, data, scales: new Uint8Array(own.buffer) };
   }
 }
 
-export function sourceBytes(tensor: SourceTensor, rows: number, cols: number): number {
-  const { data, scales } = matrixBytes(tensor, rows, cols);
-  return data + scales;
+/** The bytes that so many of a tensor's weights take in the checkpoint's files, with their share of its scales. */
+export function sourceBytes({ shape, data, scales }: SourceTensor, rows: number, cols: number): number {
+  const bytesOf = ({ dtype, shape }: StoredTensor): number => (DTYPE_BYTES[dtype] ?? 0) * product(shape);
+  return Math.round((bytesOf(data) + (scales ? bytesOf(scales) : 0)) * ((rows * cols) / product(shape)));
 }

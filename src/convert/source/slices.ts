@@ -1,14 +1,11 @@
 // Takes an expert's matrix out of the rows of a tensor that holds more.
 
 import { matrixBytes } from "../../native/formats/formats.ts";
-import { WasteError } from "../../util/errors.ts";
 import type { RawRows } from "./checkpoint.ts";
 
 /** `rows` of them, `step` apart from `row` on, and in each `cols` from `col` on. */
 export function sliceOf(raw: RawRows, row: number, step: number, rows: number, col: number, cols: number): RawRows {
   if (cols === raw.cols && rows === raw.rows) return raw;
-  if (col % (raw.group ?? 1) !== 0)
-    throw new WasteError("unsupported", `${raw.name} cannot be cut into slices between its scales`);
   const [skip, keep, whole] = [col, cols, raw.cols].map((width) => matrixBytes(raw, 1, width));
   const slice = (part: "data" | "scales"): Uint8Array => {
     const out = new Uint8Array(rows * keep[part]);
@@ -21,8 +18,6 @@ export function sliceOf(raw: RawRows, row: number, step: number, rows: number, c
 
 export function transposed(raw: RawRows): RawRows {
   const { rows, cols } = raw;
-  if (raw.scales.length > 0)
-    throw new WasteError("unsupported", `${raw.name} is transposed, which ${raw.format} weights cannot be`);
   const Values = raw.format === "F32" ? Uint32Array : Uint16Array;
   const [from, to] = [new Values(new Uint8Array(raw.data).buffer), new Values(rows * cols)];
   for (let row = 0; row < rows; row++)

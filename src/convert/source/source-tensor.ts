@@ -16,6 +16,9 @@ export type SourceTensor = SourceEncoding & {
   blockRows?: number;
 };
 
+/** FP8 with one scale for a whole row is given a copy of it for every so many columns, so that all matrices have one format. */
+export const FP8_ROW_GROUP = 32;
+
 /** What the other tensors of a weight add to its name. */
 export const COMPANIONS = /_(scale|scale_inv|shape)$/;
 const FLOATS = ["F32", "F16", "BF16"] as const;
@@ -40,7 +43,7 @@ export function findTensor(
     return { name, format, shape: data.shape, data };
   }
 
-  const scales = stored.get(`${name}_scale${plain ? "_inv" : ""}`);
+  const scales = stored.get(`${name}_scale_inv`) ?? stored.get(`${name}_scale`);
   // A table of small whole numbers.
   if (plain && !scales && WHOLE_NUMBERS.includes(plain.dtype)) return { name, format: "F32", shape: data.shape, data };
   // MXFP4 may have a last dimension for the bytes that share a scale.
@@ -57,10 +60,19 @@ export function findTensor(
       );
   };
   if (plain?.dtype === "F8_E4M3") {
+    const height = leading.at(-1) ?? 1;
+    const hasOnePerRow = String(scales?.shape) === String([...leading, 1]);
+    const hasOneInAll = leading.length === 1 && scales !== undefined && product(scales.shape) === 1;
+    const isBlockScaled = stored.has(`${name}_scale_inv`) && scales?.shape.length === data.shape.length;
+    if (scales && !isBlockScaled && (hasOnePerRow || hasOneInAll)) {
+      expect("FP8", scales.shape, FLOATS, FP8_ROW_GROUP);
+      const blockRows = hasOnePerRow ? 1 : height;
+      return { name, format: "FP8", group: FP8_ROW_GROUP, blockRows, shape: data.shape, data, scales };
+    }
     const [blockRows, group] = block;
     expect(
       "FP8",
-      [...leading.slice(0, -1), Math.ceil((leading.at(-1) ?? 1) / blockRows), Math.ceil(cols / group)],
+      [...leading.slice(0, -1), Math.ceil(height / blockRows), Math.ceil(cols / group)],
       [...FLOATS, "F8_E8M0"],
       group,
     );

@@ -48,12 +48,16 @@ export function validateCheckpoint(checkpoint: Checkpoint, network: Network, not
     const source = sourceIn(checkpoint, prefix, sources);
     for (let expert = 0; expert < network.experts.count; expert++) {
       for (const kind of EXPERT_KINDS) {
-        const { name, shape } = source(expert, kind);
-        const { format, group } = take(
+        const { name, shape, col, isTransposed } = source(expert, kind);
+        const { format, group, scales } = take(
           name,
           shape,
           (found) => found.length === shape.length && found.every((size, i) => size === shape[i]),
         );
+        const unsupported = (what: string): WasteError =>
+          new WasteError("unsupported", `${checkpoint.source.name}: ${name} ${what}`);
+        if (col % (group ?? 1) !== 0) throw unsupported("cannot be cut into slices between its scales");
+        if (isTransposed && scales) throw unsupported(`is transposed, which ${format} weights cannot be`);
         encodings.set(`${format} ${group}`, { format, ...(group && { group }) });
       }
     }

@@ -13,6 +13,7 @@ import { ConvertedAlready } from "../../convert/source/shared-container.ts";
 import { cameFrom, findModel, isFolder, linkModel, storePath } from "../../store/models.ts";
 import { adviceOn, hubNameOf } from "../../store/names.ts";
 import { readReceipt } from "../../store/receipt.ts";
+import { keepSpareManifest } from "../../store/spare-manifest.ts";
 import { WasteError } from "../../util/errors.ts";
 import { type DownloadOptions, download } from "./download.ts";
 
@@ -84,6 +85,7 @@ export async function pull(text: string, options: PullOptions = {}): Promise<str
   if (!isKnown && !readJournal(folder) && cameFrom(folder, name)) {
     checkSettings(name, folder, options, "leave them out, or name another folder");
     remember();
+    if (!readReceipt(folder)) keepSpareManifest(name, folder);
     options.onNotice?.(`${folder} holds ${name} already, so nothing is downloaded`);
     return folder;
   }
@@ -96,8 +98,9 @@ export async function pull(text: string, options: PullOptions = {}): Promise<str
   const job = { ...options, hub: true, onProgress };
   if (readJournal(folder)?.downloaded) await download(name, folder, job);
   else
-    await convert(name, folder, job).catch((error) =>
-      error instanceof ConvertedAlready ? download(name, folder, job) : Promise.reject(error),
+    await convert(name, folder, job).then(
+      () => keepSpareManifest(name, folder),
+      (error) => (error instanceof ConvertedAlready ? download(name, folder, job) : Promise.reject(error)),
     );
   return folder;
 }

@@ -11,9 +11,10 @@ import { formatDuration } from "../../../util/units.ts";
 const MOST_REDIRECTS = 10;
 /**
  * Failures in a row, without a byte of progress, before giving up: those of three hours, or until the hub has answered
- * once, a few. They are counted rather than timed, so a machine's sleep uses none up.
+ * once, a few. They are counted rather than timed, so a machine's sleep uses none up. Until a file has come, a web
+ * page may as well be a wrong HF_ENDPOINT or a proxy's refusal as an outage, so it gets only some ten seconds.
  */
-const ATTEMPTS = { atFirst: 3, later: 190 };
+const ATTEMPTS = { atFirst: 3, pagesAtFirst: 7, later: 190 };
 const PAUSE_SECONDS = { first: 0.1, most: 60, asked: 900 };
 
 /** An answer other than the one that was wanted. */
@@ -38,6 +39,34 @@ export class HttpError extends Error {
   }
 }
 
+/** What a proxy or a CDN sends with status 200 during an outage. */
+export class WebPage extends Error {
+  constructor() {
+    super("the server does not answer like the hub, and sent a web page");
+  }
+}
+
+/** How a web page starts, and no file of a model does. Servers label either with any type. */
+const PAGE_START = /^\s*<(!doctype\s+html|\?xml\s|!--|(html|head|body|title|meta|script|center|div|h1|p)[\s>])/i;
+const PAGE_START_BYTES = 256;
+
+/** Reads the start of a body, and throws if it is a web page. Gives all of the body. */
+async function unlessWebPage(body: AsyncGenerator<Uint8Array>): Promise<Answer["chunks"]> {
+  let start = Buffer.alloc(0);
+  while (start.length < PAGE_START_BYTES) {
+    const { done, value } = await body.next();
+    if (done) break;
+    start = Buffer.concat([start, value]);
+  }
+  if (PAGE_START.test(new TextDecoder().decode(start.subarray(0, 16 * PAGE_START_BYTES)))) throw new WebPage();
+  return async function* () {
+    yield start;
+    yield* body;
+  };
+}
+
+export const isLabelledHtml = ({ headers }: Response): boolean => /html/i.test(headers.get("content-type") ?? "");
+
 export const isOffline = (): boolean => /^(1|true|yes|on)$/i.test(process.env.HF_HUB_OFFLINE ?? "");
 
 export const hubHome = (): string =>
@@ -52,11 +81,12 @@ function findToken(): string | undefined {
   return token || undefined;
 }
 
-export interface Answer {
+/** Disposing of it closes the connection, unless the body was read to its end. */
+export interface Answer extends Disposable {
   response: Response;
   /** Where the redirects led. */
   url: string;
-  /** The body. It fails if the server falls silent. Leaving the loop closes the connection. */
+  /** The body. It fails if the server falls silent. */
   chunks(): AsyncGenerator<Uint8Array>;
 }
 
@@ -73,6 +103,8 @@ export class Connection {
   private readonly token = findToken();
   private readonly stallSeconds = Math.max(Number(process.env.HF_HUB_DOWNLOAD_TIMEOUT) || 60, 0.1);
   private hasAnswered = false;
+  /** Set by whoever has had bytes of a file. */
+  hasSentFile = false;
   /** No request starts before this time: when one is told to wait, all do. */
   private quietUntil = 0;
   private noticedAt = Number.NEGATIVE_INFINITY;
@@ -86,7 +118,7 @@ export class Connection {
       throw new WasteError("argument", "HF_ENDPOINT must be an address that starts with https:// or http://");
   }
 
-  /** Follows redirects, and sends the token to the hub's own origin alone. Throws unless the status is a success. */
+  /** Follows redirects, and sends the token to the hub's own origin alone. Throws for an error status or a web page. */
   async get(start: string, headers: Record<string, string> = {}): Promise<Answer> {
     return (await this.follow(start, headers, () => true)) as Answer;
   }
@@ -95,8 +127,8 @@ export class Connection {
   async locate(start: string): Promise<string> {
     const found = await this.follow(start, {}, (url) => url.origin === new URL(start).origin);
     if (typeof found === "string") return found;
-    await found.response.body?.cancel();
-    return found.url;
+    using answer = found;
+    return answer.url;
   }
 
   /** Gives the first address that `mayAsk` refuses, or else the answer. */
@@ -117,22 +149,30 @@ export class Connection {
       const trusted = this.token && url.origin === new URL(this.endpoint).origin;
       const sent = { ...headers, ...(trusted && { Authorization: `Bearer ${this.token}` }) };
       const response = await inTime(fetch(url, { headers: sent, redirect: "manual", signal }));
-      this.hasAnswered = true;
-      const chunks = async function* (): AsyncGenerator<Uint8Array> {
-        try {
-          const reader = response.body?.getReader();
-          for (let piece = reader && (await inTime(reader.read())); reader && piece?.value; ) {
-            yield piece.value;
-            piece = await inTime(reader.read());
-          }
-        } finally {
-          stop.abort();
+      const body = async function* (): AsyncGenerator<Uint8Array> {
+        const reader = response.body?.getReader();
+        for (let piece = reader && (await inTime(reader.read())); reader && piece?.value; ) {
+          yield piece.value;
+          piece = await inTime(reader.read());
         }
       };
-      if (response.ok) return { response, url: url.href, chunks };
+      if (response.ok) {
+        try {
+          // A range may start with any bytes.
+          const chunks = response.status === 206 ? body : await unlessWebPage(body());
+          this.hasAnswered = true;
+          return { response, url: url.href, chunks, [Symbol.dispose]: () => stop.abort() };
+        } catch (error) {
+          stop.abort();
+          throw error;
+        }
+      }
       await response.body?.cancel();
       const location = response.status >= 300 && response.status < 400 && response.headers.get("location");
-      if (!location) throw new HttpError(response);
+      if (!location) {
+        this.hasAnswered = true;
+        throw new HttpError(response);
+      }
       url = new URL(location, url);
     }
     throw new WasteError("io", `${start} redirects more than ${MOST_REDIRECTS} times`);
@@ -149,7 +189,7 @@ export class Connection {
       } catch (error) {
         if (this.signal?.aborted) throw new WasteError("cancelled", "the download was cancelled");
         if (error instanceof WasteError || (error instanceof HttpError && !error.passing)) throw error;
-        if (failures + 1 >= (this.hasAnswered ? ATTEMPTS.later : ATTEMPTS.atFirst)) {
+        if (failures + 1 >= this.attemptsFor(error)) {
           const advice = this.hasAnswered ? ": run the same command again later" : "";
           throw new WasteError(
             "io",
@@ -159,6 +199,11 @@ export class Connection {
         this.pause(what, error, failures);
       }
     }
+  }
+
+  private attemptsFor(error: unknown): number {
+    if (error instanceof WebPage) return this.hasSentFile ? ATTEMPTS.later : ATTEMPTS.pagesAtFirst;
+    return this.hasAnswered ? ATTEMPTS.later : ATTEMPTS.atFirst;
   }
 
   private pause(what: string, error: unknown, failures: number): void {

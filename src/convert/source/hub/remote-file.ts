@@ -2,7 +2,7 @@
 
 import { WasteError } from "../../../util/errors.ts";
 import { MIB } from "../../../util/units.ts";
-import { type Answer, type Connection, HttpError } from "./connection.ts";
+import { type Answer, type Connection, HttpError, isLabelledHtml, WebPage } from "./connection.ts";
 import type { Spool } from "./spool.ts";
 
 /** The most that neighbouring reads are joined into. */
@@ -47,7 +47,8 @@ export class RemoteFile {
   async stream(from: number, to: number, take: (chunk: Uint8Array) => void, whole?: () => boolean): Promise<boolean> {
     let next = from;
     return this.connection.persist(this.name, async (progressed) => {
-      const { response, chunks } = await this.request(next, to);
+      using answer = await this.request(next, to);
+      const { response, chunks } = answer;
       const range = /^bytes (\d+)-\d+\/(\d+|\*)$/.exec(response.headers.get("content-range") ?? "");
       const isPartial = response.status === 206;
       if (to - next < this.size) this.ignoresRanges = !isPartial;
@@ -57,7 +58,6 @@ export class RemoteFile {
       let at = isPartial ? Number(range?.[1]) : 0;
       const wrongSize = stated && stated !== "*" && Number(stated) !== this.size;
       if (wrongSize || !(at <= next) || (!isPartial && to - next < this.size && whole?.())) {
-        await response.body?.cancel();
         if (wrongSize)
           throw new WasteError("io", `the server has ${stated} bytes of ${this.name}, and lists ${this.size}`);
         if (isPartial) throw new Error("the server sent another range");
@@ -103,10 +103,19 @@ export class RemoteFile {
       const url = (await link) ?? this.url;
       try {
         const answer = await this.connection.get(url, headers);
+        const { response } = answer;
+        const hasOurSize = response.status === 206 || response.headers.get("content-length") === String(this.size);
+        if (isLabelledHtml(response) && !hasOurSize) {
+          answer[Symbol.dispose]();
+          throw new WebPage();
+        }
         this.refusals = 0;
+        this.connection.hasSentFile = true;
         if (!link) this.link ??= Promise.resolve(answer.url);
         return answer;
       } catch (error) {
+        // The link itself may lead to a page about the outage.
+        if (error instanceof WebPage && this.link === link) this.link = undefined;
         if (!(error instanceof HttpError) || error.passing || error.kind || (url === this.url && error.status !== 403))
           throw error;
         if (this.link === link) {

@@ -4,7 +4,7 @@ import { listFiles, modelInfo } from "@huggingface/hub";
 import { type Notify, reasonOf, WasteError } from "../../../util/errors.ts";
 import { MAX_SMALL_FILE } from "../../../util/files.ts";
 import { folderSource, readInPieces, readLocal, type Source, TEMPLATES_FOLDER } from "../source.ts";
-import { Connection, HttpError, isOffline } from "./connection.ts";
+import { Connection, HttpError, isLabelledHtml, isOffline, WebPage } from "./connection.ts";
 import { isDigest } from "./digest.ts";
 import { cachedFile, cachedSnapshot } from "./local-cache.ts";
 import { RemoteFile } from "./remote-file.ts";
@@ -37,7 +37,8 @@ function refusal(name: string, what: string, error: unknown): unknown {
 async function list(connection: Connection, name: string, revision: string): Promise<Listing> {
   const get = (url: string | URL | Request): Promise<Response> =>
     connection.persist(name, async () => {
-      const { response, chunks } = await connection.get(String(url));
+      using answer = await connection.get(String(url));
+      const { response, chunks } = answer;
       const body: Uint8Array[] = [];
       let length = 0;
       for await (const chunk of chunks()) {
@@ -45,7 +46,9 @@ async function list(connection: Connection, name: string, revision: string): Pro
         length += chunk.length;
         if (length > MAX_SMALL_FILE) throw new WasteError("io", `the hub's listing of ${name} has no end`);
       }
-      return new Response(Buffer.concat(body), { headers: response.headers });
+      const text = Buffer.concat(body).toString();
+      if (isLabelledHtml(response) && !/^\s*[[{]/.test(text)) throw new WebPage();
+      return new Response(text, { headers: response.headers });
     });
   const access = { hubUrl: connection.endpoint, fetch: get as typeof fetch };
   try {

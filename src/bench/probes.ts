@@ -87,10 +87,12 @@ export async function diskRate(paths: DriveFiles[], recordBytes: number): Promis
     expertsPerBank,
     layout: {
       bytes: recordBytes,
+      end: recordBytes,
       dataOffsets: range(3).map((kind) => (kind * recordBytes) / 3),
       scaleOffsets: [recordBytes - 1],
     },
     slabs: range(PROBE_SLOTS).map((slot) => buffers[slot % PROBE_BUFFERS]),
+    isProbe: true,
   };
   const readers = open.adopt(new Readers(work), (readers) => readers.close());
   await readers.start();

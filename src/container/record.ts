@@ -70,8 +70,15 @@ function headerWords({ encoding, bytes, dataOffsets, scaleOffsets }: RecordLayou
 }
 
 const viewOf = (record: Uint8Array): DataView => new DataView(record.buffer, record.byteOffset, record.length);
-const crcOf = (record: Uint8Array, layout: RecordLayout): number =>
-  Bun.hash.crc32(record.subarray(HEADER_BYTES, layout.end));
+export const crcOf = (record: Uint8Array, { end }: Pick<RecordLayout, "end">): number =>
+  Bun.hash.crc32(record.subarray(HEADER_BYTES, end));
+
+/** The checksum that a header gives, unless it is no header of that expert's. */
+export function statedChecksum(header: Uint8Array, layer: number, expert: number): number | undefined {
+  const view = viewOf(header);
+  const isInPlace = view.getUint32(0, true) === MAGIC && view.getUint32(4, true) === layer + expert * 65536;
+  return isInPlace ? view.getUint32(CRC_AT, true) : undefined;
+}
 
 /** Writes the header up to the CRC, which does not cover it. */
 export function addressRecord(record: Uint8Array, layout: RecordLayout, id: RecordIdentity): void {

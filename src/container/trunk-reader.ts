@@ -120,8 +120,9 @@ export function examinePiece(
   const offset = Math.max(0, at - skip);
   extents[extent].unitCrcs?.set(crcsOf(pages.subarray(0, length)), at / UNIT_BYTES);
   const after = sum(extents.slice(extent).map(({ length }) => length)) - offset - bytes.length;
-  if (crc !== undefined) return { crc: shiftCrc(Bun.hash.crc32(bytes), after), filled: 0 };
-  const finding = { crc: 0, filled: isBlank(bytes, 0, bytes.length) ? 0 : 1 << extent };
+  const share = shiftCrc(Bun.hash.crc32(bytes), after);
+  if (crc !== undefined) return { crc: share, filled: 0 };
+  const finding = { crc: share, filled: isBlank(bytes, 0, bytes.length) ? 0 : 1 << extent };
   if (hasNonFinite(bytes, offset, format === "F32" ? "floats" : extent === 1 ? "halves" : "levels"))
     return { ...finding, fault: "not finite" };
   return extent === 0 && zeros === "none" && hasBlankRun(bytes) ? { ...finding, fault: "zeroed" } : finding;

@@ -21,6 +21,7 @@ const OUTCOMES = [
   "index",
   "zeroed",
   "not finite",
+  "foreign",
   "gone",
   "hung",
 ] as const;
@@ -116,7 +117,7 @@ export class ReadQueue {
       const { jobs } = this;
       this.setUrgency(job, NONE);
       [jobs.key[job], jobs.pieces[job], jobs.front[job], jobs.holders[job]] = [key, pieces, front, holders];
-      jobs.tried[job] = jobs.suspects[job] = 0;
+      jobs.tried[job] = jobs.suspects[job] = jobs.homeFault[job] = 0;
       Atomics.store(jobs.status, job, PENDING);
       this.restart(job, NONE);
       this.setUrgency(job, URGENCIES.indexOf(urgency));
@@ -182,7 +183,12 @@ export class ReadQueue {
 
   /** For a job that is ready: what was wrong with the container's copy, if that had to be passed over. */
   homeFault(job: number): Fault | undefined {
-    return this.jobs.tried[job] & (1 << HOME) ? (OUTCOMES[this.jobs.homeFault[job]] as Fault) : undefined;
+    const { tried, only, suspects, homeFault } = this.jobs;
+    // If it shared a bad attempt with one mirror, whose own copy is good, it has had no attempt by itself.
+    const isLeftToBlame = tried[job] === 0 && only[job] > HOME && suspects[job] === 1 << only[job];
+    return homeFault[job] && (tried[job] & (1 << HOME) || isLeftToBlame)
+      ? (OUTCOMES[homeFault[job]] as Fault)
+      : undefined;
   }
 
   /** For a job that is ready, and has turned out bad. It is demanded again, unless every drive has had its try. */
@@ -356,7 +362,7 @@ export class ReadQueue {
     const only = jobs.only[job];
     if (only === NONE) jobs.suspects[job] = jobs.sources[job] & ~(1 << HOME);
     else jobs.tried[job] |= 1 << only;
-    if (only === HOME) jobs.homeFault[job] = fault;
+    if (only === HOME || (only === NONE && jobs.sources[job] & (1 << HOME))) jobs.homeFault[job] = fault;
     else if (only !== NONE) failed[only] ||= fault;
     let left = jobs.holders[job] & ~jobs.tried[job];
     for (let drive = 0; drive < failed.length; drive++) if (failed[drive] === HUNG) left &= ~(1 << drive);

@@ -2,16 +2,14 @@
 
 import type { WeightFile } from "../container/direct-file.ts";
 import type { RecordLayout } from "../container/record.ts";
+import type { BankFile } from "../container/record-checksums.ts";
 import { PIECE_BYTES, type TensorRead } from "../container/trunk-reader.ts";
 import { PAGE, range, roundUp } from "../util/units.ts";
 
 /** The container's own drive. The others are mirrors. */
 export const HOME = 0;
 
-export interface BankFile extends WeightFile {
-  layer: number;
-  codebookBase: number;
-}
+export type { BankFile };
 
 export interface Drive {
   folder: string;
@@ -19,7 +17,7 @@ export interface Drive {
   banks: (BankFile | undefined)[];
 }
 
-export type RecordCut = Pick<RecordLayout, "bytes" | "dataOffsets" | "scaleOffsets">;
+export type RecordCut = Pick<RecordLayout, "bytes" | "end" | "dataOffsets" | "scaleOffsets">;
 
 export interface ReadWork {
   trunk: WeightFile;
@@ -31,6 +29,8 @@ export interface ReadWork {
   layout: RecordCut;
   /** The slots, one after another. All but the last hold the same number. */
   slabs: Uint8Array[];
+  /** The reads are only timed, so no record is compared with the container's. */
+  isProbe?: boolean;
 }
 
 export interface RecordPieces {

@@ -1,7 +1,15 @@
 // What a reader thread does: take the most urgent piece and read it. It checks tensors, and leaves records to the cache.
 
 import type { WeightFile } from "../container/direct-file.ts";
-import { examinePiece, finishTensor, locatePiece, type TensorPiece, tensorPieces } from "../container/trunk-reader.ts";
+import type { ChecksumTable } from "../container/record-checksums.ts";
+import {
+  examinePiece,
+  type Finding,
+  finishTensor,
+  locatePiece,
+  type TensorPiece,
+  tensorPieces,
+} from "../container/trunk-reader.ts";
 import type { Fault, QueueMemory, ReadQueue } from "./read-queue.ts";
 import { type BankFile, HOME, type ReadWork, type RecordPieces, recordPieces } from "./read-work.ts";
 
@@ -10,6 +18,11 @@ export interface ReaderSetup extends ReadWork {
   /** Its number in the queue, and its own aligned memory for one piece. */
   reader: number;
   spare: Uint8Array;
+  /** Its own aligned memory for a header. */
+  page: Uint8Array;
+  checksums: ChecksumTable;
+  /** For each tensor that the manifest has no checksum of: 1 once it has been read, and the checksum that it had then. */
+  firstReadings: Int32Array;
 }
 
 /** A piece that has been claimed. The file must have its first `length` bytes. */
@@ -18,6 +31,8 @@ export interface Read {
   position: number;
   pages: Uint8Array;
   length: number;
+  /** Set for the piece that has a record's header. */
+  header?: { file: BankFile; bank: number; expert: number };
 }
 
 export class Reader {
@@ -46,10 +61,11 @@ export class Reader {
       return { file: trunk, ...locatePiece(tensors[this.job], piece, spare), length: piece.length };
     }
     const [from, to] = this.pieces.spans[this.piece];
-    const { bank, expert } = this.wanted();
+    const wanted = this.wanted();
     // A read that hangs may write at any later time, so a mirror's never goes straight into a slot.
     const pages = this.drive === HOME ? this.record().subarray(from, to) : spare.subarray(0, to - from);
-    return { file: bank, position: expert * layout.bytes + from, pages, length: to - from };
+    const header = from === 0 ? wanted : undefined;
+    return { file: wanted.file, position: wanted.expert * layout.bytes + from, pages, length: to - from, header };
   }
 
   /** `result` is the count of bytes read, or why there are none. */
@@ -63,7 +79,16 @@ export class Reader {
     const finding =
       isTensor && !fault ? examinePiece(tensors[job], this.tensorPiece(), pages) : { crc: 0, filled: 0, fault };
     const whole = queue.report(reader, finding);
-    if (whole) queue.conclude(job, whole.fault ?? (isTensor ? finishTensor(tensors[job], whole) : undefined));
+    if (whole) queue.conclude(job, whole.fault ?? (isTensor ? this.judgeTensor(whole) : undefined));
+  }
+
+  /** A streamed layer is read for every pass, and must stay what it was, even where no checksum says what that is. */
+  private judgeTensor(whole: Finding<Fault>): Fault | undefined {
+    const { tensors, firstReadings } = this.setup;
+    const fault = finishTensor(tensors[this.job], whole);
+    if (fault || tensors[this.job].crc !== undefined) return fault;
+    if (!firstReadings[2 * this.job]) firstReadings.set([1, whole.crc], 2 * this.job);
+    return firstReadings[2 * this.job + 1] === whole.crc ? undefined : "foreign";
   }
 
   private tensorPiece(): TensorPiece {
@@ -72,13 +97,11 @@ export class Reader {
     return this.lastTensor.pieces[this.piece];
   }
 
-  private wanted(): { bank: BankFile; expert: number } {
+  private wanted(): NonNullable<Read["header"]> {
     const { queue, drives, expertsPerBank } = this.setup;
     const key = queue.jobs.key[this.job];
-    return {
-      bank: drives[this.drive].banks[Math.floor(key / expertsPerBank)] as BankFile,
-      expert: key % expertsPerBank,
-    };
+    const bank = Math.floor(key / expertsPerBank);
+    return { file: drives[this.drive].banks[bank] as BankFile, bank, expert: key % expertsPerBank };
   }
 
   private record(): Uint8Array {

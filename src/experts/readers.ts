@@ -3,6 +3,7 @@
 import path from "node:path";
 import { FAULTS } from "../container/faults.ts";
 import { checkRecord, coveredBy, type RecordLayout } from "../container/record.ts";
+import { type ChecksumTable, hasChanged, newChecksumTable } from "../container/record-checksums.ts";
 import { PIECE_BYTES, tensorPieces } from "../container/trunk-reader.ts";
 import { Arena, type Block } from "../native/memory.ts";
 import type { Notify } from "../util/errors.ts";
@@ -33,6 +34,7 @@ export class Readers {
   readonly firstSlot: number;
   /** Apart from the model's, since a reader that hangs outlives that. */
   private readonly arena: Arena;
+  private readonly checksums: ChecksumTable;
   private helpers: Helper[] = [];
   private readonly pieces: RecordPieces;
   private readonly searches: DepthSearch[];
@@ -59,6 +61,7 @@ export class Readers {
       now,
     );
     this.pieces = recordPieces(layout);
+    this.checksums = newChecksumTable(drives[HOME].banks as BankFile[], work.expertsPerBank, layout);
     this.searches = drives.map(() => new DepthSearch());
     this.holders = drives[HOME].banks.map((_, bank) => sum(drives.map(({ banks }, i) => (banks[bank] ? 1 << i : 0))));
     this.watched = range(drives.length * readersPerDrive).map(() => ({ read: 0, waited: 0 }));
@@ -67,8 +70,10 @@ export class Readers {
 
   /** What each reader needs. */
   setups(): ReaderSetup[] {
-    const spare = (): Uint8Array => this.arena.allocate(PIECE_BYTES, PAGE).bytes;
-    return this.watched.map((_, reader) => ({ ...this.work, queue: this.queue.memory, reader, spare: spare() }));
+    const aligned = (bytes: number): Uint8Array => this.arena.allocate(bytes, PAGE).bytes;
+    const firstReadings = new Int32Array(new SharedArrayBuffer(8 * this.work.tensors.length));
+    const shared = { ...this.work, queue: this.queue.memory, checksums: this.checksums, firstReadings };
+    return this.watched.map((_, reader) => ({ ...shared, reader, spare: aligned(PIECE_BYTES), page: aligned(PAGE) }));
   }
 
   async start(): Promise<void> {
@@ -109,8 +114,10 @@ export class Readers {
     const { expertsPerBank } = this.work;
     const job = this.firstSlot + slot;
     const { layer, codebookBase } = this.bankOf(key);
-    // What a mirror had a part in is always checked, since the container can make up for it.
-    const checksum = (verify || queue.usedMirror(job)) && crc(coveredBy(record, layout));
+    // Only the checksum shows that all of a record belongs with its header, if it may have come from two conversions.
+    const isInDoubt = (): boolean =>
+      queue.usedMirror(job) || hasChanged(this.checksums, Math.floor(key / expertsPerBank));
+    const checksum = (verify || isInDoubt()) && crc(coveredBy(record, layout));
     const fault = checkRecord(record.bytes, layout, { layer, expert: key % expertsPerBank, codebookBase }, checksum);
     if (fault) queue.reject(job, fault);
     const passedOver = !fault && queue.homeFault(job);

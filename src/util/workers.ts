@@ -4,6 +4,7 @@
 export const WORKERS = {
   pool: "native/pool/pool-worker",
   reader: "experts/reader-worker",
+  mirror: "experts/mirrors/open-worker",
   engine: "engine/engine-worker",
   writer: "engine/state/writer-worker",
   image: "image/image-worker",

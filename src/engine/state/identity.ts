@@ -2,9 +2,10 @@
 
 import fs from "node:fs";
 import { type Container, fileIn } from "../../container/container.ts";
+import { PartReader } from "../../container/direct-file.ts";
 import { CODEBOOK_FILE, formatManifest, TRUNK_FILE } from "../../container/manifest.ts";
 import { attempt } from "../../util/errors.ts";
-import { readPart, readSmallFile } from "../../util/files.ts";
+import { readSmallFile } from "../../util/files.ts";
 
 /** Raise it when a kernel lays its state out differently, or a result is corrected. */
 const STATE_LAYOUT = 1;
@@ -20,9 +21,8 @@ export function stateIdentity(container: Container, arithmetic: unknown): string
 /** Of the weights, the config and the tokenizer. It outlasts copying a container. */
 export function weightsDigest(container: Container, routed: number): string {
   const tensors = container.trunk.map(({ name, format, crc }) => [name, format, crc]);
-  const file = fileIn(container, TRUNK_FILE);
-  const trunk = (): Uint8Array =>
-    Buffer.concat(container.trunk.map(({ offset }) => readPart(file, offset, HEADER_BYTES)));
+  const offsets = container.trunk.map(({ offset }) => offset);
+  const trunk = (): Uint8Array => readHeaders(fileIn(container, TRUNK_FILE), offsets);
   return hashWeights(container, JSON.stringify([routed, tensors, container.config, container.checksums]), trunk).slice(
     0,
     16,
@@ -36,8 +36,12 @@ function hashWeights(container: Container, lead: string, trunk: () => string | U
     if (container.trunk.some(({ crc }) => crc === undefined)) hash.update(trunk());
     // A record's header has its checksum.
     for (const { file, bytes, experts } of container.banks)
-      for (const position of [0, bytes - bytes / experts])
-        hash.update(readPart(fileIn(container, file), position, HEADER_BYTES));
+      hash.update(readHeaders(fileIn(container, file), [0, bytes - bytes / experts]));
   });
   return hash.digest("hex");
+}
+
+function readHeaders(path: string, positions: number[]): Uint8Array {
+  using file = new PartReader(path);
+  return Buffer.concat(positions.map((position) => file.read(position, HEADER_BYTES).slice()));
 }

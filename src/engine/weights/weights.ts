@@ -2,12 +2,20 @@
 
 import { parseBankBooks } from "../../container/codebook-file.ts";
 import { fileIn, readSideFile } from "../../container/container.ts";
-import { closeWeights, openBuffered, openWeights, readPages, type WeightFile } from "../../container/direct-file.ts";
+import {
+  closeWeights,
+  openBuffered,
+  openWeights,
+  readPages,
+  stampOf,
+  type WeightFile,
+} from "../../container/direct-file.ts";
+import { FAULTS } from "../../container/faults.ts";
 import { CODEBOOK_FILE, TRUNK_FILE } from "../../container/manifest.ts";
 import type { ReadAt } from "../../container/trunk-reader.ts";
 import type { Usage } from "../../container/usage.ts";
 import { ExpertCache } from "../../experts/cache.ts";
-import { openMirror } from "../../experts/mirrors.ts";
+import { openMirror } from "../../experts/mirrors/open.ts";
 import { Readers } from "../../experts/readers.ts";
 import type { WeightSource } from "../../models/forward/decoder.ts";
 import type { Compute } from "../../native/compute.ts";
@@ -17,7 +25,7 @@ import { crc32 } from "../../native/ops/checksum.ts";
 import { type MemoryPlan, readerCount } from "../../plan/memory-plan.ts";
 import type { ResolvedModel } from "../../plan/resolved-model.ts";
 import { loadUsage } from "../../store/usage-files.ts";
-import type { Notify } from "../../util/errors.ts";
+import { type Notify, WasteError } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
 import { embeddingReader } from "./embedding.ts";
 import { Trunk } from "./trunk.ts";
@@ -35,7 +43,7 @@ export class Weights implements WeightSource {
   readonly embed: WeightSource["embed"];
   readonly enter: WeightSource["enter"];
   readonly directIo: boolean;
-  /** For whole pages of trunk.bin. */
+  /** For whole pages of trunk.bin that were not read at the start, which are the image tower's. */
   readonly readTrunk: ReadAt;
   private readonly trunk: Trunk;
   private readonly arena: Arena;
@@ -59,17 +67,22 @@ export class Weights implements WeightSource {
         return file;
       };
       const trunk = open(fileIn(container, TRUNK_FILE));
-      this.readTrunk = (into, position) => readPages(trunk, into, position);
+      const read: ReadAt = (into, position) => readPages(trunk, into, position);
+      const hasChecksums = container.trunk.every(({ crc }) => crc !== undefined);
+      this.readTrunk = (into, position) => {
+        const count = read(into, position);
+        if (hasChecksums || stampOf(trunk) === trunk.stamp) return count;
+        throw new WasteError("io", `${trunk.path} ${FAULTS.foreign}: open the model again`);
+      };
       const banks = resolved.banks.map(({ file, layer, codebookBase }) => ({
         ...open(fileIn(container, file)),
         layer,
         codebookBase,
       }));
-      const tools = { open, page, experts: count, recordBytes: record.bytes, notify };
-      const drives = [
-        { folder: container.folder, banks },
-        ...plan.mirrors.flatMap((folder) => openMirror(folder, banks, tools) ?? []),
-      ];
+      const request = { own: banks, experts: count, recordBytes: record.bytes, directIo };
+      const mirrors = plan.mirrors.flatMap((folder) => openMirror({ ...request, folder }, notify) ?? []);
+      this.files.push(...mirrors.flatMap((mirror) => mirror.banks.flatMap((bank) => bank ?? [])));
+      const drives = [{ folder: container.folder, banks }, ...mirrors];
       const buffered = drives.filter((drive) => drive.banks.some((bank) => bank && !bank.direct));
       for (const { folder } of directIo ? buffered : [])
         notify(`the filesystem of ${folder} refuses direct I/O, so reads go through the page cache`);
@@ -78,7 +91,7 @@ export class Weights implements WeightSource {
       const books = this.loadCodebooks();
       this.trunk = new Trunk(resolved, plan.streaming, this.arena);
       const embedding = weights.findIndex(({ weight }) => weight.matrix === network.embedding);
-      const source = { path: trunk.path, read: this.readTrunk };
+      const source = { path: trunk.path, read };
       this.embed = embeddingReader(cpu, this.arena, source, weights[embedding], this.trunk.reads[embedding]);
       const slabs = this.cacheSlabs(plan.mostCache);
       const slots = slabs.flatMap((slab) =>

@@ -49,13 +49,17 @@ export async function restoreManifest(folder: string, hub: string, options: Sour
     return manifest;
   };
   // The spare is of the store's own container, and not of every folder that came from the same checkpoint.
-  const spare = !receipt && storedIn(folder) === hub ? readSpareManifest(hub) : undefined;
-  const manifest = receipt
-    ? await download(receipt.revision)
-    : (spare ??
-      (await rebuild(folder, hub, options).catch((error) =>
-        error instanceof ConvertedAlready ? download() : Promise.reject(error),
-      )));
+  const spare = storedIn(folder) === hub ? readSpareManifest(hub) : undefined;
+  const recover = async (): Promise<Uint8Array | string> => {
+    if (receipt) return await download(receipt.revision);
+    try {
+      return spare ?? (await rebuild(folder, hub, options));
+    } catch (error) {
+      if (error instanceof ConvertedAlready) return await download();
+      throw error;
+    }
+  };
+  const manifest = await recover();
   if (sizeOf(file) > 0) attempt(`write ${file}.damaged`, () => fs.copyFileSync(file, `${file}.damaged`));
   writeAtomically(file, manifest);
 }

@@ -23,7 +23,7 @@ export interface RenderOptions {
   tools?: readonly Tool[];
   toolChoice?: "auto" | "none" | "required" | { name: string };
   responseFormat?: ResponseFormat;
-  /** `on` names no effort. The default is the model's own habit. */
+  /** `on` is the effort that the model's makers give by default. The default is the model's own habit. */
   think?: Think;
   /** For a template that shows the date. Keep it for a whole conversation, or midnight changes its first tokens. */
   date?: Date;
@@ -34,6 +34,10 @@ export interface RenderOptions {
   /** For a Jinja template, as `chat_template_kwargs`. */
   templateVariables?: Record<string, unknown>;
 }
+
+/** For a model that has no mode without thinking. */
+export const withLeastThinking = (options: RenderOptions): RenderOptions =>
+  options.think === "off" ? { ...options, think: "low" } : options;
 
 export interface ChatFormat {
   name: "xtml" | "kimi-linear" | "harmony" | "dsml" | "jinja" | "chat.json" | "plain";

@@ -5,6 +5,8 @@ import { range } from "../util/units.ts";
 export interface Control {
   id: number;
   text: string;
+  /** It is flagged as special, and its spelling would pass for a word. */
+  special?: true;
   /** It swallows the white space before it, or after it. */
   stripsLeft?: boolean;
   stripsRight?: boolean;

@@ -6,6 +6,7 @@ import { WasteError } from "../util/errors.ts";
 import { validate } from "../util/files.ts";
 import { range } from "../util/units.ts";
 import { AddedTokens, type Control, skipSpace } from "./added-tokens.ts";
+import { type IsWord, wordTest } from "./added-words.ts";
 import { type Encoding, type Merges, mergePairs } from "./bpe.ts";
 import { frameOf, normalizer, preTokenizer, stageSchema, stagesOf, unsupported } from "./stages.ts";
 import type { Vocabulary } from "./tokenizer.ts";
@@ -36,6 +37,7 @@ const schema = z.object({
         rstrip: flag,
         single_word: flag,
         normalized: flag,
+        special: flag,
       }),
     )
     .default([]),
@@ -113,7 +115,7 @@ class WordEncoder implements Merges {
   }
 }
 
-export function huggingFaceVocabulary(json: unknown, source: string): Vocabulary {
+export function huggingFaceVocabulary(json: unknown, source: string, isWord: IsWord = wordTest()): Vocabulary {
   const { added_tokens: added, ...file } = validate(schema, json, source);
   if (file.model.type !== "BPE") throw unsupported(source, `a ${file.model.type} model and not byte-level BPE`);
   const decoders = stagesOf(file.decoder, "decoders", source)
@@ -128,8 +130,9 @@ export function huggingFaceVocabulary(json: unknown, source: string): Vocabulary
     byteLevelText(Buffer.from(text)),
   );
 
-  // Some vocabularies add runs of spaces, which are ordinary text. Every other added token is a control token.
-  const isSpace = ({ content }: (typeof added)[number]): boolean => skipSpace(content, 0, 1) === content.length;
+  // Added words and runs of spaces are ordinary text. Every other added token is a control token.
+  const isText = ({ content, special }: (typeof added)[number]): boolean =>
+    skipSpace(content, 0, 1) === content.length || (!special && isWord(content));
   const controlOf = ({ id, content, lstrip, rstrip, single_word }: (typeof added)[number]): Control => ({
     id,
     text: content,
@@ -137,17 +140,17 @@ export function huggingFaceVocabulary(json: unknown, source: string): Vocabulary
     stripsRight: rstrip,
     standsAlone: single_word,
   });
-  const [controls, spaces] = [added.filter((token) => !isSpace(token)), added.filter(isSpace)];
+  const [controls, texts] = [added.filter((token) => !isText(token)), added.filter(isText)];
   const atEdges = normalizers.find(({ type }) => type === "Prepend" || type === "Strip");
   if (atEdges && added.some(({ normalized }) => normalized))
     throw unsupported(source, `added tokens that are normalized by ${atEdges.type}`);
-  const before = new AddedTokens(spaces.filter(({ normalized }) => !normalized).map(controlOf));
+  const before = new AddedTokens(texts.filter(({ normalized }) => !normalized).map(controlOf));
   const after = new AddedTokens(
-    spaces
+    texts
       .filter(({ normalized }) => normalized)
       .map((token) => ({ ...controlOf(token), text: normalize(token.content) })),
   );
-  const spaceOf = new Map(spaces.map(({ id, content }) => [id, content]));
+  const textOf = new Map(texts.map(({ id, content }) => [id, content]));
 
   return {
     size: added.reduce((size, { id }) => Math.max(size, id + 1), words.tokens.length),
@@ -155,7 +158,7 @@ export function huggingFaceVocabulary(json: unknown, source: string): Vocabulary
     frame: frameOf(stagesOf(file.post_processor, "processors", source), source),
     bytesOf(id) {
       const token = words.tokens[id];
-      if (spaceOf.has(id)) return Buffer.from(spaceOf.get(id) as string);
+      if (textOf.has(id)) return Buffer.from(textOf.get(id) as string);
       if (token === undefined) return undefined;
       const bytes = range(token.length).map((i) => BYTE_OF.get(token[i]));
       return bytes.includes(undefined) ? Buffer.from(token) : Uint8Array.from(bytes as number[]);

@@ -8,6 +8,7 @@ import { type Config, MANIFEST_FILE } from "../container/manifest.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { decodeText, parseJson, readSmallFile, validate } from "../util/files.ts";
 import type { Control } from "./added-tokens.ts";
+import { type IsWord, isBracketed, type MarkupSources, withWords, wordTest } from "./added-words.ts";
 import { huggingFaceVocabulary } from "./hugging-face.ts";
 import { kimiVocabulary } from "./kimi.ts";
 import { type RankSplit, rankSplitOf, splitVocabulary } from "./rank-splits.ts";
@@ -22,11 +23,19 @@ export const RELEASE_RANK_FILE = "tiktoken.model";
 export const SPECIALS_FILE = "specials.json";
 export const TOKENIZER_FILE = "tokenizer.json";
 export const TOKENIZER_CONFIG_FILE = "tokenizer_config.json";
+export const TEMPLATE_FILE = "chat_template.jinja";
+/** A checkpoint has it in a folder of further templates. */
+export const TOOL_TEMPLATE_FILE = "tool_use.jinja";
+/** Where checkpoints with a processor keep their template. */
+export const PROCESSOR_TEMPLATE_FILE = "chat_template.json";
+/** Where older checkpoints keep their special tokens. */
+export const TOKEN_MAP_FILE = "special_tokens_map.json";
 
 const spelling = z.string().min(1);
-const specialsSchema = z.array(z.object({ id: z.int().min(0), text: spelling }));
+const flag = z.boolean().nullish();
+const specialsSchema = z.array(z.object({ id: z.int().min(0), text: spelling, special: flag }));
 const configSchema = z.object({
-  added_tokens_decoder: z.record(z.string().regex(/^\d+$/), z.object({ content: spelling })).default({}),
+  added_tokens_decoder: z.record(z.string().regex(/^\d+$/), z.object({ content: spelling, special: flag })).default({}),
 });
 
 /** The names of the reserved ids, from a container's list or a release's config. */
@@ -37,31 +46,62 @@ export function namedControls(read: ReadFile, folder: string): Control[] | undef
   };
   const specials = parse(SPECIALS_FILE, specialsSchema);
   const added = specials ? undefined : parse(TOKENIZER_CONFIG_FILE, configSchema)?.added_tokens_decoder;
-  return added ? Object.entries(added).map(([id, { content }]) => ({ id: Number(id), text: content })) : specials;
+  const named = added
+    ? Object.entries(added).map(([id, { content, special }]) => ({ id: Number(id), text: content, special }))
+    : specials;
+  return named?.map(({ id, text, special }) => ({ id, text, ...(special && !isBracketed(text) && { special }) }));
 }
 
-function fromRanks(bytes: Uint8Array, source: string, named: Control[], split?: RankSplit): Tokenizer {
+const stringsIn = (json: unknown): string[] =>
+  typeof json === "string" ? [json] : Object.values(Object(json)).flatMap(stringsIn);
+
+function markupSources(read: ReadFile, folder: string): MarkupSources {
+  const open = <Content>(name: string, parse: (bytes: Uint8Array, source: string) => Content): Content | undefined => {
+    const bytes = read(name);
+    return bytes && parse(bytes, path.join(folder, name));
+  };
+  const [config, tokens, processor] = [TOKENIZER_CONFIG_FILE, TOKEN_MAP_FILE, PROCESSOR_TEMPLATE_FILE].map((name) =>
+    Object(open(name, parseJson)),
+  );
+  const files = [TEMPLATE_FILE, TOOL_TEMPLATE_FILE].map((name) => open(name, decodeText));
+  const roles = [config, tokens].flatMap(Object.entries).filter(([key]) => /_token$|_special_tokens$/.test(key));
+  return {
+    templates: stringsIn([files, config.chat_template, processor.chat_template]),
+    roles: stringsIn(roles.map(([, value]) => value)),
+  };
+}
+
+function fromRanks(bytes: Uint8Array, source: string, named: Control[], isWord: IsWord, split?: RankSplit): Tokenizer {
   const ranks = new Ranks(decodeText(bytes, source), source, split && named.map(({ id }) => id));
-  return new Tokenizer(split ? splitVocabulary(ranks, named, split, source) : kimiVocabulary(ranks, named, source));
+  const vocabulary = split ? splitVocabulary(ranks, named, split, source) : kimiVocabulary(ranks, named, source);
+  const words = named.filter(({ text, special }) => !special && isWord(text));
+  return new Tokenizer(withWords(vocabulary, new Set(words.map(({ id }) => id))));
 }
 
-function fromJson(bytes: Uint8Array, source: string): Tokenizer {
-  return new Tokenizer(huggingFaceVocabulary(parseJson(bytes, source), source));
+function fromJson(bytes: Uint8Array, source: string, isWord: IsWord): Tokenizer {
+  return new Tokenizer(huggingFaceVocabulary(parseJson(bytes, source), source, isWord));
 }
 
 /** `folder` is for messages, and `config` is a container's. */
 export function folderTokenizer(read: ReadFile, folder: string, config: Config = {}): Tokenizer | undefined {
+  const isWord = wordTest(() => markupSources(read, folder));
   for (const name of [RELEASE_RANK_FILE, TOKENIZER_FILE, RANK_FILE]) {
     const bytes = read(name);
     if (!bytes) continue;
-    if (name === TOKENIZER_FILE) return fromJson(bytes, path.join(folder, name));
+    if (name === TOKENIZER_FILE) return fromJson(bytes, path.join(folder, name), isWord);
     const named = namedControls(read, folder);
     if (!named)
       throw new WasteError(
         "malformed",
         `${path.join(folder, SPECIALS_FILE)} is missing, so the control tokens have no names`,
       );
-    return fromRanks(bytes, path.join(folder, name), named, rankSplitOf(config, path.join(folder, MANIFEST_FILE)));
+    return fromRanks(
+      bytes,
+      path.join(folder, name),
+      named,
+      isWord,
+      rankSplitOf(config, path.join(folder, MANIFEST_FILE)),
+    );
   }
   return undefined;
 }
@@ -82,8 +122,8 @@ export function openTokenizer(location: string): Tokenizer {
     const folder = path.dirname(location);
     const belongs = [RANK_FILE, RELEASE_RANK_FILE].includes(path.basename(location));
     return isJson
-      ? fromJson(bytes, location)
-      : fromRanks(bytes, location, (belongs && namedControls(filesIn(folder), folder)) || []);
+      ? fromJson(bytes, location, wordTest())
+      : fromRanks(bytes, location, (belongs && namedControls(filesIn(folder), folder)) || [], wordTest());
   }
   const isContainer = fs.existsSync(path.join(location, "manifest.json"));
   const tokenizer = isContainer

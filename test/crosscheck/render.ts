@@ -1,16 +1,16 @@
-// For templates.py. With a container: renders OpenAI requests from standard input with its chat format, and reads a reply
+// For templates.py and jinja.py. With a container: renders OpenAI requests from standard input with its chat format, and reads a reply
 // back. Without: renders templates with their variables.
 
 import { readTemplate, TEMPLATE_FILE } from "../../src/chat/formats/template.ts";
-import { fromJson } from "../../src/chat/jinja/values.ts";
+import { fromJson } from "../../src/chat/jinja/python/values.ts";
 import { parseExactly } from "../../src/chat/json.ts";
 import { chatFormat, ModelFiles } from "../../src/index.ts";
 import { chatCompletions } from "../../src/server/protocols/chat-completions.ts";
 
-function rendered({ source, variables }) {
+function rendered({ source, variables, date = Date.now() }) {
   const template = readTemplate((name) => (name === TEMPLATE_FILE ? Buffer.from(source) : undefined), "");
   try {
-    return { text: template.render(fromJson(variables, String), new Date()) };
+    return { text: template.render(fromJson(variables, String), new Date(date)) };
   } catch (error) {
     return { error: error.message };
   }

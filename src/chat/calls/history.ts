@@ -20,6 +20,23 @@ export function withOwnIds(messages: readonly Message[], syntax: CallSyntax | un
   });
 }
 
+/** For a template that shows one call of a message. Each call gets a message, with its result after it. */
+export function oneCallEach(given: readonly Message[]): Message[] {
+  const messages = inCallOrder(given);
+  const all: Message[] = [];
+  for (let at = 0; at < messages.length; at++) {
+    const [message, calls] = [messages[at], messages[at].toolCalls ?? []];
+    if (calls.length === 0) all.push(message);
+    for (const [index, call] of calls.entries()) {
+      all.push({ ...(index === 0 ? message : { role: "assistant", content: "" }), toolCalls: [call] });
+      const result = messages[at + 1];
+      const isAnothers = calls.slice(index + 1).some(({ id }) => id !== call.id && id === result?.toolCallId);
+      if (result?.role === "tool" && !isAnothers) all.push(messages[++at]);
+    }
+  }
+  return all;
+}
+
 /** Puts each run of results in the order of the calls before it, if each result names one. */
 export function inCallOrder(messages: readonly Message[]): Message[] {
   const ordered = [...messages];

@@ -15,10 +15,12 @@ import { xtmlFormat } from "./xtml.ts";
 const found = new WeakMap<object, ChatFormat | undefined>();
 
 /** Undefined for a model that only continues text. */
-export function chatFormat(files: Pick<ModelFiles, "container" | "tokenizer" | "info">): ChatFormat | undefined {
-  const { container, tokenizer, info } = files;
+export function chatFormat(
+  files: Pick<ModelFiles, "container" | "tokenizer"> & Partial<ModelFiles>,
+): ChatFormat | undefined {
+  const { container, tokenizer } = files;
   const read: ReadFile = (name) => readOptionalFile(container, name);
-  if (!found.has(files)) found.set(files, tokenizer && detectFormat(read, container.folder, tokenizer, info.arch));
+  if (!found.has(files)) found.set(files, tokenizer && detectFormat(read, container.folder, tokenizer));
   return found.get(files);
 }
 
@@ -27,13 +29,17 @@ export function detectFormat(
   read: ReadFile,
   folder: string,
   tokenizer: Tokenizer,
-  arch: string,
+  _arch?: string,
 ): ChatFormat | undefined {
   const [file, source] = [read("chat.json"), path.join(folder, "chat.json")];
   const markup = file && readRoleMarkup(file, source, tokenizer);
   // A chat.json that nobody has changed stands for the whole of its model's format.
   if (markup && ![K3_MARKUP, KIMI_LINEAR_MARKUP].some((stock) => Bun.deepEquals(markup, stock)))
     return roleMarkupFormat(markup, source, tokenizer);
-  const own = xtmlFormat(tokenizer) ?? (arch === "kimi-linear" ? kimiLinearFormat(tokenizer) : undefined);
-  return own ?? jinjaFormat(read, folder, tokenizer) ?? dsmlFormat(tokenizer) ?? kimiLinearFormat(tokenizer);
+  return (
+    xtmlFormat(tokenizer) ??
+    jinjaFormat(read, folder, tokenizer) ??
+    dsmlFormat(tokenizer) ??
+    kimiLinearFormat(tokenizer)
+  );
 }

@@ -1,35 +1,24 @@
 // Harmony: the model's own template writes the prompt, and a reply is messages in channels, of which `analysis` is thinking.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
-import { inCallOrder } from "../calls/history.ts";
+import { oneCallEach } from "../calls/history.ts";
 import { CHANNEL_SCRIPT, NEXT_MESSAGE } from "../constraints/channel-script.ts";
-import type { ChatFormat } from "../format.ts";
+import { type ChatFormat, withLeastThinking } from "../format.ts";
 import { spell } from "../json.ts";
 import { type Message, type Tool, textOf } from "../messages.ts";
 import { CALL, CHANNEL, CHANNEL_MARKERS, ChannelParser, MESSAGE, RETURN } from "../parsers/channel-parser.ts";
 import type { Schema } from "../schemas/schema.ts";
 import { Renderer } from "./renderer.ts";
+import { withoutStrayResults } from "./repairs.ts";
 import type { ChatTemplate } from "./template.ts";
 
 /** The template shows one call of a message, with either thinking or text, and takes a result to be of the last call. */
-function oneCallEach(given: readonly Message[]): Message[] {
-  const messages = inCallOrder(given);
-  const all: Message[] = [];
-  for (let at = 0; at < messages.length; at++) {
-    // A reply's own tokens have headers, which the template writes again.
-    const { generated: _, ...message } = messages[at];
-    if (!message.toolCalls?.length) all.push(message);
-    const reasoning = message.toolCalls && [message.reasoning, textOf(message)].filter(Boolean).join("\n\n");
-    for (const [index, call] of (message.toolCalls ?? []).entries()) {
-      all.push({ role: "assistant", content: "", reasoning: index === 0 ? reasoning : undefined, toolCalls: [call] });
-      const result = messages[at + 1];
-      const isAnothers = message.toolCalls
-        ?.slice(index + 1)
-        .some(({ id }) => id !== call.id && id === result?.toolCallId);
-      if (result?.role === "tool" && !isAnothers) all.push(messages[++at]);
-    }
-  }
-  return all;
+function printableMessages(messages: readonly Message[]): Message[] {
+  // A reply's own tokens have headers, which the template writes again.
+  return oneCallEach(withoutStrayResults(messages)).map(({ generated: _, ...message }) => {
+    if (!message.toolCalls?.length) return message;
+    return { ...message, content: "", reasoning: [message.reasoning, textOf(message)].filter(Boolean).join("\n\n") };
+  });
 }
 
 /** The template fails on a tool without a description, and on a choice whose default is no string. */
@@ -55,11 +44,15 @@ export function harmonyFormat(template: ChatTemplate, tokenizer: Tokenizer): Cha
   return {
     name: "harmony",
     prompt: (messages, options = {}) =>
-      renderer.prompt(oneCallEach(messages), { ...options, tools: options.tools?.map(printable) }),
+      renderer.prompt(printableMessages(messages), {
+        ...withLeastThinking(options),
+        tools: options.tools?.map(printable),
+      }),
     parser: (_prompt, _messages, options) => new ChannelParser(tokenizer, options?.continues),
     stopTokens: tokenizer.encodeMarkup(RETURN + CALL),
     stop: [],
     endThinking: tokenizer.encodeMarkup(NEXT_MESSAGE),
+    alwaysThinks: true,
     startAnswer: tokenizer.encodeMarkup(`${CHANNEL}final${MESSAGE}`),
     script: CHANNEL_SCRIPT,
   };

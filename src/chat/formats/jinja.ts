@@ -4,9 +4,10 @@ import type { ReadFile } from "../../tokenizer/load.ts";
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { findCallSyntax } from "../calls/syntax.ts";
 import { markerScript } from "../constraints/marker-script.ts";
-import type { ChatFormat } from "../format.ts";
+import { type ChatFormat, withLeastThinking } from "../format.ts";
 import { MarkerParser, THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { harmonyFormat } from "./harmony.ts";
+import { isKimiTokenizer, KIMI_TURN_MARKERS } from "./kimi-linear.ts";
 import { Renderer } from "./renderer.ts";
 import { type ChatTemplate, readTemplate } from "./template.ts";
 
@@ -35,14 +36,21 @@ function markerFormat(template: ChatTemplate, forTools: ChatTemplate, tokenizer:
   const syntax = findCallSyntax(tokenizer, forTools.source);
   const [renderer, toolRenderer] = [template, forTools].map((each) => new Renderer(each, tokenizer, syntax));
   const thinks = [THINK_OPEN, THINK_CLOSE].every((marker) => tokenizer.controlId(marker) !== undefined);
+  const alwaysThinks = thinks && renderer.alwaysThinks();
+  const ignored = isKimiTokenizer(tokenizer) ? KIMI_TURN_MARKERS : [];
   const closing = NO_BLANK_LINE.test(template.source) ? THINK_CLOSE : `${THINK_CLOSE}\n\n`;
   return {
     name: "jinja",
-    prompt: (messages, options = {}) => (options.tools?.length ? toolRenderer : renderer).prompt(messages, options),
-    parser: ({ thinking }, _, options) => new MarkerParser(tokenizer, { ...options, syntax, thinking }),
+    prompt: (messages, options = {}) =>
+      (options.tools?.length ? toolRenderer : renderer).prompt(
+        messages,
+        alwaysThinks ? withLeastThinking(options) : options,
+      ),
+    parser: ({ thinking }, _, options) => new MarkerParser(tokenizer, { ...options, syntax, thinking, ignored }),
     stopTokens: stopTokensOf(template, tokenizer),
     stop: [],
     endThinking: thinks ? tokenizer.encodeMarkup(closing) : [],
+    alwaysThinks,
     startThinking: thinks ? tokenizer.controlId(THINK_OPEN) : undefined,
     script: markerScript(syntax),
   };

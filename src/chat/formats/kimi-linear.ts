@@ -1,4 +1,4 @@
-// Kimi-Linear's turns: an opener for the role, a label, <|im_middle|>, the text, <|im_end|>.
+// Kimi-Linear's turns, for a container without its template: an opener for the role, a label, <|im_middle|>, the text, <|im_end|>.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { withOwnIds } from "../calls/history.ts";
@@ -12,8 +12,12 @@ import { MarkerParser } from "../parsers/marker-parser.ts";
 import { encodeSegments, joinTexts, MARK, type Segment } from "../segments.ts";
 import { withInstructions } from "./instructions.ts";
 
-const MARKERS = ["end", "middle", "system", "user", "assistant"].map((name) => `<|im_${name}|>`);
-const [END, MIDDLE] = MARKERS;
+export const KIMI_TURN_MARKERS = ["end", "middle", "system", "user", "assistant"].map((name) => `<|im_${name}|>`);
+const [END, MIDDLE] = KIMI_TURN_MARKERS;
+
+/** The tokenizer of Kimi-Linear, K2 and K2.5. */
+export const isKimiTokenizer = (tokenizer: Tokenizer): boolean =>
+  KIMI_TURN_MARKERS.every((marker) => tokenizer.controlId(marker) !== undefined);
 
 const opening = (role: Message["role"], label: string): Segment[] => [
   { markup: `<|im_${role === "tool" ? "system" : role}|>` },
@@ -23,7 +27,7 @@ const opening = (role: Message["role"], label: string): Segment[] => [
 
 /** Undefined if the tokenizer lacks the format's tokens. */
 export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
-  if (MARKERS.some((marker) => tokenizer.controlId(marker) === undefined)) return undefined;
+  if (!isKimiTokenizer(tokenizer)) return undefined;
   const syntax = findCallSyntax(tokenizer);
   const end = tokenizer.controlId(END) as number;
 
@@ -51,7 +55,8 @@ export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   return {
     name: "kimi-linear",
     prompt: (messages, options = {}) => encodeSegments(joinTexts(segments(messages, options)), tokenizer),
-    parser: () => new MarkerParser(tokenizer, { syntax, ignored: MARKERS }),
+    parser: (_prompt, _messages, options) =>
+      new MarkerParser(tokenizer, { ...options, syntax, ignored: KIMI_TURN_MARKERS }),
     stopTokens: [end],
     stop: [],
     endThinking: [],

@@ -2,7 +2,7 @@
 // one, and the marks come out again before the text is encoded.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
-import { MARKS } from "../jinja/values.ts";
+import { MARKS } from "../jinja/python/values.ts";
 
 // In content each is written as ESCAPE and a digit.
 export const [BREAK, ESCAPE, SPLICE] = MARKS;

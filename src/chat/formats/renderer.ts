@@ -9,14 +9,17 @@ import { withOwnIds } from "../calls/history.ts";
 import { type CallSyntax, writeCalls } from "../calls/syntax.ts";
 import { checkNames, membersOf } from "../calls/tagged.ts";
 import { effortAmong, type RenderOptions } from "../format.ts";
-import { strip } from "../jinja/members.ts";
-import { type Dict, fromJson, str, type Value } from "../jinja/values.ts";
+import { str } from "../jinja/python/spelling.ts";
+import { strip } from "../jinja/python/strings.ts";
+import { compare, type Dict, fromJson, type Value } from "../jinja/python/values.ts";
 import { tryParse } from "../json.ts";
 import { hasImage, type Message, partsOf, preambleLength, refuseTools, type Tool, textOf } from "../messages.ts";
 import { THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { type ChatPrompt, IMAGE_PLACE, joinTexts } from "../segments.ts";
 import { withInstructions, withOneSystem, withToolList } from "./instructions.ts";
+import { isKimiTokenizer } from "./kimi-linear.ts";
 import { ESCAPE, protect, restore, SPLICE } from "./protect.ts";
+import { type History, renderRepaired, withoutStrayResults } from "./repairs.ts";
 import type { ChatTemplate } from "./template.ts";
 
 /** Ends a message that is to be continued. If the template drops its space, the message loses its own. */
@@ -28,10 +31,25 @@ function upToOpenEnd(text: string): string {
   return text.startsWith(OPEN_END, at) ? text.slice(0, at) : strip(text.slice(0, at), null, false, true);
 }
 
+function withKeysSorted(value: Value): Value {
+  if (!(value instanceof Map)) return Array.isArray(value) ? value.map(withKeysSorted) : value;
+  const keys = [...value.keys()].sort((a, b) => compare(restore(str(a)), restore(str(b))));
+  return new Map(keys.map((key) => [key, withKeysSorted(value.get(key))]));
+}
+
+/** A history that the template accepts, and its text. */
+interface Rendering {
+  messages: readonly Message[];
+  text: string;
+  /** The text of its first `count` messages, with `more` after them. */
+  renderStart(count: number, more?: Dict[]): string;
+}
+
 export class Renderer {
   private readonly syntax: CallSyntax | undefined;
   private readonly showsImages: boolean;
   private showsLaterSystem: boolean | undefined;
+  private showsStrayResult: boolean | undefined;
   private readonly showsCalls: boolean;
   private readonly showsTools: boolean;
   /** It looks for thinking in the text of earlier replies. */
@@ -49,7 +67,10 @@ export class Renderer {
     const syntax = calls === "own" ? undefined : calls;
     this.syntax = syntax;
     this.showsImages = template.source.includes(IMAGE_PLACE) && tokenizer.controlId(IMAGE_PLACE) !== undefined;
-    this.joinsArguments = syntax?.separator !== undefined && !/arguments\W*\|\s*tojson/.test(template.source);
+    // Kimi's templates take either, and as text the arguments keep the spelling that the model gave them.
+    const takesText = isKimiTokenizer(tokenizer) && /arguments\W* is string/.test(template.source);
+    this.joinsArguments =
+      syntax?.separator !== undefined && (takesText || !/arguments\W*\|\s*tojson/.test(template.source));
     this.cutsThinking = /split\(\s*['"]<\/think>/.test(template.source);
     this.showsCalls = template.source.includes("tool_calls");
     this.showsTools = /\btools\b/.test(template.source);
@@ -57,27 +78,17 @@ export class Renderer {
 
   prompt(given: readonly Message[], options: RenderOptions): ChatPrompt {
     const { syntax, tokenizer } = this;
-    const { date = new Date() } = options;
     if (!this.calls) refuseTools(given, options, "this model's chat format");
     const tools = this.calls && options.tools?.length ? options.tools : undefined;
     if (syntax?.tags) checkNames(tools ?? [], syntax.tags);
-    const instructed = withInstructions(withOwnIds(this.withSystemShown(given), syntax), options);
-    const messages = tools && !this.showsTools ? withToolList(instructed, tools) : instructed;
-    const views = messages.map((message, index) => this.view(message, index));
-    const last = views[views.length - 1];
-    if (options.continues && Array.isArray(last.get("content")))
+    if (options.continues && this.showsImages && hasImage(given[given.length - 1]))
       throw new WasteError("argument", "a message with an image cannot be continued");
-    if (options.continues) last.set("content", str(last.get("content")) + OPEN_END);
-    const variables = this.variables(options, tools);
-    const render = (count: number, open: boolean, more: Dict[] = []): string =>
-      this.template.render(
-        new Map([...variables, ["messages", [...views.slice(0, count), ...more]], ["add_generation_prompt", open]]),
-        date,
-      );
-
-    const text = options.continues
-      ? upToOpenEnd(render(views.length, false))
-      : render(views.length, options.open !== false);
+    const instructed = withInstructions(
+      withOwnIds(this.withResultsShown(this.withSystemShown(given)), syntax),
+      options,
+    );
+    const history = { messages: tools && !this.showsTools ? withToolList(instructed, tools) : instructed, tools };
+    const { messages, text, renderStart } = renderRepaired(history, (each) => this.render(each, options));
     const images = messages.flatMap(partsOf).flatMap((part) => (part.type === "image" ? part.image : []));
     const ids = this.encode(text, messages, images);
     if (images.length > 0 && text.split(IMAGE_PLACE).length !== images.length + 1)
@@ -85,8 +96,8 @@ export class Renderer {
     // A template may refuse a part of a conversation, which then gets no mark.
     const markAfter = (count: number, more?: Dict[]): number | undefined => {
       try {
-        const part = render(count, false, more);
-        return count === views.length && text.startsWith(part)
+        const part = renderStart(count, more);
+        return count === messages.length && text.startsWith(part)
           ? ids.length - this.encode(text.slice(part.length), messages, []).length
           : commonLength(this.encode(part, messages, images), ids);
       } catch {
@@ -100,10 +111,47 @@ export class Renderer {
       markAfter(preamble, [this.view({ role: "user", content: "" }, 0)]);
     const marks = [
       preamble > 0 || tools ? afterPreamble() : undefined,
-      markAfter(views.length - Number(options.continues === true)),
+      markAfter(messages.length - Number(options.continues === true)),
     ];
     const thinking = tokenizer.controlId(THINK_OPEN) !== undefined && text.trimEnd().endsWith(THINK_OPEN);
     return { ids, marks: marks.filter((mark) => mark !== undefined), images, thinking };
+  }
+
+  /** Whether the template is for a model that thinks, and has no way to ask it not to. */
+  alwaysThinks(): boolean {
+    const [on, off] = (["on", "off"] as const).map((think) => this.probe(["user"], { think }));
+    if (off?.trimEnd().endsWith(THINK_OPEN)) return true;
+    if (on !== off) return false;
+    // The model may open its thinking itself. Its template then shows the thinking of earlier replies, or cuts it out.
+    const shown = this.probe(["user", { role: "assistant", content: "reply", reasoning: "probe1" }]);
+    const cut = this.probe(["user", { role: "assistant", content: `probe1${THINK_CLOSE}reply` }, "user"]);
+    const isCut = cut?.includes("probe0") && !cut.includes("probe1");
+    return Boolean(shown?.includes(THINK_CLOSE) || isCut);
+  }
+
+  /** The text of a conversation, in which a role stands for a message of `probe0`, `probe1` and so on. Undefined if refused. */
+  private probe(turns: (Message | Message["role"])[], options: RenderOptions = {}): string | undefined {
+    const messages = turns.map((turn, at) => (typeof turn === "string" ? { role: turn, content: `probe${at}` } : turn));
+    try {
+      return this.render({ messages, tools: undefined }, { ...options, date: new Date(0) }).text;
+    } catch {
+      return undefined;
+    }
+  }
+
+  private render({ messages, tools }: History, options: RenderOptions): Rendering {
+    const { date = new Date(), continues } = options;
+    const views = messages.map((message, index) => this.view(message, index));
+    const last = views[views.length - 1];
+    if (continues) last.set("content", str(last.get("content")) + OPEN_END);
+    const variables = this.variables(options, tools);
+    const render = (shown: Dict[], open: boolean): string =>
+      this.template.render(new Map([...variables, ["messages", shown], ["add_generation_prompt", open]]), date);
+    return {
+      messages,
+      text: continues ? upToOpenEnd(render(views, false)) : render(views, options.open !== false),
+      renderStart: (count, more = []) => render([...views.slice(0, count), ...more], false),
+    };
   }
 
   private variables(
@@ -119,26 +167,27 @@ export class Renderer {
       reasoning_effort: effortAmong(think, has),
       tools_ts_str: tools && source.includes("tools_ts_str") ? declareTools(tools) : undefined,
     };
-    return [chosen, templateVariables, { tools: tools ?? null }].flatMap((each) => [
-      ...(this.safe(each) as Map<string, Value>),
-    ]);
+    const named = [chosen, templateVariables].flatMap((each) => [...(this.safe(each) as Map<string, Value>)]);
+    // Moonshot's tokenizer class sorts the tools' keys at every depth before the template sees them.
+    const shown = this.safe(tools ?? null);
+    return [...named, ["tools", isKimiTokenizer(this.tokenizer) ? withKeysSorted(shown) : shown]];
   }
 
-  /** Some templates refuse any system message but the first, and some drop it. */
-  private withSystemShown(messages: readonly Message[]): readonly Message[] {
+  /** Some templates refuse any system message but the first, some drop it, and some show the first only in a user's turn. */
+  private withSystemShown(given: readonly Message[]): readonly Message[] {
+    const needsUser = preambleLength(given) === given.length && this.probe(["system"])?.includes("probe0") === false;
+    const messages = needsUser ? [...given, { role: "user" as const, content: "" }] : given;
     if (!messages.some(({ role }, at) => at > 0 && role === "system")) return messages;
-    const shows = (): boolean => {
-      const roles = ["system", "user", "assistant", "system", "user"] as const;
-      const views = roles.map((role, at) => this.view({ role, content: `probe${at}` }, at));
-      const variables = new Map([...this.variables({}, undefined), ["messages", views]]);
-      try {
-        return this.template.render(variables, new Date()).includes("probe3");
-      } catch {
-        return false;
-      }
-    };
-    this.showsLaterSystem ??= shows();
+    this.showsLaterSystem ??=
+      this.probe(["system", "user", "assistant", "system", "user"])?.includes("probe3") === true;
     return this.showsLaterSystem ? messages : withOneSystem(messages);
+  }
+
+  /** Some templates refuse a result that does not follow its call, and some drop it. */
+  private withResultsShown(messages: readonly Message[]): readonly Message[] {
+    if (!messages.some(({ role }) => role === "tool")) return messages;
+    this.showsStrayResult ??= this.probe(["user", "assistant", "tool"])?.includes("probe2") === true;
+    return this.showsStrayResult ? messages : withoutStrayResults(messages);
   }
 
   /** Neighbouring texts are joined first, since together they could spell a control token. */

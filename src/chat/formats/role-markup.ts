@@ -6,7 +6,7 @@ import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
 import { markerScript } from "../constraints/marker-script.ts";
-import { type ChatFormat, effortAmong, type RenderOptions } from "../format.ts";
+import { type ChatFormat, effortAmong, type RenderOptions, withLeastThinking } from "../format.ts";
 import type { Message } from "../messages.ts";
 import { partsOf, preambleLength, refuseTools } from "../messages.ts";
 import { MarkerParser } from "../parsers/marker-parser.ts";
@@ -92,7 +92,7 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
   function* segments(messages: readonly Message[], options: RenderOptions): Generator<Segment> {
     refuseTools(messages, options, source);
     const preamble = preambleLength(messages);
-    const effort = effortAmong(options.think, () => true);
+    const effort = effortAmong((markup.think ? withLeastThinking(options) : options).think, () => true);
     yield { markup: markup.prelude ?? "" };
     if (effort && markup.effort)
       yield { markup: markup.effort.replace("{}", effort[0].toUpperCase() + effort.slice(1)) };
@@ -125,6 +125,7 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
     stopTokens: typeof first === "number" ? [first] : [],
     stop: typeof first === "string" ? [closing] : [],
     endThinking: tokenizer.encodeMarkup(markup.think?.[1] ?? ""),
+    alwaysThinks: markup.think !== undefined,
     script: markerScript(),
   };
 }

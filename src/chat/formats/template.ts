@@ -1,17 +1,20 @@
 // A model's Jinja template, rendered as transformers renders it.
 
 import { z } from "zod";
-import { type ReadFile, TOKENIZER_CONFIG_FILE } from "../../tokenizer/load.ts";
+import {
+  PROCESSOR_TEMPLATE_FILE,
+  type ReadFile,
+  TEMPLATE_FILE,
+  TOKEN_MAP_FILE,
+  TOKENIZER_CONFIG_FILE,
+  TOOL_TEMPLATE_FILE,
+} from "../../tokenizer/load.ts";
 import { reasonOf, WasteError } from "../../util/errors.ts";
 import { decodeText, parseJson, validate } from "../../util/files.ts";
 import { compileTemplate } from "../jinja/interpreter.ts";
-import { str, type Value } from "../jinja/values.ts";
+import type { Value } from "../jinja/python/values.ts";
 
-export const TEMPLATE_FILE = "chat_template.jinja";
-/** A checkpoint has it in a folder of further templates. */
-export const TOOL_TEMPLATE_FILE = "tool_use.jinja";
-/** Where older checkpoints keep their special tokens, and those with a processor their template. */
-export const [TOKEN_MAP_FILE, PROCESSOR_TEMPLATE_FILE] = ["special_tokens_map.json", "chat_template.json"];
+export { PROCESSOR_TEMPLATE_FILE, TEMPLATE_FILE, TOKEN_MAP_FILE, TOOL_TEMPLATE_FILE };
 
 const token = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]);
 const listed = z
@@ -27,27 +30,6 @@ export interface ChatTemplate {
   source: string;
   endToken: string | undefined;
   render(variables: Map<string, Value>, date: Date): string;
-}
-
-function strftime(date: Date, format: string): string {
-  const two = (value: number): string => String(value).padStart(2, "0");
-  const named = (options: Intl.DateTimeFormatOptions): string => date.toLocaleString("en-US", options);
-  const fields: Record<string, () => string | number> = {
-    Y: () => date.getFullYear(),
-    y: () => two(date.getFullYear() % 100),
-    m: () => two(date.getMonth() + 1),
-    d: () => two(date.getDate()),
-    "-d": () => date.getDate(),
-    H: () => two(date.getHours()),
-    M: () => two(date.getMinutes()),
-    S: () => two(date.getSeconds()),
-    B: () => named({ month: "long" }),
-    b: () => named({ month: "short" }),
-    A: () => named({ weekday: "long" }),
-    a: () => named({ weekday: "short" }),
-    "%": () => "%",
-  };
-  return format.replace(/%(-?.)/g, (whole, field) => String(fields[field]?.() ?? whole));
 }
 
 /** The one that transformers would take, with tools or without. Undefined if the model has none. */
@@ -87,13 +69,7 @@ export function readTemplate(read: ReadFile, folder: string, hasTools: boolean =
     render(variables, date) {
       try {
         render ??= compileTemplate(source);
-        return render(
-          new Map<string, Value>([
-            ...tokens,
-            ["strftime_now", ([format]) => strftime(date, str(format))],
-            ...variables,
-          ]),
-        );
+        return render([...tokens, ...variables], date);
       } catch (error) {
         throw new WasteError("argument", `the chat template of ${folder} failed: ${reasonOf(error)}`);
       }

@@ -1,6 +1,5 @@
 // K3's prompts, in XTML. Only its four structural tokens and images are markup, so nothing needs to be escaped.
 
-import { WasteError } from "../../util/errors.ts";
 import { effortAmong, type RenderOptions } from "../format.ts";
 import { isObject, keysOf, spell, spellMember, tryParse } from "../json.ts";
 import type { Message, ToolCall } from "../messages.ts";
@@ -20,6 +19,9 @@ const REQUIRED = "The system is invoked with `tool_choice=required`.\nYou MUST c
 const NONE = "The system is invoked with `tool_choice=none`.\nYou MUST NOT call any tools in the next message.";
 const RAW_JSON =
   "Your response must be raw JSON data without markdown code blocks (```json) or any additional formatting.";
+
+/** For a result whose call is no longer in the history. */
+const UNKNOWN_TOOL = "unknown";
 
 type Attributes = Record<string, string | undefined>;
 
@@ -46,11 +48,10 @@ const content = (from: Message): Segment[] =>
 
 const typeOf = (value: unknown): string => (value === null ? "null" : Array.isArray(value) ? "array" : typeof value);
 
-function argumentsOf({ name, arguments: text }: ToolCall): Segment[] {
+function argumentsOf({ arguments: text }: ToolCall): Segment[] {
   if (text.trim() === "") return [];
   const values = tryParse(text);
-  if (values === undefined) return element("json", { type: "object" }, [{ text }]);
-  if (!isObject(values)) throw new WasteError("argument", `the arguments of a call to ${name} are not a JSON object`);
+  if (!isObject(values)) return element("json", { type: "object" }, [{ text }]);
   return keysOf(values).flatMap((key) => {
     const value = values[key];
     const text = typeof value === "string" ? value : spellMember(values, key, "spaced");
@@ -85,9 +86,7 @@ function results(run: Message[], calls: ToolCall[], earlier: number): Segment[] 
   const allMatch = matched.every(({ place }) => place >= 0);
   if (allMatch) matched.sort((a, b) => a.place - b.place);
   return matched.flatMap(({ result, place }, at) => {
-    const tool = allMatch ? calls[place].name : result.name || calls[earlier + at]?.name;
-    if (tool === undefined)
-      throw new WasteError("argument", "a tool's result answers no call of the reply before it, and names no tool");
+    const tool = allMatch ? calls[place].name : result.name || calls[earlier + at]?.name || UNKNOWN_TOOL;
     return message({ role: "tool", tool, index: `${earlier + at + 1}` }, content(result));
   });
 }

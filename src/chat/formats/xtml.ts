@@ -25,8 +25,12 @@ export function xtmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   };
   return {
     name: "xtml",
-    prompt: (messages, options = {}) =>
-      encodeSegments(xtmlSegments(messages, options, closer), tokenizer, options.think !== "off" && !options.continues),
+    prompt(messages, options = {}) {
+      // Moonshot's entry point names the highest effort if the caller names none.
+      const think = (options.think ?? "on") === "on" ? "max" : options.think;
+      const segments = xtmlSegments(messages, { ...options, think }, closer);
+      return encodeSegments(segments, tokenizer, think !== "off" && !options.continues);
+    },
     parser: ({ thinking }) => new XtmlParser(tokenizer, thinking),
     stopTokens: [end],
     stop: [],

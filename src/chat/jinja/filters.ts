@@ -1,176 +1,149 @@
-// Jinja's filters, tests and globals, with transformers' own `tojson` and `raise_exception`.
+// Jinja's filters of text and numbers, with transformers' own `tojson`, and the table of all filters.
 
-import { itemOf, STRING_METHODS, strip, taking } from "./members.ts";
+import { percentFormat } from "./python/formatting.ts";
+import { ownAttributeOf, sliceOf } from "./python/members.ts";
+import { magnitude, parseDecimal, parseInteger, round, toFloat } from "./python/numbers.ts";
+import { operate } from "./python/operators.ts";
+import { dumps, escapeHtml, str } from "./python/spelling.ts";
+import { capitalize, replace, SPACE, STRING_METHODS, splitFromRight, splitLines, strip } from "./python/strings.ts";
 import {
-  type Callable,
-  compare,
-  contains,
-  type Dict,
-  dumps,
-  equals,
+  asInteger,
+  asPlainText,
+  asText,
+  isInteger,
   isNumeric,
+  isText,
   isTrue,
   itemsOf,
-  Namespace,
-  repr,
-  str,
+  lengthOf,
+  lookUp,
+  Markup,
+  type Method,
+  type Numeric,
+  REQUIRED,
+  taking,
   tuple,
+  typeOf,
+  unsupported,
   type Value,
-} from "./values.ts";
+} from "./python/values.ts";
+import { mapping, SEQUENCE_FILTERS } from "./sequence-filters.ts";
 
-type Filter = (value: Value, args: Value[], named: Dict) => Value;
+type Filter = Method<Value>;
 
-const MAX_RANGE = 100_000;
-const isSequence = (value: Value): boolean =>
-  value === undefined ||
-  typeof value === "string" ||
-  Array.isArray(value) ||
-  (value instanceof Map && !(value instanceof Namespace));
+/** Jinja2 has these too. A template that names one fails only if it gets that far. */
+const UNSUPPORTED_FILTERS = "filesizeformat pprint random striptags urlencode urlize wordwrap xmlattr".split(" ");
+const TITLE_WORD = new RegExp(String.raw`([^\-${SPACE}(\{\[<])([^\-${SPACE}(\{\[<]*)`, "gu");
 
-export const TESTS: Record<string, (value: Value, other: Value) => boolean> = {
-  defined: (value) => value !== undefined,
-  undefined: (value) => value === undefined,
-  none: (value) => value === null,
-  true: (value) => value === true,
-  false: (value) => value === false,
-  boolean: (value) => typeof value === "boolean",
-  integer: (value) => typeof value === "bigint",
-  float: (value) => typeof value === "number",
-  number: isNumeric,
-  string: (value) => typeof value === "string",
-  mapping: (value) => value instanceof Map && !(value instanceof Namespace),
-  iterable: isSequence,
-  sequence: isSequence,
-  callable: (value) => typeof value === "function",
-  odd: (value) => Math.abs(Number(value) % 2) === 1,
-  even: (value) => Number(value) % 2 === 0,
-  lower: (value) => str(value) !== str(value).toUpperCase() && str(value) === str(value).toLowerCase(),
-  upper: (value) => str(value) !== str(value).toLowerCase() && str(value) === str(value).toUpperCase(),
-  in: (value, whole) => contains(whole, value),
-  ...Object.fromEntries(["eq", "equalto", "=="].map((name) => [name, equals])),
-  ...Object.fromEntries(["ne", "!="].map((name) => [name, (a: Value, b: Value) => !equals(a, b)])),
-  gt: (a, b) => compare(a, b) > 0,
-  lt: (a, b) => compare(a, b) < 0,
-};
+/** Markup stays Markup. */
+const changed = (value: Value, change: (text: string) => string): Value =>
+  value instanceof Markup ? new Markup(change(value.text)) : change(str(value));
+const changing = (change: (text: string) => string): Filter => taking({}, (value) => changed(value, change));
 
-export function named<T>(table: Record<string, T>, name: Value, kind: string): T {
-  if (typeof name === "string" && Object.hasOwn(table, name)) return table[name];
-  throw new Error(`there is no ${kind} named ${repr(name)}`);
+function asNumber(value: Value): Numeric {
+  if (!isNumeric(value)) throw new Error(`a number was expected, not ${typeOf(value)}`);
+  return value;
 }
 
-const at = (value: Value, path: Value): Value =>
-  path == null
-    ? value
-    : str(path)
-        .split(".")
-        .reduce((inner: Value, step) => itemOf(inner, /^\d+$/.test(step) ? BigInt(step) : step), value);
-const folded = (value: Value, keepsCase: Value): Value =>
-  typeof value === "string" && !keepsCase ? value.toLowerCase() : value;
+function indent(value: Value, width: Value, first: Value, blank: Value): Value {
+  const margin = isText(width) ? asPlainText(width) : " ".repeat(Math.max(0, asInteger(width)));
+  const lines = (text: string): string[] =>
+    splitLines(`${text}\n`).map((line, at) =>
+      (at === 0 ? isTrue(first) : isTrue(blank) || line) ? margin + line : line,
+    );
+  if (value instanceof Markup && /[&<>'"]/.test(margin)) throw unsupported("this margin for Markup");
+  return changed(value, () => lines(asText(value)).join("\n"));
+}
 
-const sorted = (items: Value[], reverse: Value, keepsCase: Value, path: Value): Value[] =>
-  items.toSorted(
-    (a, b) => (reverse ? -1 : 1) * compare(folded(at(a, path), keepsCase), folded(at(b, path), keepsCase)),
-  );
+function truncate(value: Value, length: Value, cutsWords: Value, end: Value, leeway: Value): Value {
+  const [kept, spare] = [asInteger(length) - lengthOf(asPlainText(end)), leeway === null ? 5 : asInteger(leeway)];
+  if (kept < 0 || spare < 0) throw new Error("the length is less than the ending's, or the leeway is negative");
+  if (lengthOf(value) <= asInteger(length) + spare) return value;
+  const start = asText(sliceOf(asPlainText(value), null, BigInt(kept), null));
+  return (isTrue(cutsWords) ? start : splitFromRight(start, " ", 1n)[0]) + asText(end);
+}
 
-const selecting =
-  (keeps: boolean, byAttribute: boolean): Filter =>
-  (value, args) => {
-    const [path, test, other] = byAttribute ? args : [null, ...args];
-    const passes = test === undefined ? isTrue : named(TESTS, test, "test");
-    return itemsOf(value ?? undefined).filter((item) => passes(at(item, path), other) === keeps);
-  };
+/** Undefined if the value is no number. */
+function floatOf(value: Value): number | undefined {
+  if (value === undefined) throw new Error("an undefined value is no number");
+  return isText(value) ? parseDecimal(asText(value)) : isNumeric(value) ? toFloat(value) : undefined;
+}
 
-const numberOf = (value: Value): number =>
-  isNumeric(value) || (typeof value === "string" && value.trim()) ? Number(value) : Number.NaN;
-const onText =
-  (name: string): Filter =>
-  (value, args, more) =>
-    STRING_METHODS[name](str(value), args, more);
-const length: Filter = (value) => BigInt(itemsOf(value).length);
-const otherwise: Filter = taking("default_value boolean", (value, other = "", ifFalse = false) =>
-  value === undefined || (ifFalse && !isTrue(value)) ? other : value,
+function integerOf(value: Value, otherwise: Value, base: Value): Value {
+  const whole = isInteger(value)
+    ? BigInt(value)
+    : isText(value)
+      ? parseInteger(str(value), asInteger(base))
+      : undefined;
+  if (whole !== undefined) return whole;
+  const float = floatOf(value) ?? Number.NaN;
+  if (typeof value === "number" && Math.abs(value) === Number.POSITIVE_INFINITY) throw new Error("inf is no integer");
+  return Number.isFinite(float) ? BigInt(Math.trunc(float)) : otherwise;
+}
+
+function rounded(value: Value, places: Value, method: Value): Value {
+  if (method === "common")
+    return places === null ? BigInt(round(asNumber(value), 0)) : round(asNumber(value), asInteger(places));
+  const toWhole = lookUp({ ceil: Math.ceil, floor: Math.floor }, method, "rounding");
+  const scale = operate("**", 10n, places);
+  const large = asNumber(operate("*", asNumber(value), scale));
+  return operate("/", typeof large === "number" ? BigInt(toWhole(large)) : large, scale);
+}
+
+const withDefault: Filter = taking({ default_value: "", boolean: false }, (value, other, ifFalse) =>
+  value === undefined || (isTrue(ifFalse) && !isTrue(value)) ? other : value,
 );
 
+const refusing =
+  (name: string): Filter =>
+  () => {
+    throw unsupported(`the filter ${name}`);
+  };
+
 export const FILTERS: Record<string, Filter> = {
-  ...Object.fromEntries(["upper", "lower", "capitalize", "replace"].map((name) => [name, onText(name)])),
-  safe: (value) => str(value),
-  string: (value) => str(value),
-  title: (value) => str(value).replace(/[^-\s({[<]+/g, (word) => str(STRING_METHODS.capitalize(word, [], new Map()))),
-  trim: taking("chars", (value, chars) => strip(str(value), chars, true, true)),
-  indent: taking("width first blank", (value, width = 4n, first = false, blank = false) => {
-    const margin = isNumeric(width) ? " ".repeat(Number(width)) : str(width);
-    return str(value)
-      .split(/\r\n|[\n\r]/)
-      .map((line, index) => ((index === 0 ? first : blank || line) ? margin + line : line))
-      .join("\n");
-  }),
-  format: (value, args) => str(value).replace(/%[sd%]/g, (field) => (field === "%%" ? "%" : str(args.shift()))),
-  tojson: taking("ensure_ascii indent separators sort_keys", (value, isAscii, indent, separators, sorts) =>
-    dumps(value, isTrue(isAscii), indent, separators, isTrue(sorts)),
+  ...Object.fromEntries(UNSUPPORTED_FILTERS.map((name) => [name, refusing(name)])),
+  ...SEQUENCE_FILTERS,
+  map: mapping(() => FILTERS),
+  default: withDefault,
+  d: withDefault,
+  attr: taking({ name: REQUIRED }, (value, name) => ownAttributeOf(value, asText(name))),
+  string: changing((text) => text),
+  upper: changing((text) => text.toUpperCase()),
+  lower: changing((text) => text.toLowerCase()),
+  capitalize: changing(capitalize),
+  title: taking({}, (value) =>
+    str(value).replace(TITLE_WORD, (_, first, rest) => first.toUpperCase() + rest.toLowerCase()),
   ),
-  default: otherwise,
-  d: otherwise,
-  length,
-  count: length,
-  list: (value) => itemsOf(value),
-  first: (value) => itemsOf(value)[0],
-  last: (value) => itemsOf(value).at(-1),
-  reverse: (value) => (typeof value === "string" ? itemsOf(value).reverse().join("") : itemsOf(value).reverse()),
-  join: taking("d attribute", (value, by, path) =>
-    itemsOf(value)
-      .map((item) => str(at(item, path)))
-      .join(str(by)),
+  trim: taking({ chars: null }, (value, chars) => changed(value, (text) => strip(text, chars, true, true))),
+  center: taking({ width: 80n }, (value, width) =>
+    changed(value, (text) => asText(STRING_METHODS.center(text, [width], new Map()))),
   ),
-  items(value) {
-    if (value !== undefined && !(value instanceof Map)) throw new Error(`${repr(value)} has no items`);
-    return [...(value ?? [])].map(tuple);
+  replace: taking({ old: REQUIRED, new: REQUIRED, count: null }, (value, old, by, most) =>
+    replace(str(value), str(old), str(by), most === null ? -1 : asInteger(most)),
+  ),
+  indent: taking({ width: 4n, first: false, blank: false }, indent),
+  truncate: taking({ length: 255n, killwords: false, end: "...", leeway: null }, truncate),
+  wordcount: taking({}, (value) => BigInt(str(value).match(/[\p{L}\p{N}_]+/gu)?.length ?? 0)),
+  format(value, args, named) {
+    if (args.length > 0 && named.size > 0) throw new Error("format takes its values by place or by name, not both");
+    return percentFormat(isText(value) ? asPlainText(value) : str(value), named.size > 0 ? named : tuple(args));
   },
-  sort: taking("reverse case_sensitive attribute", (value, reverse, keepsCase, path) =>
-    sorted(itemsOf(value), reverse, keepsCase, path),
+  safe: taking({}, (value) => new Markup(str(value))),
+  escape: taking({}, escapeHtml),
+  e: taking({}, escapeHtml),
+  forceescape: taking({}, (value) => escapeHtml(str(value))),
+  tojson: taking(
+    { ensure_ascii: false, indent: null, separators: null, sort_keys: false },
+    (value, isAscii, indent, separators, sortsKeys) =>
+      dumps(value, {
+        isAscii: isTrue(isAscii),
+        indent,
+        separators: separators === null ? undefined : itemsOf(separators),
+        sortsKeys: isTrue(sortsKeys),
+      }),
   ),
-  dictsort: taking("case_sensitive by reverse", (value, keepsCase, by, reverse) =>
-    sorted(FILTERS.items(value, [], new Map()) as Value[], reverse, keepsCase, by === "value" ? "1" : "0"),
-  ),
-  min: (value) => sorted(itemsOf(value), false, false, null)[0],
-  max: (value) => sorted(itemsOf(value), true, false, null)[0],
-  unique: taking("case_sensitive attribute", (value, keepsCase, path) =>
-    [...Map.groupBy(itemsOf(value), (item) => repr(folded(at(item, path), keepsCase))).values()].map(
-      ([first]) => first,
-    ),
-  ),
-  select: selecting(true, false),
-  reject: selecting(false, false),
-  selectattr: selecting(true, true),
-  rejectattr: selecting(false, true),
-  map: (value, [filter, ...args], more) =>
-    itemsOf(value ?? undefined).map((item) =>
-      filter === undefined
-        ? otherwise(at(item, more.get("attribute")), [], new Map([["default_value", more.get("default")]]))
-        : named(FILTERS, filter, "filter")(item, args, more),
-    ),
-  int: taking("default", (value, other = 0n) =>
-    typeof value === "bigint" ? value : Number.isFinite(numberOf(value)) ? BigInt(Math.trunc(numberOf(value))) : other,
-  ),
-  float: taking("default", (value, other = 0) => (Number.isNaN(numberOf(value)) ? other : numberOf(value))),
-  abs: (value) => (typeof value === "bigint" ? (value < 0n ? -value : value) : Math.abs(Number(value))),
-};
-
-const pairsOf = ([given]: Value[], more: Dict): [Value, Value][] => [
-  ...(given instanceof Map ? given : (itemsOf(given) as [Value, Value][])),
-  ...more,
-];
-
-export const GLOBALS: Record<string, Value> = {
-  ...{ true: true, True: true, false: false, False: false, none: null, None: null },
-  namespace: (args, more) => new Namespace(pairsOf(args, more)),
-  dict: (args, more) => new Map(pairsOf(args, more)),
-  range(args: Value[]): Value {
-    const [from, to, step = 1] = (args.length === 1 ? [0n, ...args] : args).map(Number);
-    const count = Math.ceil((to - from) / step);
-    if (!(count <= MAX_RANGE)) throw new Error(`a range is over the limit of ${MAX_RANGE}`);
-    return Array.from({ length: count }, (_, index) => BigInt(from + index * step));
-  },
-  raise_exception: (([message]) => {
-    throw new Error(str(message));
-  }) satisfies Callable,
+  int: taking({ default: 0n, base: 10n }, integerOf),
+  float: taking({ default: 0 }, (value, otherwise) => floatOf(value) ?? otherwise),
+  abs: taking({}, (value) => (typeof value === "number" ? Math.abs(value) : magnitude(BigInt(asNumber(value))))),
+  round: taking({ precision: 0n, method: "common" }, rounded),
 };

@@ -1,240 +1,348 @@
-// Runs a Jinja template. `@huggingface/jinja` parses it. That library's own values are JavaScript's in too many ways: it
-// spells None, True and lists otherwise, and differs in what `strip`, `==` and `is iterable` give.
+// Parses a Jinja template's statements into functions that render it. The result is what Jinja2 gives, as transformers
+// sets it up, or else an error. test/crosscheck/jinja.py compares the two on generated templates.
 
-import { Template } from "@huggingface/jinja";
-import { FILTERS, GLOBALS, named, TESTS } from "./filters.ts";
-import { attributeOf, itemOf, sliceOf } from "./members.ts";
+import { reasonOf } from "../../util/errors.ts";
+import { type Application, type Expression, ExpressionParser, isConstant } from "./expressions.ts";
+import { globalsAt, setAttribute } from "./globals.ts";
+import { Tokens } from "./lexer.ts";
+import { Loop } from "./loop.ts";
+import { str } from "./python/spelling.ts";
 import {
+  asText,
   type Callable,
-  compare,
-  contains,
-  type Dict,
-  equals,
-  isNumeric,
   isTrue,
   itemsOf,
+  iterate,
   Namespace,
-  repr,
-  str,
   tuple,
+  typeOf,
   type Value,
-} from "./values.ts";
+} from "./python/values.ts";
+import { Frame, Scope } from "./scope.ts";
 
-/** A node of the library's tree, whose types it does not export. Each field is a node, a list of them, or a plain value. */
-type Node = { type: string } & { [field: string]: Node & Node[] & string };
+type Jump = "break" | "continue";
+/** Appends its text to `out`. */
+type Statement = (scope: Scope, out: string[]) => Jump | undefined;
+type Assignment = (scope: Scope, value: Value) => void;
 
-class Scope extends Map<string, Value> {
-  constructor(private readonly parent?: Scope) {
-    super();
+/** A block that has variables of its own. */
+interface Block {
+  frame: Frame;
+  run: Statement;
+}
+
+class Parser extends ExpressionParser {
+  /** Whether `break` and `continue` have a loop to leave, and whether `loop` is a loop's variable. */
+  private mayJump = false;
+  private loopDepth = 0;
+
+  template(): Block {
+    const run = this.body();
+    if (this.unknownNames.length > 0) throw new Error(`there is no ${this.unknownNames[0]}`);
+    return { frame: this.frame, run };
   }
 
-  find(name: string): Value {
-    return this.has(name) ? this.get(name) : this.parent?.find(name);
+  /** The statements up to a tag with one of these names, which is left as the next token. */
+  private body(...ends: string[]): Statement {
+    const { tokens } = this;
+    const statements: [line: number, Statement][] = [];
+    while (tokens.peek().type !== "end" || ends.length > 0) {
+      const { type, text, line } = tokens.next();
+      if (type === "end") tokens.fail(`${ends.at(-1)} is missing`);
+      if (type === "data") statements.push([line, (_, out) => void out.push(text)]);
+      else if (text === "{%" && ends.some((end) => tokens.is(end))) break;
+      else {
+        statements.push([line, text === "{{" ? printing(this.tuple()) : this.statement()]);
+        tokens.expect(text === "{{" ? "}}" : "%}");
+      }
+    }
+    return (scope, out) => {
+      for (const [line, statement] of statements) {
+        scope.position.line = line;
+        const jump = statement(scope, out);
+        if (jump) return jump;
+      }
+    };
   }
-}
 
-function arithmetic(operator: string, a: Value, b: Value): Value {
-  if (operator === "+" && Array.isArray(a) && Array.isArray(b)) return [...a, ...b];
-  if (operator === "+" && (typeof a === "string" || typeof b === "string")) return str(a) + str(b);
-  if (operator === "*" && typeof a === "string") return a.repeat(Math.max(0, Number(b)));
-  if (operator === "*" && typeof b === "string") return arithmetic(operator, b, a);
-  if (operator === "%" && typeof a === "string") return FILTERS.format(a, Array.isArray(b) ? [...b] : [b], new Map());
-  if (!isNumeric(a) || !isNumeric(b)) throw new Error(`${repr(a)} ${operator} ${repr(b)} has no meaning`);
-  const [x, y] = [Number(a), Number(b)];
-  const results = {
-    "+": x + y,
-    "-": x - y,
-    "*": x * y,
-    "/": x / y,
-    "//": Math.floor(x / y),
-    "%": x - y * Math.floor(x / y),
-    "**": x ** y,
-  };
-  const result = named(results, operator, "operator");
-  return operator === "/" || typeof a === "number" || typeof b === "number" || !Number.isInteger(result)
-    ? result
-    : BigInt(result);
-}
-
-const RELATIONS: Record<string, (a: Value, b: Value) => Value> = {
-  "~": (a, b) => str(a) + str(b),
-  "==": equals,
-  "!=": (a, b) => !equals(a, b),
-  "<": (a, b) => compare(a, b) < 0,
-  "<=": (a, b) => compare(a, b) <= 0,
-  ">": (a, b) => compare(a, b) > 0,
-  ">=": (a, b) => compare(a, b) >= 0,
-  in: (a, b) => contains(b, a),
-  "not in": (a, b) => !contains(b, a),
-};
-
-function argumentsOf(nodes: Node[], scope: Scope): Parameters<Callable> {
-  const [args, more]: Parameters<Callable> = [[], new Map()];
-  for (const node of nodes) {
-    if (node.type === "KeywordArgumentExpression") more.set(node.key.value, evaluate(node.value, scope));
-    else if (node.type === "SpreadExpression") args.push(...itemsOf(evaluate(node.argument, scope)));
-    else if (node.type === "KeywordSpreadExpression")
-      for (const [key, value] of evaluate(node.argument, scope) as Dict) more.set(key, value);
-    else args.push(evaluate(node, scope));
+  /** The end of an opening tag, and the statements after it. */
+  private inner(...ends: string[]): Statement {
+    this.tokens.take(":");
+    this.tokens.expect("%}");
+    return this.body(...ends);
   }
-  return [args, more];
-}
 
-function call({ callee, args }: Node, scope: Scope, caller?: Callable): Value {
-  const [target, [given, more]] = [evaluate(callee, scope), argumentsOf(args, scope)];
-  if (typeof target !== "function")
-    throw new Error(`${callee.value ?? callee.property?.value} is no function or method`);
-  return target(given, caller ? more.set("caller", caller) : more);
-}
+  /** The same, and the name in the closing tag. */
+  private upTo(end: string): Statement {
+    const body = this.inner(end);
+    this.tokens.expect(end);
+    return body;
+  }
 
-const filtered = (value: Value, filter: Node, scope: Scope): Value =>
-  named(FILTERS, (filter.callee ?? filter).value, "filter")(value, ...argumentsOf(filter.args ?? [], scope));
+  private within<Result>(frame: Frame, parse: () => Result, mayJump: boolean = this.mayJump): Result {
+    const outer = { frame: this.frame, mayJump: this.mayJump };
+    [this.frame, this.mayJump] = [frame, mayJump];
+    const result = parse();
+    [this.frame, this.mayJump] = [outer.frame, outer.mayJump];
+    return result;
+  }
 
-function evaluate(node: Node, scope: Scope): Value {
-  const value = (inner: Node | undefined): Value => inner && evaluate(inner, scope);
-  switch (node.type) {
-    case "StringLiteral":
-    case "FloatLiteral":
-      return node.value as string;
-    case "IntegerLiteral":
-      return BigInt(node.value);
-    case "ArrayLiteral":
-      return node.value.map(value);
-    case "TupleLiteral":
-      return tuple(node.value.map(value));
-    case "ObjectLiteral":
-      return new Map(
-        [...(node.value as unknown as Map<Node, Node>)].map(([key, member]) => [value(key), value(member)]),
+  private statement(): Statement {
+    const name = this.tokens.name();
+    switch (name) {
+      case "if":
+        return this.condition();
+      case "for":
+        return this.loop();
+      case "set":
+        return this.set();
+      case "with":
+        return this.with();
+      case "macro":
+        return this.macroDefinition();
+      case "call":
+        return this.callBlock();
+      case "filter":
+        return this.captured("endfilter", true, (_, out, value) => out.push(asText(value)));
+      case "generation": {
+        const make = this.macro(new Frame(this.frame), [], "endgeneration");
+        return printing((scope) => make(scope)([], new Map()));
+      }
+      case "break":
+      case "continue":
+        return this.mayJump ? () => name : this.tokens.fail(`${name} is outside a loop`);
+      default:
+        return this.tokens.fail(`the tag ${name} is unexpected or not supported`);
+    }
+  }
+
+  private condition(): Statement {
+    this.frame.branchDepth++;
+    const test = this.tuple(() => this.logical("or"));
+    const then = this.inner("elif", "else", "endif");
+    const next = this.tokens.name();
+    const otherwise = next === "elif" ? this.condition() : next === "else" ? this.upTo("endif") : undefined;
+    this.frame.branchDepth--;
+    return (scope, out) => (isTrue(test(scope)) ? then : otherwise)?.(scope, out);
+  }
+
+  /** A name, or several that a value is unpacked into. They are added to `names`. Only `set` may name an attribute. */
+  private target(names: string[], allowsAttribute: boolean = false): Assignment {
+    const { tokens } = this;
+    const single = (): Assignment => {
+      if (tokens.take("(")) {
+        const inner = this.target(names);
+        tokens.expect(")");
+        return inner;
+      }
+      const name = tokens.name();
+      if (isConstant(name) || (name === "loop" && this.loopDepth > 0)) tokens.fail(`${name} cannot be assigned`);
+      if (allowsAttribute && tokens.take(".")) return settingAttribute(this.variable(name), tokens.name());
+      names.push(name);
+      return (scope, value) => scope.set(name, value);
+    };
+    const parts = [single()];
+    if (!tokens.is(",")) return parts[0];
+    while (tokens.take(",") && !tokens.is(")")) parts.push(single());
+    return (scope, value) => {
+      const items = itemsOf(value);
+      if (items.length !== parts.length) throw new Error(`${items.length} values are unpacked into ${parts.length}`);
+      for (const [at, assign] of parts.entries()) assign(scope, items[at]);
+    };
+  }
+
+  private set(): Statement {
+    const names: string[] = [];
+    const assign = this.target(names, true);
+    const value = this.tokens.take("=") ? this.tuple() : undefined;
+    for (const name of names) this.frame.use(name, true);
+    if (value) return (scope) => void assign(scope, value(scope));
+    return this.captured("endset", Boolean(this.tokens.take("|")), (scope, _, text) => assign(scope, text));
+  }
+
+  /** A block whose text goes through any filters that its tag names, and then to `use`. */
+  private captured(
+    end: string,
+    hasFilter: boolean,
+    use: (scope: Scope, out: string[], value: Value) => void,
+  ): Statement {
+    const frame = new Frame(this.frame);
+    const filters: Application[] = [];
+    const read = this.namesRead.length;
+    if (hasFilter) this.within(frame, () => filters.push(this.filter()));
+    while (hasFilter && this.tokens.take("|")) this.within(frame, () => filters.push(this.filter()));
+    for (const name of this.namesRead.slice(read)) this.frame.use(name, false);
+    const body = this.within(frame, () => this.upTo(end));
+    return (outer, out) => {
+      const [scope, parts]: [Scope, string[]] = [new Scope(outer, frame), []];
+      const jump = body(scope, parts);
+      if (jump) return jump;
+      const value = filters.reduce((text: Value, apply) => apply(text, scope), parts.join(""));
+      use(outer, out, value);
+    };
+  }
+
+  private frameWith(names: string[]): Frame {
+    const frame = new Frame(this.frame);
+    for (const name of names) frame.use(name, false);
+    return frame;
+  }
+
+  private with(): Statement {
+    const names: string[] = [];
+    const bindings: [Assignment, Expression][] = [];
+    while (!this.tokens.is("%}")) {
+      if (bindings.length > 0) this.tokens.expect(",");
+      const assign = this.target(names);
+      this.tokens.expect("=");
+      bindings.push([assign, this.conditional()]);
+    }
+    const frame = this.frameWith(names);
+    const body = this.within(frame, () => this.upTo("endwith"));
+    return (outer, out) => {
+      const scope = new Scope(outer, frame);
+      for (const [assign, value] of bindings) assign(scope, value(outer));
+      return body(scope, out);
+    };
+  }
+
+  private loop(): Statement {
+    const { tokens } = this;
+    const names: string[] = [];
+    this.loopDepth++;
+    const assign = this.target(names);
+    tokens.expect("in");
+    const source = this.tuple(() => this.logical("or"));
+    const test = tokens.take("if") ? this.within(this.frameWith(names), () => this.conditional()) : undefined;
+    const isRecursive = Boolean(tokens.take("recursive"));
+    const [frame, elseFrame] = [this.frameWith([...names, "loop"]), new Frame(this.frame)];
+    const body = this.within(frame, () => this.inner("else", "endfor"), true);
+    const otherwise =
+      tokens.name() === "else"
+        ? this.within(elseFrame, () => this.upTo("endfor"), this.mayJump && !isRecursive)
+        : undefined;
+    this.loopDepth--;
+
+    const run = (outer: Scope, out: string[], items: Value, depth: number): Jump | undefined => {
+      const bound = (item: Value, within?: Frame): Scope => {
+        const scope = new Scope(outer, within);
+        assign(scope, item);
+        return scope;
+      };
+      const recurse: Callable = (args) => {
+        if (!isRecursive || args.length !== 1) throw new Error("only a recursive loop can be called, with its items");
+        return capture((_, parts) => run(outer, parts, args[0], depth + 1), outer);
+      };
+      const passing = Iterator.from(iterate(items)[Symbol.iterator]()).filter(
+        (item) => !test || isTrue(test(bound(item))),
       );
-    case "Identifier":
-      return scope.find(node.value);
-    case "MemberExpression": {
-      const [object, { property }] = [value(node.object), node];
-      if (property.type === "SliceExpression")
-        return sliceOf(object, value(property.start), value(property.stop), value(property.step));
-      return node.computed || property.type !== "Identifier"
-        ? itemOf(object, value(property))
-        : attributeOf(object, property.value);
+      const loop = new Loop(passing, depth, recurse);
+      // Jinja2 runs `else` unless the body has once been run to its end.
+      let hasFinished = false;
+      while (loop.advance()) {
+        const jump = body(bound(loop.item, frame).set("loop", loop.variable), out);
+        if (jump === "break") break;
+        hasFinished ||= !jump;
+      }
+      if (!hasFinished) return otherwise?.(new Scope(outer, elseFrame), out);
+    };
+    return (scope, out) => run(scope, out, source(scope), 0);
+  }
+
+  private parameters(frame: Frame): Parameter[] {
+    this.tokens.expect("(");
+    const parameters = this.within(frame, () =>
+      this.listed(")", () => ({
+        name: this.tokens.name(),
+        usual: this.tokens.take("=") ? this.conditional() : undefined,
+      })),
+    );
+    for (const [at, { name, usual }] of parameters.entries()) {
+      if (isConstant(name) || parameters.slice(0, at).some((each) => each.name === name || (each.usual && !usual)))
+        this.tokens.fail(`the parameter ${name} is repeated or out of order`);
+      frame.use(name, false);
     }
-    case "CallExpression":
-      return call(node, scope);
-    case "FilterExpression":
-      return filtered(value(node.operand), node.filter, scope);
-    case "TestExpression":
-      return named(TESTS, node.test.value, "test")(value(node.operand), undefined) !== Boolean(node.negate);
-    case "SelectExpression":
-      return isTrue(value(node.test)) ? value(node.lhs) : undefined;
-    case "Ternary":
-      return value(isTrue(value(node.condition)) ? node.trueExpr : node.falseExpr);
-    case "UnaryExpression":
-      return node.operator.value === "not"
-        ? !isTrue(value(node.argument))
-        : arithmetic(node.operator.value, 0n, value(node.argument));
-    case "BinaryExpression": {
-      const [operator, left]: [string, Value] = [node.operator.value, value(node.left)];
-      if (operator === "and" || operator === "or")
-        return isTrue(left) === (operator === "or") ? left : value(node.right);
-      return (RELATIONS[operator] ?? arithmetic.bind(undefined, operator))(left, value(node.right));
-    }
-    default:
-      throw new Error(`${node.type} is not supported`);
+    return parameters;
+  }
+
+  /** Parses a macro's body, and gives what makes the macro in a scope. */
+  private macro(frame: Frame, parameters: Parameter[], end: string): (outer: Scope) => Callable {
+    const read = this.namesRead.length;
+    const body = this.within(frame, () => this.upTo(end), false);
+    // A macro takes these only if its body reads them.
+    const [takesCaller, takesMore, takesNamed] = ["caller", "varargs", "kwargs"].map(
+      (special) => this.namesRead.includes(special, read) && !parameters.some(({ name }) => name === special),
+    );
+    return (outer) => (args, named) => {
+      const [scope, left] = [new Scope(outer, frame), new Map(named)];
+      const take = (name: string): boolean => {
+        scope.set(name, left.get(name));
+        return left.delete(name);
+      };
+      for (const [at, { name }] of parameters.slice(0, args.length).entries()) scope.set(name, args[at]);
+      const missing = parameters.slice(args.length).filter(({ name }) => !take(name));
+      if (takesCaller) take("caller");
+      if (takesNamed) scope.set("kwargs", left);
+      else if (left.size > 0) throw new Error(`a macro does not expect the argument ${[...left.keys()][0]}`);
+      if (takesMore) scope.set("varargs", tuple(args.slice(parameters.length)));
+      else if (args.length > parameters.length) throw new Error("a macro is given too many arguments");
+      for (const { name, usual } of missing) scope.set(name, usual?.(scope));
+      return capture(body, scope);
+    };
+  }
+
+  private macroDefinition(): Statement {
+    const [name, frame] = [this.tokens.name(), new Frame(this.frame)];
+    this.frame.use(name, true);
+    const make = this.macro(frame, this.parameters(frame), "endmacro");
+    return (scope) => void scope.set(name, make(scope));
+  }
+
+  private callBlock(): Statement {
+    const frame = new Frame(this.frame);
+    const parameters = this.tokens.is("(") ? this.parameters(frame) : [];
+    const call = this.conditional();
+    if (!call.isCall) this.tokens.fail("a call was expected");
+    const make = this.macro(frame, parameters, "endcall");
+    return printing((scope) => asText(call(scope, make(scope))));
   }
 }
 
-function assign(target: Node, value: Value, scope: Scope): void {
-  if (target.type === "Identifier") scope.set(target.value, value);
-  else if (target.type === "TupleLiteral")
-    for (const [at, part] of target.value.entries()) assign(part, itemsOf(value)[at], scope);
-  else {
-    const holder = evaluate(target.object, scope);
-    if (!(holder instanceof Namespace)) throw new Error("only a namespace's attributes can be set");
-    holder.set(target.property.value, value);
-  }
+interface Parameter {
+  name: string;
+  /** Its default. */
+  usual: Expression | undefined;
 }
 
-function macro(parameters: Node[], body: Node[], outer: Scope): Callable {
-  return (args, more) => {
-    const [scope, left] = [new Scope(outer), new Map(more)];
-    for (const [at, parameter] of parameters.entries()) {
-      const name = (parameter.key ?? parameter).value;
-      const isGiven = at < args.length || left.has(name);
-      scope.set(
-        name,
-        isGiven ? (at < args.length ? args[at] : left.get(name)) : parameter.key && evaluate(parameter.value, scope),
-      );
-      left.delete(name);
-    }
-    scope
-      .set("caller", left.get("caller"))
-      .set("varargs", tuple(args.slice(parameters.length)))
-      .set("kwargs", left);
-    return capture(body, scope);
+const printing =
+  (expression: Expression): Statement =>
+  (scope, out) =>
+    void out.push(str(expression(scope)));
+
+const settingAttribute =
+  (holder: Expression, name: string): Assignment =>
+  (scope, value) => {
+    const namespace = holder(scope);
+    if (!(namespace instanceof Namespace)) throw new Error(`an attribute of ${typeOf(namespace)} cannot be set`);
+    setAttribute(namespace, name, value);
   };
-}
 
-function loop({ loopvar, iterable, body, defaultBlock }: Node, outer: Scope, out: string[]): void {
-  const [source, test] = iterable.type === "SelectExpression" ? [iterable.lhs, iterable.test] : [iterable];
-  const scopeFor = (item: Value): Scope => {
-    const scope = new Scope(outer);
-    assign(loopvar, item, scope);
-    return scope;
-  };
-  const items = itemsOf(evaluate(source, outer)).filter((item) => !test || isTrue(evaluate(test, scopeFor(item))));
-  for (const [at, item] of items.entries()) {
-    const counts = Object.entries({
-      index: at + 1,
-      index0: at,
-      revindex: items.length - at,
-      revindex0: items.length - at - 1,
-      length: items.length,
-    });
-    const others = Object.entries({
-      first: at === 0,
-      last: at === items.length - 1,
-      previtem: items[at - 1],
-      nextitem: items[at + 1],
-      cycle: (args: Value[]) => args[at % args.length],
-    });
-    const state = new Namespace([...counts.map(([name, count]): [Value, Value] => [name, BigInt(count)]), ...others]);
-    if (execute(body, scopeFor(item).set("loop", state), out) === "Break") break;
-  }
-  if (items.length === 0) execute(defaultBlock, outer, out);
-}
-
-/** Gives "Break" or "Continue" if one of them ended it. */
-function execute(body: Node[], scope: Scope, out: string[]): string | undefined {
-  for (const node of body) {
-    const { type } = node;
-    const jump =
-      type === "If" ? execute(isTrue(evaluate(node.test, scope)) ? node.body : node.alternate, scope, out) : type;
-    if (jump === "Break" || jump === "Continue") return jump;
-    if (type === "For") loop(node, scope, out);
-    else if (type === "Set")
-      assign(node.assignee, node.value ? evaluate(node.value, scope) : capture(node.body, new Scope(scope)), scope);
-    else if (type === "Macro") scope.set(node.name.value, macro(node.args, node.body, scope));
-    else if (type === "CallStatement")
-      out.push(str(call(node.call, scope, macro(node.callerArgs ?? [], node.body, scope))));
-    else if (type === "FilterStatement")
-      out.push(str(filtered(capture(node.body, new Scope(scope)), node.filter, scope)));
-    else if (type !== "If" && type !== "Comment") out.push(str(evaluate(node, scope)));
-  }
-  return undefined;
-}
-
-function capture(body: Node[], scope: Scope): string {
+function capture(body: Statement, scope: Scope): string {
   const out: string[] = [];
-  execute(body, scope, out);
+  body(scope, out);
   return out.join("");
 }
 
-export function compileTemplate(source: string): (variables: Iterable<[string, Value]>) => string {
-  // Jinja reads every kind of line ending as a newline.
-  const lines = source.replace(/\r\n?/g, "\n");
-  // The library parses no test with an argument, and `is false` means the same as `is sameas false`.
-  const body = new Template(lines.replace(/(?<=\bis (not )?)sameas (?=true|false|none)/g, "")).parsed.body as Node[];
-  return (variables) => {
-    const scope = new Scope();
-    for (const [name, value] of [...Object.entries(GLOBALS), ...variables]) scope.set(name, value);
-    return capture(body, scope);
+/** `date` is what the template takes for now. */
+export function compileTemplate(source: string): (variables: Iterable<[string, Value]>, date: Date) => string {
+  const { frame, run } = new Parser(new Tokens(source)).template();
+  return (variables, date) => {
+    const given = new Scope();
+    for (const [name, value] of [...Object.entries(globalsAt(date)), ...variables]) given.set(name, value);
+    try {
+      return capture(run, new Scope(given, frame));
+    } catch (error) {
+      throw new Error(`${reasonOf(error)} (line ${given.position.line})`);
+    }
   };
 }

@@ -1,0 +1,160 @@
+// Histories that a template refuses. Agents compact and edit theirs, so one may start anywhere and break any template's
+// rules of order. It is then changed as little as makes the template accept it, and keeps all its text.
+
+import { oneCallEach } from "../calls/history.ts";
+import { membersOf } from "../calls/tagged.ts";
+import { isObject, spell, tryParse } from "../json.ts";
+import { hasImage, type Message, partsOf, preambleLength, type Tool, textOf } from "../messages.ts";
+
+export interface History {
+  messages: readonly Message[];
+  tools: readonly Tool[] | undefined;
+}
+
+type Repair = (history: History) => History;
+
+/** For a message that a template does not allow to be empty. */
+const NO_CONTENT = "(empty)";
+
+const ofMessages =
+  (change: (messages: readonly Message[]) => readonly Message[]): Repair =>
+  (history) => ({ ...history, messages: change(history.messages) });
+
+function joined(first: Message, second: Message): Message["content"] {
+  if (hasImage(first) || hasImage(second)) return [...partsOf(first), ...partsOf(second)];
+  return [textOf(first), textOf(second)].filter(Boolean).join("\n\n");
+}
+
+function resultAsUser(result: Message): Message {
+  const heading: Message = { role: "user", content: `Result of ${result.name || "a tool call"}:` };
+  return { role: "user", content: joined(heading, result) };
+}
+
+function withObjectArguments(messages: readonly Message[]): Message[] {
+  return messages.map((message) => {
+    const toolCalls = message.toolCalls?.map((call) =>
+      isObject(tryParse(call.arguments)) ? call : { ...call, arguments: spell(membersOf(call.arguments), "spaced") },
+    );
+    return toolCalls ? { ...message, toolCalls } : message;
+  });
+}
+
+/** A tool needs only a name, but some templates read more. */
+function withWholeTools({ messages, tools }: History): History {
+  const whole = (tool: Tool): Tool => {
+    const { description, parameters } = tool.function;
+    const schema = Object(parameters).properties
+      ? parameters
+      : { type: "object", ...Object(parameters), properties: {} };
+    return { ...tool, function: { ...tool.function, description: description ?? "", parameters: schema } };
+  };
+  return { messages, tools: tools?.map(whole) };
+}
+
+function withUserFirst(messages: readonly Message[]): readonly Message[] {
+  const at = preambleLength(messages);
+  return messages[at]?.role === "user" ? messages : messages.toSpliced(at, 0, { role: "user", content: "" });
+}
+
+/** A result that does not follow its call becomes a user's message, after the results that do. */
+export function withoutStrayResults(messages: readonly Message[]): Message[] {
+  const all: Message[] = [];
+  for (let at = 0; at < messages.length; ) {
+    const calls = messages[at].toolCalls ?? [];
+    if (messages[at].role !== "tool") all.push(messages[at++]);
+    const run: Message[] = [];
+    while (messages[at]?.role === "tool") run.push(messages[at++]);
+    const answers = ({ toolCallId }: Message): boolean => calls.some(({ id }) => id === toolCallId);
+    // Some clients give no ids, or other ones, and rely on the order.
+    const isInOrder = run.length <= calls.length && !run.some(answers);
+    const strays = isInOrder ? [] : run.filter((result) => !answers(result));
+    all.push(...run.filter((result) => !strays.includes(result)));
+    all.push(...strays.map(resultAsUser));
+  }
+  return all;
+}
+
+/** Neighbouring messages of the user, or of the assistant, become one. */
+function withTurnsJoined(messages: readonly Message[]): Message[] {
+  const all: Message[] = [];
+  for (const message of messages) {
+    const last = all.at(-1);
+    if (last?.role !== message.role || message.role === "tool") all.push(message);
+    else
+      all[all.length - 1] = {
+        role: message.role,
+        content: joined(last, message),
+        reasoning: [last.reasoning, message.reasoning].filter(Boolean).join("\n\n"),
+        toolCalls: [...(last.toolCalls ?? []), ...(message.toolCalls ?? [])],
+      };
+  }
+  return all;
+}
+
+/** A user may have interrupted the model between a call and its result, or between a result and the reply. */
+function withTurnsEnded(messages: readonly Message[]): Message[] {
+  return messages.flatMap((message, at): Message[] => {
+    const isInterrupted = messages[at + 1]?.role === "user" && (message.role === "tool" || message.toolCalls?.length);
+    const results = (message.toolCalls ?? []).map(({ id }): Message => ({ role: "tool", toolCallId: id, content: "" }));
+    return isInterrupted ? [message, ...results, { role: "assistant", content: "" }] : [message];
+  });
+}
+
+function withoutEmptyMessages(messages: readonly Message[]): Message[] {
+  return messages.map((message, at) => {
+    const isBegunReply = message.role === "assistant" && at === messages.length - 1;
+    const isEmpty = !hasImage(message) && !textOf(message).trim() && !message.toolCalls?.length;
+    return isEmpty && !isBegunReply ? { ...message, content: NO_CONTENT, generated: undefined } : message;
+  });
+}
+
+/** For a template that knows only the user and the assistant. */
+const withRoleAsUser = (role: "system" | "tool"): Repair =>
+  ofMessages((messages) => {
+    const asUser = (each: Message): Message => (role === "tool" ? resultAsUser(each) : { ...each, role: "user" });
+    return withTurnsJoined(messages.map((each) => (each.role === role ? asUser(each) : each)));
+  });
+
+/** Each leaves the rules that the earlier ones met intact. */
+const REPAIRS: Repair[] = [
+  withWholeTools,
+  ofMessages(withObjectArguments),
+  ofMessages(withoutStrayResults),
+  ofMessages(withUserFirst),
+  ofMessages(withTurnsJoined),
+  ofMessages(oneCallEach),
+  ofMessages(withTurnsEnded),
+  ofMessages(withoutEmptyMessages),
+  withRoleAsUser("system"),
+  withRoleAsUser("tool"),
+];
+
+/** Gives what `render` makes of the history, repaired if it throws. If no repair helps, its first error is thrown. */
+export function renderRepaired<Result>(history: History, render: (history: History) => Result): Result {
+  let refusal: unknown;
+  // Most repairs change nothing in a given history, so the last attempt is remembered.
+  let last: { history: History; result: Result | undefined } | undefined;
+  const attempt = (repairs: Repair[]): Result | undefined => {
+    const repaired = repairs.reduce((each, repair) => repair(each), history);
+    if (last && Bun.deepEquals(last.history, repaired)) return last.result;
+    last = { history: repaired, result: undefined };
+    try {
+      last.result = render(repaired);
+    } catch (error) {
+      refusal ??= error;
+    }
+    return last.result;
+  };
+  for (let count = 0; count <= REPAIRS.length; count++) {
+    let needed = REPAIRS.slice(0, count);
+    let result = attempt(needed);
+    if (result === undefined) continue;
+    for (const repair of needed.slice(0, -1).reverse()) {
+      const fewer = needed.filter((each) => each !== repair);
+      const without = attempt(fewer);
+      if (without !== undefined) [needed, result] = [fewer, without];
+    }
+    return result;
+  }
+  throw refusal;
+}

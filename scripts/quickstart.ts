@@ -33,5 +33,5 @@ process.chdir(path.join(import.meta.dir, ".."));
 intro("waste");
 const model = MODELS.find((name) => isReady(name) || download(name)) ?? noiseModel();
 log.step(QUESTION);
-if (!waste("run", folderFor(model), QUESTION, "-n", MODELS.includes(model) ? "64" : "8")) process.exit(1);
+if (!waste("run", folderFor(model), QUESTION, ...(MODELS.includes(model) ? [] : ["-n", "8"]))) process.exit(1);
 outro(`Ask it more: ${BINARY} run ${folderFor(model)} "..."`);

@@ -61,7 +61,10 @@ export class Pass {
       for (const token of tokens) sequence.tokens.push(token);
       sequence.hasLogits = true;
       sequence.block = block;
-      for (const capture of captures) capture.finish();
+      for (const capture of captures) {
+        if (sequence.state?.overflowError) capture.abort();
+        else capture.finish();
+      }
     }
     this.parts.cache.abandon();
   }

@@ -90,7 +90,7 @@ test.each([
   expect([render(), render([{ type: "function", function: { name: "f" } }])]).toEqual(["Db", "Tb"]);
 });
 
-test("chat and serve sample as generation_config.json says, and run does not", async () => {
+test("run, chat and serve sample as generation_config.json says", async () => {
   const folder = await converted(
     write(checkpoint(), "generation_config.json", { do_sample: true, temperature: 1.9, top_k: 200 }),
   );
@@ -98,8 +98,8 @@ test("chat and serve sample as generation_config.json says, and run does not", a
   const flags = ["-n", "12", "--seed", "1", "--json"];
   const text = async (command, ...more) =>
     (await waste([command, folder, ...flags, ...more], { input: "hi" })).json.text;
-  const [greedy, sampled] = [await text("run"), await text("run", "--temp", "1.9", "--top-k", "200")];
-  expect([await text("chat"), await text("chat", "--temp", "0"), greedy === sampled]).toEqual([sampled, greedy, false]);
+  const [greedy, sampled] = [await text("run", "--temp", "0"), await text("run", "--temp", "1.9", "--top-k", "200")];
+  expect([await text("chat"), await text("run"), greedy === sampled]).toEqual([sampled, sampled, false]);
   using server = await startServer(folder);
   const response = await post(server.url, "/v1/chat/completions", {
     messages: [{ role: "user", content: "hi" }],

@@ -82,7 +82,7 @@ test("replies that nobody fetches are dropped, the oldest first, but never one t
 
 test("the time left counts neither the wait nor what was reused", async () => {
   await using held = new AsyncDisposableStack();
-  const task = new Activity().add("/", held);
+  const task = new Activity().add("/", "anonymous", held);
   task.read({ done: 0, total: 900 }, 0);
   task.read({ done: 100, total: 500 }, 60_000);
   task.read({ done: 200, total: 500 }, 70_000);

@@ -61,7 +61,7 @@ export async function eagerModel(folder, { speculate = true, stateCache, ...opti
   let sessions = 0;
   const model = {
     ...{ files, plan, info, tokenizer, service, engine, small, writer, notices },
-    session: () => new SessionOf(model, client, ++sessions, { isOn: speculate, model: writer }),
+    session: () => new SessionOf(model, client, { id: ++sessions, scope: {} }, { isOn: speculate, model: writer }),
     async [Symbol.asyncDispose]() {
       client.call = async () => {};
       await Promise.all([service.close(), small?.close()]);

@@ -128,6 +128,7 @@ export class Sequence {
   keep(): SnapshotKey | undefined {
     const { snapshots } = this.context;
     if (!snapshots.isOn || !this.state || this.tokens.length === this.savedLength) return undefined;
+    if (this.state.overflowError) return undefined;
     this.commit();
     const names = snapshots.namesOf(this.tokens, this.scope.cacheSalt);
     const key = names.key(this.tokens.length, this.hasLogits);

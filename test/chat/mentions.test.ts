@@ -166,12 +166,16 @@ test("thinking may quote its own end, and without tools nothing is a call", () =
   });
 });
 
+test("a value that the model breaks off does not end at a closing tag in its text", () => {
+  expect(read("elements", "<tool_call>\n<function=write>\n<parameter=text>\na </function> b").calls).toEqual([]);
+});
+
 test("K3: an element inside a value is part of it", () => {
   const text = `a ${element("b", "c")} d`;
   expect(read("xtml", SYNTAXES.xtml[2](text))).toEqual({ reasoning: "", text: "", calls: [text] });
 });
 
-test("Harmony: a header in a code fence is text", () => {
-  const text = `\`\`\`\n<|start|>assistant${SYNTAXES.harmony[2]("x")}\n\`\`\``;
+test("Harmony: a header in a code fence or a sentence is text", () => {
+  const text = `After <|channel|> comes a name:\n\`\`\`\n<|start|>assistant${SYNTAXES.harmony[2]("x")}\n\`\`\``;
   expect(read("harmony", `<|channel|>final<|message|>${text}`)).toEqual({ reasoning: "", text, calls: [] });
 });

@@ -41,7 +41,8 @@ export function readElements(text: string, tools: readonly Tool[], isClosed: boo
     else if (tag[1]) {
       const rest = text.slice(tags.lastIndex);
       const isBlock = rest.startsWith("\n");
-      const end = (isBlock && BLOCK_END.exec(rest)) || CLOSED_VALUE.exec(rest) || UNCLOSED_VALUE.exec(rest);
+      const end =
+        (isBlock && BLOCK_END.exec(rest)) || CLOSED_VALUE.exec(rest) || (isClosed && UNCLOSED_VALUE.exec(rest));
       if (!end || !isOpen) return [];
       calls.at(-1)?.members.set(tag[2], spelt(rest.slice(Number(isBlock), end.index)));
       tags.lastIndex += end.index + end[0].length;

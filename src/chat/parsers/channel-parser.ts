@@ -67,10 +67,12 @@ export class ChannelParser extends ReplyParser {
     else this.closeMessage();
   }
 
-  /** A message ends at END, so any other marker in its code, or in a string of its arguments, is part of it. */
+  /** A message ends at END, so any other marker in its code, its sentences or the strings of its arguments is part of it. */
   private isQuoted(marker: string): boolean {
     if (this.place === "call") return endsInString(this.held);
-    return this.place !== "header" && marker !== END && ["quoted", "code"].includes(this.markdown.position);
+    if (this.place === "header" || marker === END) return false;
+    const { position, isBeforeWord } = this.markdown;
+    return position === "quoted" || position === "code" || isBeforeWord;
   }
 
   private openMessage(): void {

@@ -190,7 +190,7 @@ test("mixed requests from 32 clients each get their own answer, within the budge
   expect(peak).toBeWithin(50 * 2 ** 20, budget);
 });
 
-test("every chunk has a choice unless usage is asked for, and a call that was cut is incomplete", async () => {
+test("every chunk has a choice unless usage is asked for, and a call that was cut is left out", async () => {
   using server = await startServer(await chatModel("kimi-linear"));
   const chunks = await eventsOf(await post(server.url, CHAT, { ...HI, stream: true }));
   expect([chunks.every(({ choices }) => choices.length === 1), "waste" in chunks.at(-1)]).toEqual([true, true]);
@@ -198,7 +198,7 @@ test("every chunk has a choice unless usage is asked for, and a call that was cu
   const tools = [{ type: "function", name: "f", parameters }];
   const request = { input: "hi", max_output_tokens: 50, tools, tool_choice: "required" };
   const { output } = await (await post(server.url, "/v1/responses", request)).json();
-  expect(output).toMatchObject([{ type: "function_call", status: "incomplete" }]);
+  expect(output).toEqual([]);
 });
 
 test.skipIf(process.platform === "win32")("SIGTERM does not wait for a body that is half sent", async () => {

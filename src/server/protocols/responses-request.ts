@@ -1,6 +1,7 @@
 // The request of OpenAI's /v1/responses. Nothing is stored, so each one brings its whole conversation.
 
 import { z } from "zod";
+import { isObject } from "../../chat/json.ts";
 import { type ChatOptions, MAX_LOGPROBS } from "../../index.ts";
 import { effort, jsonObject, maybe, sampling, samplingOf, tokenLimit, unsupported } from "./fields.ts";
 import type { Ask, WireMessage } from "./protocol.ts";
@@ -20,7 +21,7 @@ export const responsesSchema = sampling.extend({
   instructions: maybe(z.string()),
   previous_response_id: stateless,
   conversation: stateless,
-  prompt: stateless,
+  prompt: maybe(z.unknown().refine((given) => !isObject(given), "no prompt templates are stored here")),
   background: maybe(z.literal(false)),
   max_output_tokens: tokenLimit,
   include: maybe(z.array(z.string())),

@@ -44,9 +44,7 @@ export async function pickModel(): Promise<string> {
     hint: state === "ready" ? formatBytes(bytes) : state,
   }));
   const { brieflySuited, suitedModels, thisMachine } = await import("./reports/choosing.ts");
-  const others = suitedModels(thisMachine()).filter(
-    ({ hub, lacks }) => !lacks && !stored.some(({ value }) => value === hub),
-  );
+  const others = suitedModels(thisMachine()).filter(({ name, lacks }) => !lacks && !findModel(name));
   const width = Math.max(...others.map(({ name }) => name.length));
   const options = [
     ...stored,

@@ -87,7 +87,8 @@ export class Engine {
   readonly plan: MemoryPlan;
   pressure: PressureWatch = new PressureWatch();
   private readonly arena: Arena;
-  private knownIdentity: string | undefined;
+  /** What a state of this engine belongs to. It is read at once, since the container may be overwritten later. */
+  readonly identity: string;
 
   private constructor(
     readonly cpu: Compute,
@@ -99,6 +100,13 @@ export class Engine {
     const { container, plan, stateCache } = setup;
     const { cache, readTrunk } = weights;
     this.plan = plan;
+    this.identity = stateIdentity(container, {
+      tier: arithmeticOf(setup.kernels.tier),
+      exact: plan.exact,
+      routed: network.experts.perToken,
+      preferCached: setup.preferCached || undefined,
+      version: network.arithmeticVersion,
+    });
     this.imageCache = new ImageEmbeddingCache({ cpu, container, hidden: network.hidden, readTrunk });
     this.memory = new MemoryBudget(plan, network, cache, this.imageCache, () => this.writer.finish());
     this.writer = new Writer(this.memory);
@@ -106,12 +114,7 @@ export class Engine {
       ...(plan.snapshots > 0 ? [new MemoryStore(plan.snapshots)] : []),
       ...(stateCache ? [new DiskStore(stateCache.folder, stateCache.bytes, notify, this.writer)] : []),
     ];
-    this.snapshots = new Snapshots(
-      stores,
-      () => this.identity(),
-      network.states.length > 0,
-      countParameters(network).active,
-    );
+    this.snapshots = new Snapshots(stores, this.identity, network.states.length > 0, countParameters(network).active);
     const sizes = passSizes(network, plan.batch);
     this.arena = new Arena(Decoder.bytes(network, sizes) + 8192, true);
     const embed: Weights["embed"] = (out, tokens) => {
@@ -177,19 +180,6 @@ export class Engine {
 
   get keepsOnDisk(): boolean {
     return this.setup.stateCache !== undefined;
-  }
-
-  /** What a state of this engine belongs to. */
-  identity(): string {
-    const { container, kernels, plan } = this.setup;
-    this.knownIdentity ??= stateIdentity(container, {
-      tier: arithmeticOf(kernels.tier),
-      exact: plan.exact,
-      routed: this.network.experts.perToken,
-      preferCached: this.setup.preferCached || undefined,
-      version: this.network.arithmeticVersion,
-    });
-    return this.knownIdentity;
   }
 
   statistics(): Statistics {

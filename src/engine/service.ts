@@ -141,7 +141,7 @@ export class Service {
       const isSettled = await this.settle(caller, sequence);
       const { engine } = this;
       sequence.commit();
-      await writeState(place, engine.identity(), isSettled ? sequence : engine.newSequence(), engine.writer);
+      await writeState(place, engine.identity, isSettled ? sequence : engine.newSequence(), engine.writer);
     });
   }
 
@@ -149,7 +149,7 @@ export class Service {
   loadState(caller: CallOptions, ref: SessionRef, place: StatePlace): Promise<number[]> {
     return this.inTurn(caller, ref, async (session) => {
       const { network, plan, scheduler, memory } = this.engine;
-      const saved = checkState(place, this.engine.identity(), network, plan);
+      const saved = checkState(place, this.engine.identity, network, plan);
       if (await this.settle(caller, session.sequence)) session.sequence.keep();
       scheduler.release(session.sequence);
       session.sequence = this.engine.newSequence(ref.scope);

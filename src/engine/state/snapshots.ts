@@ -29,7 +29,7 @@ export class Snapshots {
   /** A blob goes to every store that has room, and comes from the first that has it. */
   constructor(
     private readonly stores: SnapshotStore[],
-    private readonly identity: () => string,
+    private readonly identity: string,
     private readonly isRecurrent: boolean,
     /** The weights that a token meets. */
     private readonly cost: number,
@@ -41,7 +41,7 @@ export class Snapshots {
 
   /** Tokens with different salts have different names, so neither finds the other's snapshots. */
   namesOf(tokens: readonly number[], cacheSalt: string = ""): Names {
-    return new Names(this.identity() + cacheSalt, tokens);
+    return new Names(this.identity + cacheSalt, tokens);
   }
 
   /**

@@ -154,7 +154,7 @@ test("state files", async () => {
       (bytes) => {
         fs.writeFileSync(file, bytes);
         using saved = new SavedFile(file);
-        expect([saved.attachment, checkState(saved.state, engine.identity(), engine.network, 4096).tokens]).toEqual([
+        expect([saved.attachment, checkState(saved.state, engine.identity, engine.network, 4096).tokens]).toEqual([
           { note: 1 },
           [1, 2, 3],
         ]);

@@ -108,7 +108,10 @@ function renderChats({ name }: Network, read: ReadFile, tokenizer: Tokenizer): n
   return CHATS.flatMap(({ messages, tools }) => {
     try {
       const format = detectFormat(read, "", tokenizer, name);
-      return format ? [format.prompt(messages, { tools, open: false, date: new Date(2025, 0, 15, 12) }).ids] : [];
+      // A repair needs the same tokens as the conversion had, and those have no note on K3's thinking effort.
+      const templateVariables = format?.name === "xtml" ? { thinking_effort: null } : undefined;
+      const options = { tools, open: false, date: new Date(2025, 0, 15, 12), templateVariables };
+      return format ? [format.prompt(messages, options).ids] : [];
     } catch (error) {
       if (error instanceof WasteError) return [];
       throw error;

@@ -139,8 +139,8 @@ export class Calibrator implements LayerConverter, Disposable {
       await reference?.walk.leave(published, true);
     }
     if (pending.size > 0) throw new Error(`layer ${index} never used ${[...pending.values()][0].weight.name}`);
-    // Nothing attends to the first position after the last layer.
-    if (reference && index < this.stored.layers.length - 1)
+    // The last layers remove the large activations again, which is no loss.
+    if (reference && index <= this.stored.layers.length >> 1)
       this.firstPositions = [
         ...this.firstPositions.filter(({ layer }) => layer !== index),
         ...firstPositionsFor(index, reference.firstProbes(walk.probes)),

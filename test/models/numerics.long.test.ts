@@ -75,6 +75,14 @@ describe("keys and values that do not fit f16", () => {
     await expect(session.eval([...TOKENS, rare, 1])).rejects.toThrow(OVERFLOW);
   });
 
+  test("leave no snapshot for the next prompt to go on from", async () => {
+    await using model = await Model.open(await scaled(FAMILIES["GLM-5.3"], { "indexer.k_norm": HUGE }));
+    const tokens = randomTokens(600, 256);
+    for (const last of [1, 2])
+      await expect(model.session().eval([...tokens, last], { marks: [599] })).rejects.toThrow(OVERFLOW);
+    expect((await model.statistics()).tokens).toBe(2 * 601);
+  });
+
   test("are right in a sliding window, whose ring is f32", async () => {
     const config = FAMILIES["gpt-oss"];
     const factors = { "layers.0.self_attn.v_proj": HUGE, "layers.0.self_attn.o_proj.weight": 1 / HUGE };

@@ -1,8 +1,9 @@
 // --schema: a file with the JSON Schema that replies are held to.
 
+import { parseExactly } from "../chat/json.ts";
 import { enforceable } from "../chat/schemas/enforceable.ts";
 import { reasonOf } from "../util/errors.ts";
-import { parseJson, readSmallFile } from "../util/files.ts";
+import { decodeText, readSmallFile } from "../util/files.ts";
 import { text, UsageError } from "./flags.ts";
 
 export const SCHEMA_FLAG = { schema: text("FILE", "Hold the reply to this JSON Schema") };
@@ -12,10 +13,12 @@ export function readSchema(file: string | undefined, isChat: boolean): unknown {
   if (file === undefined) return undefined;
   if (!isChat) throw new UsageError("--schema needs a chat format, and this prompt is raw text");
   try {
-    const schema = parseJson(readSmallFile(file), file);
+    const schema = parseExactly(decodeText(readSmallFile(file), file));
     enforceable(schema, file);
     return schema;
   } catch (error) {
-    throw new UsageError(reasonOf(error));
+    throw new UsageError(
+      error instanceof SyntaxError ? `${file} is not valid JSON (${reasonOf(error)})` : reasonOf(error),
+    );
   }
 }

@@ -2,10 +2,11 @@
 
 import { describe, expect, test } from "bun:test";
 import Ajv from "ajv/dist/2020";
-import { numberPattern } from "../../src/chat/schemas/number-patterns.ts";
+import { enforceable } from "../../src/chat/schemas/enforceable.ts";
 import { chat, Model } from "../../src/index.ts";
 import { range } from "../../src/util/units.ts";
 import { chatModel, FORMATS, WEATHER } from "../support/chats.ts";
+import { reaches } from "../support/grammar-walks.ts";
 
 const ASK = [{ role: "user", content: "hi" }];
 const object = (properties, required = Object.keys(properties)) => ({
@@ -47,12 +48,30 @@ const SCHEMAS = [
           { type: "number", maximum: -1.5 },
           { type: "string", format: "date" },
         ],
+        type: "array",
+        items: false,
       },
     },
     ["low", "pair"],
   ),
   object({ any: { type: "string", pattern: "^[\\s\\S]{2}$" }, never: false }, ["any"]),
   object({ shape: { oneOf: [kind("dot"), kind("word", { text: short })] }, wrapped: { allOf: [short] } }),
+  object({
+    set: { type: "array", items: { enum: ["a", "ab", 1] }, uniqueItems: true, minItems: 3 },
+    map: {
+      type: "object",
+      patternProperties: { "^[xy]$": { const: 1 } },
+      additionalProperties: false,
+      minProperties: 2,
+    },
+    odd: { type: "integer", minimum: 0, maximum: 20, oneOf: [{ multipleOf: 2 }, { multipleOf: 3 }] },
+  }),
+  {
+    type: "object",
+    patternProperties: { "^[a-z]$": { type: "boolean" } },
+    additionalProperties: false,
+    maxProperties: 3,
+  },
 ];
 const isValid = (schema, text) => new Ajv({ strict: false, validateFormats: false }).validate(schema, JSON.parse(text));
 /** Noise would otherwise take a thousand tokens to end a string. */
@@ -111,16 +130,14 @@ describe.each(FORMATS)("%s", (format) => {
 });
 
 test.each([
-  [{ type: "array", uniqueItems: true }, "uniqueItems"],
-  [object({ n: { type: "integer", multipleOf: 3 } }), "multipleOf"],
-  [{ allOf: [short, short] }, "allOf"],
-  [{ oneOf: [short, { type: "string" }] }, "oneOf"],
-  [{ ...short, pattern: "a" }, "beside pattern"],
+  [{ unevaluatedProperties: false }, "unevaluatedProperties"],
+  [{ contains: short, maxContains: 2 }, "maxContains"],
+  [{ oneOf: [short, short] }, "no value"],
   [{ type: "str" }, 'unknown type "str"'],
   [{ $ref: "#" }, "only to itself"],
   [{ $ref: "other.json" }, "not inside it"],
-  [{ type: "string", pattern: "(" }, "no valid regular expression"],
-  [{ type: "string", pattern: "a^b" }, "matches nothing"],
+  [{ type: "string", pattern: "(" }, "Unterminated group"],
+  [{ type: "string", pattern: "a^b" }, "no value"],
   [{ type: "string", pattern: "(?=a)a" }, "lookaround"],
   [object({ next: { $ref: "#" } }), "no value that ends"],
 ])("%j is refused by name", async (schema, named) => {
@@ -139,7 +156,7 @@ test.each([
   ["number", -10.05, -0.3],
   ["number", 0.25, 17.501],
 ])("the grammar for an %s from %p to %p takes those numbers and no others", (type, minimum, maximum) => {
-  const grammar = new RegExp(`^${numberPattern(type, minimum, maximum)}$`);
+  const grammar = enforceable({ type, minimum, maximum }, "it");
   const near = [minimum, maximum ?? 1000, 0].flatMap((at) =>
     [-100, -10, -1, -0.1, -0.01, -0.001, 0, 0.001, 0.01, 0.1, 1, 10, 100].map((step) => Number((at + step).toFixed(3))),
   );
@@ -149,7 +166,7 @@ test.each([
       text >= minimum &&
       !(text > maximum) &&
       (type === "number" || Number.isInteger(Number(text)));
-    expect([text, grammar.test(text)]).toEqual([text, fits]);
+    expect([text, reaches(grammar, text)]).toEqual([text, fits]);
   }
 });
 

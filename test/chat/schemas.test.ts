@@ -1,17 +1,18 @@
-// Any schema that is accepted gives a valid value. Random walks through its grammar are judged by Ajv.
+// A schema that is accepted is held exactly: its grammar gives only valid values, and every one of them. Ajv is the judge.
 
 import { expect, test } from "bun:test";
-import Ajv from "ajv/dist/2020";
 import * as fc from "fast-check";
 import { readElements } from "../../src/chat/calls/elements.ts";
 import { ELEMENT_TAGS } from "../../src/chat/calls/tagged.ts";
-import { Grammar } from "../../src/chat/constraints/grammar.ts";
+import { parseExactly, spell } from "../../src/chat/json.ts";
 import { enforceable, parametersOf } from "../../src/chat/schemas/enforceable.ts";
-import { FORMATS } from "../../src/chat/schemas/patterns.ts";
-import { violation } from "../../src/chat/schemas/schema.ts";
-import { Random } from "../../src/util/random.ts";
+import { fits } from "../../src/chat/schemas/schema.ts";
+import { parseValue } from "../../src/chat/schemas/values.ts";
+import { range } from "../../src/util/units.ts";
+import { ajvJudge, reaches, reachesValue, walk } from "../support/grammar-walks.ts";
 
-const RUNS = Number(process.env.WASTE_SCHEMA_RUNS ?? 250);
+const RUNS = Number(process.env.WASTE_SCHEMA_RUNS ?? 150);
+const SEED = Number(process.env.WASTE_SCHEMA_SEED ?? 1);
 const atom = fc.constantFrom(
   ...'a b 7 " / é 😀 . ^ $ \\d \\w \\W \\s \\n \\r \\\\ \\. \\x01 \\u2028 \\p{Lu} \\b (?=a) [a-c] [^a-z] [一-龥] [\\s\\S] [^\\s\\S] ["\\\\] [\\w-] [\\x00-\\x1f] \\n</parameter'.split(
     " ",
@@ -34,121 +35,238 @@ const { pattern } = fc.letrec((tie) => ({
     .map((branches) => branches.map((pieces) => pieces.join("")).join("|")),
 }));
 const some = (fields) => fc.record(fields, { requiredKeys: [] });
-const [count, name] = [fc.nat(3), fc.constantFrom("a", "ab", "", 'q"\\', "é😀", "1", "type", "format")];
-const bound = fc.constantFrom(0, 1, -1, 0.1, 0.29, -2.5, 1e-7, 99.999999, 1e9 + 0.5, -1e15, 2 ** 53, 1e20, 1e300);
-const value = fc.constantFrom(
-  null,
-  true,
-  0,
-  1.5,
-  "",
-  "5",
-  "null",
-  'a"\n',
-  [1],
-  { a: "b" },
-  { type: "string", format: "date" },
-);
+const count = fc.nat(3);
+const name = fc.constantFrom("a", "a", "b", "ab", 'q"\\', "é😀", "1", "type");
+const bound = fc.constantFrom(0, 1, -1, 2, 7, 0.1, 0.29, -2.5, 1e-7, 99.999999, 1e9 + 0.5);
+const text = fc.oneof(name, fc.constantFrom("", "5", "null", 'a"\n', "\x01", "aab", "B7", "a b/", "一\u2028"));
+const { value } = fc.letrec((tie) => ({
+  value: fc.oneof(
+    { maxDepth: 2 },
+    fc.oneof(text, bound, fc.constantFrom(null, true, false, 3, 6, 1.5, 3e-8)),
+    fc.array(tie("value"), { maxLength: 3 }),
+    fc.dictionary(name, tie("value"), { maxKeys: 3, noNullPrototype: true }),
+  ),
+}));
 const type = fc.constantFrom("object", "array", "string", "number", "integer", "boolean", "null");
 const { schema } = fc.letrec((tie) => {
   const inner = tie("schema");
+  const orBoolean = fc.oneof(inner, inner, fc.boolean());
   const branches = fc.array(inner, { minLength: 1, maxLength: 3 });
+  const named = (keys, values) => fc.dictionary(keys, values, { maxKeys: 2, noNullPrototype: true });
+  const names = fc.uniqueArray(name, { maxLength: 2 });
   const plain = fc.oneof(
-    some({ pattern, format: fc.constantFrom(...Object.keys(FORMATS), "email") }).map((s) => ({ type: "string", ...s })),
-    some({ minLength: count, maxLength: fc.oneof(count, fc.constant(5000)) }),
-    some({ minimum: bound, maximum: bound, exclusiveMinimum: bound, exclusiveMaximum: bound }),
-    some({ enum: fc.uniqueArray(value, { minLength: 1, maxLength: 3 }), const: value }),
-    fc.constantFrom({ $ref: "#" }, { $ref: "#/$defs/d" }),
+    some({ pattern, minLength: count, maxLength: fc.oneof(count, fc.constant(5000)) }),
+    some({ minimum: bound, exclusiveMaximum: bound, multipleOf: fc.constantFrom(2, 3, 0.5) }),
+    some({ exclusiveMinimum: bound, maximum: bound }),
+    fc.record({ enum: fc.uniqueArray(value, { minLength: 1, maxLength: 3, selector: JSON.stringify }) }),
+    fc.record({ const: value }),
+    fc.record({ required: names }),
+    fc.constantFrom({}, { $ref: "#" }, { $ref: "#/$defs/d" }),
   );
   const nested = fc.oneof(
+    some({ properties: named(name, orBoolean), required: names, additionalProperties: orBoolean }),
     some({
-      properties: fc.dictionary(name, fc.oneof(inner, inner, fc.boolean()), { maxKeys: 3, noNullPrototype: true }),
-      required: fc.uniqueArray(name, { maxLength: 2 }),
-      additionalProperties: fc.oneof(inner, fc.boolean()),
+      patternProperties: named(fc.constantFrom("^a", "b$", "^(a|b)$", "\\d"), orBoolean),
+      additionalProperties: orBoolean,
+      minProperties: count,
+      maxProperties: count,
     }),
-    some({ items: fc.oneof(inner, fc.boolean()), prefixItems: branches, minItems: count, maxItems: count }),
-    fc.tuple(fc.constantFrom("anyOf", "oneOf", "allOf"), branches).map(([key, list]) => ({ [key]: list })),
+    some({ propertyNames: plain, dependentRequired: named(name, names), dependentSchemas: named(name, inner) }),
+    some({ items: orBoolean, prefixItems: branches, minItems: count, maxItems: count }),
+    some({ items: inner, minItems: count, uniqueItems: fc.constant(true) }),
+    fc.record({ contains: inner, maxItems: count }, { requiredKeys: ["contains"] }),
+    fc.tuple(fc.constantFrom("anyOf", "oneOf", "oneOf", "allOf"), branches).map(([key, list]) => ({ [key]: list })),
+    fc.record({ not: inner }),
+    fc
+      .tuple(inner, inner, inner)
+      .map((parts) => Object.fromEntries(["if", "then", "else"].map((key, i) => [key, parts[i]]))),
   );
   const typed = fc.oneof(
     fc.constant({}),
     some({ type: fc.oneof(type, fc.uniqueArray(type, { minLength: 1, maxLength: 2 })) }),
   );
-  return { schema: fc.tuple(typed, fc.oneof({ maxDepth: 3 }, plain, nested)).map(([a, b]) => ({ ...a, ...b })) };
+  return {
+    schema: fc.tuple(typed, fc.oneof({ maxDepth: 3 }, plain, nested, nested)).map(([a, b]) => ({ ...a, ...b })),
+  };
 });
-const roots = fc.tuple(schema, schema).map(([root, d]) => JSON.parse(JSON.stringify({ ...root, $defs: { d } })));
-/** Ajv never ends on a definition that only names itself, even an unused one. */
-const judgeable = roots.filter(({ $defs }) => $defs.d.$ref !== "#/$defs/d");
+const roots = fc
+  .tuple(schema, schema, schema)
+  .map(([first, second, d]) => JSON.parse(JSON.stringify({ ...first, ...second, $defs: { d } })));
 
-/** Undefined if it has not ended after a while. It fails at a dead end. */
-function walk(schema, style, seed) {
-  const [grammar, random, bytes] = [new Grammar(schema), new Random(seed), []];
-  for (
-    let state = grammar.stateAt([grammar.start(style)]);
-    bytes.length < 400;
-    state = grammar.step(state, bytes.at(-1))
-  ) {
-    const all = [...new Set(state.nodes.map(({ byte }) => byte))];
-    if (state.isComplete && (all.length === 0 || random.next() < 0.4))
-      return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(Uint8Array.from(bytes));
-    expect(all).not.toBeEmpty();
-    const closing = all.filter((byte) => '"]}\n</pa'.includes(String.fromCharCode(byte)));
-    const choices = closing.length > 0 && random.next() < 0.6 ? closing : all;
-    bytes.push(choices[Math.floor(random.next() * choices.length)]);
+/** Undefined where Ajv cannot tell: it never ends on a schema that refers to itself for the same value. */
+function verdictsOf(given, values) {
+  try {
+    // Beside `prefixItems`, Ajv forgets that an empty list contains nothing.
+    const mend = (_key, part) => (part?.contains ? { ...part, minItems: Math.max(1, part.minItems ?? 0) } : part);
+    const isValid = ajvJudge(JSON.parse(JSON.stringify(given), mend));
+    return values.map((each) => isValid(each));
+  } catch (error) {
+    if (!(error instanceof RangeError || error instanceof SyntaxError)) throw error;
   }
 }
 
-function accepted(rebuild) {
+function shapeOrRefusal(given) {
   try {
-    return rebuild();
+    return enforceable(given, "it");
   } catch (error) {
     expect(error.code).toBe("argument");
+    return error.message;
   }
 }
 
-// Compiled when used, since a branch that no value can take may hold an invalid pattern.
-const regExp = (source, flags) => ({ test: (text) => new RegExp(source, flags).test(text), toString: () => source });
-const isValid = (schema, json) =>
-  new Ajv({ strict: false, validateFormats: false, logger: false, code: { regExp } }).validate(
-    schema,
-    JSON.parse(json),
-  );
+/** Ajv reads numbers as doubles, and rounds when it divides them. */
+const suitsDoubles = (json) => !/\d[eE][-+]?\d|\d{8}|\.0{5}|\.9{5}/.test(json);
 
-test("a schema is refused, or every text of its grammar fits it", () => {
-  let judged = 0;
+test("a schema is refused, or its grammar has just its values", () => {
+  const judged = { walks: 0, valid: 0, invalid: 0 };
   fc.assert(
-    fc.property(judgeable, fc.nat(), (given, seed) => {
-      const schema = accepted(() => enforceable(given, "it"));
-      const text = schema && walk(schema, "json", seed);
-      if (text === undefined) return;
-      expect([text, isValid(given, text), violation(schema, JSON.parse(text))]).toEqual([text, true, undefined]);
-      judged++;
+    fc.property(roots, fc.array(value, { minLength: 12, maxLength: 12 }), fc.nat(), (given, values, seed) => {
+      const shape = shapeOrRefusal(given);
+      if (typeof shape === "string") {
+        if (shape.includes("no value")) expect(verdictsOf(given, values) ?? []).not.toContain(true);
+        return;
+      }
+      const walks = range(3).flatMap((i) => walk(shape, seed + i, "json", 400) ?? []);
+      for (const json of walks) expect([json, fits(shape, parseValue(json))]).toEqual([json, true]);
+      const texts = [...values.map((each) => spell(each, "spaced")), ...walks.filter(suitsDoubles)];
+      const verdicts = verdictsOf(
+        given,
+        texts.map((json) => JSON.parse(json)),
+      );
+      for (const [at, isValid] of (verdicts ?? []).entries()) {
+        const json = texts[at];
+        const isReached = reaches(shape, json) || (at < values.length && reachesValue(shape, values, at));
+        expect([json, isReached, fits(shape, parseValue(json))]).toEqual([json, isValid, isValid]);
+        judged[at >= values.length ? "walks" : isValid ? "valid" : "invalid"]++;
+      }
     }),
-    { numRuns: RUNS, seed: 1 },
+    { numRuns: RUNS, seed: SEED, endOnFailure: true },
   );
-  expect(judged).toBeGreaterThan(RUNS / 4);
+  for (const total of Object.values(judged)) expect(total).toBeGreaterThan(RUNS);
 });
 
 test("a tool that is not strict is never refused, and its calls fit what is enforced, as JSON and as elements", () => {
+  const ended = [0, 0];
+  const numRuns = RUNS / 2;
   fc.assert(
     fc.property(roots, fc.boolean(), fc.nat(), (root, isWrapped, seed) => {
       const tool = {
         name: "f",
         parameters: isWrapped ? { properties: { x: root }, required: ["x"], $defs: root.$defs } : root,
       };
-      const schema = parametersOf(tool, true);
-      const [json, elements] = ["json", ELEMENT_TAGS].map((style) => walk(schema, style, seed));
+      const shape = parametersOf(tool, true);
+      const [json, elements] = ["json", ELEMENT_TAGS].map((style) => walk(shape, seed, style, 400));
       const read = elements && readElements(`<function=f>\n${elements}`, [{ function: tool }])[0].arguments;
-      for (const text of [json, read].filter(Boolean))
-        expect([elements, text, violation(schema, JSON.parse(text))]).toEqual([elements, text, undefined]);
+      for (const [at, text] of [json, read].entries()) {
+        if (text === undefined) continue;
+        expect([elements, text, fits(shape, parseValue(text))]).toEqual([elements, text, true]);
+        ended[at]++;
+      }
     }),
-    { numRuns: RUNS, seed: 2 },
+    { numRuns, seed: SEED, endOnFailure: true },
   );
+  for (const total of ended) expect(total).toBeGreaterThan(numRuns / 2);
+});
+
+const closed = (properties) => JSON.stringify({ type: "object", properties, additionalProperties: false });
+const BOOLEAN = { type: "boolean" };
+
+test.each([
+  ['{"enum": [1234567890123456789]}', ["1234567890123456789"], ["1234567890123456800", "1234567890123456788"]],
+  [
+    '{"const": {"a": [0.10000000000000000001], "b": 1}}',
+    ['{"b": 1, "a": [0.10000000000000000001]}'],
+    ['{"a": [0.1], "b": 1}'],
+  ],
+  [
+    '{"type": "integer", "exclusiveMinimum": 9007199254740992, "maximum": 9007199254740993}',
+    ["9007199254740993"],
+    ["9007199254740992", "9007199254740994"],
+  ],
+  [
+    '{"type": "number", "exclusiveMinimum": 0, "maximum": 1e-9}',
+    ["1e-9", "2.5e-12", "0.0000000001"],
+    ["0", "2e-9", "-1e-10"],
+  ],
+  ['{"type": "number", "minimum": 0}', ["6.02e23", "1e+300", "0.123456789012345678901", "1.0"], ["-1e-7"]],
+  ['{"type": "integer"}', [`-${"9".repeat(40)}`, "0"], ["1.5"]],
+  ['{"multipleOf": 0.01, "maximum": 20}', ["0.07", "19.99", "-3"], ["0.075", "20.01"]],
+  ['{"minimum": 1, "exclusiveMinimum": true}', ["1.0000001"], ["1"]],
+  ['{"pattern": "b+", "maxLength": 3}', ['"abc"', '"\\nb"', '"b\\u00e9"', '"b\\ud83d\\ude00a"'], ['"ac"', '"abcd"']],
+  ['{"pattern": "^a|b$"}', ['"ax"', '"xb"'], ['"xax"']],
+  ['{"pattern": "^(?!x)(?=.*\\\\d)[\\\\w-.]+$"}', ['"a-1"'], ['"x1"', '"ab"']],
+  ['{"type": "string"}', ['"\\u0000\\u001b"'], ["1"]],
+  ['{"properties": {"a": {"type": "null"}}}', ['{"b": 1, "a": null}', "5"], ['{"a": 1}']],
+  ['{"required": [""]}', ['{"": 1, "a": 1}'], ['{"a": 1}']],
+  ['{"prefixItems": [{"type": "null"}]}', ["[null, 2]"], ["[2]"]],
+  ['{"minProperties": 2}', ['{"a": 1, "b": 1}'], ['{"a": 1, "a": 1}', '{"é": 1, "\\u00e9": 1}']],
+  ['{"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}', ['{"a": 1}', '{"b": 1}'], ['{"a": 1, "b": 1}', "{}", "1"]],
+  [
+    '{"uniqueItems": true}',
+    ['[1, "1", [1], {"a": 1}, 10]'],
+    ["[1, 1.0]", '[{"a": 1, "b": 2}, {"b": 2, "a": 1}]', '["\\"", "\\""]'],
+  ],
+  ['{"format": "date"}', ['"2024-02-29"', '"2000-02-29"'], ['"2023-02-29"', '"1900-02-29"', '"2024-04-31"']],
+  [
+    '{"format": "date-time"}',
+    ['"1998-12-31T23:59:60Z"', '"2020-01-01T00:00:00.1234567891+01:00"'],
+    ['"2020-01-01T00:00:00"'],
+  ],
+  [
+    '{"format": "ipv6"}',
+    ['"::"', '"fe80::1:2"', '"1:2:3:4:5:6:7:8"', '"::ffff:1.2.3.4"'],
+    ['"1::2::3"', '"1:2:3:4:5:6:7"', '":1"'],
+  ],
+  ['{"format": "duration"}', ['"P1Y2M"', '"PT5S"', '"P3W"'], ['"P"', '"PT"', '"P1S"']],
+  ['{"format": "email"}', ['"a.b+c@example.org"'], ['"a..b@example.org"', '"a"']],
+  ['{"format": "uri"}', ['"https://example.org/a%20b?c#d"', '"urn:a:b"'], ['"/a"', '"http://a b"']],
+])("%s", (source, good, bad) => {
+  const shape = enforceable(parseExactly(source), "it");
+  expect([...good, ...bad].filter((json) => reaches(shape, json))).toEqual(good);
+  expect([...good, ...bad].filter((json) => fits(shape, parseValue(json)))).toEqual(good);
 });
 
 test.each([
-  ["date", ["2024-02-29", "2000-02-29", "1999-12-31"], ["2023-02-29", "1900-02-29", "2024-04-31"]],
-  ["ipv6", ["::", "::1", "fe80::1:2", "1:2:3:4:5:6:7:8"], ["1::2::3", "1:2:3:4:5:6:7", ":1"]],
-  ["duration", ["P1Y2M", "PT5S", "P3W"], ["P", "PT", "P1S"]],
-])("the format %s", (format, good, bad) => {
-  expect([...good, ...bad].filter((text) => new RegExp(`^(?:${FORMATS[format]})$`).test(text))).toEqual(good);
+  ['{"enum": ["a", "ab", 1, 10, null]}', 5],
+  ['{"type": "string", "pattern": "^[ab]{1,2}$"}', 6],
+  ['{"type": "integer", "minimum": 8, "maximum": 11}', 4],
+  [closed({ a: BOOLEAN, b: { const: 1 } }), 6],
+  ['{"type": "array", "items": {"type": "boolean"}, "maxItems": 2, "uniqueItems": true}', 5],
+])("a list of unique %s can take all %d, and never gets stuck", (items, total) => {
+  const shape = enforceable({ type: "array", uniqueItems: true, items: JSON.parse(items) }, "it");
+  const isValid = ajvJudge({ uniqueItems: true, items: JSON.parse(items) });
+  let longest = "[]";
+  const candidates = new Set(range(150).map((seed) => walk(enforceable(JSON.parse(items), "it"), seed)));
+  for (const item of [...candidates, ...candidates]) {
+    const longer = longest === "[]" ? `[${item}]` : `${longest.slice(0, -1)}, ${item}]`;
+    expect([longer, reaches(shape, longer)]).toEqual([longer, isValid(JSON.parse(longer))]);
+    if (reaches(shape, longer)) longest = longer;
+  }
+  expect(JSON.parse(longest)).toHaveLength(total);
+  expect(() => walk(shape, 1, "json", 100, `${longest.slice(0, -1)},`)).toThrow("cannot start");
+  for (const seed of range(20)) expect(isValid(JSON.parse(walk(shape, seed)))).toBe(true);
+});
+
+test("branches that overlap at every level do not multiply", () => {
+  const branch = (key) => ({
+    type: "object",
+    properties: { next: { $ref: "#" }, [key]: { type: "null" } },
+    required: [key],
+  });
+  const shape = enforceable({ anyOf: ["a", "b", "c"].map(branch) }, "it");
+  expect(reaches(shape, `${'{"next": '.repeat(60)}{"c": null}${', "c": null}'.repeat(60)}`)).toBe(true);
+});
+
+test.each([
+  ["a pattern that repeats without end", { pattern: "((a{1000}){1000}){1000}" }, "steps to compile"],
+  [
+    "choices that multiply",
+    { allOf: range(40).map((i) => ({ anyOf: [{ required: [`a${i}`] }, { required: [`b${i}`] }] })) },
+    "1024 cases",
+  ],
+  ["a number with no end of digits", parseExactly('{"minimum": 1e999999999}'), "1000 digits"],
+  ["deep nesting", range(200).reduce((items) => ({ items }), {}), "128 levels"],
+  ["too few unique items", { type: "array", items: BOOLEAN, uniqueItems: true, minItems: 3 }, "too few"],
+])("%s is refused", (_, given, reason) => {
+  expect(() => enforceable(given, "it")).toThrow(reason);
 });

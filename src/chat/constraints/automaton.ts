@@ -1,7 +1,7 @@
 // An automaton over bytes that is built only as far as it is walked, so it need not be finite. A node stands for a place
 // in a text together with all that must follow it.
 
-import { intersect, type Ranges } from "../schemas/patterns.ts";
+import { intersect, type Ranges } from "../schemas/ranges.ts";
 
 export interface Node {
   id: number;
@@ -9,6 +9,10 @@ export interface Node {
   byte?: number;
   next?: Node;
   options?: Node[] | (() => Node[]);
+  /** It takes none, and goes on to what `enter` makes before `next`. Calls with one key that start together are made once. */
+  call?: { key: string; enter: (next: Node) => Node[] };
+  /** It takes none, and goes on to nodes that depend on the text so far. */
+  recall?: (text: Buffer) => Node[];
   /** Where there is a choice, a model mostly takes this byte. */
   isUsual?: boolean;
 }
@@ -16,13 +20,13 @@ export interface Node {
 /** All the places that a text may have led to. */
 export interface State {
   nodes: Node[];
+  /** If there are any, the state is not known until `recalled` has given them the text. */
+  recalls: Node[];
   isComplete: boolean;
   /** By byte. Null if it cannot come. */
   after: (State | null | undefined)[];
 }
 
-/** Overlapping branches can multiply at each level. Those past this many are given up, which leaves the others valid. */
-const MOST_NODES = 8192;
 const MOST_KEPT = { states: 2048, nodes: 1024 };
 /** For each length of UTF-8: its code points, and the bits that its first byte starts with. */
 const ENCODINGS: [Ranges, number][] = [
@@ -52,12 +56,21 @@ export class Automaton {
     return this.named.getOrInsertComputed(key, () => ({ id: this.count++, options }));
   }
 
-  literal(text: string, next: Node): Node {
-    return Buffer.from(text).reduceRight((after, byte) => this.byte(byte, after), next);
+  /** Its options are made when it is first reached. */
+  later(options: () => Node[]): Node {
+    return { id: this.count++, options };
   }
 
-  controlToken(spelling: string, next: Node): Node {
-    return controlBytes(spelling).reduceRight((after, byte) => this.byte(byte, after), next);
+  call(key: string, enter: (next: Node) => Node[], next: Node): Node {
+    return { id: this.count++, call: { key, enter }, next };
+  }
+
+  recall(recall: (text: Buffer) => Node[]): Node {
+    return { id: this.count++, recall };
+  }
+
+  literal(text: string, next: Node): Node {
+    return Buffer.from(text).reduceRight((after, byte) => this.byte(byte, after), next);
   }
 
   /** One character, in UTF-8. */
@@ -66,17 +79,30 @@ export class Automaton {
   }
 
   stateAt(starts: Node[]): State {
-    const reached = new Set(starts);
-    const nodes: Node[] = [];
-    for (const node of reached) {
-      if (typeof node.options === "function") node.options = node.options();
-      if (node.options) for (const option of node.options) reached.add(option);
-      else if (nodes.length < MOST_NODES) nodes.push(node);
+    const reached = new Set<Node>();
+    const [nodes, recalls]: Node[][] = [[], []];
+    for (let fresh = starts; fresh.length > 0; ) {
+      const [found, calls] = [new Set(fresh), [] as Node[]];
+      for (const node of found) {
+        if (reached.has(node)) continue;
+        reached.add(node);
+        if (typeof node.options === "function") node.options = node.options();
+        if (node.options) for (const option of node.options) found.add(option);
+        else (node.call ? calls : node.recall ? recalls : nodes).push(node);
+      }
+      fresh = [...Map.groupBy(calls, ({ call }) => call?.key).values()].map((group) => this.entered(group));
     }
     const isComplete = reached.has(this.end);
-    const key = `${isComplete} ${Bun.hash(Float64Array.from(nodes, ({ id }) => id).sort())}`;
+    const key = `${isComplete} ${Bun.hash(Float64Array.from([...nodes, ...recalls], ({ id }) => id).sort())}`;
     if (this.states.size > MOST_KEPT.states) this.forgetStates();
-    return this.states.getOrInsertComputed(key, () => ({ nodes, isComplete, after: [] }));
+    return this.states.getOrInsertComputed(key, () => ({ nodes, recalls, isComplete, after: [] }));
+  }
+
+  /** The state after this whole text, whose last step led to `state`. */
+  recalled(state: State, text: Buffer): State {
+    if (state.recalls.length === 0) return state;
+    const more = state.recalls.flatMap(({ recall }) => recall?.(text) ?? []);
+    return this.stateAt([...state.nodes, ...more, ...(state.isComplete ? [this.end] : [])]);
   }
 
   step(state: State, byte: number): State | null {
@@ -93,7 +119,7 @@ export class Automaton {
   /** The bytes that have to come next, or usually do, up to an open choice or a control token. */
   expected(start: State, most: number): number[] {
     const bytes: number[] = [];
-    for (let state = start; bytes.length < most && !state.isComplete; ) {
+    for (let state = start; bytes.length < most && !state.isComplete && state.recalls.length === 0; ) {
       const usual = state.nodes.find(({ isUsual }) => isUsual);
       const byte = (usual ?? state.nodes[0])?.byte;
       if (byte === undefined || byte === CONTROL_BYTE) break;
@@ -109,12 +135,19 @@ export class Automaton {
     if (this.named.size > MOST_KEPT.nodes) this.named.clear();
   }
 
+  /** Overlapping branches share the walk through a value that they have in common. They would multiply at each level otherwise. */
+  private entered(calls: Node[]): Node {
+    const { key, enter } = calls[0].call as NonNullable<Node["call"]>;
+    const nexts = [...new Set(calls.map(({ next }) => next as Node))];
+    return this.lazy(`call ${key} ${nexts.map(({ id }) => id).sort()}`, () => enter(this.either(nexts)));
+  }
+
   private forgetStates(): void {
     for (const state of this.states.values()) state.after = [];
     this.states.clear();
   }
 
-  private byte(byte: number, next: Node): Node {
+  protected byte(byte: number, next: Node): Node {
     return { id: this.count++, byte, next };
   }
 

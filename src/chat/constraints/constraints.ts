@@ -3,10 +3,11 @@
 import { WasteError } from "../../util/errors.ts";
 import { countCalls } from "../calls/history.ts";
 import type { ChatFormat, RenderOptions } from "../format.ts";
-import { tryParse } from "../json.ts";
 import type { Message } from "../messages.ts";
+import { Budget, MAX_REQUEST_STEPS } from "../schemas/budget.ts";
 import { enforceable, parametersOf } from "../schemas/enforceable.ts";
-import { violation } from "../schemas/schema.ts";
+import { fits } from "../schemas/schema.ts";
+import { parseValue } from "../schemas/values.ts";
 import type { Constraints, Thinking, Writer, Writing } from "./writer.ts";
 
 export interface ConstraintOptions extends RenderOptions {
@@ -54,13 +55,14 @@ export function constraintsOf(
   if (ends.length === 0)
     throw new WasteError("unsupported", "this model has no token that ends a reply, so its output cannot be enforced");
   const answer = responseFormat && ("schema" in responseFormat ? responseFormat.schema : { type: "object" });
+  const budget = new Budget(undefined, MAX_REQUEST_STEPS);
   return {
     calls: isRequired ? "required" : offered.length > 0 ? "optional" : "none",
-    tools: offered.map((tool) => ({ name: tool.name, schema: parametersOf(tool, !tool.strict) })),
+    tools: offered.map((tool) => ({ name: tool.name, schema: parametersOf(tool, !tool.strict, budget) })),
     parallel: parallel && named === undefined,
     isContinued: continues,
     earlierCalls: countCalls(messages),
-    answer: answer === undefined ? undefined : enforceable(answer, "the response's schema"),
+    answer: answer === undefined ? undefined : enforceable(answer, "the response's schema", budget),
     ends,
   };
 }
@@ -98,9 +100,9 @@ export async function* writeReply(
 /** The last check, on a reply that ran to its end. */
 export function checkReply({ answer, tools }: Constraints, { content, toolCalls = [] }: Message): void {
   const check = (schema: Constraints["answer"], text: string, what: string): void => {
-    const value = tryParse(text);
-    const problem = schema && (value === undefined ? "it is not JSON" : violation(schema, value));
-    if (problem) throw new WasteError("unsupported", `${what} could not be held to its schema: ${problem}`);
+    const value = parseValue(text);
+    if (schema && (value === undefined || !fits(schema, value)))
+      throw new WasteError("unsupported", `${what} could not be held to its schema`);
   };
   if (toolCalls.length === 0) check(answer, content as string, "the reply");
   for (const call of toolCalls)

@@ -5,7 +5,7 @@ import { awakeTimer } from "../../util/concurrency/awake-timer.ts";
 import { WasteError } from "../../util/errors.ts";
 import { range } from "../../util/units.ts";
 import { startWorker, type Thread } from "../../util/workers.ts";
-import type { Schema } from "../schemas/schema.ts";
+import type { Shape } from "../schemas/schema.ts";
 import { CONTROL_BYTE, controlBytes } from "./automaton.ts";
 import type { Style } from "./grammar.ts";
 import { type Mask, Masks } from "./masks.ts";
@@ -14,7 +14,7 @@ import type { PackedTokens } from "./vocabulary.ts";
 export type GrammarRequest =
   | { vocabulary: PackedTokens }
   | { forget: number }
-  | { matcher: number; schema: string; style: Style; tokens: number[] };
+  | { matcher: number; shape: Shape | undefined; style: Style; tokens: number[] };
 export type GrammarReply = { failure?: string; mask?: Mask; isComplete?: boolean; expected?: string };
 
 export interface Matcher extends Disposable {
@@ -42,8 +42,8 @@ export class Grammars implements Disposable {
     this.masks = new Masks(tokenizer, vocab);
   }
 
-  matcher(schema: Schema, style: Style = "json"): Matcher {
-    const [id, text, tokens] = [++this.matchers, JSON.stringify(schema), [] as number[]];
+  matcher(shape: Shape, style: Style = "json"): Matcher {
+    const [id, tokens] = [++this.matchers, [] as number[]];
     let [known, sent]: [Thread | undefined, number] = [undefined, 0];
     return {
       accept: (token) => tokens.push(token),
@@ -52,7 +52,7 @@ export class Grammars implements Disposable {
           const thread = await this.start();
           const request = {
             matcher: id,
-            schema: thread === known ? "" : text,
+            shape: thread === known ? undefined : shape,
             tokens: tokens.slice(thread === known ? sent : 0),
             style,
           };

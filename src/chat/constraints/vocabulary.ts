@@ -31,26 +31,34 @@ export class SortedVocabulary {
     return this.tokens.bytes.subarray(this.tokens.starts[id], this.tokens.starts[id + 1]);
   }
 
-  /** The tokens that can come in this state. */
-  allowed(automaton: Automaton, state: State): Mask {
+  /** The tokens that can come in this state, after this text, and whether another text could make them differ. */
+  allowed(automaton: Automaton, state: State, text: Buffer): { mask: Mask; dependsOnText: boolean } {
     const { order, shared } = this;
     const { bytes, starts } = this.tokens;
     const mask = new Uint32Array(Math.ceil((starts.length - 1) / 32));
     const path: State[] = [state];
     // How far the last token got.
     let reached = 0;
+    let dependsOnText = false;
     for (let at = 0; at < order.length; at++) {
       if (shared[at] > reached) continue;
       const id = order[at];
       const start = starts[id];
       const length = starts[id + 1] - start;
       for (reached = shared[at]; reached < length; reached++) {
+        if (path[reached].recalls.length > 0) {
+          dependsOnText = true;
+          path[reached] = automaton.recalled(
+            path[reached],
+            Buffer.concat([text, bytes.subarray(start, start + reached)]),
+          );
+        }
         const next = automaton.step(path[reached], bytes[start + reached]);
         if (!next) break;
         path[reached + 1] = next;
       }
       if (reached === length) mask[id >>> 5] |= 1 << (id & 31);
     }
-    return mask;
+    return { mask, dependsOnText };
   }
 }

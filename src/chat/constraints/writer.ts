@@ -4,7 +4,7 @@ import type { Steer } from "../../api/session.ts";
 import { WasteError } from "../../util/errors.ts";
 import { range } from "../../util/units.ts";
 import { begunIn, type PlainOpening } from "../calls/syntax.ts";
-import type { Schema } from "../schemas/schema.ts";
+import type { Shape } from "../schemas/schema.ts";
 import { encodeSegments, joinTexts, type Segment } from "../segments.ts";
 import type { Style } from "./grammar.ts";
 import type { Grammars } from "./grammars.ts";
@@ -16,13 +16,13 @@ export type Writing<Result = void> = AsyncGenerator<Steer, Result, number>;
 /** What a reply must be, after any thinking. */
 export interface Constraints {
   calls: "required" | "optional" | "none";
-  tools: { name: string; schema: Schema }[];
+  tools: { name: string; schema: Shape }[];
   parallel: boolean;
   earlierCalls: number;
   /** The reply goes on from text that the prompt ends with. */
   isContinued: boolean;
   /** Of the text. */
-  answer: Schema | undefined;
+  answer: Shape | undefined;
   /** The tokens that end a reply, the usual one first. */
   ends: number[];
 }
@@ -108,7 +108,7 @@ export class Writer {
   }
 
   /** The tokens that `value` can start with. */
-  async firstsOf(schema: Schema, then: number[], style: Style | undefined): Promise<number[]> {
+  async firstsOf(schema: Shape, then: number[], style: Style | undefined): Promise<number[]> {
     using matcher = this.grammars.matcher(schema, style);
     const { mask, isComplete } = await matcher.next();
     const firsts = range(32 * mask.length).filter((id) => (mask[id >>> 5] >>> (id & 31)) & 1);
@@ -120,7 +120,7 @@ export class Writer {
    * if the model picks `instead` as the first token. `begun` is the first token, if that is written already.
    */
   async *value(
-    schema: Schema,
+    schema: Shape,
     then: number[],
     { style, instead, begun }: { style?: Style; instead?: number; begun?: number } = {},
   ): Writing<boolean> {

@@ -1,66 +1,46 @@
 // A constrained reply from K3. A call's arguments are elements, so their markers are put in and only the values are sampled.
 
 import { close, END, open } from "../formats/xtml-segments.ts";
-import { alternativesOf, type Schema, type Typed } from "../schemas/schema.ts";
+import { type ObjectForm, type Shape, type StringForm, typeOfForm } from "../schemas/schema.ts";
+import { ObjectProgress } from "./containers.ts";
 import type { Constraints, Script, Writer, Writing } from "./writer.ts";
 
-interface Member {
-  key: string;
-  isRequired: boolean;
-  types: Typed[];
-}
-
-/** Undefined for a schema that does not list its members, whose arguments are then one `json` element. */
-function membersOf(tool: Schema): Member[] | undefined {
-  const [only, ...others] = alternativesOf(tool, tool);
-  const {
-    properties,
-    required = [],
-    enum: listed,
-  } = only.schema as { properties?: Record<string, Schema>; required?: string[]; enum?: unknown };
-  if (others.length > 0 || !properties || listed) return undefined;
-  return Object.entries(properties).map(([key, schema]) => ({
-    key,
-    isRequired: required.includes(key),
-    types: alternativesOf(schema, tool),
-  }));
-}
-
-const isFreeText = ({ type, schema }: Typed): boolean =>
-  type === "string" &&
-  ["anyOf", "pattern", "format", "minLength", "maxLength"].every((key) => schema[key] === undefined);
-
-async function* writeValue(w: Writer, typed: Typed): Writing {
-  const { type, schema } = typed;
+async function* writeValue(w: Writer, type: string, shape: Shape): Writing {
   const closing = w.encode(close("argument"));
-  if (type === "string" && Array.isArray(schema.enum))
-    yield* w.choose(schema.enum.map((text) => [...w.encode([{ text }]), ...closing]));
-  else if (!isFreeText(typed)) yield* w.value(schema, closing, { style: type === "string" ? "bare" : "json" });
-  else {
-    yield* w.text(closing.slice(0, 1));
-    yield* w.put(closing.slice(1));
-  }
+  const texts =
+    type === "string" ? (shape.forms as StringForm[]).flatMap(({ only }) => only ?? [undefined]) : [undefined];
+  if (texts.every((text) => text !== undefined))
+    yield* w.choose(texts.map((text) => [...w.encode([{ text }]), ...closing]));
+  else yield* w.value(shape, closing, { style: type === "string" ? "bare" : "json" });
 }
 
-/** The members may come in any order. */
-async function* writeArguments(w: Writer, tool: Schema): Writing {
-  let left = membersOf(tool);
-  if (!left) {
-    yield* w.put(w.encode(open("json", { type: "object" })));
-    yield* w.value(tool, w.encode([...close("json"), ...close("call")]));
-    return;
-  }
-  for (;;) {
-    const options: { key: string; typed: Typed }[] = left.flatMap(({ key, types }) =>
-      types.map((typed) => ({ key, typed })),
+/**
+ * The listed members may come as elements, in any order. If those cannot give every value of the schema, the arguments may be
+ * one `json` element instead, and if there is more to heed than a list of members, they must be.
+ */
+async function* writeArguments(w: Writer, tool: Shape): Writing {
+  const [form, ...others] = tool.forms as ObjectForm[];
+  const isList =
+    others.length === 0 && form.demands === 0 && (form.others.length === 0 || form.min <= form.required.length);
+  const json = w.encode(open("json", { type: "object" }));
+  for (let progress = ObjectProgress.start(form, []); ; ) {
+    const options = (isList ? progress.names() : []).flatMap((key) =>
+      progress
+        .slots(key)
+        .flatMap(({ shape, after }) =>
+          [...Map.groupBy(shape.forms, typeOfForm)].map(([type, forms]) => ({ key, type, shape: { forms }, after })),
+        ),
     );
-    const headers = options.map(({ key, typed }) => w.encode(open("argument", { key, type: typed.type })));
-    const choice: number = yield* w.choose(
-      left.some(({ isRequired }) => isRequired) ? headers : [...headers, w.encode(close("call"))],
-    );
+    const headers = [
+      ...options.map(({ key, type }) => w.encode(open("argument", { key, type }))),
+      ...(isList && progress.mayEnd ? [w.encode(close("call"))] : []),
+      ...(progress.written.length === 0 && (!isList || form.others.length > 0) ? [json] : []),
+    ];
+    const choice: number = yield* w.choose(headers);
+    if (headers[choice] === json) return void (yield* w.value(tool, w.encode([...close("json"), ...close("call")])));
     if (choice === options.length) return;
-    yield* writeValue(w, options[choice].typed);
-    left = left.filter(({ key }) => key !== options[choice].key);
+    yield* writeValue(w, options[choice].type, options[choice].shape);
+    progress = options[choice].after();
   }
 }
 

@@ -1,41 +1,12 @@
-// A regular expression as an automaton over code points, in which every state can still reach a match.
+// The strings in which a regular expression finds a match.
 
-import { type AST, RegExpParser } from "@eslint-community/regexpp";
+import { type AST, RegExpParser, visitRegExpAST } from "@eslint-community/regexpp";
 import { range } from "../../util/units.ts";
+import { type Budget, Refusal } from "./budget.ts";
+import { buildLanguage, complement, intersection, type Language } from "./languages.ts";
+import { ANY_CHARACTER, intersect, type Ranges, subtract, unite } from "./ranges.ts";
 
-/** Ascending and apart, each from its first code point to its last. */
-export type Ranges = [number, number][];
-
-export interface PatternState {
-  id: number;
-  isFinal: boolean;
-  edges: { chars: Ranges; to: PatternState }[];
-  /** Reached without a character. */
-  skips: PatternState[];
-}
-
-export const ANY_CHARACTER: Ranges = [
-  [0, 0xd7ff],
-  [0xe000, 0x10ffff],
-];
-const MAX_STATES = 20_000;
-
-export const intersect = (a: Ranges, b: Ranges): Ranges =>
-  a.flatMap(([low, high]) =>
-    b.flatMap(([from, to]): Ranges => (from > high || to < low ? [] : [[Math.max(low, from), Math.min(high, to)]])),
-  );
-
-export function without(ranges: Ranges, codes: readonly number[]): Ranges {
-  const edges = [-1, ...codes.toSorted((a, b) => a - b), 0x110000];
-  const gaps = edges.slice(1).map((edge, i): [number, number] => [edges[i] + 1, edge - 1]);
-  return intersect(
-    ranges,
-    gaps.filter(([from, to]) => from <= to),
-  );
-}
-
-const classes = new Map<string, Ranges>();
-const MOST_CLASSES = 256;
+const MAX_PATTERN_LENGTH = 16_384;
 
 const STRETCH = 0x800;
 let everyCharacter: [number, string][] | undefined;
@@ -49,50 +20,86 @@ function stretches(): [number, string][] {
   return everyCharacter;
 }
 
-/** The engine itself says what is in a class. */
-function rangesOf(raw: string): Ranges {
-  if (classes.size > MOST_CLASSES) classes.clear();
-  return classes.getOrInsertComputed(raw, () => {
-    const isAscii = /^(?!\[\^|\.$)(?:[ -[\]-~]|\\[^pPsSDWux])*$/.test(raw);
-    const [runs, found] = [new RegExp(`${raw}+`, "gu"), [] as Ranges];
-    for (const [start, text] of isAscii ? stretches().slice(0, 1) : stretches()) {
+/** There are only so many of these: the dot, escapes such as `\w`, and Unicode's properties. */
+const namedSets = new Map<string, Ranges>();
+/** What a search through all characters costs. It is charged even if the set is known, so that a refusal repeats. */
+const PROPERTY_STEPS = 20_000;
+
+/** The engine itself says what is in a set. */
+function namedSet(raw: string): Ranges {
+  return namedSets.getOrInsertComputed(raw, () => {
+    const runs = new RegExp(`${raw}+`, "gu");
+    const found = stretches().flatMap(([start, text]) => {
       const width = start > 0xffff ? 2 : 1;
-      for (const { 0: run, index } of text.matchAll(runs)) {
-        const [low, high] = [start + index / width, start + (index + run.length) / width - 1];
-        if (found.at(-1)?.[1] === low - 1) found[found.length - 1][1] = high;
-        else found.push([low, high]);
-      }
-    }
-    return found;
+      return [...text.matchAll(runs)].map(({ 0: run, index }): [number, number] => [
+        start + index / width,
+        start + (index + run.length) / width - 1,
+      ]);
+    });
+    return unite(found);
   });
 }
 
-interface Draft {
-  chars?: Ranges;
-  anchor?: "start" | "end";
-  next: Draft[];
+function charactersOf(node: AST.Node): Ranges {
+  if (node.type === "Character") return intersect([[node.value, node.value]], ANY_CHARACTER);
+  if (node.type === "CharacterClassRange") return intersect([[node.min.value, node.max.value]], ANY_CHARACTER);
+  if (node.type !== "CharacterClass") return namedSet(node.raw);
+  const members = node.elements.flatMap(charactersOf);
+  return node.negate ? subtract(ANY_CHARACTER, members) : unite(members);
 }
 
-function draft(source: string): { first: Draft; last: Draft } {
-  let count = 0;
-  const make = (fields: Draft): Draft => {
-    if (++count > MAX_STATES) throw new Error("is too large");
-    return fields;
+/** Many schemas have patterns that only the older, laxer syntax takes, such as `[\w-.]` or `\_`. */
+function parse(source: string): AST.Pattern {
+  const read = (text: string, unicode: boolean): AST.Pattern =>
+    new RegExpParser().parsePattern(text, 0, text.length, { unicode });
+  try {
+    return read(
+      source.replace(/\\([_ !"#%&',:;<=>@`~])|\\./g, (all, mark?: string) =>
+        mark ? `\\x${mark.charCodeAt(0).toString(16)}` : all,
+      ),
+      true,
+    );
+  } catch (error) {
+    const pattern = read(source, false);
+    visitRegExpAST(pattern, {
+      // That syntax would take `\A` or `\p{L}` for plain letters, and an emoji for two characters.
+      onCharacterEnter({ raw, value }) {
+        if (/^\\[^\W\d_tnvfrb]$/.test(raw) || (value >= 0xd800 && value < 0xe000)) throw error;
+      },
+    });
+    return pattern;
+  }
+}
+
+/** A state of the nondeterministic automaton. Without `chars`, it goes on without taking a character. */
+interface Position {
+  id: number;
+  chars?: Ranges;
+  anchor?: "start" | "end";
+  next: Position[];
+}
+
+function positionsOf(alternatives: AST.Element[][], last: Position, budget: Budget): Position {
+  let count = last.id;
+  const make = (fields: Omit<Position, "id">): Position => {
+    budget.spend(4);
+    return { id: ++count, ...fields };
   };
-  const build = (node: AST.Node, next: Draft): Draft => {
+  const sets = new Map<string, Ranges>();
+  const either = (options: AST.Element[][], next: Position): Position =>
+    make({ next: options.map((elements) => elements.reduceRight((after, each) => build(each, after), next)) });
+  const build = (node: AST.Element, next: Position): Position => {
     switch (node.type) {
-      case "Pattern":
       case "CapturingGroup":
       case "Group":
-        if (node.type === "Group" && node.modifiers) throw new Error("has flags");
-        return make({ next: node.alternatives.map((alternative) => build(alternative, next)) });
-      case "Alternative":
-        return node.elements.reduceRight((after, element) => build(element, after), next);
+        if (node.type === "Group" && node.modifiers) throw new SyntaxError("flags cannot be enforced");
+        return either(elementsOf(node), next);
       case "Character":
-        return make({ chars: intersect([[node.value, node.value]], ANY_CHARACTER), next: [next] });
       case "CharacterClass":
-      case "CharacterSet":
-        return make({ chars: rangesOf(node.raw), next: [next] });
+      case "CharacterSet": {
+        if (!sets.has(node.raw)) budget.spend(PROPERTY_STEPS * (node.raw.match(/\\p/gi)?.length ?? 0));
+        return make({ chars: sets.getOrInsertComputed(node.raw, () => charactersOf(node)), next: [next] });
+      }
       case "Quantifier": {
         const isEndless = node.max === Number.POSITIVE_INFINITY;
         let rest = make({ next: [next] });
@@ -105,72 +112,79 @@ function draft(source: string): { first: Draft; last: Draft } {
       default:
         if (node.type === "Assertion" && (node.kind === "start" || node.kind === "end"))
           return make({ anchor: node.kind, next: [next] });
-        throw new Error("has lookaround, a back-reference or a word boundary");
+        throw new SyntaxError("lookaround, back-references and word boundaries cannot be enforced");
     }
   };
-  const last = make({ next: [] });
-  return { first: build(new RegExpParser().parsePattern(source, 0, source.length, { unicode: true }), last), last };
+  return either(alternatives, last);
 }
 
-/** For whole strings. It throws an error that says what the pattern is or has, if it cannot be followed. */
-export function compilePattern(source: string): PatternState & { size: number } {
-  const { first, last } = draft(source);
-  // An anchor looks at whether a character has been, and `$` forbids any more. So each draft has up to four states.
-  const [BEGUN, ENDED] = [1, 2];
-  const made = new Map<Draft, PatternState[]>();
-  const all: { state: PatternState; draft: Draft; flags: number; before: number[] }[] = [];
-  const stateOf = (draft: Draft, flags: number, from?: number): PatternState => {
-    const states = made.getOrInsert(draft, []);
-    if (!states[flags]) {
-      states[flags] = { id: all.length, isFinal: draft === last, edges: [], skips: [] };
-      all.push({ state: states[flags], draft, flags, before: [] });
-    }
-    if (from !== undefined) all[states[flags].id].before.push(from);
-    return states[flags];
+const elementsOf = ({ alternatives }: { alternatives: AST.Alternative[] }): AST.Element[][] =>
+  alternatives.map(({ elements }) => elements);
+
+/** The positions that wait for a character, and whether the text matches if it ends here. */
+interface Subset {
+  waiting: Position[];
+  isFinal: boolean;
+}
+
+/** The subset construction. A match may start at any character, and once there is one, any text may follow. */
+function search(alternatives: AST.Element[][], budget: Budget): Language {
+  const last: Position = { id: 0, next: [] };
+  const first = positionsOf(alternatives, last, budget);
+  const matched: Subset = { waiting: [{ id: -1, chars: ANY_CHARACTER, next: [last] }], isFinal: true };
+  const subsetOf = (starts: Position[], isAtStart: boolean): Subset => {
+    const reached = new Set([first, ...starts]);
+    const spread = (isAtEnd: boolean): void => {
+      for (const { chars, anchor, next } of reached)
+        if (!chars && (anchor !== "start" || isAtStart) && (anchor !== "end" || isAtEnd))
+          for (const position of next) reached.add(position);
+    };
+    spread(false);
+    if (reached.has(last)) return matched;
+    const waiting = [...reached].filter(({ chars }) => chars).sort((a, b) => a.id - b.id);
+    spread(true);
+    budget.spend(4 + reached.size);
+    return { waiting, isFinal: reached.has(last) };
   };
-  const start = stateOf(first, 0);
-  for (const { state, draft, flags } of all) {
-    const { chars, anchor, next } = draft;
-    if (chars && chars.length > 0 && !(flags & ENDED))
-      state.edges.push({ chars, to: stateOf(next[0], BEGUN, state.id) });
-    else if (!chars && !(anchor === "start" && flags & BEGUN))
-      state.skips = next.map((to) => stateOf(to, flags | (anchor === "end" ? ENDED : 0), state.id));
-  }
-  const live = new Set(all.flatMap(({ state }) => (state.isFinal ? state.id : [])));
-  for (const id of live) for (const earlier of all[id].before) live.add(earlier);
-  if (!live.has(start.id)) throw new Error("matches nothing");
-  for (const { state } of all) {
-    state.edges = state.edges.filter(({ to }) => live.has(to.id));
-    state.skips = state.skips.filter(({ id }) => live.has(id));
-  }
-  return Object.assign(start, { size: all.length });
+  const explore = ({ waiting, isFinal }: Subset) => {
+    let parts = [{ chars: ANY_CHARACTER, next: [] as Position[] }];
+    for (const [chars = [], positions] of Map.groupBy(waiting, (position) => position.chars)) {
+      budget.spend(parts.length * (1 + chars.length / 8));
+      parts = parts.flatMap((part) => {
+        const inside = intersect(part.chars, chars);
+        if (inside.length === 0) return part;
+        const [outside, next] = [subtract(part.chars, inside), [...part.next, ...positions.map(({ next }) => next[0])]];
+        return [{ chars: inside, next }, ...(outside.length > 0 ? [{ ...part, chars: outside }] : [])];
+      });
+    }
+    return { isFinal, edges: parts.map(({ chars, next }) => ({ chars, to: subsetOf(next, false) })) };
+  };
+  const keyOf = ({ waiting, isFinal }: Subset): string => `${isFinal} ${waiting.map(({ id }) => id)}`;
+  return buildLanguage(subsetOf([], true), keyOf, explore, budget);
 }
 
-const [MONTH_DAY, CLOCK] = [
-  String.raw`(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)`,
-  String.raw`(?:[01]\d|2[0-3]):[0-5]\d`,
-];
-const FOURS = "(?:0[48]|[2468][048]|[13579][26])";
-const DATE = String.raw`(?:\d{4}-${MONTH_DAY}|(?:\d\d${FOURS}|${FOURS}00)-02-29)`;
-const TIME = String.raw`${CLOCK}:[0-5]\d(?:\.\d{1,9})?(?:Z|[+-]${CLOCK})`;
-const OCTET = String.raw`(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`;
-const hex = (count: string): string => `[0-9a-fA-F]{${count}}`;
-const groups = (least: number, most: number): string =>
-  most === 0
-    ? ""
-    : `(?:${hex("1,4")}(?::${hex("1,4")}){${Math.max(0, least - 1)},${most - 1}})${least === 0 ? "?" : ""}`;
-const SPAN = String.raw`T(?:\d{1,9}H(?:\d{1,9}M(?:\d{1,9}S)?)?|\d{1,9}M(?:\d{1,9}S)?|\d{1,9}S)`;
+/** A lookahead right after the only `^` is one more pattern for the same string. */
+function languageOf(alternatives: AST.Element[][], budget: Budget): Language {
+  const [[start, ahead, ...rest], ...others] = alternatives;
+  if (others.length > 0 || start?.raw !== "^" || ahead?.type !== "Assertion" || ahead.kind !== "lookahead")
+    return search(alternatives, budget);
+  const wanted = search(
+    elementsOf(ahead).map((elements) => [start, ...elements]),
+    budget,
+  );
+  return intersection(
+    ahead.negate ? complement(wanted, budget) : wanted,
+    languageOf([[start, ...rest]], budget),
+    budget,
+  );
+}
 
-/** JSON Schema's formats, by the grammars of their RFCs. A format is an annotation, so any other is ignored. */
-export const FORMATS: Record<string, string> = {
-  date: DATE,
-  time: TIME,
-  "date-time": `${DATE}T${TIME}`,
-  duration: String.raw`P(?:(?:\d{1,9}Y(?:\d{1,9}M(?:\d{1,9}D)?)?|\d{1,9}M(?:\d{1,9}D)?|\d{1,9}D)(?:${SPAN})?|${SPAN}|\d{1,9}W)`,
-  uuid: ["8", "4", "4", "4", "12"].map(hex).join("-"),
-  ipv4: String.raw`${OCTET}(?:\.${OCTET}){3}`,
-  ipv6: [
-    groups(8, 8),
-    ...[0, 1, 2, 3, 4, 5, 6, 7].map((before) => `${groups(before, before)}::${groups(0, 7 - before)}`),
-  ].join("|"),
-};
+export function compilePattern(source: string, budget: Budget): Language {
+  if (source.length > MAX_PATTERN_LENGTH) throw new Refusal(`has a pattern over ${MAX_PATTERN_LENGTH} characters`);
+  try {
+    return languageOf(elementsOf(parse(source)), budget);
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error;
+    throw new Refusal(`has the pattern ${JSON.stringify(source.slice(0, 200))} (${error.message.split(": ").at(-1)})`);
+  }
+}

@@ -1,68 +1,119 @@
-// What a JSON Schema admits: whether a value fits, and which types it has.
+// A compiled schema, and whether a value fits it. It is plain data, which can be sent to the grammars' thread.
 
-import { Validator } from "@cfworker/json-schema";
+import { hasNumber, type NumberSet } from "./decimals.ts";
+import { anyLength, hasText, type Language, type TextSet } from "./languages.ts";
+import { isDecimal, type Value, valueKey } from "./values.ts";
 
+/** A JSON Schema as it was given. */
 export type Schema = Record<string, unknown>;
 
-/** The keywords that can be enforced. */
-export const BY_TYPE: Record<string, string[]> = {
-  object: ["properties", "required", "additionalProperties"],
-  array: ["items", "prefixItems", "minItems", "maxItems"],
-  string: ["minLength", "maxLength", "pattern", "format"],
-  number: ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"],
-  integer: ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"],
-  boolean: [],
-  null: [],
-};
-
-export const typeOf = (value: unknown): string =>
-  value === null ? "null" : Array.isArray(value) ? "array" : typeof value;
-
-/** Why a value does not fit a schema, if it does not. */
-export function violation(schema: Schema, value: unknown): string | undefined {
-  const values = new Set<unknown>();
-  const plain = JSON.parse(
-    JSON.stringify(schema, function (this: Schema, key, member) {
-      if (values.has(this) || (key === "enum" && Array.isArray(member))) values.add(member);
-      return key === "format" && this.type === "string" && !values.has(this) ? undefined : member;
-    }),
-  );
-  return new Validator(plain, "2020-12").validate(value).errors.at(-1)?.error;
+/** A value fits a shape if it fits any of its forms. Each form has a value that ends. Shapes may contain themselves. */
+export interface Shape {
+  forms: Form[];
 }
 
-export const plainOf = (type: string): Schema => ({
-  type,
-  ...{ object: { additionalProperties: {} }, array: { items: {} } }[type],
-});
+export type Form = LiteralForm | NumberForm | StringForm | ArrayForm | ObjectForm;
 
-export interface Typed {
-  /** A JSON type, so never `integer`. */
-  type: string;
-  /** It stands alone, with the definitions that it needs. */
-  schema: Schema;
+export interface LiteralForm {
+  type: "null" | "true" | "false";
 }
 
-/** The values of a rebuilt schema, type by type. */
-export function alternativesOf(schema: Schema, { $defs }: Schema): Typed[] {
-  const seen = new Set<Schema>();
-  const flatten = (part: Schema): Typed[] => {
-    if (seen.has(part)) return [];
-    seen.add(part);
-    if (part.$ref) return flatten(Object($defs)[String(part.$ref).slice("#/$defs/".length)]);
-    if (Array.isArray(part.anyOf)) return part.anyOf.flatMap((branch) => flatten(branch));
-    if (Array.isArray(part.enum))
-      return [...Map.groupBy(part.enum, typeOf)].map(([type, values]) => ({ type, schema: { enum: values } }));
-    if (part.type) return [{ type: part.type === "integer" ? "number" : String(part.type), schema: part }];
-    return Object.keys(BY_TYPE).flatMap((type) => (type === "integer" ? [] : { type, schema: plainOf(type) }));
+export interface NumberForm extends NumberSet {
+  type: "number";
+}
+
+export interface StringForm extends TextSet {
+  type: "string";
+  /** If the strings are listed, they are just these. */
+  only?: string[];
+  except: string[];
+}
+
+/**
+ * `contains`, and the negation of a keyword about all items or members, ask for a witness: some item or member of a certain
+ * kind. Each such demand is a bit. Entry `bits` of these variants is the shape of a value that meets those demands.
+ */
+export type Variants = Shape[];
+
+interface Container {
+  min: number;
+  max: number;
+  /** A bit for each witness that is needed. Only the items after the prefix, or the unlisted members, can be one. */
+  demands: number;
+}
+
+export interface ArrayForm extends Container {
+  type: "array";
+  prefix: Shape[];
+  rest: Variants;
+  isUnique: boolean;
+}
+
+export interface ObjectForm extends Container {
+  type: "object";
+  members: Map<string, Shape>;
+  required: string[];
+  /** The unlisted members. No name is in two of these languages, and a name that is in none is forbidden. */
+  others: { names: Language; variants: Variants }[];
+}
+
+export const isPossible = (shape: Shape): boolean => shape.forms.length > 0;
+
+/** JSON's own name for the type. */
+export const typeOfForm = ({ type }: Form): string => (type === "true" || type === "false" ? "boolean" : type);
+
+export function variantsOfMember({ members, others }: ObjectForm, name: string): Variants {
+  const listed = members.get(name);
+  return listed ? [listed] : (others.find(({ names }) => hasText(anyLength(names), name))?.variants ?? []);
+}
+
+export const variantsOfItem = ({ prefix, rest }: ArrayForm, index: number): Variants =>
+  index < prefix.length ? [prefix[index]] : rest;
+
+/** Whether `room` more items or unlisted members can meet these demands. */
+export function canMeet(form: ArrayForm | ObjectForm, demands: number, room: number): boolean {
+  if (demands === 0 || room <= 0) return demands === 0 && room >= 0;
+  const slots = form.type === "array" ? [form.rest] : form.others.map(({ variants }) => variants);
+  const lowest = demands & -demands;
+  const helps = (shape: Shape, bits: number): boolean =>
+    (bits & lowest) !== 0 && (bits & demands) === bits && isPossible(shape) && canMeet(form, demands & ~bits, room - 1);
+  return slots.some((variants) => variants.some(helps));
+}
+
+export const hasString = (form: StringForm, text: string): boolean =>
+  form.only?.includes(text) ?? (hasText(form, text) && !form.except.includes(text));
+
+export function fits(root: Shape, whole: Value): boolean {
+  // Forms that overlap would otherwise check an inner value again at each level.
+  const known = new Map<Shape, Map<Value, boolean>>();
+  const fitsShape = (shape: Shape, value: Value): boolean =>
+    known
+      .getOrInsertComputed(shape, () => new Map())
+      .getOrInsertComputed(value, () => shape.forms.some((form) => fitsForm(form, value)));
+  const holds = ({ min, max, demands }: Container, slots: [Variants, Value][]): boolean => {
+    let met = 0;
+    for (const [variants, value] of slots) {
+      if (variants.length === 0 || !fitsShape(variants[0], value)) return false;
+      for (const [bits, shape] of variants.entries()) if (bits & ~met && fitsShape(shape, value)) met |= bits;
+    }
+    return met === demands && min <= slots.length && slots.length <= max;
   };
-  return [...Map.groupBy(flatten(schema), ({ type }) => type)].map(([type, group]) => {
-    const schemas = group.map((typed) => typed.schema);
-    const isList = schemas.every((each) => each.enum);
-    const joined = isList
-      ? { enum: schemas.flatMap((each) => each.enum) }
-      : schemas.length === 1
-        ? schemas[0]
-        : { anyOf: schemas };
-    return { type, schema: $defs && (type === "object" || type === "array") ? { ...joined, $defs } : joined };
-  });
+  const fitsForm = (form: Form, value: Value): boolean => {
+    if (form.type === "number") return isDecimal(value) && hasNumber(form, value);
+    if (form.type === "string") return typeof value === "string" && hasString(form, value);
+    if (form.type === "array") {
+      if (!Array.isArray(value) || (form.isUnique && new Set(value.map(valueKey)).size < value.length)) return false;
+      return holds(
+        form,
+        value.map((item, index) => [variantsOfItem(form, index), item]),
+      );
+    }
+    if (form.type !== "object") return value === JSON.parse(form.type);
+    if (!(value instanceof Map) || !form.required.every((name) => value.has(name))) return false;
+    return holds(
+      form,
+      [...value].map(([name, member]) => [variantsOfMember(form, name), member]),
+    );
+  };
+  return fitsShape(root, whole);
 }

@@ -1,0 +1,107 @@
+// Characters as JSON writes them, and the value that a JSON text has just finished.
+
+import { range } from "../../util/units.ts";
+import { hasCode, intersect, type Ranges, without } from "../schemas/ranges.ts";
+import { parseValue, type Value } from "../schemas/values.ts";
+import type { Automaton, Node } from "./automaton.ts";
+
+const SHORT_ESCAPES = Object.entries({
+  '"': '"',
+  "\\": "\\",
+  "/": "/",
+  "\b": "b",
+  "\f": "f",
+  "\n": "n",
+  "\r": "r",
+  "\t": "t",
+});
+const UNESCAPED = without([[0x20, 0x10ffff]], [0x22, 0x5c]);
+/** The characters that may be written as `\u` and four digits. Printable ASCII never is. */
+const NUMBERED: Ranges = [
+  [0, 0x1f],
+  [0x7f, 0xffff],
+];
+const FIRST_ASTRAL = 0x10000;
+
+/** The part of these ranges from `start` on, for `size` codes, counted from `start`. */
+const windowOf = (codes: Ranges, start: number, size: number): Ranges =>
+  intersect(codes, [[start, start + size - 1]]).map(([low, high]) => [low - start, high - start]);
+
+/** One of these codes, in `count` hexadecimal digits. `then` gives what follows a code. */
+function hexDigits(
+  automaton: Automaton,
+  codes: Ranges,
+  count: number,
+  then: (code: number) => Node,
+  base: number = 0,
+): Node {
+  if (count === 0) return then(base);
+  const size = 16 ** (count - 1);
+  return automaton.later(() =>
+    range(16).flatMap((digit) => {
+      const start = base + digit * size;
+      if (windowOf(codes, start, size).length === 0) return [];
+      const rest = hexDigits(automaton, codes, count - 1, then, start);
+      const letter = digit.toString(16);
+      return [...new Set([letter, letter.toUpperCase()])].map((text) => automaton.literal(text, rest));
+    }),
+  );
+}
+
+/** What may follow a backslash. */
+function escapes(automaton: Automaton, chars: Ranges, next: Node): Node[] {
+  const short = SHORT_ESCAPES.filter(([raw]) => hasCode(chars, raw.charCodeAt(0)));
+  const astral = windowOf(chars, FIRST_ASTRAL, 0x100000);
+  const highs = astral.map(([low, high]): [number, number] => [0xd800 + (low >> 10), 0xd800 + (high >> 10)]);
+  const lowAfter = (high: number): Node => {
+    const lows = windowOf(astral, (high - 0xd800) << 10, 0x400).map(([a, b]): [number, number] => [
+      0xdc00 + a,
+      0xdc00 + b,
+    ]);
+    return automaton.literal(
+      "\\u",
+      hexDigits(automaton, lows, 4, () => next),
+    );
+  };
+  const plain = intersect(chars, NUMBERED);
+  return [
+    ...short.map(([, letter]) => automaton.literal(letter, next)),
+    ...(plain.length > 0
+      ? [
+          automaton.literal(
+            "u",
+            hexDigits(automaton, plain, 4, () => next),
+          ),
+        ]
+      : []),
+    ...(highs.length > 0 ? [automaton.literal("u", hexDigits(automaton, highs, 4, lowAfter))] : []),
+  ];
+}
+
+/** One of these characters, inside a JSON string. */
+export function jsonCharacter(automaton: Automaton, chars: Ranges, next: Node): Node[] {
+  const escaped = escapes(automaton, chars, next);
+  return [
+    ...automaton.character(intersect(chars, UNESCAPED), next),
+    ...(escaped.length > 0 ? [automaton.literal("\\", automaton.either(escaped))] : []),
+  ];
+}
+
+/** The value that valid JSON ends with, found from its end. */
+export function lastValue(text: Buffer): Value {
+  const characterAt = (at: number): string => String.fromCharCode(text[at]);
+  const isQuote = (at: number): boolean => {
+    let before = at;
+    while (characterAt(before - 1) === "\\") before--;
+    return characterAt(at) === '"' && (at - before) % 2 === 0;
+  };
+  let start = text.length;
+  if (!'"]}'.includes(characterAt(start - 1))) while (/[\w.+-]/.test(characterAt(start - 1))) start--;
+  else
+    for (let depth = 0; start === text.length || depth > 0; ) {
+      const character = characterAt(--start);
+      if (character === '"') while (!isQuote(--start));
+      else depth += Number("]}".includes(character)) - Number("[{".includes(character));
+    }
+  return parseValue(text.toString("utf8", start)) as Value;
+}

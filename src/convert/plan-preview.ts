@@ -15,7 +15,7 @@ import { findModel } from "../store/models.ts";
 import { hubNameOf } from "../store/names.ts";
 import { sum } from "../util/units.ts";
 import { defaultFormats, expertFormat, type Formats, layOutContainer, type TrunkChoice } from "./container-layout.ts";
-import { Checkpoint, hasAllShards, readConfig, whyNoWeights } from "./source/checkpoint.ts";
+import { Checkpoint, completeShards, readConfig, whyNoWeights } from "./source/checkpoint.ts";
 import { openSource } from "./source/open-source.ts";
 import { publishedFormat } from "./source/published-format.ts";
 import { holdsContainer, openShared } from "./source/shared-container.ts";
@@ -108,8 +108,9 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
 
 /** The experts' format, after the same check of every tensor as a conversion makes. Undefined without the shards. */
 async function storedFormat(source: Source, network: Network): Promise<Encoding | undefined> {
-  if (await hasAllShards(source))
-    return validateCheckpoint(await Checkpoint.open(source, network.renames), network, () => {}).sourceExperts.encoding;
+  const shards = await completeShards(source);
+  const checkpoint = shards && (await Checkpoint.open(source, network.renames, shards));
+  if (checkpoint) return validateCheckpoint(checkpoint, network, () => {}).sourceExperts.encoding;
   const files = [...source.sizes.keys()];
   const hasOtherWeights = files.some((file) => /\.(gguf|bin|pt|pth|ckpt)$/.test(file));
   if (hasOtherWeights && !files.some((file) => file.includes(".safetensors"))) throw whyNoWeights(source);

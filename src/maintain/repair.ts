@@ -123,7 +123,7 @@ function corpusOf(
   { text, sha256 }: Calibration,
   options: RepairOptions,
 ): Corpus {
-  const corpus = makeCorpus(network, (name) => readOptionalFile(container, name), options.calibrate ?? true);
+  const corpus = makeCorpus(network, (name) => readOptionalFile(container, name), options.calibrate ?? true, sha256);
   const advice = text === "file" ? "; name its file with --calibrate to get them" : "";
   if (digestOf(corpus) !== sha256)
     options.onNotice?.(

@@ -187,7 +187,7 @@ test("a manifest is not rebuilt from another model's checkpoint", async () => {
   MANIFEST_DAMAGE.missing(run.folder);
   hub.commits[hub.main] = writeCheckpoint(freshPath(), WIDE_KIMI, { seed: 2 });
   expect(await run("verify", NAME, "--repair")).toMatchObject({
-    code: 1,
+    code: 2,
     err: expect.stringContaining("is not the checkpoint"),
   });
   expect(fs.existsSync(path.join(run.folder, "manifest.json"))).toBe(false);

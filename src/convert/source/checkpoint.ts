@@ -88,11 +88,12 @@ async function shardNames(source: Source): Promise<string[]> {
   return (names as string[]).sort();
 }
 
-/** Whether every shard is there, as opposed to a config alone or a download that is under way. */
-export async function hasAllShards(source: Source): Promise<boolean> {
+/** Undefined unless every shard is there, as with a config alone or a download that is under way. */
+export async function completeShards(source: Source): Promise<string[] | undefined> {
   const hasIndex = source.sizes.has(INDEX_FILE) || source.sizes.has(SINGLE_FILE);
-  const hasShards = [...source.sizes.keys()].some((file) => file.endsWith(".safetensors"));
-  return hasIndex && hasShards && (await shardNames(source)).every((file) => source.sizes.has(file));
+  if (!hasIndex || ![...source.sizes.keys()].some((file) => file.endsWith(".safetensors"))) return undefined;
+  const shards = await shardNames(source);
+  return shards.every((file) => source.sizes.has(file)) ? shards : undefined;
 }
 
 function* renamed(header: Map<string, StoredTensor>, renames: readonly Rename[]): Generator<[string, StoredTensor]> {
@@ -118,9 +119,9 @@ export class Checkpoint {
   ) {}
 
   /** Reads every shard's header. The tensors then go by the names that `renames` gives them. */
-  static async open(source: Source, renames: readonly Rename[] = []): Promise<Checkpoint> {
+  static async open(source: Source, renames: readonly Rename[] = [], listed?: string[]): Promise<Checkpoint> {
     const stored = new Map<string, StoredTensor>();
-    const shards = await shardNames(source);
+    const shards = listed ?? (await shardNames(source));
     const headers = shards.map((file) => ({ cost: 1, read: () => readHeader(source, file) }));
     for await (const header of readAhead(headers, 8)) {
       for (const [name, tensor] of renamed(header, renames)) {

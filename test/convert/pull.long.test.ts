@@ -276,7 +276,10 @@ test.each([
     now += 1000;
   };
   const connection = new Connection(undefined, () => {}, { now: () => now, sleep });
-  const ask = async () => (await connection.get(`${hub.url}/api/models/${NAME}/revision/main`)).response.text();
+  const ask = async () => {
+    using answer = await connection.get(`${hub.url}/api/models/${NAME}/revision/main`);
+    return String(Buffer.concat(await Array.fromAsync(answer.chunks())));
+  };
   await ask();
   hub.fault = (_, response) => now < minutes * 60_000 && response.socket.destroy();
   const result = connection.persist("it", ask).then(() => "back");

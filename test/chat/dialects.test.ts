@@ -110,9 +110,15 @@ describe.each(Object.keys(WHOLE))("%s", (name) => {
     expect(await reply(name, answer("no"), { responseFormat })).toEqual(["hm", "[1]"]);
   });
 
-  test("thinking that is off, or at its limit, is ended", async () => {
-    expect(await reply(name, "yes", { think: "off" })).toEqual([undefined, "yes"]);
-    const [reasoning] = await reply(name, answer("yes"), { thinkTokens: 1, maxTokens: 60 });
+  test("thinking that is off is left out if the model can do without, and at its limit it is ended", async () => {
+    const alwaysThinks = !name.endsWith("dsml");
+    const unasked = await reply(name, alwaysThinks ? answer("yes") : "yes", { think: "off" });
+    expect(unasked).toEqual([alwaysThinks ? "hm" : undefined, "yes"]);
+    const [reasoning] = await reply(name, answer("yes"), {
+      think: alwaysThinks ? "off" : "on",
+      thinkTokens: 1,
+      maxTokens: 60,
+    });
     expect(reasoning).toBe("h");
   });
 

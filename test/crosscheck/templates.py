@@ -53,16 +53,16 @@ def compare_texts(tokenizer, files):
             try:
                 text = tokenizer.apply_chat_template(variant["messages"], chat_template=file.read_text(), tokenize=False, add_generation_prompt=True, **rest)
             except Exception:
-                continue
+                text = None
             variables = {**tokenizer.special_tokens_map, "tools": None, "documents": None, "add_generation_prompt": True, **variant}
             labels.append(f"{file.stem}, case {index}")
             cases.append(dict(source=file.read_text(), variables=variables))
             expected.append(text)
     wrong = [f"{label}: {found!r} is not {text!r}" for label, text, found in zip(labels, expected, ours(cases), strict=True) if found.get("text") != text]
     assert not wrong, "\n".join(wrong)
-    refused = len(files) * len(variants) - len(cases)
-    assert len(files) >= 20 and refused < len(cases) / 4
-    print(f"{len(files)} templates: {len(cases)} texts match, and transformers refuses {refused}")
+    refused = expected.count(None)
+    assert len(files) >= 20 and refused < len(cases) / 5
+    print(f"{len(files)} templates: {len(cases) - refused} texts match, and both sides refuse {refused}")
 
 
 def compare_ids(waste, tokenizer, label, store=lambda folder: None):

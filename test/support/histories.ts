@@ -68,3 +68,38 @@ export function byteLevelTokenizer(added) {
     model: { type: "BPE", vocab: Object.fromEntries(vocab), merges: [] },
   };
 }
+
+const refuse = (condition) => `{{ raise_exception('refused') if ${condition} }}`;
+const turns = (check, content = "m.content") =>
+  `{% for t in tools or [] %}{{ t.function.description + t.function.parameters.properties|tojson }}{% endfor %}` +
+  `{% for m in messages %}${check}{{ m.role }}:{{ ${content} }}` +
+  "{% for c in m.tool_calls or [] %}{% for k, v in c.function.arguments|items %}{{ k }}={{ v }}{% endfor %}{% endfor %};{% endfor %}";
+const BEFORE = "(loop.previtem or {})";
+
+/** Each has rules of order that published templates have. */
+export const STRICT_TEMPLATES = {
+  "a template that needs a user's message": refuse("'user' not in messages|map(attribute='role')") + turns(""),
+  "a template whose roles alternate": turns(refuse("m.role != loop.cycle('user', 'assistant')")),
+  "a template that needs a call before its result": turns(
+    refuse(`m.role == 'tool' and not ${BEFORE}.tool_calls or m.tool_calls|length > 1`),
+  ),
+  "a template that drops a result without its call": turns(
+    "",
+    `m.content if m.role != 'tool' or ${BEFORE}.tool_calls or ${BEFORE}.role == 'tool'`,
+  ),
+  "a template that needs whole turns": turns(
+    refuse(
+      `not (m.content or m.tool_calls) or m.role == 'user' and (${BEFORE}.role == 'tool' or ${BEFORE}.tool_calls)`,
+    ),
+  ),
+};
+
+/** In the manner of Moonshot's. */
+export const KIMI_TEMPLATE =
+  "{% if tools %}<|im_system|>tools<|im_middle|>{{ tools|tojson(separators=(',', ':')) }}<|im_end|>{% endif %}" +
+  "{% for m in messages %}<|im_{{ m.role if m.role != 'tool' else 'system' }}|>{{ m.role }}<|im_middle|>" +
+  "{{ m.tool_call_id ~ '=' if m.tool_call_id }}{{ m.content }}{% if m.tool_calls %}<|tool_calls_section_begin|>" +
+  "{% for c in m.tool_calls %}<|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>" +
+  "{{ c.function.arguments if c.function.arguments is string else c.function.arguments|tojson }}<|tool_call_end|>{% endfor %}" +
+  "<|tool_calls_section_end|>{% endif %}<|im_end|>{% endfor %}" +
+  "{% if add_generation_prompt %}<|im_assistant|>assistant<|im_middle|>{% endif %}";

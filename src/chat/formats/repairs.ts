@@ -20,14 +20,13 @@ const ofMessages =
   (change: (messages: readonly Message[]) => readonly Message[]): Repair =>
   (history) => ({ ...history, messages: change(history.messages) });
 
-function joined(first: Message, second: Message): Message["content"] {
-  if (hasImage(first) || hasImage(second)) return [...partsOf(first), ...partsOf(second)];
-  return [textOf(first), textOf(second)].filter(Boolean).join("\n\n");
+function joined(messages: Message[]): Message["content"] {
+  return messages.some(hasImage) ? messages.flatMap(partsOf) : messages.map(textOf).filter(Boolean).join("\n\n");
 }
 
 function resultAsUser(result: Message): Message {
   const heading: Message = { role: "user", content: `Result of ${result.name || "a tool call"}:` };
-  return { role: "user", content: joined(heading, result) };
+  return { role: "user", content: joined([heading, result]) };
 }
 
 function withObjectArguments(messages: readonly Message[]): Message[] {
@@ -67,28 +66,27 @@ export function withoutStrayResults(messages: readonly Message[]): Message[] {
     const answers = ({ toolCallId }: Message): boolean => calls.some(({ id }) => id === toolCallId);
     // Some clients give no ids, or other ones, and rely on the order.
     const isInOrder = run.length <= calls.length && !run.some(answers);
-    const strays = isInOrder ? [] : run.filter((result) => !answers(result));
-    all.push(...run.filter((result) => !strays.includes(result)));
-    all.push(...strays.map(resultAsUser));
+    const isStray = (result: Message): boolean => !isInOrder && !answers(result);
+    for (const result of run) if (!isStray(result)) all.push(result);
+    for (const result of run) if (isStray(result)) all.push(resultAsUser(result));
   }
   return all;
 }
 
-/** Neighbouring messages of the user, or of the assistant, become one. */
+/** Neighbouring messages of one role become one, unless they are results. */
 function withTurnsJoined(messages: readonly Message[]): Message[] {
-  const all: Message[] = [];
-  for (const message of messages) {
-    const last = all.at(-1);
-    if (last?.role !== message.role || message.role === "tool") all.push(message);
-    else
-      all[all.length - 1] = {
-        role: message.role,
-        content: joined(last, message),
-        reasoning: [last.reasoning, message.reasoning].filter(Boolean).join("\n\n"),
-        toolCalls: [...(last.toolCalls ?? []), ...(message.toolCalls ?? [])],
-      };
+  const runs: Message[][] = [];
+  for (const [at, message] of messages.entries()) {
+    if (message.role !== "tool" && message.role === messages[at - 1]?.role) runs[runs.length - 1].push(message);
+    else runs.push([message]);
   }
-  return all;
+  const asOne = (run: Message[]): Message => ({
+    role: run[0].role,
+    content: joined(run),
+    reasoning: run.flatMap(({ reasoning }) => reasoning || []).join("\n\n"),
+    toolCalls: run.flatMap(({ toolCalls = [] }) => toolCalls),
+  });
+  return runs.map((run) => (run.length === 1 ? run[0] : asOne(run)));
 }
 
 /** A user may have interrupted the model between a call and its result, or between a result and the reply. */

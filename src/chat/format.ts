@@ -31,7 +31,7 @@ export interface RenderOptions {
   open?: boolean;
   /** The last message is the start of the model's reply, which is left open for it to go on with. */
   continues?: boolean;
-  /** For a Jinja template, as `chat_template_kwargs`. */
+  /** For a Jinja template, as `chat_template_kwargs`. For K3, `thinking_effort: null` leaves the default effort unnamed. */
   templateVariables?: Record<string, unknown>;
 }
 

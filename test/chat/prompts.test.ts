@@ -90,6 +90,7 @@ test("K3 thinks at max unless an effort is named", () => {
   for (const think of [undefined, "on", "max"]) expect(text(ASK, { think })).toContain("`thinking_effort=max`");
   expect(text(ASK, { think: "low" })).toContain("`thinking_effort=low`");
   expect(text(ASK, { think: "off" })).not.toContain("thinking_effort");
+  expect(text(ASK, { templateVariables: { thinking_effort: null } })).not.toContain("thinking_effort");
 });
 
 test("a Kimi model's template gets sorted tools, and a call comes back as the model wrote it", () => {

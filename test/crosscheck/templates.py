@@ -18,6 +18,7 @@ from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 WHOLE_WAY = ["deepseekv3", "llama3", "phi4", "qwen2_5", "qwen3", "qwen3_coder", "qwen3_instruct_2507"]
 WHOLE_WAY += ["qwen3_5_think", "qwen3_6", "gptoss", "glm4moe", "glm5", "glm5_1", "glm5_2", "glm5_3", "glm5_3_flash", "deepseekv4_1_flash"]
 MARKERS = r"<[|｜][\w▁]+[|｜]>|</?(?:think|(?:minimax:)?tool_call|tool_response|arg_key|arg_value)>|｜DSML｜|\[gMASK]|<sop>|]~!?b[][]|\[e~\["
+REPLY_END = r"<｜end▁of▁sentence｜>|<\|(im_end|call|observation)\|>"
 PROPERTIES = {
     "city": {"type": "string", "description": " <'it'> & \"more\" ", "default": None, "enum": ["Zürich", "it's"]},
     "days": {"type": "array", "items": {"type": "integer", "default": None}, "default": [1, "a", None, True]},
@@ -91,7 +92,9 @@ def compare_ids(waste, tokenizer, label, store=lambda folder: None):
         expected = [render(**case) for case in cases]
         if "tool_calls" in template:
             text = tokenizer.decode(expected[-1])
-            cases[-1]["reply"] = tokenizer.encode(text[text.index("Weather?") : text.rindex("18")], add_special_tokens=False)
+            # A call that other text follows on its line is only a mention, so the reply stops where the model would.
+            end = re.compile(REPLY_END).search(text, text.rindex("Zürich")).start()
+            cases[-1]["reply"] = tokenizer.encode(text[text.index("Weather?") + len("Weather?") : end], add_special_tokens=False)
         subprocess.run([waste, "convert", folder, f"{folder}/out", "--experts", "source", "-q"], check=True)
         found = ours(cases, f"{folder}/out")
     for ids, result in zip(expected, found, strict=True):

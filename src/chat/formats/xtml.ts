@@ -26,8 +26,9 @@ export function xtmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   return {
     name: "xtml",
     prompt(messages, options = {}) {
-      // Moonshot's entry point names the highest effort if the caller names none.
-      const think = (options.think ?? "on") === "on" ? "max" : options.think;
+      // Moonshot's entry point names the highest effort, unless the caller names another or gives None for it.
+      const namesNone = options.templateVariables?.thinking_effort === null;
+      const think = (options.think ?? "on") === "on" && !namesNone ? "max" : options.think;
       const segments = xtmlSegments(messages, { ...options, think }, closer);
       return encodeSegments(segments, tokenizer, think !== "off" && !options.continues);
     },

@@ -17,6 +17,8 @@ from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 WHOLE_WAY = ["deepseekv3", "llama3", "phi4", "qwen2_5", "qwen3", "qwen3_coder", "qwen3_instruct_2507"]
 WHOLE_WAY += ["qwen3_5_think", "qwen3_6", "gptoss", "glm4moe", "glm5", "glm5_1", "glm5_2", "glm5_3", "glm5_3_flash", "deepseekv4_1_flash"]
+# With thinking off, these get their lowest effort.
+ALWAYS_THINKING = ["gptoss", "glm5_3", "glm5_3_flash"]
 MARKERS = r"<[|｜][\w▁]+[|｜]>|</?(?:think|(?:minimax:)?tool_call|tool_response|arg_key|arg_value)>|｜DSML｜|\[gMASK]|<sop>|]~!?b[][]|\[e~\["
 REPLY_END = r"<｜end▁of▁sentence｜>|<\|(im_end|call|observation)\|>"
 PROPERTIES = {
@@ -90,6 +92,8 @@ def compare_ids(waste, tokenizer, label, store=lambda folder: None):
             return tokenizer.apply_chat_template(messages, add_generation_prompt=add_generation_prompt, return_dict=False, **chat_template_kwargs, **rest)
 
         expected = [render(**case) for case in cases]
+        if label in ALWAYS_THINKING:
+            expected[2] = render(messages=TURNS, reasoning_effort="low")
         if "tool_calls" in template:
             text = tokenizer.decode(expected[-1])
             # A call that other text follows on its line is only a mention, so the reply stops where the model would.

@@ -7,6 +7,7 @@ import {
   type Callable,
   type Dict,
   dictOf,
+  Instance,
   itemsOf,
   Namespace,
   REQUIRED,
@@ -140,6 +141,7 @@ export const globalsAt = (date: Date): Record<string, Value> => ({
   dict,
   namespace,
   range,
+  self: new Instance("template", () => undefined),
   cycler: refusing("cycler"),
   lipsum: refusing("lipsum"),
   joiner: callable({ sep: ", " }, (_, separator) => {

@@ -1,7 +1,6 @@
 // Checks every file, tensor and record of a container, and lists what is damaged.
 
 import { chatFormat } from "../chat/formats/detect.ts";
-import { TOOL_TEMPLATE_FILE } from "../chat/formats/template.ts";
 import { compileTemplate } from "../chat/jinja/interpreter.ts";
 import { Checker } from "../container/checker.ts";
 import { parseBankBooks } from "../container/codebook-file.ts";
@@ -15,10 +14,9 @@ import {
 } from "../container/container.ts";
 import { CODEBOOK_FILE, entryBytes, MANIFEST_FILE, TRUNK_FILE, type TrunkEntry } from "../container/manifest.ts";
 import { reportProgress } from "../convert/job/job.ts";
-import { describe } from "../plan/info.ts";
 import { allowedZeros, type ResolvedModel, resolveModel } from "../plan/resolved-model.ts";
 import { locateModel } from "../store/models.ts";
-import { containerTokenizer } from "../tokenizer/load.ts";
+import { containerTokenizer, TOOL_TEMPLATE_FILE } from "../tokenizer/load.ts";
 import { reasonOf, WasteError } from "../util/errors.ts";
 import { decodeText } from "../util/files.ts";
 import type { CallOptions } from "../util/progress.ts";
@@ -119,7 +117,7 @@ function smallFileDamage(resolved: ResolvedModel): Damage[] {
   check("tokenizer", () => {
     const tokenizer = containerTokenizer(container);
     check("chat format", () => {
-      const format = chatFormat({ info: describe(resolved), container, tokenizer });
+      const format = chatFormat({ container, tokenizer });
       format?.prompt([{ role: "user", content: "" }]);
       const forTools = readOptionalFile(container, TOOL_TEMPLATE_FILE);
       try {

@@ -21,8 +21,11 @@ export interface FirstProbe {
 const COMMON_SHARE = 0.9;
 /** The probes' mean can stand in for a stream if each has at least this share of the other. */
 const LEAST_LIKENESS = 0.5;
+/** Every prompt depends on its first token, so that one must keep this share of its activations. */
+const LEAST_KEPT_BY_PROMPTS = 0.75;
 
-export const hasLostActivations = ({ isLarge, ours, truth }: FirstProbe): boolean => isLarge && isLost(ours, truth);
+export const hasLostActivations = ({ startsPrompts, isLarge, ours, truth }: FirstProbe): boolean =>
+  isLarge && (isLost(ours, truth) || (startsPrompts && shareKept(ours, truth) < LEAST_KEPT_BY_PROMPTS));
 
 /** Nothing if no probe is lost. Otherwise one entry for all the tokens that are alike, and one each for the rest. */
 export function firstPositionsFor(layer: number, probes: FirstProbe[]): FirstPosition[] {

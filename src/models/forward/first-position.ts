@@ -6,7 +6,7 @@ import type { FirstPosition } from "../../container/manifest.ts";
 import type { Stream } from "../network.ts";
 
 /** The activations are lost if less than this share of them is left. */
-export const LEAST_KEPT = 0.25;
+const LEAST_KEPT = 0.5;
 
 /** How much of `truth` is in `ours`: the length of its projection, as a share of the length of `truth`. */
 export function shareKept(ours: Float32Array, truth: Float32Array): number {

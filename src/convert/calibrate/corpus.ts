@@ -63,7 +63,7 @@ export function makeCorpus(
   // A model without a tokenizer still shows which of its channels are loud.
   const encode = (passage: string): number[] =>
     tokenizer?.encodeRaw("").concat(tokenizer.encode(passage)) ?? range(longest).map(anyToken);
-  const chats = tokenizer ? renderChats(network, read, tokenizer).map(fit) : [];
+  const chats = tokenizer ? renderChats(read, tokenizer).map(fit) : [];
   const alone = (count: number, known: number[]): number[][] =>
     [...new Set([...known, ...range(Math.floor(count)).map(anyToken)])].map((id) => [id]);
   const chatStarts = chats.flatMap((chat) => chat.slice(0, 1));
@@ -104,10 +104,10 @@ function piecesOf(file: string, most: number): string[] {
 }
 
 /** A chat that the model's format refuses, such as one with tools, is left out. */
-function renderChats({ name }: Network, read: ReadFile, tokenizer: Tokenizer): number[][] {
+function renderChats(read: ReadFile, tokenizer: Tokenizer): number[][] {
   return CHATS.flatMap(({ messages, tools }) => {
     try {
-      const format = detectFormat(read, "", tokenizer, name);
+      const format = detectFormat(read, "", tokenizer);
       // A repair needs the same tokens as the conversion had, and those have no note on K3's thinking effort.
       const templateVariables = format?.name === "xtml" ? { thinking_effort: null } : undefined;
       const options = { tools, open: false, date: new Date(2025, 0, 15, 12), templateVariables };

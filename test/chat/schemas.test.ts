@@ -247,6 +247,11 @@ test.each([
   for (const seed of range(20)) expect(isValid(JSON.parse(walk(shape, seed)))).toBe(true);
 });
 
+test("thousands of titled constants are accepted", () => {
+  const shape = enforceable({ oneOf: range(3000).map((i) => ({ const: `zone ${i}`, title: `${i}` })) }, "it");
+  expect(['"zone 2999"', '"zone 3000"'].map((json) => reaches(shape, json))).toEqual([true, false]);
+});
+
 test("branches that overlap at every level do not multiply", () => {
   const branch = (key) => ({
     type: "object",
@@ -265,6 +270,7 @@ test.each([
     "1024 cases",
   ],
   ["a number with no end of digits", parseExactly('{"minimum": 1e999999999}'), "1000 digits"],
+  ["a sieve", { allOf: range(99).map((i) => ({ not: { multipleOf: i + 2 } })) }, "multiples of over"],
   ["deep nesting", range(200).reduce((items) => ({ items }), {}), "128 levels"],
   ["too few unique items", { type: "array", items: BOOLEAN, uniqueItems: true, minItems: 3 }, "too few"],
 ])("%s is refused", (_, given, reason) => {

@@ -1,7 +1,7 @@
 // Splits a formula into cases, each a plain description of values of one type. What is inside a value stays a formula.
 
 import { Refusal } from "./budget.ts";
-import { bounded, commonMultiple, fewNumbers, isMultiple } from "./decimals.ts";
+import { bounded, commonMultiple, digitCount, fewNumbers, isMultiple } from "./decimals.ts";
 import {
   ANY_TEXT,
   anyLength,
@@ -24,6 +24,8 @@ const MAX_CASES = 1024;
 const MAX_NESTING = 256;
 /** How far ahead the required members are searched for a contradiction. One that lies deeper is found at the end. */
 const MAX_LOOKAHEAD = 8;
+/** The search for a number that is a multiple of none of them grows with these. */
+const MAX_NOT_STEPS = 16;
 /** A language with more names than this is taken never to run out. */
 const MANY_NAMES = 256;
 
@@ -179,6 +181,9 @@ export class Cases {
     if ("min" in given && given.min > given.max) return [];
     switch (given.type) {
       case "number":
+        if (given.notSteps.length > MAX_NOT_STEPS)
+          throw new Refusal(`bars the multiples of over ${MAX_NOT_STEPS} numbers`);
+        budget.spend(8 + (given.step ? digitCount(given.step) : 0));
         return fewNumbers(given, 0) ? [] : [given];
       case "string": {
         budget.spend(given.except.length + (given.only?.length ?? 0));
@@ -210,11 +215,13 @@ export class Cases {
     switch (condition.kind) {
       case "bound": {
         const { side, bound } = condition;
+        terms.budget.spend(4);
         if (holds) return [bounded(number, side, bound)];
         return [bounded(number, side === "low" ? "high" : "low", { ...bound, isExclusive: !bound.isExclusive })];
       }
       case "step": {
         const { step } = condition;
+        if (!holds && number.notSteps.some((each) => isMultiple(step, each))) return [from];
         if (!holds) return [{ ...number, notSteps: [...number.notSteps, step] }];
         if (number.step && isMultiple(number.step, step)) return [from];
         return [{ ...number, step: number.step ? commonMultiple(number.step, step) : step }];

@@ -9,7 +9,7 @@ import type { Language } from "./languages.ts";
 import { compilePattern } from "./patterns.ts";
 import type { Schema } from "./schema.ts";
 import type { JsonType, Term, Terms } from "./terms.ts";
-import { exactMember, isDecimal, type Value } from "./values.ts";
+import { exactMember, isDecimal, type Value, valueKey } from "./values.ts";
 
 const MAX_DEPTH = 128;
 /** Of a number in a schema, written out without an exponent. */
@@ -36,6 +36,11 @@ function modest(number: Decimal): Decimal {
     throw new Refusal(`has a number of over ${MAX_DIGITS} digits`);
   return number;
 }
+
+/** A long list of titled constants is common, and its branches need not be compared in pairs. */
+const areDistinctConstants = (branches: unknown[]): boolean =>
+  branches.every((branch) => isObject(branch) && branch.const !== undefined) &&
+  new Set(branches.map((branch) => valueKey(exactMember(branch as Schema, "const")))).size === branches.length;
 
 export class KeywordReader {
   private readonly read = new Map<object, Term>();
@@ -100,7 +105,7 @@ export class KeywordReader {
       case "anyOf":
         return terms.any(parts());
       case "oneOf":
-        return terms.make({ kind: "one", parts: parts() });
+        return areDistinctConstants(list()) ? terms.any(parts()) : terms.make({ kind: "one", parts: parts() });
       case "not":
         return terms.not(this.term(given));
       case "if": {

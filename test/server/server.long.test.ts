@@ -128,7 +128,10 @@ test("it is safe by default, and refuses what is past its limits", async () => {
     ['{"messages": [', /not valid JSON/],
     [{ messages: [user([{ type: "input_audio" }])] }, /messages.0.content.0.type/],
     [{ ...HI, thinking: false, reasoning_effort: "high" }, /thinking is off/],
-    [{ ...HI, response_format: { type: "json_schema", json_schema: { schema: { multipleOf: 2 } } } }, /multipleOf/],
+    [
+      { ...HI, response_format: { type: "json_schema", json_schema: { schema: { unevaluatedItems: false } } } },
+      /unevaluatedItems/,
+    ],
     [" ".repeat(2 ** 26 + 1), /over the limit/],
   ]) {
     const response = await post(server.url, CHAT, body);

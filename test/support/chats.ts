@@ -80,6 +80,8 @@ export const WEATHER = {
         days: { type: "integer", minimum: 1, maximum: 9 },
       },
       required: ["city"],
+      // Random weights would go on with members of their own.
+      additionalProperties: false,
     },
   },
 };

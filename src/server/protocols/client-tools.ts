@@ -9,7 +9,7 @@ const listOf = (items: object): object => ({ type: "array", items });
 const oneOf = (names: string): object => ({ type: "string", enum: names.split(" ") });
 const define = (description: string, properties: object, ...required: string[]): Definition => ({
   description,
-  parameters: { type: "object", properties, required },
+  parameters: { type: "object", properties, required, additionalProperties: false },
 });
 
 /** A custom tool takes free text, which the model sees as a function of one string. */

@@ -2,13 +2,7 @@
 
 import { dsmlFormat } from "../../chat/formats/dsml.ts";
 import { K3_MARKUP } from "../../chat/formats/role-markup.ts";
-import {
-  PROCESSOR_TEMPLATE_FILE,
-  readTemplate,
-  TEMPLATE_FILE,
-  TOKEN_MAP_FILE,
-  TOOL_TEMPLATE_FILE,
-} from "../../chat/formats/template.ts";
+import { readTemplate } from "../../chat/formats/template.ts";
 import { GENERATION_FILE, samplingIn } from "../../container/generation.ts";
 import type { Config } from "../../container/manifest.ts";
 import { VISION_FILE } from "../../container/manifest.ts";
@@ -16,11 +10,15 @@ import type { Control } from "../../tokenizer/added-tokens.ts";
 import {
   folderTokenizer,
   namedControls,
+  PROCESSOR_TEMPLATE_FILE,
   RANK_FILE,
   RELEASE_RANK_FILE,
   SPECIALS_FILE,
+  TEMPLATE_FILE,
+  TOKEN_MAP_FILE,
   TOKENIZER_CONFIG_FILE,
   TOKENIZER_FILE,
+  TOOL_TEMPLATE_FILE,
 } from "../../tokenizer/load.ts";
 import { type Notify, reasonOf, WasteError } from "../../util/errors.ts";
 import { readJsonFile, readSourceFile } from "./checkpoint.ts";
@@ -38,7 +36,7 @@ export const jsonFile = (value: unknown): Uint8Array => Buffer.from(`${JSON.stri
 
 /** The files of a Kimi tokenizer. K3 has no template, so it gets the chat.json that the C engine needs. */
 export function kimiSideFiles(ranks: Uint8Array, named: Control[]): SideFiles {
-  const specials = named.map(({ id, text }) => ({ id, text })).sort((a, b) => a.id - b.id);
+  const specials = named.map(({ id, text, special }) => ({ id, text, special })).sort((a, b) => a.id - b.id);
   const files: SideFiles = new Map([
     [RANK_FILE, ranks],
     [SPECIALS_FILE, jsonFile(specials)],

@@ -9,7 +9,7 @@ import { post, scriptedServer } from "../support/server.ts";
 
 const tool = (name, properties, required = []) => ({
   type: "function",
-  function: { name, parameters: { type: "object", properties, required } },
+  function: { name, parameters: { type: "object", properties, required, additionalProperties: false } },
 });
 const TOOLS = [
   tool("read", { path: { type: "string" }, limit: { type: "integer", maximum: 99 } }, ["path"]),

@@ -15,9 +15,7 @@ import { xtmlFormat } from "./xtml.ts";
 const found = new WeakMap<object, ChatFormat | undefined>();
 
 /** Undefined for a model that only continues text. */
-export function chatFormat(
-  files: Pick<ModelFiles, "container" | "tokenizer"> & Partial<ModelFiles>,
-): ChatFormat | undefined {
+export function chatFormat(files: Pick<ModelFiles, "container" | "tokenizer">): ChatFormat | undefined {
   const { container, tokenizer } = files;
   const read: ReadFile = (name) => readOptionalFile(container, name);
   if (!found.has(files)) found.set(files, tokenizer && detectFormat(read, container.folder, tokenizer));
@@ -25,12 +23,7 @@ export function chatFormat(
 }
 
 /** `folder` is for messages. */
-export function detectFormat(
-  read: ReadFile,
-  folder: string,
-  tokenizer: Tokenizer,
-  _arch?: string,
-): ChatFormat | undefined {
+export function detectFormat(read: ReadFile, folder: string, tokenizer: Tokenizer): ChatFormat | undefined {
   const [file, source] = [read("chat.json"), path.join(folder, "chat.json")];
   const markup = file && readRoleMarkup(file, source, tokenizer);
   // A chat.json that nobody has changed stands for the whole of its model's format.

@@ -3,6 +3,7 @@
 import { pythonFloat } from "../../json.ts";
 import {
   asInteger,
+  asPlainText,
   asText,
   compare,
   isNumeric,
@@ -70,9 +71,10 @@ export interface JsonStyle {
 }
 
 export function dumps(root: Value, { isAscii, indent, separators, sortsKeys }: JsonStyle): string {
-  const step = indent === null ? undefined : isText(indent) ? str(indent) : " ".repeat(Math.max(0, asInteger(indent)));
+  const step =
+    indent === null ? undefined : isText(indent) ? asPlainText(indent) : " ".repeat(Math.max(0, asInteger(indent)));
   if (separators && separators.length !== 2) throw new Error("there must be two separators");
-  const [comma, colon] = separators?.map(asText) ?? [step === undefined ? ", " : ",", ": "];
+  const [comma, colon] = separators?.map(asPlainText) ?? [step === undefined ? ", " : ",", ": "];
   const scalar = (value: Value): string => {
     if (typeof value === "number") return Number.isNaN(value) ? "NaN" : pythonFloat(value);
     if (value === null || isNumeric(value)) return String(value);

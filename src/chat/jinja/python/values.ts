@@ -149,7 +149,8 @@ export function keyIn(dict: Dict, key: Value): Value {
 export function dictOf(pairs: Iterable<Value[]>): Dict {
   const dict: Dict = new Map();
   for (const [key, value] of pairs) {
-    if (key instanceof Markup) throw unsupported("Markup as a key");
+    // A Map would keep neither as it is.
+    if (key instanceof Markup || Object.is(key, -0)) throw unsupported("Markup or -0.0 as a key");
     dict.set(keyIn(dict, key), value);
   }
   return dict;

@@ -7,13 +7,14 @@ import { wishing } from "../support/chats.ts";
 import { dialectModel } from "../support/dialects.ts";
 import { post, scriptedServer } from "../support/server.ts";
 
-const tool = (name, properties, required = []) => ({
+const tool = (name, properties, required = [], more = {}) => ({
   type: "function",
-  function: { name, parameters: { type: "object", properties, required, additionalProperties: false } },
+  function: { name, parameters: { type: "object", properties, required, ...more } },
 });
+const CLOSED = { additionalProperties: false };
 const TOOLS = [
-  tool("read", { path: { type: "string" }, limit: { type: "integer", maximum: 99 } }, ["path"]),
-  tool("read_all", {}),
+  tool("read", { path: { type: "string" }, limit: { type: "integer", maximum: 99 } }, ["path"], CLOSED),
+  tool("read_all", {}, [], CLOSED),
 ];
 const ARGUMENTS = '{"path": "7", "limit": 5}';
 const ASK = [{ role: "user", content: "hi" }];

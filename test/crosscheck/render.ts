@@ -1,11 +1,12 @@
 // For templates.py and jinja.py. With a container: renders OpenAI requests from standard input with its chat format, and reads a reply
 // back. Without: renders templates with their variables.
 
-import { readTemplate, TEMPLATE_FILE } from "../../src/chat/formats/template.ts";
+import { readTemplate } from "../../src/chat/formats/template.ts";
 import { fromJson } from "../../src/chat/jinja/python/values.ts";
 import { parseExactly } from "../../src/chat/json.ts";
 import { chatFormat, ModelFiles } from "../../src/index.ts";
 import { chatCompletions } from "../../src/server/protocols/chat-completions.ts";
+import { TEMPLATE_FILE } from "../../src/tokenizer/load.ts";
 
 function rendered({ source, variables, date = Date.now() }) {
   const template = readTemplate((name) => (name === TEMPLATE_FILE ? Buffer.from(source) : undefined), "");

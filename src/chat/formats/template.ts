@@ -14,8 +14,6 @@ import { decodeText, parseJson, validate } from "../../util/files.ts";
 import { compileTemplate } from "../jinja/interpreter.ts";
 import type { Value } from "../jinja/python/values.ts";
 
-export { PROCESSOR_TEMPLATE_FILE, TEMPLATE_FILE, TOKEN_MAP_FILE, TOOL_TEMPLATE_FILE };
-
 const token = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]);
 const listed = z
   .array(z.object({ name: z.string(), template: z.string() }))

@@ -115,6 +115,7 @@ describe.each(NAMES.filter((name) => name !== "harmony"))("%s", (name) => {
     `Start with \`${opening}\`.`,
     `Like this:\n\`\`\`\`xml\n${call}\n\`\`\`\`\nThat is all.`,
     `~~~\n${call}\n~~~`,
+    `Like this: \`\`\`xml\n\n${call}`,
     `Write \`${call}\``,
     `You would write ${call} to save it.`,
     `> ${call}`,
@@ -131,6 +132,25 @@ describe.each(NAMES.filter((name) => name !== "harmony"))("%s", (name) => {
       expect(read(name, before + call).calls).toEqual(["x"]);
     expect(read(name, `${call}\nDone.`)).toMatchObject({ text: expect.stringMatching(/^\n?Done\.$/), calls: ["x"] });
   });
+});
+
+test.each([
+  "Here: ```python\nfoo()\n\nbar()\n```\n",
+  "```markdown\n# Use\n```sh\nls\n```\nOr:\n```sh\ndir\n```\n```\n\n",
+  "```python\nfoo()\n```sh\nls\n```\n",
+  "```\nls\n``` Now I run it.\n",
+  "```js\n// It starts with ```\nfoo();\n```\n",
+  "It failed:\n    foo(x)\n    ~~~^^^\n",
+  "Title\n~~~~~\n\n",
+])("a real call is delivered after the loose Markdown %j", (before) => {
+  for (const name of ["hermes", "kimi", "xtml"])
+    expect(read(name, before + SYNTAXES[name][2]("x")).calls).toEqual(["x"]);
+});
+
+test.each(NAMES)("%s: a value may mention an opening and never close it", (name) => {
+  const [[opening], , write] = SYNTAXES[name];
+  for (const text of [`if "${opening}" in reply:`, `${opening} or ${opening}`])
+    expect(read(name, write(text)).calls).toEqual([text]);
 });
 
 test.each(NAMES)("%s: markers inside a value are part of it", (name) => {

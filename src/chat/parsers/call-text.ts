@@ -9,6 +9,8 @@ import { type Call, isRunnable } from "./parser.ts";
 /** The start of a call is checked for this many characters. */
 const CHECKED_LENGTH = 512;
 
+const VALUE_TAG = /<\/?(?:parameter|arg_value)\b/;
+
 const withoutSpaces = (text: string): string => text.replace(/\s/g, "");
 
 export class CallText {
@@ -48,7 +50,7 @@ export class CallText {
     const { open, close, separator, inner, endsInValue } = this.syntax;
     if (marker === separator && this.isInHead) this.isInHead = false;
     else if (inner?.includes(marker)) this.body += control(marker);
-    else if (marker === close && this.quotedStarts.length > 0) {
+    else if (marker === close && this.isInQuotedCall) {
       const start = this.quotedStarts.pop();
       this.body = this.body.slice(0, start) + shielded(this.body.slice(start)) + marker;
     } else if (!this.isInHead && endsInValue(this.body)) {
@@ -70,6 +72,12 @@ export class CallText {
     const isWord = !syntax.starts && !this.hasMarker && tools.length > 0;
     const areWhole = calls.every((call) => isRunnable(call) && (!isWord || this.names.includes(call.name)));
     return { calls: areWhole ? calls : [], following: spelt(body.slice(end)) };
+  }
+
+  /** An opening that a value only mentions is followed by that value's end, before any tag that opens. */
+  private get isInQuotedCall(): boolean {
+    const start = this.quotedStarts.at(-1);
+    return start !== undefined && !VALUE_TAG.exec(this.body.slice(start))?.[0].startsWith("</");
   }
 
   private get names(): string[] {

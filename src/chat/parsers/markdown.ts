@@ -6,12 +6,23 @@
  */
 export type Position = "quoted" | "code" | "sentence" | "line start";
 
-const FENCE_START = /^[\s>*+-]*(?:\d+\. +)?(`{3,}(?!.*`)|~{3,})/;
+/** A fence and what follows it. Other runs of tildes underline a heading, or the error in a compiler's message. */
+const FENCE_LINE = /^[\s>*+-]*(?:\d+\. +)?(`{3,}(?!.*`)|~{3,4}(?=[ \w]*$))(.*)/;
+/** Models also open a fence at the end of a sentence. */
+const LATE_FENCE = /(?:: *`{3,}|```[\w+#-]+)$/;
+
+interface OpenCode {
+  /** The delimiter of the fence, or of the code span, that is open. */
+  fence: string;
+  span: string;
+  /** A fence has been opened inside one as long, as for a Markdown file's own code, so one more end is to come. */
+  isNested?: boolean;
+}
 
 export class MarkdownTracker {
   private line = "";
-  /** The delimiters of the fence or the code span that was open at the start of the line. */
-  private open = { fence: "", span: "" };
+  /** At the start of the line. */
+  private open: OpenCode = { fence: "", span: "" };
 
   /** What ends a code span or a block quote that began with a marker, and so is quoted throughout. */
   private quotedUntil: "backtick" | "blank line" | undefined;
@@ -51,14 +62,22 @@ export class MarkdownTracker {
     return this.line.trim() !== "" && /( |(^| )["'(])$/.test(this.line.slice(-2));
   }
 
-  private openAtEnd(): MarkdownTracker["open"] {
+  private openAtEnd(): OpenCode {
     const line = this.line.trimEnd();
-    const { fence } = this.open;
-    if (fence) return { fence: line.endsWith(fence) ? "" : fence, span: "" };
-    const [, opened] = FENCE_START.exec(line) ?? [];
-    if (opened || !line) return { fence: opened ?? "", span: "" };
+    const { fence, isNested } = this.open;
+    const [, delimiter = "", following = ""] = FENCE_LINE.exec(line) ?? [];
+    if (fence) {
+      const isFenceLine = delimiter.startsWith(fence);
+      if (isFenceLine && /^\S/.test(following)) return { fence, span: "", isNested: true };
+      const isEnd = isFenceLine || (line.endsWith(fence) && !line.endsWith(` ${fence}`));
+      return { fence: isEnd ? "" : fence, span: "", isNested };
+    }
+    if (isNested && delimiter && !following) return { fence: "", span: "" };
+    if (delimiter || !line) return { fence: delimiter, span: "", isNested };
     let { span } = this.open;
     for (const [run] of line.matchAll(/(?<!\\)`+/g)) span = span === run ? "" : span || run;
-    return { fence: "", span };
+    return span.length >= 3 && LATE_FENCE.test(line)
+      ? { fence: span, span: "", isNested }
+      : { fence: "", span, isNested };
   }
 }

@@ -50,6 +50,9 @@ export interface Usage {
   reasoningTokens: number;
 }
 
+const textsOf = (message: Message): string[] =>
+  partsOf(message).flatMap((part) => (part.type === "text" ? part.text : []));
+
 const grammarsOf = new WeakMap<Model, Grammars>();
 
 function grammarsFor(model: Model): Grammars {
@@ -101,12 +104,16 @@ export class Reply implements AsyncIterable<ChatEvent> {
     checkTextLength(model, sum(messages.map(textLength)));
     this.prompt = format.prompt(messages, { ...options, open: true });
     checkPrompt(model, this.prompt.ids, 1, this.prompt.images);
-    const parts = partsOf(messages[messages.length - 1]).flatMap((part) => (part.type === "text" ? part.text : []));
+    const parts = textsOf(messages[messages.length - 1]);
     if (role === "user" && model.tokenizer) {
       const text = parts.join("\n");
       const before = parts.slice(0, -1).join("\n").length;
       const end = options.documentEnd ?? (before > text.length / 2 ? before : guessDocumentEnd(text));
       this.prompt.marks = withDocumentMark(this.prompt, model.tokenizer, text, end);
+      // A document may also be the user's message before the question.
+      const previous = messages.slice(0, -1).findLastIndex((message) => message.role === "user");
+      const texts = previous < 0 ? [""] : messages.slice(previous).map((message) => textsOf(message).join("\n"));
+      this.prompt.marks = withDocumentMark(this.prompt, model.tokenizer, texts.join("\n"), texts[0].length);
     }
     this.usage = { promptTokens: this.prompt.ids.length, reusedTokens: 0, tokens: 0, reasoningTokens: 0 };
   }

@@ -64,6 +64,12 @@ describe.each(["jinja", "xtml"])("on a model with the format %s", (format) => {
 
     await ask(server, { messages: [user(`${text(400)}\n\nWho?`)] });
     expect((await ask(server, { messages: [user(`${text(400)}\n\nAnd when?`)] })).cached).toBeGreaterThan(400);
+
+    for (const between of [[], [{ role: "assistant", content: "I have read it." }]]) {
+      const start = [user(`${between.length} ${text(400)}`), ...between];
+      await ask(server, { messages: [...start, user("Who?")] });
+      expect((await ask(server, { messages: [...start, user("And when?")] })).cached).toBeGreaterThan(400);
+    }
   });
 });
 

@@ -71,14 +71,18 @@ export const digestOf = (...parts: unknown[]): string => Bun.SHA256.hash(JSON.st
 export const isOpenAi = (line: object): boolean => "body" in line && !("prompt" in line || "messages" in line);
 
 export function requestOf(line: Record<string, unknown>, { raw, schema }: ItemOptions): ItemRequest {
-  if (isOpenAi(line)) return { url: String(line.url ?? CHAT), body: line.body };
+  const format = schema !== undefined && {
+    response_format: { type: "json_schema", json_schema: { name: "reply", schema } },
+  };
+  if (isOpenAi(line)) {
+    const url = String(line.url ?? CHAT);
+    if (format && url !== CHAT) throw new WasteError("argument", `--schema is only for the url ${CHAT}`);
+    return { url, body: format ? { ...format, ...Object(line.body) } : line.body };
+  }
   if (raw && !("messages" in line)) return { url: "/v1/completions", body: line };
   const { messages = typeof line.prompt === "string" ? [{ role: "user", content: line.prompt }] : undefined } = line;
   if (!Array.isArray(messages))
     throw new WasteError("argument", 'it has no "prompt" string, "messages" list or "body"');
-  const format = schema !== undefined && {
-    response_format: { type: "json_schema", json_schema: { name: "reply", schema } },
-  };
   return { url: CHAT, body: { ...format, ...line, messages } };
 }
 

@@ -183,6 +183,8 @@ const CONFLICTS = [
   ["state-cache", "trace"],
   ["think", "no-thinking"],
   ["n", "max-tokens"],
+  ["api-key", "allow-no-key"],
+  ["api-key-file", "allow-no-key"],
 ];
 
 export const spellingOf = (name: string): string => (name.length === 1 ? `-${name}` : `--${name}`);
@@ -198,9 +200,14 @@ export function refuseFlags<V extends object>(values: V, names: readonly (keyof 
   if (given !== undefined) throw new UsageError(`${spellingOf(given)} ${reason}`);
 }
 
-/** Until the model has been named, a folder is taken to be the model. */
+/** Until the model has been named, a folder is taken to be the model. A wildcard also matches a link that is broken. */
 function isAnotherPath(word: string, isModelNamed: boolean): boolean {
-  return fs.existsSync(word) && (isModelNamed || fs.statSync(word).isFile());
+  if (fs.existsSync(word)) return isModelNamed || fs.statSync(word).isFile();
+  try {
+    return fs.lstatSync(word).isSymbolicLink();
+  } catch {
+    return false;
+  }
 }
 
 interface Parsed<F extends Flags> {

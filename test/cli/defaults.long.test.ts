@@ -120,6 +120,19 @@ describe("a flag works", () => {
     expect([await count({}), await count({ system: "Be" })]).toEqual([named, named - " brief.".length]);
   });
 
+  test("batch --schema, for a line in OpenAI's format too", async () => {
+    const lines = [
+      { custom_id: "chat", url: "/v1/chat/completions", body: ASK },
+      { custom_id: "text", url: "/v1/completions", body: { prompt: "Hi" } },
+    ];
+    const [items, out] = [fileOf(lines.map((line) => JSON.stringify(line)).join("\n")), freshPath()];
+    const flags = ["--out", out, "--schema", fileOf('{"const": "yes"}'), "-n", "20"];
+    const { code, err } = await waste(["batch", await chatModel("kimi-linear"), items, ...flags]);
+    expect([code, err]).toEqual([1, expect.stringContaining("--schema is only for the url")]);
+    const { response } = resultsIn(out).find(({ custom_id }) => custom_id === "chat");
+    expect(response.body.choices[0].message.content).toBe('"yes"');
+  });
+
   test("plan --budget and --threads, with no model", async () => {
     const list = async (...flags) => (await waste(["plan", "--json", ...flags])).json.models;
     const lists = await Promise.all([
@@ -148,6 +161,9 @@ describe("a flag works", () => {
       ["serve M --think on", "cannot think"],
       ["bench M --parallel 2", "--parallel is for --sweep parallel"],
       ["verify M --calibrate x", "--calibrate is for --repair"],
+      ["verify M --threads 2", "--threads is for --repair or --source"],
+      ["bench --repeats 9", "--repeats needs a model"],
+      ["serve M --plan --api-key k --allow-no-key", "cannot be used together"],
     ];
     const run = (line) =>
       waste(
@@ -182,6 +198,12 @@ describe("documents", () => {
     ];
     const prompts = await Promise.all(cases.map(([line]) => promptOf(cwd, line.split(" "))));
     expect(prompts).toEqual(cases.map(([, prompt]) => prompt));
+  });
+
+  test.if(process.platform !== "win32")("a broken link among them is an error, and not the prompt", async () => {
+    const cwd = folderOf({ "a.txt": "one" });
+    fs.symlinkSync("gone", path.join(cwd, "b.txt"));
+    expect(await promptOf(cwd, ["M", "--file", "a.txt", "b.txt"])).toMatch(/^waste: .*b\.txt/);
   });
 
   test("a folder leaves out what git ignores", async () => {

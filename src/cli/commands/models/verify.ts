@@ -40,6 +40,8 @@ export default command({
 
   async run([model], values, out) {
     if (!values.repair) refuseFlags(values, ["calibrate"], "is for --repair");
+    if (!values.repair && values.source === undefined)
+      refuseFlags(values, ["threads", "kernels"], "is for --repair or --source");
     const { source, threads, kernels } = values;
     const options = { source, threads, kernels, onNotice: out.notice };
     const check = (): Promise<Verdict> => withProgress("checking", out, (progress) => verify(model, progress));

@@ -65,9 +65,8 @@ function refuseMisplaced(model: string | undefined, values: CommonValues & Value
   if ((model ?? values.replay) !== undefined)
     refuseFlags(values, FORECAST_FLAGS, "is for the forecast, which takes no model or trace");
   if (model !== undefined) refuseFlags(values, ["acceptance"], "is for a forecast, which takes no model");
-  else refuseFlags(values, [...SPEED_FLAGS, "mirror"], "needs a model to measure");
-  if (values.replay !== undefined)
-    refuseFlags(values, [...MODEL_FLAGS, "n", "prefill", "repeats"], "means nothing to --replay");
+  else refuseFlags(values, [...SPEED_FLAGS, "mirror", "prefill", "repeats"], "needs a model to measure");
+  if (values.replay !== undefined) refuseFlags(values, [...MODEL_FLAGS, "n"], "means nothing to --replay");
   if (values.sweep) refuseFlags(values, ["draft"], "means nothing to a sweep, which computes no drafts");
   if (values.sweep !== "parallel") refuseFlags(values, ["parallel"], "is for --sweep parallel");
 }

@@ -49,7 +49,7 @@ test.each([
 
 test("a malformed line takes no other's id, and can be mended", async () => {
   const out = freshPath();
-  expect((await batch(utf16(jsonl([ITEMS[0], '{"id": 1, "prompt": "a', ITEMS[2]])), out)).code).toBe(0);
+  expect((await batch(utf16(jsonl([ITEMS[0], '{"id": 1, "prompt": "a', ITEMS[2]])), out)).code).toBe(1);
   expect(resultsIn(out)).toEqual({ 0: "length", "line 2": "error", 2: "length" });
   expect((await batch(jsonl(ITEMS), out)).json).toMatchObject({ errors: 0, items: 3 });
   expect(resultsIn(out)).toEqual({ 0: "length", 1: "length", 2: "length" });

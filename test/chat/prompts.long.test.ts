@@ -52,7 +52,9 @@ test("Kimi-Linear's own template is converted with it and used, with the tools s
   expect((await waste(["convert", checkpoint, container, "--experts", "source", "-q"])).code).toBe(0);
   using server = await startServer(container);
   expect((await ask(server)).usage.prompt_tokens).toBe("own".length);
-  expect((await ask(server, { tools: [WEATHER] })).error.message).toContain(
+  const parameters = { type: "object", properties: { city: { type: "string", enum: ["Paris", "Rome"] } } };
+  const tools = [{ type: "function", function: { name: "weather", parameters } }];
+  expect((await ask(server, { tools })).error.message).toContain(
     '[{"function": {"name": "weather", "parameters": {"properties": {"city": {"enum": ["Paris", "Rome"], "type": "string"}',
   );
 });

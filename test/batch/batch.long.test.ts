@@ -140,7 +140,7 @@ test("every kind of line, as people save them; a shared prefix is computed once"
   const run = async (...more) =>
     waste(["batch", await chatModel("xtml"), input, "-n", "3", "--no-state-cache", "--out", ...more]);
   expect(await run(out)).toMatchObject({
-    code: 0,
+    code: 1,
     err: expect.stringMatching(/line 6: it has no.*line 8: this is not valid JSON/s),
   });
   const results = byId(out);

@@ -1,7 +1,7 @@
 // An automaton over bytes that is built only as far as it is walked, so it need not be finite. A node stands for a place
 // in a text together with all that must follow it.
 
-import { intersect, type Ranges } from "../schemas/ranges.ts";
+import { intersect, type Ranges, windowOf } from "../schemas/ranges.ts";
 
 export interface Node {
   id: number;
@@ -20,6 +20,8 @@ export interface Node {
 /** All the places that a text may have led to. */
 export interface State {
   nodes: Node[];
+  /** The same nodes, grouped at the first step. */
+  byByte?: Map<number, Node[]>;
   /** If there are any, the state is not known until `recalled` has given them the text. */
   recalls: Node[];
   isComplete: boolean;
@@ -95,7 +97,12 @@ export class Automaton {
     const isComplete = reached.has(this.end);
     const key = `${isComplete} ${Bun.hash(Float64Array.from([...nodes, ...recalls], ({ id }) => id).sort())}`;
     if (this.states.size > MOST_KEPT.states) this.forgetStates();
-    return this.states.getOrInsertComputed(key, () => ({ nodes, recalls, isComplete, after: [] }));
+    return this.states.getOrInsertComputed(key, () => ({
+      nodes,
+      recalls,
+      isComplete,
+      after: Array(256).fill(undefined),
+    }));
   }
 
   /** The state after this whole text, whose last step led to `state`. */
@@ -107,7 +114,8 @@ export class Automaton {
 
   step(state: State, byte: number): State | null {
     if (state.after[byte] !== undefined) return state.after[byte];
-    const nexts = [...new Set(state.nodes.flatMap((node) => (node.byte === byte ? (node.next as Node) : [])))];
+    state.byByte ??= Map.groupBy(state.nodes, (node) => node.byte as number);
+    const nexts = state.byByte.get(byte)?.map(({ next }) => next as Node) ?? [];
     // Most bytes of a string lead to the same place as the one before.
     const key = nexts.map(({ id }) => id).join();
     const next = nexts.length === 0 ? null : (this.states.get(key) ?? this.stateAt(nexts));
@@ -143,7 +151,7 @@ export class Automaton {
   }
 
   private forgetStates(): void {
-    for (const state of this.states.values()) state.after = [];
+    for (const state of this.states.values()) state.after.fill(undefined);
     this.states.clear();
   }
 
@@ -154,24 +162,18 @@ export class Automaton {
   /** A byte that starts with `lead`, and `more` after it. `chars` count from the first code point that they can spell. */
   private bytes(chars: Ranges, lead: number, more: number, next: Node): Node[] {
     const size = 64 ** more;
-    const firsts = new Set(
-      chars.flatMap(([low, high]) =>
-        Array.from(
-          { length: Math.floor(high / size) - Math.floor(low / size) + 1 },
-          (_, i) => Math.floor(low / size) + i,
-        ),
-      ),
-    );
-    return [...firsts].map((first) => {
-      if (more === 0) return this.byte(lead + first, next);
-      const rest = intersect(chars, [[first * size, (first + 1) * size - 1]]).map(([low, high]): [number, number] => [
-        low - first * size,
-        high - first * size,
-      ]);
-      return this.byte(
-        lead + first,
-        this.lazy(`u${more} ${rest} ${next.id}`, () => this.bytes(rest, 0x80, more - 1, next)),
-      );
-    });
+    const nodes: Node[] = [];
+    let first = 0;
+    for (const [low, high] of chars)
+      for (first = Math.max(first, Math.floor(low / size)); first * size <= high; first++) {
+        if (more === 0) {
+          nodes.push(this.byte(lead + first, next));
+          continue;
+        }
+        const rest = windowOf(chars, first * size, size);
+        const after = this.lazy(`u${more} ${rest} ${next.id}`, () => this.bytes(rest, 0x80, more - 1, next));
+        nodes.push(this.byte(lead + first, after));
+      }
+    return nodes;
   }
 }

@@ -9,7 +9,7 @@ import type { Shape } from "../schemas/schema.ts";
 import { CONTROL_BYTE, controlBytes } from "./automaton.ts";
 import type { Style } from "./grammar.ts";
 import { type Mask, Masks } from "./masks.ts";
-import type { PackedTokens } from "./vocabulary.ts";
+import { type PackedTokens, packTokens } from "./vocabulary.ts";
 
 export type GrammarRequest =
   | { vocabulary: PackedTokens }
@@ -96,9 +96,7 @@ export class Grammars implements Disposable {
       const bytes = tokenizer.bytesOf(id);
       return tokenizer.isControl(id) ? controlBytes(bytes) : bytes.includes(CONTROL_BYTE) ? new Uint8Array() : bytes;
     });
-    const starts = new Int32Array(vocab + 1);
-    for (const [id, { length }] of tokens.entries()) starts[id + 1] = starts[id] + length;
-    await this.ask(thread, { vocabulary: { bytes: Buffer.concat(tokens), starts } });
+    await this.ask(thread, { vocabulary: packTokens(tokens) });
     return thread;
   }
 

@@ -1,7 +1,7 @@
 // Characters as JSON writes them, and the value that a JSON text has just finished.
 
 import { range } from "../../util/units.ts";
-import { hasCode, intersect, type Ranges, without } from "../schemas/ranges.ts";
+import { hasCode, intersect, type Ranges, windowOf, without } from "../schemas/ranges.ts";
 import { parseValue, type Value } from "../schemas/values.ts";
 import type { Automaton, Node } from "./automaton.ts";
 
@@ -22,10 +22,6 @@ const NUMBERED: Ranges = [
   [0x7f, 0xffff],
 ];
 const FIRST_ASTRAL = 0x10000;
-
-/** The part of these ranges from `start` on, for `size` codes, counted from `start`. */
-const windowOf = (codes: Ranges, start: number, size: number): Ranges =>
-  intersect(codes, [[start, start + size - 1]]).map(([low, high]) => [low - start, high - start]);
 
 /** One of these codes, in `count` hexadecimal digits. `then` gives what follows a code. */
 function hexDigits(

@@ -10,10 +10,18 @@ export interface PackedTokens {
   starts: Int32Array;
 }
 
+export function packTokens(tokens: Uint8Array[]): PackedTokens {
+  const starts = new Int32Array(tokens.length + 1);
+  for (const [id, { length }] of tokens.entries()) starts[id + 1] = starts[id] + length;
+  return { bytes: Buffer.concat(tokens), starts };
+}
+
 export class SortedVocabulary {
   private readonly order: Int32Array;
   /** For each in order, the bytes that it shares with the one before. */
   private readonly shared: Int32Array;
+  /** The tokens again, in order, so that a walk reads memory from start to end. */
+  private readonly sorted: PackedTokens;
 
   constructor(private readonly tokens: PackedTokens) {
     const texts = range(tokens.starts.length - 1).map((id) => Buffer.from(this.bytesOf(id)).toString("latin1"));
@@ -25,6 +33,7 @@ export class SortedVocabulary {
       while (length < before.length && text[length] === before[length]) length++;
       return length;
     });
+    this.sorted = packTokens(ids.map((id) => this.bytesOf(id)));
   }
 
   bytesOf(id: number): Uint8Array {
@@ -34,8 +43,8 @@ export class SortedVocabulary {
   /** The tokens that can come in this state, after this text, and whether another text could make them differ. */
   allowed(automaton: Automaton, state: State, text: Buffer): { mask: Mask; dependsOnText: boolean } {
     const { order, shared } = this;
-    const { bytes, starts } = this.tokens;
-    const mask = new Uint32Array(Math.ceil((starts.length - 1) / 32));
+    const { bytes, starts } = this.sorted;
+    const mask = new Uint32Array(Math.ceil((this.tokens.starts.length - 1) / 32));
     const path: State[] = [state];
     // How far the last token got.
     let reached = 0;
@@ -43,8 +52,8 @@ export class SortedVocabulary {
     for (let at = 0; at < order.length; at++) {
       if (shared[at] > reached) continue;
       const id = order[at];
-      const start = starts[id];
-      const length = starts[id + 1] - start;
+      const start = starts[at];
+      const length = starts[at + 1] - start;
       for (reached = shared[at]; reached < length; reached++) {
         if (path[reached].recalls.length > 0) {
           dependsOnText = true;
@@ -53,7 +62,8 @@ export class SortedVocabulary {
             Buffer.concat([text, bytes.subarray(start, start + reached)]),
           );
         }
-        const next = automaton.step(path[reached], bytes[start + reached]);
+        const byte = bytes[start + reached];
+        const next = path[reached].after[byte] ?? automaton.step(path[reached], byte);
         if (!next) break;
         path[reached + 1] = next;
       }

@@ -48,3 +48,7 @@ export const without = (ranges: Ranges, codes: readonly number[]): Ranges =>
 
 export const hasCode = (ranges: Ranges, code: number): boolean =>
   ranges.some(([low, high]) => low <= code && code <= high);
+
+/** The part of these ranges from `start` on, for `size` codes, counted from `start`. */
+export const windowOf = (codes: Ranges, start: number, size: number): Ranges =>
+  intersect(codes, [[start, start + size - 1]]).map(([low, high]) => [low - start, high - start]);

@@ -169,6 +169,7 @@ test("a tool that is not strict is never refused, and its calls fit what is enfo
 });
 
 const closed = (properties) => JSON.stringify({ type: "object", properties, additionalProperties: false });
+const DRAFT_7 = '"$schema": "http://json-schema.org/draft-07/schema#"';
 const BOOLEAN = { type: "boolean" };
 
 test.each([
@@ -206,6 +207,15 @@ test.each([
     ['[1, "1", [1], {"a": 1}, 10]'],
     ["[1, 1.0]", '[{"a": 1, "b": 2}, {"b": 2, "a": 1}]', '["\\"", "\\""]'],
   ],
+  [`{${DRAFT_7}, "$ref": "#/definitions/a", "maximum": 1, "definitions": {"a": {"type": "number"}}}`, ["2"], ["null"]],
+  ['{"$ref": "#/$defs/a", "maximum": 1, "$defs": {"a": {"type": "number"}}}', ["1"], ["2", "null"]],
+  [
+    `{${DRAFT_7}, "$id": "urn:a", "allOf": [{"$id": "urn:b", "$ref": "#/definitions/n", "definitions": {"n": {"const": 2}}}], "definitions": {"n": {"const": 1}}}`,
+    ["1"],
+    ["2"],
+  ],
+  ['{"$ref": "urn:a", "x": {"$id": "urn:a", "const": 2}, "$defs": {"a": {"$id": "urn:a", "const": 1}}}', ["1"], ["2"]],
+  ['{"$ref": "urn:a", "components": {"a": {"$id": "urn:a", "const": 2}}}', ["2"], ["1"]],
   ['{"format": "date"}', ['"2024-02-29"', '"2000-02-29"'], ['"2023-02-29"', '"1900-02-29"', '"2024-04-31"']],
   [
     '{"format": "date-time"}',
@@ -245,6 +255,24 @@ test.each([
   expect(JSON.parse(longest)).toHaveLength(total);
   expect(() => walk(shape, 1, "json", 100, `${longest.slice(0, -1)},`)).toThrow("cannot start");
   for (const seed of range(20)) expect(isValid(JSON.parse(walk(shape, seed)))).toBe(true);
+});
+
+test.each([
+  [{ enum: [5, "5"] }, { 5: 5, '"5"': "5" }],
+  [
+    { type: ["integer", "string"], pattern: "^\\d+$" },
+    { 5: 5, '"5"': "5", "05": "05" },
+  ],
+  [{ type: ["null", "string"] }, { None: null, '"None"': "None", '"\\"None\\""': '"None"', '"5"': '"5"', 5: "5" }],
+  [{ type: "string" }, { 5: "5", '"5"': '"5"' }],
+])("between tags, quotes tell a string from another value of %j", (x, values) => {
+  const tool = { name: "f", parameters: { properties: { x } } };
+  for (const [text, value] of Object.entries(values)) {
+    const elements = `<parameter=x>\n${text}${ELEMENT_TAGS.end}${ELEMENT_TAGS.last}`;
+    const [call] = readElements(`<function=f>\n${elements}`, [{ function: tool }]);
+    const isReached = reaches(parametersOf(tool, false), elements, ELEMENT_TAGS);
+    expect([text, isReached, JSON.parse(call.arguments).x]).toEqual([text, true, value]);
+  }
 });
 
 test("thousands of titled constants are accepted", () => {

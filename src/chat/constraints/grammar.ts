@@ -1,7 +1,7 @@
 // The texts of a shape's values, as an automaton. JSON is on one line, and members come in any order.
 
 import type { Tags } from "../calls/tagged.ts";
-import { PYTHON } from "../schemas/bare-arguments.ts";
+import { PYTHON, takesQuotes } from "../schemas/bare-arguments.ts";
 import { UNLIMITED } from "../schemas/budget.ts";
 import {
   anyLength,
@@ -52,7 +52,7 @@ export class Grammar extends Automaton {
   start(style: Style): Node {
     const { root, end } = this;
     if (style === "json") return this.value(root, [], end);
-    if (style === "bare") return this.either(root.forms.map((form) => this.string(form as StringForm, [], style, end)));
+    if (style === "bare") return this.either(root.forms.map((form) => this.string(form as StringForm, [], false, end)));
     const last = this.tag(style.last, end);
     return this.either(
       root.forms.map((form) => this.elements(ObjectProgress.start(form as ObjectForm, []), style, last)),
@@ -78,7 +78,7 @@ export class Grammar extends Automaton {
   private form(form: Form, barred: Value[], next: Node): Node {
     switch (form.type) {
       case "string":
-        return this.literal('"', this.string(form, stringsOf(barred), "json", this.literal('"', next)));
+        return this.quoted(form, stringsOf(barred), next);
       case "array":
         return this.literal("[", this.items(ArrayProgress.start(form, barred), this.literal("]", next)));
       case "object":
@@ -149,9 +149,13 @@ export class Grammar extends Automaton {
   private element(shape: Shape, tags: Tags, next: Node): Node {
     const end = this.tag(tags.end, next);
     const words = Object.entries(tags.takesPython ? PYTHON : {});
+    const mayQuote = tags.string === tags.other && takesQuotes(shape);
     return this.later(() =>
       shape.forms.map((form) => {
-        if (form.type === "string") return this.tag(tags.string, this.string(form, [], tags, end));
+        if (form.type === "string") {
+          const quoted = mayQuote ? [this.quoted(form, [], end, tags)] : [];
+          return this.tag(tags.string, this.either([this.string(form, [], false, end, tags), ...quoted]));
+        }
         const python = words.flatMap(([word, json]) => (json === form.type ? this.literal(word, end) : []));
         return this.tag(tags.other, this.either([this.form(form, [], end), ...python]));
       }),
@@ -182,19 +186,23 @@ export class Grammar extends Automaton {
     });
   }
 
-  private string(form: StringForm, barred: string[], style: Style, next: Node): Node {
-    const writable = typeof style === "string" ? undefined : valuesBetween(style);
+  private quoted(form: StringForm, barred: string[], next: Node, tags?: Tags): Node {
+    return this.literal('"', this.string(form, barred, true, this.literal('"', next), tags));
+  }
+
+  private string(form: StringForm, barred: string[], isJson: boolean, next: Node, tags?: Tags): Node {
+    const writable = tags && valuesBetween(tags);
     if (form.only) {
       const texts = [...new Set(form.only).difference(new Set(barred))];
       return this.later(() =>
         texts
           .filter((text) => !writable || hasText(anyLength(writable), text))
-          .map((text) => this.literal(style === "json" ? JSON.stringify(text).slice(1, -1) : text, next)),
+          .map((text) => this.literal(isJson ? JSON.stringify(text).slice(1, -1) : text, next)),
       );
     }
     const set = writable ? { ...form, language: intersection(form.language, writable, UNLIMITED) } : form;
     const start = textStart([...form.except, ...barred]);
-    return canFinishText(set, start) ? this.text(set, start, style === "json", next) : this.either([]);
+    return canFinishText(set, start) ? this.text(set, start, isJson, next) : this.either([]);
   }
 
   private text(set: TextSet, at: TextCursor, isJson: boolean, next: Node): Node {

@@ -8,11 +8,18 @@ import { parseValue } from "./values.ts";
 /** Templates write a value that is no list or object as Python does. */
 export const PYTHON: Record<string, string> = { True: "true", False: "false", None: "null" };
 
+/** Where a bare `5` could be a number or a string, it is the number, and the string is written in quotes. */
+export const takesQuotes = ({ forms }: Shape): boolean => forms.some(({ type }) => type !== "string");
+
 function asJson(text: string, shape: Shape | undefined): string {
   const source = Object.hasOwn(PYTHON, text.trim()) ? PYTHON[text.trim()] : text.trim();
   const [value, string] = [parseValue(source), JSON.stringify(text)];
-  if (!shape?.forms.length || value === undefined || typeof value === "string") return string;
-  return fits(shape, value) || shape.forms.every(({ type }) => type !== "string") ? source : string;
+  if (!shape || !takesQuotes(shape) || value === undefined) return string;
+  if (typeof value !== "string")
+    return fits(shape, value) || shape.forms.every(({ type }) => type !== "string") ? source : string;
+  // Quotes that a string could do without are a part of it, if it may have them.
+  const needsQuotes = (): boolean => asJson(value, shape) !== JSON.stringify(value);
+  return fits(shape, value) && (!fits(shape, text) || needsQuotes()) ? source : string;
 }
 
 export function argumentsOf(members: [string, string][], tool: Tool["function"] | undefined): string {

@@ -21,7 +21,21 @@ const NO_ADDRESS = "schema://local/root";
 
 const SIZES = { Length: "string", Items: "array", Properties: "object" } as const;
 const DATA_KEYWORDS = ["enum", "const", "default", "examples"];
-const SCHEMA_MAPS = ["properties", "patternProperties", "definitions", "$defs"];
+const SCHEMA_MAPS = ["properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas"];
+/** The other keywords whose value is a schema, or a list of them. */
+const APPLICATORS =
+  /^(allOf|anyOf|oneOf|not|if|then|else|items|prefixItems|contains|propertyNames|(additional|unevaluated)(Items|Properties))$/;
+/** In these drafts, whatever stands beside a `$ref` is ignored. */
+const EARLY_DRAFT = /json-schema\.org\/draft-0[3-7]\//;
+
+/** What a part of a schema takes from the parts around it. */
+interface Context {
+  /** The address that its references are relative to. */
+  base: string;
+  isEarlyDraft: boolean;
+}
+
+const ROOT_CONTEXT: Context = { base: NO_ADDRESS, isEarlyDraft: false };
 
 const invalid = (schema: Schema, key: string): Refusal =>
   new Refusal(`has an invalid ${key}: ${Bun.inspect(schema[key], { compact: true, depth: 1 }).slice(0, 80)}`);
@@ -45,8 +59,8 @@ const areDistinctConstants = (branches: unknown[]): boolean =>
 export class KeywordReader {
   private readonly read = new Map<object, Term>();
   private readonly languages = new Map<string, Language>();
-  /** The address that each part's references are relative to, and the parts that have an address of their own. */
-  private readonly bases = new Map<object, string>();
+  private readonly contexts = new Map<object, Context>();
+  /** The parts that have an address of their own. */
   private readonly addressed = new Map<string, unknown>();
   private depth = 0;
 
@@ -65,9 +79,8 @@ export class KeywordReader {
       if (this.depth >= 2 * MAX_DEPTH) throw new Refusal(`is over the limit of ${MAX_DEPTH} levels`);
       return this.read.getOrInsertComputed(schema, () => {
         terms.budget.spend(4);
-        return terms.all(
-          keysOf(schema).flatMap((key) => this.guarded(() => this.keyword(schema, key) ?? terms.always)),
-        );
+        const keys = schema.$ref !== undefined && this.contextOf(schema).isEarlyDraft ? ["$ref"] : keysOf(schema);
+        return terms.all(keys.map((key) => this.guarded(() => this.keyword(schema, key) ?? terms.always)));
       });
     });
   }
@@ -279,8 +292,7 @@ export class KeywordReader {
 
   private reference(schema: Schema): Term {
     if (typeof schema.$ref !== "string") throw invalid(schema, "$ref");
-    if (this.addressed.size === 0) this.noteAddresses(this.root, NO_ADDRESS, false);
-    const [address, fragment = ""] = this.resolve(schema.$ref, this.bases.get(schema) ?? NO_ADDRESS).split("#");
+    const [address, fragment = ""] = this.resolve(schema.$ref, this.contextOf(schema).base).split("#");
     const pointer = unescapeUri(fragment);
     const steps = pointer.split("/").map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
     let target = this.addressed.get(steps[0] === "" ? address : `${address}#${fragment}`);
@@ -295,20 +307,41 @@ export class KeywordReader {
     return reference.startsWith("#") ? base + reference : (URL.parse(reference, base)?.href ?? reference);
   }
 
-  /** In a map of schemas, a key is a name and no keyword. */
-  private noteAddresses(part: unknown, outer: string, isMap: boolean): void {
-    if (typeof part !== "object" || part === null || this.bases.has(part)) return;
+  /** An `$id` inside an unknown keyword is no address. Schemas do refer to such parts, so it counts if no real one is the same. */
+  private contextOf(schema: Schema): Context {
+    if (this.contexts.size === 0) {
+      const waiting: [unknown, Context][] = [[this.root, ROOT_CONTEXT]];
+      for (const [part, outer] of waiting) this.noteAddresses(part, outer, false, waiting);
+    }
+    return this.contexts.get(schema) ?? ROOT_CONTEXT;
+  }
+
+  /** In a map of schemas, a key is a name and no keyword. The values of unknown keywords are added to `waiting`. */
+  private noteAddresses(part: unknown, outer: Context, isMap: boolean, waiting: [unknown, Context][]): void {
+    if (typeof part !== "object" || part === null || this.contexts.has(part)) return;
     this.terms.budget.spend(1);
-    const { $id, id = $id, $anchor, $schema } = (isMap ? {} : part) as Schema;
-    // Only draft 4 says `id`, and many schemas use it as a mere label.
+    const hasKeywords = !isMap && !Array.isArray(part);
+    const context = hasKeywords ? this.noteOwnAddresses(part as Schema, outer) : outer;
+    this.contexts.set(part, context);
+    for (const [key, inner] of Object.entries(part)) {
+      if (!hasKeywords || APPLICATORS.test(key)) this.noteAddresses(inner, context, false, waiting);
+      else if (SCHEMA_MAPS.includes(key)) this.noteAddresses(inner, context, true, waiting);
+      else if (typeof inner === "object" && !DATA_KEYWORDS.includes(key)) waiting.push([inner, context]);
+    }
+  }
+
+  private noteOwnAddresses(part: Schema, outer: Context): Context {
+    const { $id, id = $id, $anchor, $schema, $ref } = part;
     const isRoot = part === this.root;
+    const isEarlyDraft = typeof $schema === "string" ? EARLY_DRAFT.test($schema) : outer.isEarlyDraft;
+    // The root's `$id` also stands for the address that it would be fetched from.
+    if (isEarlyDraft && typeof $ref === "string" && !isRoot) return { ...outer, isEarlyDraft };
+    // Only draft 4 says `id`, and many schemas use it as a mere label.
     const given = $id ?? (isRoot || $schema || String(id).startsWith("#") ? id : undefined);
-    const [base, fragment] = (typeof given === "string" ? this.resolve(given, outer) : outer).split("#");
-    this.bases.set(part, base);
+    const [base, fragment] = (typeof given === "string" ? this.resolve(given, outer.base) : outer.base).split("#");
     this.addressed.getOrInsert(base, part);
-    if (typeof id === "string") this.addressed.getOrInsert(this.resolve(id, outer).replace(/#$/, ""), part);
+    if (typeof id === "string") this.addressed.getOrInsert(this.resolve(id, outer.base).replace(/#$/, ""), part);
     for (const anchor of [fragment, $anchor]) if (anchor) this.addressed.getOrInsert(`${base}#${anchor}`, part);
-    for (const [key, inner] of Object.entries(part))
-      if (isMap || !DATA_KEYWORDS.includes(key)) this.noteAddresses(inner, base, !isMap && SCHEMA_MAPS.includes(key));
+    return { base, isEarlyDraft };
   }
 }

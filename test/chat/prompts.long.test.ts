@@ -3,6 +3,7 @@
 import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
+import { compileTemplate } from "../../src/chat/jinja/interpreter.ts";
 import { writeByteLevelTokenizer } from "../support/byte-level.ts";
 import { chatModel, WEATHER } from "../support/chats.ts";
 import { KIMI, KIMI_CONTROLS, LLAMA, writeCheckpoint } from "../support/checkpoints.ts";
@@ -96,4 +97,11 @@ test.each([
     [...ASK, { role: "assistant", tool_calls: [call("[1]")] }, result],
   ])
     expect(await ask(server, { messages, tools: [WEATHER] })).toMatchObject({ choices: [{ index: 0 }] });
+});
+
+test.each([
+  ["{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "has not ended"],
+  ["{% set n = namespace(l=[0]) %}{% for a in range(99) %}{% set n.l = n.l + n.l %}{% endfor %}", "a list of"],
+])("%s fails, and does not run on", (template, reason) => {
+  expect(() => compileTemplate(template)([], new Date())).toThrow(reason);
 });

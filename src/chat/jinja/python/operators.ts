@@ -19,7 +19,7 @@ import {
   type Value,
 } from "./values.ts";
 
-const MAX_REPEATED_ITEMS = 1_000_000;
+const MAX_LIST_ITEMS = 1_000_000;
 
 export const COMPARISONS: Record<string, (a: Value, b: Value) => boolean> = {
   "==": equals,
@@ -32,14 +32,16 @@ export const COMPARISONS: Record<string, (a: Value, b: Value) => boolean> = {
   "not in": (a, b) => !contains(b, a),
 };
 
-const ofSameType = (model: Value[], items: Value[]): Value[] => (model instanceof Tuple ? tuple(items) : items);
+/** A list or a tuple, as `model` is. */
+function sequenceLike(model: Value[], length: number, itemAt: (at: number) => Value): Value[] {
+  if (length > MAX_LIST_ITEMS) throw unsupported(`a list of ${length} items`);
+  const items = Array.from({ length }, (_, at) => itemAt(at));
+  return model instanceof Tuple ? tuple(items) : items;
+}
 
 function repeated(sequence: string | Value[], count: number): Value {
   if (typeof sequence === "string") return sequence.repeat(count);
-  const length = sequence.length * count;
-  if (length > MAX_REPEATED_ITEMS) throw unsupported(`a list of ${length} items`);
-  const items = Array.from({ length }, (_, at) => sequence[at % sequence.length]);
-  return ofSameType(sequence, items);
+  return sequenceLike(sequence, sequence.length * count, (at) => sequence[at % sequence.length]);
 }
 
 export function operate(operator: string, a: Value, b: Value): Value {
@@ -47,7 +49,8 @@ export function operate(operator: string, a: Value, b: Value): Value {
   if (operator === "+") {
     if (typeof a === "string" && typeof b === "string") return a + b;
     if (isText(a) && isText(b)) return new Markup(escapeHtml(a).text + escapeHtml(b).text);
-    if (Array.isArray(a) && Array.isArray(b) && typeOf(a) === typeOf(b)) return ofSameType(a, [...a, ...b]);
+    if (Array.isArray(a) && Array.isArray(b) && typeOf(a) === typeOf(b))
+      return sequenceLike(a, a.length + b.length, (at) => (at < a.length ? a[at] : b[at - a.length]));
   }
   const [sequence, count] = isInteger(a) ? [b, a] : [a, b];
   if (operator === "*" && isInteger(count) && (typeof sequence === "string" || Array.isArray(sequence)))

@@ -33,6 +33,8 @@ export interface RenderOptions {
   continues?: boolean;
   /** For a Jinja template, as `chat_template_kwargs`. For K3, `thinking_effort: null` leaves the default effort unnamed. */
   templateVariables?: Record<string, unknown>;
+  /** A template gets the conversation as transformers' plain tokenizer passes it, and one that it refuses is not repaired. */
+  asGiven?: boolean;
 }
 
 /** For a model that has no mode without thinking. */
@@ -51,6 +53,8 @@ export interface ChatFormat {
   endThinking: number[];
   /** The model has no mode without thinking, so `think: "off"` asks for its lowest effort. */
   alwaysThinks?: boolean;
+  /** Its template leaves that in doubt. `think: "off"` holds for the prompt and the sampling, but thinking that it begins is not cut off. */
+  mayThinkUnasked?: boolean;
   /** For a model that may think again after those, or at its start: the tokens that rule out thinking and calls. */
   startAnswer?: number[];
   /** The token with which a model starts to think, if the prompt does not do that for it. */

@@ -154,7 +154,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
   async *[Symbol.asyncIterator](): AsyncGenerator<ChatEvent, void, void> {
     const { format, prompt, options, constraints, usage, written, model } = this;
     const session = this.session ?? model.session();
-    const mayThink = options.think !== "off" || format.alwaysThinks === true;
+    const mayThink = options.think !== "off" || format.alwaysThinks === true || format.mayThinkUnasked === true;
     const limit = mayThink ? (options.thinkTokens ?? Number.POSITIVE_INFINITY) : 0;
     const parser = format.parser(prompt, this.messages, { ...options, tools: options.tools ?? [] });
     const reader = new ReplyReader(parser, [options.stop, format.stop]);

@@ -68,8 +68,7 @@ describe("thinking that is off", () => {
 
   test.each([
     ["opens it", `${each("m.content")}<think>`, "medium:hi<think>"],
-    ["shows earlier thinking", each("'<think>' ~ m.thinking ~ '</think>' if m.thinking else m.content"), "medium:hi"],
-    ["cuts earlier thinking out", each("m.content.split('</think>')[-1]"), "medium:hi"],
+    ["gives every reply some", each("('<think></think>' if m.role == 'assistant') ~ m.content"), "medium:hi"],
   ])("is the lowest effort where a template has no switch and %s", (_, template, prompt) => {
     const { format, text } = templated(template);
     expect([format.alwaysThinks, text(ASK, { think: "off" })]).toEqual([true, prompt]);
@@ -77,6 +76,19 @@ describe("thinking that is off", () => {
   });
 
   test.each([
+    ["shows earlier thinking", each("'<think>' ~ m.thinking ~ '</think>' if m.thinking else m.content")],
+    ["cuts earlier thinking out", each("m.content.split('</think>')[-1]")],
+  ])("keeps its prompt and its sampling, and is not cut short, where a template only %s", (_, template) => {
+    const { format, text } = templated(template);
+    expect([format.alwaysThinks, format.mayThinkUnasked, text(ASK, { think: "off" })]).toEqual([false, true, "max:hi"]);
+  });
+
+  test.each([
+    [
+      "closes it unless an effort is named",
+      "{% for m in messages %}{{ '<think></think>' if m.role == 'assistant' }}{{ m.content }}{% endfor %}<think>{{ '</think>' if not reasoning_effort }}",
+      "hi<think></think>",
+    ],
     ["has a switch", `${each("m.content")}<think>{{ '' if enable_thinking else '</think>' }}`, "max:hi<think></think>"],
     ["knows no thinking", each("m.content"), "max:hi"],
   ])("stays off where a template %s", (_, template, prompt) => {

@@ -62,6 +62,7 @@ for (const name of [
   "deepseekv4_1_flash",
   "qwen3_coder",
   "qwen3_instruct_2507",
+  "qwen3_instruct_2507_v2",
 ])
   if (alwaysThinking.includes(name)) faults.push(`${name} is taken to think always`);
 console.log(

@@ -36,7 +36,8 @@ function markerFormat(template: ChatTemplate, forTools: ChatTemplate, tokenizer:
   const syntax = findCallSyntax(tokenizer, forTools.source);
   const [renderer, toolRenderer] = [template, forTools].map((each) => new Renderer(each, tokenizer, syntax));
   const thinks = [THINK_OPEN, THINK_CLOSE].every((marker) => tokenizer.controlId(marker) !== undefined);
-  const alwaysThinks = thinks && renderer.alwaysThinks();
+  const whenOff = thinks ? renderer.thinkingWhenOff() : "never";
+  const alwaysThinks = whenOff === "always";
   const ignored = isKimiTokenizer(tokenizer) ? KIMI_TURN_MARKERS : [];
   const closing = NO_BLANK_LINE.test(template.source) ? THINK_CLOSE : `${THINK_CLOSE}\n\n`;
   return {
@@ -51,6 +52,7 @@ function markerFormat(template: ChatTemplate, forTools: ChatTemplate, tokenizer:
     stop: [],
     endThinking: thinks ? tokenizer.encodeMarkup(closing) : [],
     alwaysThinks,
+    mayThinkUnasked: whenOff === "perhaps",
     startThinking: thinks ? tokenizer.controlId(THINK_OPEN) : undefined,
     script: markerScript(syntax),
   };

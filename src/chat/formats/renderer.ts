@@ -56,6 +56,8 @@ export class Renderer {
   private readonly cutsThinking: boolean;
   /** It joins a call's arguments to other text, where most templates expect an object and spell it themselves. */
   private readonly joinsArguments: boolean;
+  /** Kimi's templates take a call's arguments as an object or as text, which keeps the spelling that the model gave them. */
+  private readonly takesArgumentText: boolean;
 
   /** `calls` is `own` if the format reads them in a way of its own. By default the efforts are those that the template names. */
   constructor(
@@ -67,10 +69,8 @@ export class Renderer {
     const syntax = calls === "own" ? undefined : calls;
     this.syntax = syntax;
     this.showsImages = template.source.includes(IMAGE_PLACE) && tokenizer.controlId(IMAGE_PLACE) !== undefined;
-    // Kimi's templates take either, and as text the arguments keep the spelling that the model gave them.
-    const takesText = isKimiTokenizer(tokenizer) && /arguments\W* is string/.test(template.source);
-    this.joinsArguments =
-      syntax?.separator !== undefined && (takesText || !/arguments\W*\|\s*tojson/.test(template.source));
+    this.joinsArguments = syntax?.separator !== undefined && !/arguments\W*\|\s*tojson/.test(template.source);
+    this.takesArgumentText = isKimiTokenizer(tokenizer) && /arguments\W* is string/.test(template.source);
     this.cutsThinking = /split\(\s*['"]<\/think>/.test(template.source);
     this.showsCalls = template.source.includes("tool_calls");
     this.showsTools = /\btools\b/.test(template.source);
@@ -88,7 +88,8 @@ export class Renderer {
       options,
     );
     const history = { messages: tools && !this.showsTools ? withToolList(instructed, tools) : instructed, tools };
-    const { messages, text, renderStart } = renderRepaired(history, (each) => this.render(each, options));
+    const render = (each: History): Rendering => this.render(each, options);
+    const { messages, text, renderStart } = options.asGiven ? render(history) : renderRepaired(history, render);
     const images = messages.flatMap(partsOf).flatMap((part) => (part.type === "image" ? part.image : []));
     const ids = this.encode(text, messages, images);
     if (images.length > 0 && text.split(IMAGE_PLACE).length !== images.length + 1)
@@ -108,7 +109,7 @@ export class Renderer {
     // Some templates insist on a user's message.
     const afterPreamble = (): number | undefined =>
       (preamble > 0 ? markAfter(preamble) : undefined) ??
-      markAfter(preamble, [this.view({ role: "user", content: "" }, 0)]);
+      markAfter(preamble, [this.view({ role: "user", content: "" }, 0, options)]);
     const marks = [
       preamble > 0 || tools ? afterPreamble() : undefined,
       markAfter(messages.length - Number(options.continues === true)),
@@ -117,16 +118,19 @@ export class Renderer {
     return { ids, marks: marks.filter((mark) => mark !== undefined), images, thinking };
   }
 
-  /** Whether the template is for a model that thinks, and has no way to ask it not to. */
-  alwaysThinks(): boolean {
-    const [on, off] = (["on", "off"] as const).map((think) => this.probe(["user"], { think }));
-    if (off?.trimEnd().endsWith(THINK_OPEN)) return true;
-    if (on !== off) return false;
-    // The model may open its thinking itself. Its template then shows the thinking of earlier replies, or cuts it out.
+  /**
+   * What the model does when thinking is turned off. It `always` thinks if the template opens its thinking, or has no switch and
+   * gives every earlier reply some. A template that only shows or cuts out earlier thinking may also be for a model that never thinks.
+   */
+  thinkingWhenOff(): "always" | "perhaps" | "never" {
+    const [on, off] = (["on", "off"] as const).map((think) => this.probe(["user"], { think })?.trimEnd());
+    if (off?.endsWith(THINK_OPEN)) return "always";
+    if (on !== off || off?.endsWith(THINK_CLOSE)) return "never";
+    if (/probe0.*<\/think>.*probe1/s.test(this.probe(["user", "assistant", "user"]) ?? "")) return "always";
     const shown = this.probe(["user", { role: "assistant", content: "reply", reasoning: "probe1" }]);
     const cut = this.probe(["user", { role: "assistant", content: `probe1${THINK_CLOSE}reply` }, "user"]);
     const isCut = cut?.includes("probe0") && !cut.includes("probe1");
-    return Boolean(shown?.includes(THINK_CLOSE) || isCut);
+    return shown?.includes(THINK_CLOSE) || isCut ? "perhaps" : "never";
   }
 
   /** The text of a conversation, in which a role stands for a message of `probe0`, `probe1` and so on. Undefined if refused. */
@@ -141,7 +145,7 @@ export class Renderer {
 
   private render({ messages, tools }: History, options: RenderOptions): Rendering {
     const { date = new Date(), continues } = options;
-    const views = messages.map((message, index) => this.view(message, index));
+    const views = messages.map((message, index) => this.view(message, index, options));
     const last = views[views.length - 1];
     if (continues) last.set("content", str(last.get("content")) + OPEN_END);
     const variables = this.variables(options, tools);
@@ -155,7 +159,7 @@ export class Renderer {
   }
 
   private variables(
-    { think, templateVariables = {} }: RenderOptions,
+    { think, templateVariables = {}, asGiven }: RenderOptions,
     tools: readonly Tool[] | undefined,
   ): [string, Value][] {
     const { source } = this.template;
@@ -170,7 +174,7 @@ export class Renderer {
     const named = [chosen, templateVariables].flatMap((each) => [...(this.safe(each) as Map<string, Value>)]);
     // Moonshot's tokenizer class sorts the tools' keys at every depth before the template sees them.
     const shown = this.safe(tools ?? null);
-    return [...named, ["tools", isKimiTokenizer(this.tokenizer) ? withKeysSorted(shown) : shown]];
+    return [...named, ["tools", isKimiTokenizer(this.tokenizer) && !asGiven ? withKeysSorted(shown) : shown]];
   }
 
   /** Some templates refuse any system message but the first, some drop it, and some show the first only in a user's turn. */
@@ -203,13 +207,14 @@ export class Renderer {
   }
 
   /** A message as templates expect it. They drop old reasoning in their own ways, so only a plain reply keeps its tokens. */
-  private view(message: Message, index: number): Dict {
+  private view(message: Message, index: number, options: RenderOptions): Dict {
     const { role, name, reasoning, toolCalls = [], toolCallId, generated } = message;
     const { syntax } = this;
     const isPlain = generated?.ids.length && !generated.thinking && !reasoning && toolCalls.length === 0;
     const argumentsOf = (text: string): unknown => {
       if (syntax?.tags) return membersOf(text);
-      return this.joinsArguments ? text || "{}" : (tryParse(text || "{}") ?? text);
+      const isText = this.joinsArguments || (this.takesArgumentText && !options.asGiven);
+      return isText ? text || "{}" : (tryParse(text || "{}") ?? text);
     };
     const calls = toolCalls.map(({ id, name, arguments: text }) => ({
       id,

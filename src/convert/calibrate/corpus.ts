@@ -1,6 +1,7 @@
 // The token sequences that go through a model while it is converted.
 
 import { detectFormat } from "../../chat/formats/detect.ts";
+import { kimiLinearFormat } from "../../chat/formats/kimi-linear.ts";
 import type { Network } from "../../models/network.ts";
 import { folderTokenizer, type ReadFile } from "../../tokenizer/load.ts";
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
@@ -63,7 +64,7 @@ export function makeCorpus(
   // A model without a tokenizer still shows which of its channels are loud.
   const encode = (passage: string): number[] =>
     tokenizer?.encodeRaw("").concat(tokenizer.encode(passage)) ?? range(longest).map(anyToken);
-  const chats = tokenizer ? renderChats(read, tokenizer).map(fit) : [];
+  const chats = tokenizer ? renderChats(network, read, tokenizer).map(fit) : [];
   const alone = (count: number, known: number[]): number[][] =>
     [...new Set([...known, ...range(Math.floor(count)).map(anyToken)])].map((id) => [id]);
   const chatStarts = chats.flatMap((chat) => chat.slice(0, 1));
@@ -103,14 +104,17 @@ function piecesOf(file: string, most: number): string[] {
   return [...places].map((at) => text.slice(at, at + PIECE_CHARACTERS).toWellFormed());
 }
 
-/** A chat that the model's format refuses, such as one with tools, is left out. */
-function renderChats(read: ReadFile, tokenizer: Tokenizer): number[][] {
+/**
+ * A chat that the model's format refuses, such as one with tools, is left out. A repair needs the very tokens that the conversion
+ * had, so these do not follow the prompts: they have no note on K3's effort, no sorted tools and no template for Kimi-Linear.
+ */
+function renderChats({ name }: Network, read: ReadFile, tokenizer: Tokenizer): number[][] {
   return CHATS.flatMap(({ messages, tools }) => {
     try {
-      const format = detectFormat(read, "", tokenizer);
-      // A repair needs the same tokens as the conversion had, and those have no note on K3's thinking effort.
+      const detected = detectFormat(read, "", tokenizer);
+      const format = (name === "kimi-linear" && detected?.name === "jinja" && kimiLinearFormat(tokenizer)) || detected;
       const templateVariables = format?.name === "xtml" ? { thinking_effort: null } : undefined;
-      const options = { tools, open: false, date: new Date(2025, 0, 15, 12), templateVariables };
+      const options = { tools, open: false, date: new Date(2025, 0, 15, 12), templateVariables, asGiven: true };
       return format ? [format.prompt(messages, options).ids] : [];
     } catch (error) {
       if (error instanceof WasteError) return [];

@@ -1,5 +1,7 @@
 // The items of a batch, wherever they come from, and the request that each stands for.
 
+import { isObject } from "../chat/json.ts";
+import { exactMember, valueKey } from "../chat/schemas/values.ts";
 import type { Model } from "../index.ts";
 import { BODY_COPIES, KEPT_COPIES } from "../server/body.ts";
 import { WasteError } from "../util/errors.ts";
@@ -65,7 +67,21 @@ export interface ItemOptions {
 }
 
 const CHAT = "/v1/chat/completions";
-export const digestOf = (...parts: unknown[]): string => Bun.SHA256.hash(JSON.stringify(parts), "hex").slice(0, 16);
+const hashOf = (...parts: unknown[]): string => Bun.SHA256.hash(JSON.stringify(parts), "hex").slice(0, 16);
+const exactDigests = new WeakMap<object, string | undefined>();
+
+/** `JSON.stringify` rounds a number that has more digits than a double. The digest is changed only for a schema that has one. */
+export function withExactNumbers(digest: string, schema: unknown): string {
+  if (!isObject(schema)) return digest;
+  const exactDigest = exactDigests.getOrInsertComputed(schema, () => {
+    const [exact, rounded] = [schema, structuredClone(schema)].map((each) => valueKey(exactMember([each], "0")));
+    return exact === rounded ? undefined : hashOf(exact);
+  });
+  return exactDigest ? hashOf(digest, exactDigest) : digest;
+}
+
+export const digestOf = (content: unknown, options: ItemOptions): string =>
+  withExactNumbers(hashOf(content, options), options.schema);
 
 /** Beside a prompt, a `body` is one of the user's own fields. */
 export const isOpenAi = (line: object): boolean => "body" in line && !("prompt" in line || "messages" in line);

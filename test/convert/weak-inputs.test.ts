@@ -38,6 +38,20 @@ test("rows of zeros that pad an embedding are no damage", async () => {
   expect(notices).toEqual([]);
 });
 
+test.each([
+  ["one scattered weight", 20, (row) => row.fill(0).fill(0x3c00, 20, 21)],
+  ["a few rows", 2, (row) => row.fill(0, 20)],
+])("dead neurons at an expert's end are no damage: %s", async (_, deadRows, thin) => {
+  const width = KIMI.hidden_size;
+  const edit = (tensors) => {
+    const { data } = tensors[Object.keys(tensors).find((name) => name.endsWith("experts.0.w1.weight"))];
+    const firstDead = data.length - deadRows * width;
+    thin(data.fill(0, firstDead).subarray(firstDead - width, firstDead));
+  };
+  const source = writeCheckpoint(freshPath(), { ...KIMI, moe_intermediate_size: 32 }, { edit });
+  expect((await waste(["convert", source, freshPath(), "--experts", "source", "--no-calibrate"])).code).toBe(0);
+});
+
 test("the built-in text fills up a short calibration file", async () => {
   const file = freshPath("text");
   fs.writeFileSync(file, "x");

@@ -8,17 +8,24 @@ import type { RawRows } from "../source/checkpoint.ts";
 const MOST_BLANK_MATRICES = 3;
 /** A row that ends in fewer zero bytes may do so by chance. */
 const LEAST_CUT_BYTES = 32;
+/** Fewer rows of zeros at a matrix's end may be dead neurons. */
+const LEAST_CUT_ROWS = 8;
 
 const lastNonZero = (data: Uint8Array): number => data.findLastIndex((byte) => byte !== 0);
 
-/** Whether zeros begin in the middle of a row, where the row before still has weights, and go on to the last row. */
+const isDense = (bytes: Uint8Array): boolean => bytes.filter((byte) => byte !== 0).length > bytes.length / 4;
+
+/**
+ * Whether full weights turn to zeros in the middle of a row, and stay so to the last row. A dead neuron's row, of which a
+ * narrow format keeps a few scattered weights, is no such cut.
+ */
 function isCutInMidRow({ rows, data }: RawRows): boolean {
   const rowBytes = data.length / rows;
   const cut = lastNonZero(data) + 1;
   const rowEnd = rowBytes * Math.ceil(cut / rowBytes);
-  if (cut < rowBytes || rowEnd === data.length || rowEnd - cut < LEAST_CUT_BYTES) return false;
-  const above = data.subarray(cut - rowBytes, rowEnd - rowBytes);
-  return above.filter((byte) => byte !== 0).length > above.length / 4;
+  if (cut < rowBytes || data.length - rowEnd < LEAST_CUT_ROWS * rowBytes || rowEnd - cut < LEAST_CUT_BYTES)
+    return false;
+  return isDense(data.subarray(rowEnd - rowBytes, cut)) && isDense(data.subarray(cut - rowBytes, rowEnd - rowBytes));
 }
 
 export class ZeroWatch {

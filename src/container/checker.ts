@@ -8,7 +8,7 @@ import { PAGE } from "../util/units.ts";
 import { closeWeights, openWeights, readPages, type WeightFile } from "./direct-file.ts";
 import { FAULTS } from "./faults.ts";
 import { type Bank, extentsOf, TRUNK_FILE, type TrunkEntry } from "./manifest.ts";
-import { checkRecord, type RecordLayout } from "./record.ts";
+import { checkRecord, type RecordLayout, statedChecksum } from "./record.ts";
 import { PIECE_BYTES, readTensor, type TensorRead } from "./trunk-reader.ts";
 
 /** Each check gives undefined, or what is wrong, in words that can follow a name. */
@@ -41,7 +41,8 @@ export class Checker implements Disposable {
     return this.reading(bank.file, (read) => {
       if (read(bytes, expert * bytes.length) < bytes.length) return FAULTS.short;
       const fault = checkRecord(bytes, this.layout, { ...bank, expert });
-      return fault && FAULTS[fault];
+      if (fault) return FAULTS[fault];
+      return bank.crcs && bank.crcs[expert] !== statedChecksum(bytes, bank.layer, expert) ? FAULTS.foreign : undefined;
     });
   }
 

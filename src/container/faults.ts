@@ -9,7 +9,7 @@ export const FAULTS = {
   index: "is damaged: an index lies outside its codebook",
   zeroed: "is damaged: it holds zeros",
   "not finite": "is damaged: it holds values that are not finite",
-  foreign: "has been overwritten since the model was opened, or is from another conversion",
+  foreign: "has been overwritten, or is from another conversion",
   gone: "has disappeared",
   hung: "does not arrive",
 };

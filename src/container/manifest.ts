@@ -42,6 +42,8 @@ export interface Bank {
   experts: number;
   bytes: number;
   codebookBase: number;
+  /** Each record's CRC-32, which ties the record to this container. */
+  crcs?: Uint32Array;
 }
 
 export interface ExpertFormat {
@@ -115,6 +117,19 @@ export const originSchema = z.object({
   first_positions: z.array(firstPositionSchema).optional(),
 });
 
+const bankSchema = z
+  .object({
+    file: fileName,
+    experts: size.min(1),
+    bytes: size,
+    codebook_base: size.max(65535).default(0),
+    record_crcs: z.base64().optional(),
+  })
+  .refine(
+    ({ experts, record_crcs }) => record_crcs === undefined || Buffer.byteLength(record_crcs, "base64") === 4 * experts,
+    "record_crcs must have four bytes for each expert",
+  );
+
 const schema = z.object({
   arch: z.string().default(""),
   tensor_prefix: z.string().optional(),
@@ -136,12 +151,7 @@ const schema = z.object({
     })
     .refine((q) => q.index_bits === 8 || (q.stages === 4 && q.entries === 64), "6-bit indices need 4 stages of 64")
     .prefault({}),
-  layers: z
-    .record(
-      z.string().regex(/^(0|[1-9]\d{0,3})$/),
-      z.object({ file: fileName, experts: size.min(1), bytes: size, codebook_base: size.max(65535).default(0) }),
-    )
-    .default({}),
+  layers: z.record(z.string().regex(/^(0|[1-9]\d{0,3})$/), bankSchema).default({}),
   trunk: z.array(
     z.object({
       name: z.string(),
@@ -228,8 +238,9 @@ export function parseManifest(json: unknown, name: string): Manifest {
       encoding: plain ? { format: plain, ...(group && { group }) } : { format: "RVQ", stages, indexBits: index_bits },
       entries,
     },
-    banks: Object.entries(raw.layers).map(([layer, { file, experts, bytes, codebook_base }]) => {
-      return { layer: Number(layer), file, experts, bytes, codebookBase: codebook_base };
+    banks: Object.entries(raw.layers).map(([layer, { file, experts, bytes, codebook_base, record_crcs }]) => {
+      const listed = record_crcs && { crcs: new Uint32Array(Uint8Array.fromBase64(record_crcs).buffer) };
+      return { layer: Number(layer), file, experts, bytes, codebookBase: codebook_base, ...listed };
     }),
     trunk,
     checksums: raw.checksums,
@@ -290,9 +301,15 @@ export function formatManifest(manifest: Manifest): string {
       group: "group" in encoding ? encoding.group : undefined,
     },
     layers: Object.fromEntries(
-      manifest.banks.map(({ layer, file, experts, bytes, codebookBase }) => [
+      manifest.banks.map(({ layer, file, experts, bytes, codebookBase, crcs }) => [
         layer,
-        { file, experts, bytes, codebook_base: codebookBase },
+        {
+          file,
+          experts,
+          bytes,
+          codebook_base: codebookBase,
+          record_crcs: crcs && new Uint8Array(crcs.buffer).toBase64(),
+        },
       ]),
     ),
     trunk: manifest.trunk.map((entry) => {

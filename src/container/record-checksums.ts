@@ -1,15 +1,20 @@
-// Ties each record that is read to the container as it was opened. Another conversion of the same model has records that
-// pass every check of their own, and no manifest lists the records' checksums. So they are taken from the headers in the
-// container's own banks, in the background or when first needed, and only while those files are unchanged.
+// Ties each record that is read to its container. Another conversion of the same model has records that pass every check of
+// their own, so the manifest lists the records' checksums. Where it does not, as with the C engine's converter, they are taken
+// from the headers in the container's own banks, in the background or when first needed, while those files are unchanged.
 
+import fs from "node:fs";
+import path from "node:path";
 import { Arena } from "../native/memory.ts";
 import { PAGE, range } from "../util/units.ts";
-import { readPages, stampOf, type WeightFile } from "./direct-file.ts";
+import { PartReader, readPages, stampOf, type WeightFile } from "./direct-file.ts";
+import type { Bank } from "./manifest.ts";
 import { crcOf, type RecordLayout, statedChecksum } from "./record.ts";
 
 export interface BankFile extends WeightFile {
   layer: number;
   codebookBase: number;
+  /** The manifest's, if it lists them. */
+  crcs?: Uint32Array;
 }
 
 /** Plain data, which threads share. A key is bank * expertsPerBank + expert. */
@@ -28,13 +33,23 @@ const UNREAD = 0;
 const DAMAGED = 1;
 const KNOWN = 2;
 
+/** What the headers in a bank's file say. A header that is damaged or missing counts as 0. */
+export function storedChecksums(folder: string, { file, layer, experts, bytes }: Bank): Uint32Array {
+  if (!fs.existsSync(path.join(folder, file))) return new Uint32Array(experts);
+  using reader = new PartReader(path.join(folder, file));
+  return Uint32Array.from(range(experts), (expert) => {
+    const page = reader.read((expert * bytes) / experts, PAGE);
+    return page.length === PAGE ? (statedChecksum(page, layer, expert) ?? 0) : 0;
+  });
+}
+
 export function newChecksumTable(
   banks: BankFile[],
   expertsPerBank: number,
   layout: ChecksumTable["layout"],
 ): ChecksumTable {
   const keys = banks.length * expertsPerBank;
-  return {
+  const table = {
     banks,
     expertsPerBank,
     layout,
@@ -42,6 +57,12 @@ export function newChecksumTable(
     checksums: new Uint32Array(new SharedArrayBuffer(4 * keys)),
     changed: new Int8Array(new SharedArrayBuffer(banks.length)),
   };
+  for (const [bank, { crcs }] of banks.entries()) {
+    if (!crcs) continue;
+    table.checksums.set(crcs, bank * expertsPerBank);
+    table.states.fill(KNOWN, bank * expertsPerBank, (bank + 1) * expertsPerBank);
+  }
+  return table;
 }
 
 /** Whether one of the container's banks has been written to. Asked after a read, a no vouches for what was read. */
@@ -66,12 +87,14 @@ export function readChecksum(
 
 /** One thread's use of the table. */
 export class RecordChecksums {
-  private swept = 0;
+  private swept: number;
 
   constructor(
     private readonly table: ChecksumTable,
     private readonly page: Uint8Array,
-  ) {}
+  ) {
+    this.swept = table.states.includes(UNREAD) ? 0 : table.states.length;
+  }
 
   /** Reads one more header, across the banks first. False once there are none left. */
   sweep(): boolean {
@@ -84,16 +107,17 @@ export class RecordChecksums {
 
   /** Whether a record is another conversion's, given its first page. A damaged header is left to the record's own checks. */
   isForeign(file: BankFile, bank: number, expert: number, start: Uint8Array): boolean {
-    const { banks, states, expertsPerBank } = this.table;
     const found = statedChecksum(start, file.layer, expert);
     if (found === undefined) return false;
-    const isMirror = file.path !== banks[bank].path;
+    const isMirror = file.path !== this.table.banks[bank].path;
     const expected = this.checksumOf(bank, expert, isMirror ? undefined : found);
-    if (expected !== undefined)
-      return found !== expected && !(isMirror && found === this.trueChecksum(bank, expert, expected));
-    // The container cannot say. Only a mirror that is as it was opened, or a repair of a damaged header, gets a hearing.
-    const isPlausible = isMirror ? stampOf(file) === file.stamp : states[bank * expertsPerBank + expert] === DAMAGED;
-    return !isPlausible || !this.neighboursAgree(file, bank, expert);
+    // The container's header is damaged, or its file was touched before that was read. A copy over it changes the neighbours too.
+    if (expected === undefined) return !this.neighboursAgree(file, bank, expert);
+    if (found === expected) return false;
+    // The checksum in the container's header may be all that is damaged.
+    return isMirror
+      ? found !== this.trueChecksum(bank, expert, expected)
+      : expected !== this.trueChecksum(bank, expert, found);
   }
 
   /** `justRead` is what the container's header says, if the caller has read it. */

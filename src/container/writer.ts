@@ -18,7 +18,8 @@ import {
   TRUNK_FILE,
   type TrunkEntry,
 } from "./manifest.ts";
-import { type RecordLayout, sealRecord } from "./record.ts";
+import { type RecordLayout, sealRecord, statedChecksum } from "./record.ts";
+import { storedChecksums } from "./record-checksums.ts";
 
 export class ContainerWriter implements Disposable {
   private readonly files = new Map<string, number>();
@@ -47,6 +48,7 @@ export class ContainerWriter implements Disposable {
   expert(bank: Bank, expert: number, record: Uint8Array): void {
     sealRecord(record, this.record, { ...bank, expert });
     this.write(bank.file, record, expert * this.record.bytes);
+    if (bank.crcs) bank.crcs[expert] = statedChecksum(record, bank.layer, expert) as number;
   }
 
   codebooks(bank: Bank, books: BankBooks): void {
@@ -82,6 +84,7 @@ export class ContainerWriter implements Disposable {
   finish(): void {
     this.manifest.checksums[CODEBOOK_FILE] = Bun.hash.crc32(this.readCodebooks());
     this.sync();
+    for (const bank of this.manifest.banks) bank.crcs ??= storedChecksums(this.folder, bank);
     writeAtomically(path.join(this.folder, MANIFEST_FILE), formatManifest(this.manifest));
   }
 

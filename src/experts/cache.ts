@@ -199,7 +199,7 @@ export class ExpertCache {
     const key = this.keyAt(demand, index);
     const outcome = demand.states[index] === WAITING ? "pending" : this.slots.outcome(key);
     if (outcome === "pending" || outcome === "ready") return undefined;
-    const advice = outcome === "foreign" ? "put the file back, or open the model again" : "run waste verify";
+    const advice = outcome === "foreign" ? "run waste verify, and open the model again" : "run waste verify";
     const message = `${this.parts.readers.describe(key)} ${FAULTS[outcome]}: ${advice}`;
     return new WasteError(outcome === "format" ? "unsupported" : "io", message);
   }

@@ -18,6 +18,7 @@ import { ExpertCache } from "../../experts/cache.ts";
 import { openMirror } from "../../experts/mirrors/open.ts";
 import { Readers } from "../../experts/readers.ts";
 import type { WeightSource } from "../../models/forward/decoder.ts";
+import { isVisionTensor } from "../../models/vision/tensors.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Codebooks } from "../../native/formats/codebooks.ts";
 import { Arena, type Block, MAX_BLOCK } from "../../native/memory.ts";
@@ -25,7 +26,7 @@ import { crc32 } from "../../native/ops/checksum.ts";
 import { type MemoryPlan, readerCount } from "../../plan/memory-plan.ts";
 import type { ResolvedModel } from "../../plan/resolved-model.ts";
 import { loadUsage } from "../../store/usage-files.ts";
-import { type Notify, WasteError } from "../../util/errors.ts";
+import { attempt, type Notify, WasteError } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
 import { embeddingReader } from "./embedding.ts";
 import { Trunk } from "./trunk.ts";
@@ -68,16 +69,25 @@ export class Weights implements WeightSource {
       };
       const trunk = open(fileIn(container, TRUNK_FILE));
       const read: ReadAt = (into, position) => readPages(trunk, into, position);
-      const hasChecksums = container.trunk.every(({ crc }) => crc !== undefined);
+      // Where the tower has no checksums, the first page of each of its tensors tells a trunk that was only touched from another.
+      const unchecked = container.trunk.filter(({ name, crc }) => crc === undefined && isVisionTensor(name));
+      const sample = (): string =>
+        unchecked.map(({ offset }) => Bun.hash.crc32(page.subarray(0, read(page, offset - (offset % PAGE))))).join();
+      const opened = attempt(`read ${trunk.path}`, sample);
+      let { stamp } = trunk;
       this.readTrunk = (into, position) => {
         const count = read(into, position);
-        if (hasChecksums || stampOf(trunk) === trunk.stamp) return count;
-        throw new WasteError("io", `${trunk.path} ${FAULTS.foreign}: open the model again`);
+        const now = stampOf(trunk);
+        if (now !== stamp && sample() !== opened)
+          throw new WasteError("io", `${trunk.path} ${FAULTS.foreign}: open the model again`);
+        stamp = now;
+        return count;
       };
-      const banks = resolved.banks.map(({ file, layer, codebookBase }) => ({
+      const banks = resolved.banks.map(({ file, layer, codebookBase, crcs }) => ({
         ...open(fileIn(container, file)),
         layer,
         codebookBase,
+        crcs,
       }));
       const request = { own: banks, experts: count, recordBytes: record.bytes, directIo };
       const mirrors = plan.mirrors.flatMap((folder) => openMirror({ ...request, folder }, notify) ?? []);

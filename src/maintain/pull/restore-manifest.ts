@@ -17,6 +17,7 @@ import {
   TRUNK_FILE,
   type TrunkEntry,
 } from "../../container/manifest.ts";
+import { storedChecksums } from "../../container/record-checksums.ts";
 import { PIECE_BYTES } from "../../container/trunk-reader.ts";
 import { layOutContainer, RVQ_FORMATS, TRUNK_FORMATS, type TrunkChoice } from "../../convert/container-layout.ts";
 import { checkCancelled, startCompute } from "../../convert/job/job.ts";
@@ -123,6 +124,7 @@ async function rebuild(folder: string, hub: string, options: SourceChoice): Prom
       "the trunk's checksums were lost with the manifest, so they are taken from its file as it is now",
     );
 
+  for (const bank of manifest.banks) bank.crcs = storedChecksums(folder, bank);
   const present = namesIn(folder);
   for (const [name, bytes] of files)
     if (!EDITABLE_FILES.includes(name) && present.includes(name)) manifest.checksums[name] = Bun.hash.crc32(bytes);

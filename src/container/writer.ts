@@ -47,6 +47,11 @@ export class ContainerWriter implements Disposable {
   /** Adds the header to a record whose matrices are in place, and writes it. */
   expert(bank: Bank, expert: number, record: Uint8Array): void {
     sealRecord(record, this.record, { ...bank, expert });
+    this.sealed(bank, expert, record);
+  }
+
+  /** Writes a record that has its header, or the start of one. */
+  sealed(bank: Bank, expert: number, record: Uint8Array): void {
     this.write(bank.file, record, expert * this.record.bytes);
     if (bank.crcs) bank.crcs[expert] = statedChecksum(record, bank.layer, expert) as number;
   }

@@ -90,7 +90,7 @@ export class NoiseWriter {
     }
     const body = this.bodies[expert % this.bodies.length];
     addressRecord(body.head, layout, { ...bank, expert });
-    this.writer.write(bank.file, body.head, expert * layout.bytes);
+    this.writer.sealed(bank, expert, body.head);
     this.writer.write(bank.file, body.tail, expert * layout.bytes + tail);
   }
 

@@ -88,6 +88,7 @@ export async function synth(given: string, to: string, options: SynthOptions = {
   }
   for (const bank of manifest.banks) {
     noise.codebooks(bank, record);
+    bank.crcs = new Uint32Array(bank.experts);
     for (let expert = 0; expert < bank.experts; expert++) {
       if (options.sparse) noise.sparseExpert(bank, expert, record);
       else noise.expert(bank, expert, record);

@@ -32,6 +32,8 @@ export interface PromptOptions extends CallOptions {
 export interface Steer {
   insert?: readonly number[];
   allowed?: Uint32Array;
+  /** An allowed token whose bit is not set here is sampled only if the model all but insists on it. */
+  preferred?: Uint32Array;
   /** The text that the sampled tokens will probably start with. It is only used for drafts. */
   expected?: string;
 }
@@ -142,7 +144,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     let last: Sampled | undefined;
     for (let count = 1; count <= limit; count++) {
       if (turn !== this.turn) throw takenOver();
-      const { insert = [], allowed, expected } = (inserts.length === 0 && (await options.steer?.())) || {};
+      const { insert = [], allowed, preferred, expected } = (inserts.length === 0 && (await options.steer?.())) || {};
       checkTokens(insert, model.info.vocab);
       inserts.push(...insert);
       const forced = inserts.shift() ?? options.replay?.[count - 1];
@@ -153,13 +155,14 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
             ref,
             promptOf(tokens, options, this.ref.scope),
             { sampling, ending, speculates },
-            { token: forced, allowed },
+            { token: forced, allowed, preferred },
           ],
           options,
         );
       else if (forced === undefined) {
         const pick = {
           allowed,
+          preferred,
           forced:
             speculates && expected
               ? model.tokenizer?.encode(expected).filter((id) => id < model.info.vocab)

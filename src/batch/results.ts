@@ -6,7 +6,7 @@ import { attempt, WasteError } from "../util/errors.ts";
 import { openFile, realPath, removeAbandoned, replaceFile, writeAtomically } from "../util/files.ts";
 import { lockWith } from "../util/lock.ts";
 import { MIB } from "../util/units.ts";
-import { type Item, paced, UNREAD } from "./items.ts";
+import { type Item, paced, UNREAD, withExactNumbers } from "./items.ts";
 import type { Ledger } from "./ledger.ts";
 import { LineFile } from "./lines.ts";
 
@@ -58,6 +58,7 @@ export class Results implements Disposable {
     private readonly path: string,
     private readonly ledger: Ledger,
     private readonly model: string,
+    private readonly schema?: unknown,
   ) {
     const real = realPath(path);
     this.partialPath = fs.existsSync(`${path}.partial`) ? `${path}.partial` : `${real}.partial`;
@@ -152,7 +153,9 @@ export class Results implements Disposable {
       );
     const key = String(given ?? id);
     const item = this.ledger.find(key);
-    const hasChanged = item === undefined || ![digest, UNREAD].includes(this.ledger.digestOf(item));
+    // A stored result may have the digest of the schema with its numbers rounded.
+    const digests = [digest, withExactNumbers(String(digest), this.schema), UNREAD];
+    const hasChanged = item === undefined || !digests.includes(this.ledger.digestOf(item));
     if (error && (hasChanged ? item !== undefined || /^(line )*\d+$/.test(key) : mayPass(Object(error)))) return false;
     if (item === undefined) return true;
     if (hasChanged)

@@ -21,6 +21,7 @@ export interface ReplySettings {
 export interface Pick extends Expected {
   token?: number;
   allowed?: Uint32Array;
+  preferred?: Uint32Array;
 }
 
 export interface Sampled {
@@ -79,11 +80,14 @@ export class Generation {
    * It waits if the caller may have drafts for it. No draft is accepted before its token is picked, since a recurrent
    * state could not go back to where a reader leaves off.
    */
-  pick(sequence: Sequence, { token: forced, allowed }: Pick): { sampled: Sampled; ahead?: Omit<Goal, "done"> } {
+  pick(
+    sequence: Sequence,
+    { token: forced, allowed, preferred }: Pick,
+  ): { sampled: Sampled; ahead?: Omit<Goal, "done"> } {
     const { engine, sampler, drafter } = this;
     const { sampling, ending } = this.settings;
     const { logits } = sequence.state as State;
-    const token = forced ?? sampler.sample(logits, sampling, this.random, this.history, allowed);
+    const token = forced ?? sampler.sample(logits, sampling, this.random, this.history, allowed, preferred);
     this.append(token, forced !== undefined);
     const logprobs = sampling.logprobs === undefined ? undefined : sampler.logprobs(logits, token, sampling.logprobs);
     const sampled = { token, logprobs, reused: this.reused ?? 0, statistics: engine.statistics(), wanted: 0 };

@@ -47,6 +47,11 @@ export function bestOf(row: Float32Array, count: number): number[] {
   return best;
 }
 
+/** Taken off the logit of a token that a grammar allows and does not prefer. */
+const UNPREFERRED_PENALTY = 12;
+
+const hasToken = (mask: Uint32Array, id: number): boolean => ((mask[id >>> 5] >>> (id & 31)) & 1) === 1;
+
 export class Sampler {
   private readonly tensor: Tensor;
   private readonly weights: Float32Array;
@@ -66,9 +71,16 @@ export class Sampler {
   }
 
   /** `logits` is one row of finite values. */
-  sample(raw: Tensor, sampling: Sampling, random: Random, history: History, allowed?: Uint32Array): number {
+  sample(
+    raw: Tensor,
+    sampling: Sampling,
+    random: Random,
+    history: History,
+    allowed?: Uint32Array,
+    preferred?: Uint32Array,
+  ): number {
     const { temperature, topK, topP, minP } = sampling;
-    const logits = this.adjust(raw, sampling, history, allowed);
+    const logits = this.adjust(raw, sampling, history, allowed, preferred);
     const top = largest(this.cpu, logits);
     const best = logits.row(0).indexOf(top);
     if (temperature === 0) return best;
@@ -99,6 +111,7 @@ export class Sampler {
     sampling: Sampling,
     { seen, counts }: History,
     allowed: Uint32Array | undefined,
+    preferred: Uint32Array | undefined,
   ): Tensor {
     const { biases, repetitionPenalty: repetition, presencePenalty: presence, frequencyPenalty: frequency } = sampling;
     if (!allowed && biases.length === 0 && repetition === 1 && presence === 0 && frequency === 0) return logits;
@@ -108,8 +121,10 @@ export class Sampler {
       if (id >= 0) values[id] *= values[id] > 0 ? 1 / repetition : repetition;
     for (const [id, count] of counts) values[id] -= presence + frequency * count;
     for (const [id, bias] of biases) values[id] += bias;
-    for (let id = 0; allowed && id < values.length; id++)
-      if (!((allowed[id >>> 5] >>> (id & 31)) & 1)) values[id] = RULED_OUT;
+    for (let id = 0; allowed && id < values.length; id++) {
+      if (!hasToken(allowed, id)) values[id] = RULED_OUT;
+      else if (preferred && !hasToken(preferred, id)) values[id] -= UNPREFERRED_PENALTY;
+    }
     return this.tensor;
   }
 

@@ -1,6 +1,10 @@
 import { expect, test } from "bun:test";
+import fs from "node:fs";
 import { digestOf } from "../../src/batch/items.ts";
+import { Ledger } from "../../src/batch/ledger.ts";
+import { Results } from "../../src/batch/results.ts";
 import { parseExactly } from "../../src/chat/json.ts";
+import { freshPath } from "../support/helpers.ts";
 
 const digestWith = (source) => digestOf("hi", { schema: parseExactly(source) });
 
@@ -11,4 +15,16 @@ test("schemas that differ only past a double's digits give different digests", (
 test("a schema whose numbers fit doubles gives the digest that stored results have", () => {
   const stored = Bun.SHA256.hash('["hi",{"schema":{"enum":[1,1000,0.1]}}]', "hex").slice(0, 16);
   expect(digestWith('{"enum": [1.0, 1e3, 0.10]}')).toBe(stored);
+});
+
+test("a stored result whose digest has the schema's numbers rounded still stands", () => {
+  const [source, file, ledger] = ['{"maximum": 9223372036854775807}', freshPath(), new Ledger(1)];
+  ledger.name(0, "1");
+  ledger.setDigest(0, digestWith(source));
+  fs.writeFileSync(
+    file,
+    `${JSON.stringify({ input_digest: digestOf("hi", { schema: JSON.parse(source) }), id: "1" })}\n`,
+  );
+  using _results = new Results(file, ledger, "m", parseExactly(source));
+  expect(ledger.isDone(0)).toBe(true);
 });

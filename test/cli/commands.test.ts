@@ -62,7 +62,8 @@ test("documents come first and the instruction last, however they were saved", a
     ["run", model, "do it", ...files.flatMap((file) => ["--file", file]), "--raw", "-n", "1"],
     { input: "piped\n\n" },
   );
-  expect(out).toStartWith("one\n1\n\ntwo é\n\nth\0ree\n\npiped\n\ndo it");
+  const named = ["one\n1", "two é", "th\0ree"].map((text, at) => `File: ${files[at]}\n\n${text}\n\n`);
+  expect(out).toStartWith(`${named.join("")}piped\n\ndo it`);
 });
 
 test("a silent pipe gets a notice", async () => {
@@ -114,7 +115,7 @@ test.each([
   [["run", model, "a", "--tempp", "1"], 2, /unknown option --tempp/],
   [["run", model, "a", "--temp"], 2, /needs a value/],
   [["run", model, "a", "--top-p", "0"], 2, /--top-p must be/],
-  [["run", model, "a", "-n", "-1"], 2, /-n must be/],
+  [["run", model, "a", "-n", "-2"], 2, /-n must be/],
   [["run", model, "a", "--budget", "lots"], 2, /--budget must be/],
   [["run", model, "a", "--kernels", "sse"], 2, /--kernels must be/],
   [["run", model, "a", "--ids", "1"], 2, /whole prompt/],

@@ -20,5 +20,7 @@ test.skipIf(!SHARED).each(["kimi-linear-tiny", "kimi-k3-tiny"])("eval and run on
       stored,
     ),
   ).toBeLessThan(2e-4);
-  expect((await waste(["run", ...common, "--ids", ids.join(" "), "-n", "16"])).json.ids).toEqual(greedy_ids);
+  expect((await waste(["run", ...common, "--ids", ids.join(" "), "-n", "16", "--temp", "0"])).json.ids).toEqual(
+    greedy_ids,
+  );
 });

@@ -159,11 +159,13 @@ export class ObjectProgress {
   /**
    * The languages from which another name may come, and the names that it must not be. Such names wait until the required ones
    * are written. That bars no value, and a model that would misspell a required name cannot go on inventing members for ever.
+   * With `isPlain`, an object that lists its members gets no others that it does not need or mention.
    */
-  unlisted(): { names: Language; barred: string[] }[] {
+  unlisted(isPlain: boolean = false): { names: Language; barred: string[] }[] {
     if (this.form.others.length === 0 || this.missing.length > 0) return [];
     const barred = [...this.written, ...this.names()];
-    return this.form.others.flatMap(({ names, variants }) => {
+    return this.form.others.flatMap(({ names, variants, isMentioned }) => {
+      if (isPlain && !isMentioned && this.form.members.size > 0 && this.mayEnd) return [];
       const hasRoom = this.slotsOf(variants, undefined, []).length > 0;
       return hasRoom && canFinishText(anyLength(names), textStart(barred)) ? { names, barred } : [];
     });

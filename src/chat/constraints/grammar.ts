@@ -17,7 +17,7 @@ import {
   textStart,
 } from "../schemas/languages.ts";
 import { compilePattern } from "../schemas/patterns.ts";
-import type { Form, ObjectForm, Shape, StringForm } from "../schemas/schema.ts";
+import { type Form, type ObjectForm, type Shape, type StringForm, typeOfForm } from "../schemas/schema.ts";
 import { type Value, valueKey } from "../schemas/values.ts";
 import { CONTROL_EDGE } from "../segments.ts";
 import { Automaton, controlBytes, type Node } from "./automaton.ts";
@@ -41,11 +41,28 @@ const namesBetween = ({ barred }: Tags): Language =>
 const tagBytes = (tag: string): Buffer =>
   Buffer.concat(tag.split(CONTROL_EDGE).map((part, at) => (at % 2 ? controlBytes(part) : Buffer.from(part))));
 
+/** Enough for any 64-bit integer, and for the digits of a double. */
+const PLAIN_NUMBER_CHARACTERS = 20;
+
+/** A schema that lists members and names no type admits every type, but is meant for objects. */
+function plainForms({ forms }: Shape): Form[] {
+  const listing = forms.filter((form) => form.type === "object" && form.members.size > 0);
+  const hasEveryType = new Set(forms.map(typeOfForm)).size === 6;
+  return hasEveryType && listing.length > 0 ? listing : forms;
+}
+
 export class Grammar extends Automaton {
   private readonly ids = new WeakMap<object, number>();
   private idCount = 0;
 
-  constructor(private readonly root: Shape) {
+  /**
+   * The plain grammar has only the values that the schema's author is likely to have meant: no members that the schema
+   * merely fails to forbid, no other type where it lists members, and no endless digits.
+   */
+  constructor(
+    private readonly root: Shape,
+    private readonly isPlain: boolean = false,
+  ) {
     super();
   }
 
@@ -71,7 +88,9 @@ export class Grammar extends Automaton {
   private value(shape: Shape, barred: Value[], next: Node): Node {
     const key = `${this.idOf(shape)} ${barred.map(valueKey)}`;
     const enter = (after: Node): Node[] =>
-      shape.forms.flatMap((form) => (hasOtherValue(form, barred) ? this.form(form, barred, after) : []));
+      (this.isPlain ? plainForms(shape) : shape.forms).flatMap((form) =>
+        hasOtherValue(form, barred) ? this.form(form, barred, after) : [],
+      );
     return this.call(key, enter, next);
   }
 
@@ -85,12 +104,15 @@ export class Grammar extends Automaton {
         return this.literal("{", this.members(ObjectProgress.start(form, barred), this.literal("}", next)));
       case "number": {
         const texts = new NumberTexts(form, new Set(barred.map(valueKey)));
-        const after = (text: string): Node =>
-          this.place(texts, text, next, () => [
+        const after = (text: string, room: number): Node =>
+          this.place(texts, `${text} ${room}`, next, () => [
             ...(texts.isWhole(text) ? [next] : []),
-            ...texts.after(text).map((character) => this.literal(character, after(texts.alike(text + character)))),
+            ...(room === 0 && texts.isWhole(text) ? [] : texts.after(text)).map((character) =>
+              this.literal(character, after(texts.alike(text + character), Math.max(0, room - 1))),
+            ),
           ]);
-        return this.either(texts.only()?.map((text) => this.literal(text, next)) ?? [after("")]);
+        const room = this.isPlain ? PLAIN_NUMBER_CHARACTERS : Number.POSITIVE_INFINITY;
+        return this.either(texts.only()?.map((text) => this.literal(text, next)) ?? [after("", room)]);
       }
       default:
         return this.literal(form.type, next);
@@ -136,7 +158,7 @@ export class Grammar extends Automaton {
       return [
         ...(progress.mayEnd ? [next] : []),
         ...this.known(progress, (name, slot) => this.literal(`${lead}${JSON.stringify(name)}: `, value(slot))),
-        ...progress.unlisted().map(otherName),
+        ...progress.unlisted(this.isPlain).map(otherName),
       ];
     });
   }
@@ -172,7 +194,7 @@ export class Grammar extends Automaton {
         const name = text.toString("utf8", text.lastIndexOf(key) + key.length, text.length - 1);
         return this.step(this.stateAt(progress.slots(name).map(value)), middle[0])?.nodes ?? [];
       });
-      const otherNames = progress.unlisted().flatMap(({ names, barred }) => {
+      const otherNames = progress.unlisted(this.isPlain).flatMap(({ names, barred }) => {
         const set = anyLength(intersection(names, namesBetween(tags), UNLIMITED));
         if (!canFinishText(set, textStart(barred))) return [];
         return this.tag(tags.key, this.text(set, textStart(barred), false, this.byte(middle[0], recalled)));

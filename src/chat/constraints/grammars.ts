@@ -15,12 +15,15 @@ export type GrammarRequest =
   | { vocabulary: PackedTokens }
   | { forget: number }
   | { matcher: number; shape: Shape | undefined; style: Style; tokens: number[] };
-export type GrammarReply = { failure?: string; mask?: Mask; isComplete?: boolean; expected?: string };
+export type GrammarReply = { failure?: string; mask?: Mask; preferred?: Mask; isComplete?: boolean; expected?: string };
 
 export interface Matcher extends Disposable {
   accept(token: number): void;
-  /** The tokens that may come next, whether the value may end here, and the text that will probably come next. */
-  next(): Promise<{ mask: Mask; isComplete: boolean; expected?: string }>;
+  /**
+   * The tokens that may come next, those of them that the plain grammar has too, whether the value may end here, and the
+   * text that will probably come next.
+   */
+  next(): Promise<{ mask: Mask; preferred?: Mask; isComplete: boolean; expected?: string }>;
 }
 
 const TIME_LIMIT_SECONDS = 20;
@@ -57,8 +60,8 @@ export class Grammars implements Disposable {
             style,
           };
           [known, sent] = [thread, tokens.length];
-          const { mask, isComplete = false, expected } = await this.ask(thread, request);
-          return { mask: mask as Mask, isComplete, expected };
+          const { mask, preferred, isComplete = false, expected } = await this.ask(thread, request);
+          return { mask: mask as Mask, preferred, isComplete, expected };
         }),
       [Symbol.dispose]: () =>
         void this.inTurn(async () => known && known === this.thread && this.ask(known, { forget: id })).catch(() => {}),

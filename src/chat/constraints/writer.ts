@@ -126,7 +126,7 @@ export class Writer {
   ): Writing<boolean> {
     using matcher = this.grammars.matcher(schema, style);
     for (let isFirst = true; ; isFirst = false) {
-      const { mask, isComplete, expected } = await matcher.next();
+      const { mask, preferred, isComplete, expected } = await matcher.next();
       const others = [...(isComplete ? then.slice(0, 1) : []), ...(isFirst && instead !== undefined ? [instead] : [])];
       const known = isFirst ? begun : undefined;
       if (known === undefined && mask.every((word) => word === 0)) {
@@ -135,7 +135,12 @@ export class Writer {
         yield* this.put(then);
         return true;
       }
-      const token = known ?? (yield { allowed: withTokens(mask, others), expected });
+      const steer = {
+        allowed: withTokens(mask, others),
+        preferred: preferred && withTokens(preferred, others),
+        expected,
+      };
+      const token = known ?? (yield steer);
       if (isFirst && token === instead) return false;
       if (isComplete && token === then[0]) {
         yield* this.put(then.slice(1));

@@ -38,7 +38,7 @@ function formOf(given: Case, terms: Terms, shapeOf: (term: Term) => Shape): Form
       const witnesses = given.demands.map((demand) =>
         intersection(names, demand.names, terms.budget).length > 0 ? demand.value : terms.never,
       );
-      return { names, variants: variantsOf(value, witnesses) };
+      return { names, variants: variantsOf(value, witnesses), isMentioned: value !== terms.always };
     });
   const members = new Map([...given.members].map(([name, value]) => [name, shapeOf(value)]));
   terms.budget.spend(members.size);

@@ -283,9 +283,13 @@ export class KeywordReader {
       if (!isObject(map)) throw invalid(schema, key);
       return keysOf(map).map((name) => [wellFormed(name), this.term(map[name])]);
     };
+    const { terms } = this;
+    const additional = this.term(schema.additionalProperties ?? true);
+    // Any value fits both terms. They differ so that the grammar can tell members that are invited from those that are not forbidden.
+    const invitesAny = additional === terms.always && schema.additionalProperties !== undefined;
     return this.listing(
       new Map(entries("properties")),
-      this.term(schema.additionalProperties ?? true),
+      invitesAny ? terms.type("null", "true", "false", "number", "string", "array", "object") : additional,
       entries("patternProperties").map(([pattern, part]) => [this.language(pattern), part]),
     );
   }

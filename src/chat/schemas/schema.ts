@@ -53,8 +53,11 @@ export interface ObjectForm extends Container {
   type: "object";
   members: Map<string, Shape>;
   required: string[];
-  /** The unlisted members. No name is in two of these languages, and a name that is in none is forbidden. */
-  others: { names: Language; variants: Variants }[];
+  /**
+   * The unlisted members. No name is in two of these languages, and a name that is in none is forbidden. `isMentioned` is
+   * false where the schema only fails to forbid them.
+   */
+  others: { names: Language; variants: Variants; isMentioned: boolean }[];
 }
 
 export const isPossible = (shape: Shape): boolean => shape.forms.length > 0;

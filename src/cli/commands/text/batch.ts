@@ -59,9 +59,10 @@ export default command({
     if (raw && values.system !== undefined)
       throw new UsageError("--system needs a chat format, and these prompts are raw text");
     const room = Math.max(BODY_COPIES * SMALL_BODY, plan.pool - plan.minimumCache);
-    items.scan({ prompt: values.prompt, system: values.system, raw, schema: readSchema(values.schema, !raw) }, room);
+    const schema = readSchema(values.schema, !raw);
+    items.scan({ prompt: values.prompt, system: values.system, raw, schema }, room);
     if (items.count === 0) throw new WasteError("argument", `${input} has no items`);
-    using results = new Results(values.out, items.ledger, files.digest);
+    using results = new Results(values.out, items.ledger, files.digest, schema);
     const before = items.ledger.doneCount;
     if (before > 0) out.notice(`${before} of ${items.count} items are done already`);
     const started = performance.now();

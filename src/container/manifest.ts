@@ -117,19 +117,6 @@ export const originSchema = z.object({
   first_positions: z.array(firstPositionSchema).optional(),
 });
 
-const bankSchema = z
-  .object({
-    file: fileName,
-    experts: size.min(1),
-    bytes: size,
-    codebook_base: size.max(65535).default(0),
-    record_crcs: z.base64().optional(),
-  })
-  .refine(
-    ({ experts, record_crcs }) => record_crcs === undefined || Buffer.byteLength(record_crcs, "base64") === 4 * experts,
-    "record_crcs must have four bytes for each expert",
-  );
-
 const schema = z.object({
   arch: z.string().default(""),
   tensor_prefix: z.string().optional(),
@@ -151,7 +138,12 @@ const schema = z.object({
     })
     .refine((q) => q.index_bits === 8 || (q.stages === 4 && q.entries === 64), "6-bit indices need 4 stages of 64")
     .prefault({}),
-  layers: z.record(z.string().regex(/^(0|[1-9]\d{0,3})$/), bankSchema).default({}),
+  layers: z
+    .record(
+      z.string().regex(/^(0|[1-9]\d{0,3})$/),
+      z.object({ file: fileName, experts: size.min(1), bytes: size, codebook_base: size.max(65535).default(0) }),
+    )
+    .default({}),
   trunk: z.array(
     z.object({
       name: z.string(),
@@ -165,6 +157,7 @@ const schema = z.object({
     }),
   ),
   checksums: z.record(fileName, crc).default({}),
+  record_crcs: z.record(z.string(), z.base64()).default({}),
   synthetic: z.boolean().default(false),
   origin: originSchema.optional(),
 });
@@ -238,9 +231,16 @@ export function parseManifest(json: unknown, name: string): Manifest {
       encoding: plain ? { format: plain, ...(group && { group }) } : { format: "RVQ", stages, indexBits: index_bits },
       entries,
     },
-    banks: Object.entries(raw.layers).map(([layer, { file, experts, bytes, codebook_base, record_crcs }]) => {
-      const listed = record_crcs && { crcs: new Uint32Array(Uint8Array.fromBase64(record_crcs).buffer) };
-      return { layer: Number(layer), file, experts, bytes, codebookBase: codebook_base, ...listed };
+    banks: Object.entries(raw.layers).map(([layer, { file, experts, bytes, codebook_base }]) => {
+      const bank = { layer: Number(layer), file, experts, bytes, codebookBase: codebook_base };
+      if (!(layer in raw.record_crcs)) return bank;
+      const { buffer } = Uint8Array.fromBase64(raw.record_crcs[layer]);
+      if (buffer.byteLength !== 4 * experts)
+        throw new WasteError(
+          "malformed",
+          `${name}: record_crcs must have four bytes for each expert of layer ${layer}`,
+        );
+      return { ...bank, crcs: new Uint32Array(buffer) };
     }),
     trunk,
     checksums: raw.checksums,
@@ -290,6 +290,9 @@ export function formatManifest(manifest: Manifest): string {
     index_bits: encoding.indexBits,
     bits_per_weight: (encoding.stages * encoding.indexBits) / VECTOR_DIM,
   };
+  const recordCrcs = manifest.banks.flatMap(({ layer, crcs }) =>
+    crcs ? [[layer, new Uint8Array(crcs.buffer).toBase64()]] : [],
+  );
   const json = {
     format_version: manifest.version,
     arch: manifest.arch,
@@ -301,15 +304,9 @@ export function formatManifest(manifest: Manifest): string {
       group: "group" in encoding ? encoding.group : undefined,
     },
     layers: Object.fromEntries(
-      manifest.banks.map(({ layer, file, experts, bytes, codebookBase, crcs }) => [
+      manifest.banks.map(({ layer, file, experts, bytes, codebookBase }) => [
         layer,
-        {
-          file,
-          experts,
-          bytes,
-          codebook_base: codebookBase,
-          record_crcs: crcs && new Uint8Array(crcs.buffer).toBase64(),
-        },
+        { file, experts, bytes, codebook_base: codebookBase },
       ]),
     ),
     trunk: manifest.trunk.map((entry) => {
@@ -327,6 +324,7 @@ export function formatManifest(manifest: Manifest): string {
       };
     }),
     checksums: manifest.checksums,
+    ...(recordCrcs.length > 0 && { record_crcs: Object.fromEntries(recordCrcs) }),
     ...(manifest.synthetic && { synthetic: true }),
     origin: manifest.origin,
   };

@@ -38,7 +38,7 @@ function withoutChecksums(folder) {
   const copy = copyOf(folder);
   editJson(copy, "manifest.json", (manifest) => {
     for (const entry of manifest.trunk) delete entry.crc32;
-    for (const bank of Object.values(manifest.layers)) delete bank.record_crcs;
+    delete manifest.record_crcs;
   });
   return copy;
 }
@@ -65,7 +65,7 @@ test("a repair that writes other bytes lists their checksums", async () => {
 
 test("a list of checksums of the wrong length is refused", async () => {
   const folder = copyOf(ours);
-  editJson(folder, "manifest.json", ({ layers }) => Object.assign(layers[1], { record_crcs: "AAAA" }));
+  editJson(folder, "manifest.json", ({ record_crcs }) => Object.assign(record_crcs, { 1: "AAAA" }));
   expect(await evaluate(folder)).toMatchObject({ code: 1, err: expect.stringContaining("record_crcs") });
 });
 

@@ -27,7 +27,7 @@ function withoutChecksums(folder) {
     delete manifest.checksums;
     delete manifest.origin;
     for (const entry of manifest.trunk) delete entry.crc32;
-    for (const bank of Object.values(manifest.layers)) delete bank.record_crcs;
+    delete manifest.record_crcs;
   });
   return copy;
 }

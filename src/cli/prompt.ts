@@ -11,6 +11,7 @@ import {
   mostCharacters,
   type Picture,
   placeImages,
+  type ResponseFormat,
   readImage,
   type Think,
   WasteError,
@@ -19,6 +20,7 @@ import { type CommonValues, refuseFlags, UsageError } from "./flags.ts";
 import { readPromptText, readUnnamedText } from "./input.ts";
 import type { Output } from "./output.ts";
 import { thinkOf } from "./sampling.ts";
+import { readSchema } from "./schema-flag.ts";
 
 export interface Prompt {
   ids: number[];
@@ -27,7 +29,14 @@ export interface Prompt {
   raw?: string;
   marks?: number[];
   /** Otherwise, what the ids were made from. */
-  chat?: { format: ChatFormat; messages: Message[]; think: Think; date: Date; documentEnd?: number };
+  chat?: {
+    format: ChatFormat;
+    messages: Message[];
+    think: Think;
+    responseFormat?: ResponseFormat;
+    date: Date;
+    documentEnd?: number;
+  };
 }
 
 /** Says what each costs. */
@@ -68,7 +77,7 @@ export async function readScoredText(
 export async function readPrompt(
   files: ModelFiles,
   argument: string | undefined,
-  values: CommonValues,
+  values: CommonValues & { schema?: string },
   out: Output,
 ): Promise<Prompt> {
   const { system, ids } = values;
@@ -76,7 +85,7 @@ export async function readPrompt(
   if (ids) {
     if (argument !== undefined || values.file || system !== undefined)
       throw new UsageError("--ids is the whole prompt: give no text with it");
-    refuseFlags(values, ["think", "think-tokens"], "needs a chat format, and --ids is the whole prompt");
+    refuseFlags(values, ["think", "think-tokens", "schema"], "needs a chat format, and --ids is the whole prompt");
     if (ids.length === 0) throw new UsageError("--ids lists no ids");
     return { ids: placeImages(files, ids, images), images };
   }
@@ -89,6 +98,7 @@ export async function readPrompt(
       `--system needs a chat format, and ${values.raw ? "this prompt is raw text" : "this model has none"}`,
     );
   const think = thinkOf(format, values);
+  const schema = readSchema(values.schema, format !== undefined);
   const { text, documentEnd } = await readPromptText(argument, values.file ?? [], out, files);
   if (!text && images.length === 0)
     throw new UsageError("there is no prompt: give it as an argument, with --file, or on standard input");
@@ -106,6 +116,7 @@ export async function readPrompt(
     ...(system === undefined ? [] : [{ role: "system" as const, content: system }]),
     userMessage(text, images),
   ];
-  const chat = { format, messages, think, date: new Date(), documentEnd };
+  const responseFormat = schema === undefined ? undefined : { type: "json_schema" as const, schema };
+  const chat = { format, messages, think, responseFormat, date: new Date(), documentEnd };
   return { ids: format.prompt(messages, chat).ids, images, chat };
 }

@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { attempt } from "../util/errors.ts";
-import { listFolder } from "../util/files.ts";
+import { listFolderIfAny } from "../util/files.ts";
 import { lockWith } from "../util/lock.ts";
 import { sum } from "../util/units.ts";
 
@@ -24,8 +24,7 @@ const isLitter = (name: string): boolean =>
 /** The names that matter in a folder, which need not exist. */
 export function namesIn(folder: string): string[] {
   if (!fs.existsSync(folder)) return [];
-  const names = attempt(`open ${folder}`, () => listFolder(folder));
-  return names.filter((name) => name !== LOCK_FILE && !isLitter(name));
+  return listFolderIfAny(folder).filter((name) => name !== LOCK_FILE && !isLitter(name));
 }
 
 export const ownFilesIn = (folder: string): string[] => namesIn(folder).filter(isOwn);

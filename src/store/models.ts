@@ -6,7 +6,7 @@ import { holdsWeights, UNFINISHED_FILE } from "../container/container.ts";
 import { bytesHeld, lockFolder, namesIn, ownFilesIn } from "../container/folder.ts";
 import { isAlteredManifest, MANIFEST_FILE } from "../container/manifest.ts";
 import { attempt, WasteError } from "../util/errors.ts";
-import { listFolder, parseJson, readSmallFile, writeAtomically } from "../util/files.ts";
+import { listFolderIfAny, parseJson, readSmallFile, writeAtomically } from "../util/files.ts";
 import { dataFolder } from "../util/folders.ts";
 import { adviceOn, hubNameOf, isHubName, releasesOf } from "./names.ts";
 import { readReceipt } from "./receipt.ts";
@@ -25,8 +25,7 @@ export const storePath = (name: string = ""): string => path.join(dataFolder(), 
 
 export const isFolder = (place: string): boolean =>
   fs.statSync(place, { throwIfNoEntry: false })?.isDirectory() === true;
-const entriesOf = (folder: string): string[] =>
-  isFolder(folder) ? attempt(`open ${folder}`, () => listFolder(folder)).sort() : [];
+const entriesOf = (folder: string): string[] => (isFolder(folder) ? listFolderIfAny(folder).sort() : []);
 
 /** What `rm` leaves of a folder in which the user kept files. */
 const isRemnant = (entry: string): boolean =>

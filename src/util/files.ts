@@ -112,6 +112,18 @@ const SYSTEM_FILES =
 export const listFolder = (folder: string): string[] =>
   fs.readdirSync(folder).filter((name) => !SYSTEM_FILES.test(name));
 
+/** The same, for a folder that may not exist, or that another process may be removing. */
+export function listFolderIfAny(folder: string): string[] {
+  return attempt(`open ${folder}`, () => {
+    try {
+      return listFolder(folder);
+    } catch (error) {
+      if (errno(error) === "ENOENT") return [];
+      throw error;
+    }
+  });
+}
+
 /** The one name of a file by whatever links it is reached. It need not exist yet. */
 export function realPath(path: string, links: number = 40): string {
   if (fs.existsSync(path)) return fs.realpathSync(path);

@@ -7,7 +7,7 @@ import type { Output } from "../../output.ts";
 import { type Prompt, readPrompt } from "../../prompt.ts";
 import { ReplyStats } from "../../reports/reply-stats.ts";
 import { replyDefaults, SAMPLING_FLAGS } from "../../sampling.ts";
-import { readSchema, SCHEMA_FLAG } from "../../schema-flag.ts";
+import { SCHEMA_FLAG } from "../../schema-flag.ts";
 
 /** Raw text has no end, so a script's continuation stops here, as in the C engine. Someone at a terminal can stop it. */
 const RAW_TOKENS = 128;
@@ -25,7 +25,6 @@ async function write(
   session: Session,
   prompt: Prompt,
   values: CommonValues & { logprobs?: number },
-  schema: unknown,
   stats: ReplyStats,
   out: Output,
 ): Promise<Written> {
@@ -55,8 +54,7 @@ async function write(
     }
     return written;
   }
-  const responseFormat = schema === undefined ? undefined : { type: "json_schema" as const, schema };
-  const reply = chat(session, prompt.chat.messages, { ...options, ...prompt.chat, responseFormat });
+  const reply = chat(session, prompt.chat.messages, { ...options, ...prompt.chat });
   for await (const event of reply) {
     if (event.type === "token") count(event.token);
     else if (prints && event.type === "reasoning") out.aside(event.text);
@@ -97,21 +95,20 @@ export default command({
     await offerToPull(path, values, out);
     const files = inspectModel(path, values);
     const prompt = await readPrompt(files, argument, values, out);
-    const schema = readSchema(values.schema, prompt.chat !== undefined);
     checkPrompt(files, prompt.ids, 1, prompt.images);
     await using model = await openModel(files, values, out, {
       stateCache: prompt.ids.length > WORTH_KEEPING && stateCacheOf(values),
     });
     const stats = new ReplyStats(model, prompt.ids.length, await model.statistics());
-    const { stopString, ...written } = await write(model.session(), prompt, values, schema, stats, out);
+    const { stopString, ...written } = await write(model.session(), prompt, values, stats, out);
     if (!values.json && !values.quiet) out.text("\n");
 
     if (values.learn) out.notice(`saved the use counts in ${await model.saveUsage()}`);
     const cut = stats.cutNotice(written.finish_reason);
-    if (cut && schema === undefined) out.notice(cut);
+    if (cut && values.schema === undefined) out.notice(cut);
     out.remark(stats.line(false));
     if (values.json) out.json({ ...written, ...stats.json() });
-    if (schema !== undefined && (cut || stopString !== undefined))
+    if (values.schema !== undefined && (cut || stopString !== undefined))
       throw new WasteError("context", `the JSON is not whole: ${cut ?? "--stop ended the reply"}`);
   },
 });

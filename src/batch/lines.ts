@@ -1,8 +1,10 @@
 // The lines of a text file of any size, in UTF-8 or in UTF-16 with a byte order mark.
 
 import { attempt } from "../util/errors.ts";
-import { openFile, readAt } from "../util/files.ts";
+import { encodingOf, openFile, readAt } from "../util/files.ts";
 import { MIB } from "../util/units.ts";
+
+const LINE_FEEDS = { "utf-8": [10], "utf-16le": [10, 0], "utf-16be": [0, 10] };
 
 export interface Span {
   /** From 1. */
@@ -15,27 +17,22 @@ export interface Span {
 export class LineFile implements Disposable {
   private readonly open = new DisposableStack();
   private readonly file: ReturnType<typeof openFile>;
-  /** The byte order mark of UTF-16, or nothing. */
-  private readonly mark: Buffer;
-  private readonly feed: Buffer;
+  private readonly encoding: keyof typeof LINE_FEEDS;
 
   constructor(readonly path: string) {
     this.file = this.open.use(openFile(path));
-    const start = this.bytesAt(0, 2);
-    const feed = { fffe: [10, 0], feff: [0, 10] }[start.toString("hex")];
-    this.mark = feed ? start : Buffer.alloc(0);
-    this.feed = Buffer.from(feed ?? [10]);
+    this.encoding = encodingOf(this.bytesAt(0, 2)).encoding;
   }
 
   get isUtf16(): boolean {
-    return this.mark.length > 0;
+    return this.encoding !== "utf-8";
   }
 
   /** What follows the last line feed comes last, even if it is nothing. */
   *spans(): Generator<Span & { isLast: boolean }> {
-    const { feed } = this;
+    const feed = Buffer.from(LINE_FEEDS[this.encoding]);
     const chunk = Buffer.alloc(MIB);
-    let [number, from, position] = [1, this.mark.length, 0];
+    let [number, from, position] = [1, this.isUtf16 ? 2 : 0, 0];
     for (let count = this.fill(chunk, 0); count > 0; count = this.fill(chunk, position)) {
       const bytes = chunk.subarray(0, count);
       for (let at = bytes.indexOf(feed); at >= 0; at = bytes.indexOf(feed, at + 1)) {
@@ -48,12 +45,15 @@ export class LineFile implements Disposable {
     yield { number, from, to: position, isLast: true };
   }
 
-  /** As UTF-8, which may start with its own byte order mark, and need not be valid. */
-  read({ from, to }: Span): Buffer {
-    const bytes = this.bytesAt(from, to - from);
-    if (!this.isUtf16) return bytes;
-    const units = bytes.subarray(0, bytes.length & ~1);
-    return Buffer.from((this.feed[0] === 0 ? units.swap16() : units).toString("utf16le"));
+  /** A line's text. Invalid bytes become U+FFFD, and a character that the span's end cuts in two is left out. */
+  text({ from, to }: Span): string {
+    const decoder = new TextDecoder(this.encoding as "utf-8", { ignoreBOM: true });
+    return decoder.decode(this.bytesAt(from, to - from), { stream: true });
+  }
+
+  /** A line as UTF-8. A UTF-8 file's line is given as it is stored, with any byte order mark or invalid bytes. */
+  read(span: Span): Buffer {
+    return this.isUtf16 ? Buffer.from(this.text(span)) : this.bytesAt(span.from, span.to - span.from);
   }
 
   bytesAt(position: number, length: number): Buffer {

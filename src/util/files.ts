@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import type { z } from "zod";
-import { attempt, errno, reasonOf, WasteError } from "./errors.ts";
+import { attempt, type ErrorCode, errno, reasonOf, WasteError } from "./errors.ts";
 import { formatBytes, GIB, MIB } from "./units.ts";
 import { explain } from "./validation.ts";
 
@@ -21,16 +21,32 @@ export function readSmallFile(path: string): Uint8Array {
   });
 }
 
-/** UTF-8, or UTF-16 with a byte order mark, as Windows tools write it. The mark is dropped. */
-export function decodeText(bytes: Uint8Array, name: string): string {
-  const mark = (bytes[0] << 8) | bytes[1];
-  const encoding = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
-  try {
-    return new TextDecoder(encoding as "utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    throw new WasteError("malformed", `${name} is not ${encoding.toUpperCase()} text: save it as UTF-8`);
-  }
+/** The encoding that a text's byte order mark names, and the mark's length. A text with no mark is UTF-8. */
+export function encodingOf(start: Uint8Array): { encoding: "utf-8" | "utf-16le" | "utf-16be"; markBytes: number } {
+  if (start[0] === 0xff && start[1] === 0xfe) return { encoding: "utf-16le", markBytes: 2 };
+  if (start[0] === 0xfe && start[1] === 0xff) return { encoding: "utf-16be", markBytes: 2 };
+  return { encoding: "utf-8", markBytes: start[0] === 0xef && start[1] === 0xbb && start[2] === 0xbf ? 3 : 0 };
 }
+
+/** Gives a function that decodes a text chunk by chunk. It drops the byte order mark, and refuses invalid bytes. */
+export function textDecoder(
+  start: Uint8Array,
+  name: string,
+  code: ErrorCode,
+): (chunk: Uint8Array, isLast: boolean) => string {
+  const { encoding } = encodingOf(start);
+  const decoder = new TextDecoder(encoding as "utf-8", { fatal: true });
+  return (chunk, isLast) => {
+    try {
+      return decoder.decode(chunk, { stream: !isLast });
+    } catch {
+      throw new WasteError(code, `${name} is not ${encoding.toUpperCase()} text: save it as UTF-8`);
+    }
+  };
+}
+
+export const decodeText = (bytes: Uint8Array, name: string, code: ErrorCode = "malformed"): string =>
+  textDecoder(bytes, name, code)(bytes, true);
 
 export function parseJson(bytes: Uint8Array, name: string): unknown {
   const text = decodeText(bytes, name);

@@ -1,7 +1,7 @@
-// Text files as people save them.
+// Reads the text of a file that a user gave, and says what the file is when it holds no text.
 
 import { WasteError } from "./errors.ts";
-import { decodeText } from "./files.ts";
+import { decodeText, encodingOf } from "./files.ts";
 
 const SIGNATURES: [RegExp, string][] = [
   [/^%PDF-/, "a PDF"],
@@ -10,14 +10,13 @@ const SIGNATURES: [RegExp, string][] = [
   [/^(PK\p{Cc}\p{Cc}|\xd0\xcf.\xe0)/u, "a zip archive or an office document"],
 ];
 
-/** What is wrong with a file as text, to judge by its start. */
+/** Why a file cannot be read as text, judged by its first bytes. Undefined if it can. */
 function whyNoText(bytes: Uint8Array): string | undefined {
   const start = Buffer.from(bytes.subarray(0, 4096)).toString("latin1");
   const nuls = start.split("\0").length - 1;
-  const marked = /^(\xff\xfe|\xfe\xff)/.test(start);
   const kind = SIGNATURES.find(([pattern]) => pattern.test(start))?.[1];
   if (kind) return `is ${kind}, which waste cannot read here: save its text as UTF-8`;
-  return !marked && nuls > 2 && nuls > start.length / 20
+  return encodingOf(bytes).encoding === "utf-8" && nuls > 2 && nuls > start.length / 20
     ? "is binary, or UTF-16 without a byte order mark: save it as UTF-8 text"
     : undefined;
 }
@@ -32,13 +31,9 @@ export function checkIsText(bytes: Uint8Array, name: string): void {
 /** Line ends become newlines, and those at the end are dropped. */
 export function documentText(bytes: Uint8Array, name: string, keepLineEnds: boolean = false): string {
   checkIsText(bytes, name);
-  try {
-    const text = decodeText(bytes, name);
-    const lines = keepLineEnds ? text : text.replace(/\r\n?/g, "\n");
-    let end = lines.length;
-    while (end > 0 && "\r\n".includes(lines[end - 1])) end--;
-    return lines.slice(0, end);
-  } catch (error) {
-    throw error instanceof WasteError ? new WasteError("argument", error.message) : error;
-  }
+  const text = decodeText(bytes, name, "argument");
+  const lines = keepLineEnds ? text : text.replace(/\r\n?/g, "\n");
+  let end = lines.length;
+  while (end > 0 && "\r\n".includes(lines[end - 1])) end--;
+  return lines.slice(0, end);
 }

@@ -155,3 +155,16 @@ test("quoted text is sent as it is", async () => {
     '"""doc""" why?',
   ]);
 });
+
+test("piped messages may have a byte order mark and CRLF, in UTF-8 or UTF-16", async () => {
+  const folder = await chatModel("xtml");
+  const [text, file] = ["twö 🙂\r\n", freshPath()];
+  const saved = (encoding) => Buffer.from(`\ufeff${text}/save ${file}`, encoding);
+  for (const input of [saved("utf8"), saved("utf16le"), saved("utf16le").swap16()]) {
+    fs.rmSync(file, { force: true });
+    await waste(["chat", folder, "-n", "1", "--no-state-cache"], { input });
+    expect(JSON.parse(fs.readFileSync(file, "utf8").split("\n")[1]).messages[0].content).toBe("twö 🙂");
+  }
+  const refused = await waste(["chat", folder, "-n", "1"], { input: Buffer.from("café", "latin1") });
+  expect(refused).toMatchObject({ code: 2, err: expect.stringContaining("standard input is not UTF-8 text") });
+});

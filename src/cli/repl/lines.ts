@@ -1,6 +1,7 @@
 // Where a chat's messages and commands come from, and how quotes make one of several lines.
 
 import { WasteError } from "../../util/errors.ts";
+import { textDecoder } from "../../util/files.ts";
 import { checkIsText } from "../../util/text-input.ts";
 import { formatBytes } from "../../util/units.ts";
 import { MAX_INPUT } from "../input.ts";
@@ -34,29 +35,19 @@ export interface Lines extends Disposable {
 }
 
 async function* linesOf(stream: AsyncIterable<Uint8Array>): AsyncGenerator<string> {
-  let decoder: TextDecoder | undefined;
+  let decode: ReturnType<typeof textDecoder> | undefined;
   let rest = "";
-  const decode = (chunk?: Uint8Array): string => {
-    try {
-      return decoder?.decode(chunk, { stream: chunk !== undefined }) ?? "";
-    } catch {
-      throw new WasteError("argument", "standard input is not UTF-8 text");
-    }
-  };
   for await (const chunk of stream) {
-    if (!decoder) checkIsText(chunk, "standard input");
-    const mark = (chunk[0] << 8) | chunk[1];
-    decoder ??= new TextDecoder((mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8") as "utf-8", {
-      fatal: true,
-    });
-    const lines = decode(chunk).split("\n");
+    if (!decode) checkIsText(chunk, "standard input");
+    decode ??= textDecoder(chunk, "standard input", "argument");
+    const lines = decode(chunk, false).split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop() as string;
     if (rest.length > MAX_INPUT)
       throw new WasteError("argument", `a line is over the limit of ${formatBytes(MAX_INPUT)}`);
     yield* lines.map((line) => line.replace(/\r$/, ""));
   }
-  rest += decode();
+  rest += decode?.(new Uint8Array(), true) ?? "";
   if (rest) yield rest;
 }
 

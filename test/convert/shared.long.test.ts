@@ -8,7 +8,7 @@ import { copyOf, digests, editFile, editJson, freshPath, ROOT, SHARED, spawnWast
 import { COMMIT, hubUser, LATER_COMMIT, NAME, startHub } from "../support/hub.ts";
 
 const RELEASED = path.join(ROOT, "test/released/files");
-const container = path.join(RELEASED, "version-0");
+const container = path.join(RELEASED, "91856fb/version-0");
 const bytesIn = (folder, names = fs.readdirSync(folder)) =>
   names.reduce((sum, name) => sum + sizeOf(path.join(folder, name)), 0);
 const manifestBytes = bytesIn(container, ["manifest.json"]);
@@ -65,7 +65,7 @@ test("a pull that is killed half way goes on at its commit, downloads nothing tw
 });
 
 test("a shared container is planned, estimated, pulled elsewhere, run, moved and removed like any model", async () => {
-  const repository = copyOf(`${RELEASED}/version-1`);
+  const repository = copyOf(`${RELEASED}/91856fb/version-1`);
   editJson(repository, "manifest.json", (json) => {
     json.origin = { effort: "fast", hub: "maker/checkpoint", revision: LATER_COMMIT };
   });

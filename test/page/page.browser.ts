@@ -5,6 +5,8 @@ import { type Browser, chromium } from "playwright-core";
 import { ModelFiles } from "../../src/index.ts";
 import { chatModel } from "../support/chats.ts";
 import { docxOf, pdfOf } from "../support/documents.ts";
+import { ROOT } from "../support/helpers.ts";
+import { readJson } from "../support/plain-formats.ts";
 import { heldServer, startServer, until } from "../support/server.ts";
 import { noisePng, visionContainer } from "../support/vision.ts";
 
@@ -204,6 +206,25 @@ test("documents are attached, and what cannot be used is refused by name", async
   await ended(page);
   expect(server.script.prompts[0]).toMatch(/lease.pdf\s+The rent is 900.*Pay on Monday.*How much\?/s);
   expect(await texts(page, ".question .attachments span")).toEqual(["lease.pdf", "note.docx"]);
+});
+
+test("the conversations that commit 069a7bd kept in the browser open whole, and go on", async () => {
+  await using server = await heldServer((await visionContainer()).folder);
+  server.script.markup = `${THOUGHT}You are welcome.`;
+  const stored = readJson(ROOT, "test/released/files/069a7bd/browser.json");
+  const page = await open(server, { storageState: { cookies: [], origins: [{ origin: server.url, ...stored }] } });
+  await ended(page, 2);
+  expect(await texts(page, ".bubble")).toEqual(["How much?", "When?"]);
+  expect(await texts(page, ".answer p:not(details *)")).toEqual(["It is 900.", "Ask the owner."]);
+  await shows(page, ".question .attachments span", "lease.txt");
+  expect(await page.$eval(".question img", (image) => image.decode().then(() => image.naturalWidth))).toBe(8);
+  await page.click("summary");
+  await shows(page, "details p", "The lease says.");
+  await send(page, "Thanks");
+  await shows(page, '.answer[aria-busy="false"] p', "You are welcome.");
+  expect(server.script.prompts[0]).toMatch(/The rent is 900.*How much\?.*It is \*\*900.*When\?.*owner.*Thanks/s);
+  await page.locator("nav").getByText("Hello", { exact: true }).click();
+  await shows(page, ".answer p", "Good day.");
 });
 
 test("a reply that a restart has lost says so, and can be tried again", async () => {

@@ -1,12 +1,10 @@
-// The library. The commands run models through this and nothing else.
+// The library, as docs/library.md describes it. The front ends run models only through these exports.
 
 export { type ImageOptions, imageSettings, placeImages, readImage } from "./api/images.ts";
 export { type FilesOptions, type LoadOptions, Model, ModelFiles, type OpenOptions, type Session } from "./api/model.ts";
-export { automaticParallel } from "./api/parallel.ts";
 export {
   checkPrompt,
   checkTextLength,
-  contextAdvice,
   type FinishReason,
   type GenerateOptions,
   mostCharacters,
@@ -31,9 +29,9 @@ export type { ExpertChoice, TrunkChoice } from "./convert/container-layout.ts";
 export { convert } from "./convert/convert.ts";
 export type { Effort } from "./convert/encode/expert-encoder.ts";
 export { type Estimate, estimateConversion } from "./convert/estimate.ts";
-export { type ConvertOptions, EFFORT_CHOICES, EXPERT_CHOICES, TRUNK_CHOICES } from "./convert/job/prepare.ts";
-export { RECLAIM_CHOICES, type ReclaimChoice } from "./convert/job/reclaim.ts";
-export { type FormatChoice, type ModelOutline, outlineOf, plan } from "./convert/plan-preview.ts";
+export type { ConvertOptions } from "./convert/job/prepare.ts";
+export type { ReclaimChoice } from "./convert/job/reclaim.ts";
+export { type FormatChoice, type ModelOutline, plan } from "./convert/plan-preview.ts";
 export { type DocumentOptions, readDocument } from "./documents/read.ts";
 export type { Statistics } from "./engine/engine.ts";
 export type { Scores } from "./engine/scoring.ts";
@@ -41,7 +39,7 @@ export { imageSize } from "./image/decode.ts";
 export type { Picture } from "./image/picture.ts";
 export { type WeightError, weightError } from "./maintain/comparison.ts";
 export { type Perplexity, type PerplexityOptions, perplexity } from "./maintain/perplexity.ts";
-export { type PullOptions, pull, pullTarget } from "./maintain/pull/pull.ts";
+export { type PullOptions, pull } from "./maintain/pull/pull.ts";
 export { type RepairOptions, repair } from "./maintain/repair.ts";
 export { recordTasks } from "./maintain/task-times.ts";
 export { type Damage, type Verdict, verify } from "./maintain/verify.ts";
@@ -51,15 +49,14 @@ export { machineRam, type Ram } from "./native/os/machine.ts";
 export type { Phase } from "./native/pool/phases.ts";
 export { type BuildInfo, buildInfo, VERSION, VERSION_NUMBER } from "./native/version.ts";
 export type { ModelInfo } from "./plan/info.ts";
-export { budgetError, type MemoryPlan, type PlanOptions, streamingCost } from "./plan/memory-plan.ts";
+export { budgetError, type MemoryPlan, type PlanOptions } from "./plan/memory-plan.ts";
+export { automaticParallel } from "./plan/parallel.ts";
 export type { SamplingOptions } from "./sampling/options.ts";
-export { MAX_LOGPROBS } from "./sampling/options.ts";
 export type { Logprobs } from "./sampling/sampler.ts";
 export { KNOWN_MODELS, type KnownModel } from "./store/catalogue.ts";
 export { forget, lastConversation } from "./store/chats.ts";
-export { findModel, listModels, locateModel, removeModel, type StoredModel } from "./store/models.ts";
-export { hubNameOf } from "./store/names.ts";
-export { SYNTH_MODELS, type SynthOptions, synth } from "./synth/synth.ts";
+export { findModel, listModels, removeModel, type StoredModel } from "./store/models.ts";
+export { type SynthOptions, synth } from "./synth/synth.ts";
 export { openTokenizer } from "./tokenizer/load.ts";
 export type { Tokenizer } from "./tokenizer/tokenizer.ts";
 export { type ErrorCode, WasteError } from "./util/errors.ts";

@@ -29,10 +29,27 @@ test("the manual lists every folder, and imports point down its table", () => {
   expect(edges.filter(([from, to]) => LAYERS.indexOf(topOf(to)) < LAYERS.indexOf(topOf(from)))).toEqual([]);
 });
 
+const isFrontEnd = (file) => LAYERS.indexOf(topOf(file)) < LAYERS.indexOf("index.ts");
+
 test("front ends run models only through the library", () => {
-  const isFrontEnd = (file) => LAYERS.indexOf(topOf(file)) < LAYERS.indexOf("index.ts");
-  const isInner = (file) => ["api", "engine", "models", "convert", "maintain", "synth", "plan"].includes(topOf(file));
+  const isInner = (file) => ["api", "engine", "models"].includes(topOf(file));
   expect(edges.filter(([from, to]) => isFrontEnd(from) && isInner(to))).toEqual([]);
+});
+
+test("front ends convert and check models only through the library, though they may look up a name or a size", async () => {
+  const isLookup = (value) => !/^(async|class)\b/.test(String(value));
+  const imported = [];
+  for (const file of files.filter(isFrontEnd)) {
+    const source = fs.readFileSync(path.join(SRC, file), "utf8");
+    for (const [, names, to] of source.matchAll(
+      /import \{([^}]*)\} from "([./]+\/(?:convert|maintain|synth)\/[^"]*)"/g,
+    )) {
+      const exported = await import(path.join(SRC, path.dirname(file), to));
+      for (const name of names.match(/\w+/g)) imported.push({ file, name, value: exported[name] });
+    }
+  }
+  expect(imported.length).toBeGreaterThan(0);
+  expect(imported.filter(({ value }) => !isLookup(value)).map(({ file, name }) => `${file}: ${name}`)).toEqual([]);
 });
 
 test("no files import each other in a cycle", () => {

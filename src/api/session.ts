@@ -6,6 +6,7 @@ import type { ScoreFiles, Scores } from "../engine/scoring.ts";
 import type { Prompt, SessionRef } from "../engine/service.ts";
 import type { CacheScope } from "../engine/state/sequence.ts";
 import type { Picture } from "../image/picture.ts";
+import { contextAdvice } from "../plan/context-advice.ts";
 import type { ModelInfo } from "../plan/info.ts";
 import type { MemoryPlan } from "../plan/memory-plan.ts";
 import { checkSampling, MAX_LOGPROBS, type SamplingOptions } from "../sampling/options.ts";
@@ -288,11 +289,4 @@ export function checkTextLength(model: Planned, characters: number): void {
       Math.ceil(characters / 4),
       maxContext - 1,
     );
-}
-
-/** How to get a longer context. */
-export function contextAdvice({ info, plan }: Planned): string {
-  if (plan.maxContext >= info.maxContext)
-    return "that is all that the model was trained on, though --ctx can go past it";
-  return plan.maxContext === plan.context ? "raise --ctx, or --budget" : "raise --budget";
 }

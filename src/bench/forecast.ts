@@ -2,7 +2,8 @@
 // Each kind of work is then scaled up by its own size, and set against the disk.
 
 import fs from "node:fs";
-import { type MemoryPlan, type ModelOutline, outlineOf } from "../index.ts";
+import { outlineOf } from "../convert/plan-preview.ts";
+import type { MemoryPlan, ModelOutline } from "../index.ts";
 import { attempt } from "../util/errors.ts";
 import { clamp, sum } from "../util/units.ts";
 import type { BenchOptions } from "./benchmark.ts";

@@ -2,7 +2,8 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { type ModelFiles, outlineOf, recordTasks, type SynthOptions, synth } from "../index.ts";
+import { outlineOf } from "../convert/plan-preview.ts";
+import { type ModelFiles, recordTasks, type SynthOptions, synth } from "../index.ts";
 import type { LoggedJob } from "../native/pool/task-log.ts";
 import { attempt } from "../util/errors.ts";
 import { type BenchOptions, bankRate, inspectForBench, openForBench } from "./benchmark.ts";

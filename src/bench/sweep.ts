@@ -1,6 +1,7 @@
 // Decoding speed as one setting changes.
 
-import { budgetError, ModelFiles } from "../index.ts";
+import { ModelFiles } from "../index.ts";
+import { budgetError } from "../plan/memory-plan.ts";
 import { formatBytes, range, roundUp } from "../util/units.ts";
 import { type BenchOptions, inspectForBench, openForBench } from "./benchmark.ts";
 import {

@@ -142,9 +142,6 @@ export class Reply implements AsyncIterable<ChatEvent> {
     return this;
   }
 
-  /** There is nothing to wait for: a schema that cannot be enforced is refused at once. */
-  async prepare(): Promise<void> {}
-
   /** Runs the reply to its end, and gives its message. */
   async whole(): Promise<Message & { content: string }> {
     for await (const _ of this);

@@ -1,7 +1,9 @@
 // Questions for a user at a terminal. They are drawn on standard error, which leaves standard output to the results.
 
 import fs from "node:fs";
-import { estimateConversion, findModel, hubNameOf, listModels, pull, pullTarget, WasteError } from "../index.ts";
+import { estimateConversion, findModel, listModels, pull, WasteError } from "../index.ts";
+import { pullTarget } from "../maintain/pull/pull.ts";
+import { hubNameOf } from "../store/names.ts";
 import { formatBytes, formatDuration } from "../util/units.ts";
 import { convertOptions, estimatedSeconds, withProgress } from "./converting.ts";
 import type { CommonValues } from "./flags.ts";

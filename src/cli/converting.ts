@@ -1,15 +1,13 @@
 // What `convert` and `pull` share: their flags, and what they print.
 
+import { EFFORT_CHOICES, EXPERT_CHOICES, TRUNK_CHOICES } from "../convert/job/prepare.ts";
 import {
   type ConvertOptions,
-  EFFORT_CHOICES,
   type Effort,
   type Estimate,
-  EXPERT_CHOICES,
   type ExpertChoice,
   ModelFiles,
   type PullOptions,
-  TRUNK_CHOICES,
   type TrunkChoice,
 } from "../index.ts";
 import { stayAwake } from "../native/os/awake.ts";

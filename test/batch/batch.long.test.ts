@@ -1,7 +1,9 @@
 import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
-import { automaticParallel, Model, outlineOf } from "../../src/index.ts";
+import { outlineOf } from "../../src/convert/plan-preview.ts";
+import { Model } from "../../src/index.ts";
+import { automaticParallel } from "../../src/plan/parallel.ts";
 import { range } from "../../src/util/units.ts";
 import { chatModel } from "../support/chats.ts";
 import { freshPath, largestDifference, randomTokens, spawnWaste, waste } from "../support/helpers.ts";

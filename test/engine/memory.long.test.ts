@@ -3,8 +3,9 @@
 import { beforeAll, describe, expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
+import { outlineOf } from "../../src/convert/plan-preview.ts";
 import { PressureWatch } from "../../src/engine/pressure.ts";
-import { Model, ModelFiles, outlineOf, plan as planOf, synth } from "../../src/index.ts";
+import { Model, ModelFiles, plan as planOf, synth } from "../../src/index.ts";
 import { planMemory } from "../../src/plan/memory-plan.ts";
 import { resolveModel } from "../../src/plan/resolved-model.ts";
 import { GIB, MIB } from "../../src/util/units.ts";

@@ -1,7 +1,8 @@
 // A memory plan, drawn or as JSON.
 
 import { ROUGH_MACHINE, roughDecode } from "../../bench/forecast.ts";
-import { budgetError, type FormatChoice, type MemoryPlan, type ModelOutline, streamingCost } from "../../index.ts";
+import type { FormatChoice, MemoryPlan, ModelOutline } from "../../index.ts";
+import { budgetError, streamingCost } from "../../plan/memory-plan.ts";
 import { formatBytes } from "../../util/units.ts";
 import type { CommonValues } from "../flags.ts";
 import type { Output } from "../output.ts";

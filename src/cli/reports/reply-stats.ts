@@ -1,6 +1,7 @@
 // What one reply cost, for the line that ends it and for --json.
 
-import { contextAdvice, type Model, type Statistics, type Token } from "../../index.ts";
+import type { Model, Statistics, Token } from "../../index.ts";
+import { contextAdvice } from "../../plan/context-advice.ts";
 import { formatBytes } from "../../util/units.ts";
 
 /** A point in time, and the model's totals then. */

@@ -2,7 +2,8 @@
 
 import { z } from "zod";
 import { spell } from "../../chat/json.ts";
-import { type ChatOptions, MAX_LOGPROBS, type Tool } from "../../index.ts";
+import type { ChatOptions, Tool } from "../../index.ts";
+import { MAX_LOGPROBS } from "../../sampling/options.ts";
 import { customTool } from "./client-tools.ts";
 import {
   completionFields,

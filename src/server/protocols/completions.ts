@@ -1,7 +1,7 @@
 // OpenAI's /v1/completions, which continues texts, and with `echo` and `logprobs` scores them.
 
 import { z } from "zod";
-import { MAX_LOGPROBS } from "../../index.ts";
+import { MAX_LOGPROBS } from "../../sampling/options.ts";
 import { sum } from "../../util/units.ts";
 import { invalid, openAiError, parseBody } from "../errors.ts";
 import { finishReasonOf, usageOf } from "./chat-completions.ts";

@@ -2,7 +2,8 @@
 
 import { z } from "zod";
 import { isObject } from "../../chat/json.ts";
-import { type ChatOptions, MAX_LOGPROBS } from "../../index.ts";
+import type { ChatOptions } from "../../index.ts";
+import { MAX_LOGPROBS } from "../../sampling/options.ts";
 import { effort, jsonObject, maybe, sampling, samplingOf, tokenLimit, unsupported } from "./fields.ts";
 import type { Ask, WireMessage } from "./protocol.ts";
 import { item, messagesOf } from "./responses-items.ts";

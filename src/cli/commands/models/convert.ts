@@ -1,4 +1,5 @@
-import { convert, estimateConversion, RECLAIM_CHOICES, type ReclaimChoice } from "../../../index.ts";
+import { RECLAIM_CHOICES } from "../../../convert/job/reclaim.ts";
+import { convert, estimateConversion, type ReclaimChoice } from "../../../index.ts";
 import { command } from "../../command.ts";
 import { CONVERT_FLAGS, convertOptions, reportContainer, reportEstimate, withProgress } from "../../converting.ts";
 import { choice } from "../../flags.ts";

@@ -1,4 +1,5 @@
-import { estimateConversion, pull, pullTarget } from "../../../index.ts";
+import { estimateConversion, pull } from "../../../index.ts";
+import { pullTarget } from "../../../maintain/pull/pull.ts";
 import { command } from "../../command.ts";
 import { CONVERT_FLAGS, convertOptions, reportContainer, reportEstimate, withProgress } from "../../converting.ts";
 import { text } from "../../flags.ts";

@@ -1,4 +1,5 @@
-import { SYNTH_MODELS, synth } from "../../../index.ts";
+import { synth } from "../../../index.ts";
+import { SYNTH_MODELS } from "../../../synth/synth.ts";
 import { command } from "../../command.ts";
 import { integer, toggle } from "../../flags.ts";
 import { ProgressLine } from "../../progress.ts";

@@ -1,4 +1,4 @@
-import { SYNTH_MODELS } from "../../../index.ts";
+import { SYNTH_MODELS } from "../../../synth/synth.ts";
 import { command, type Defined, type Described } from "../../command.ts";
 import { UsageError } from "../../flags.ts";
 

@@ -1,4 +1,5 @@
-import { locateModel, openTokenizer } from "../../../index.ts";
+import { openTokenizer } from "../../../index.ts";
+import { locateModel } from "../../../store/models.ts";
 import { command } from "../../command.ts";
 import { parseIds, UsageError } from "../../flags.ts";
 import { readFilterText } from "../../input.ts";

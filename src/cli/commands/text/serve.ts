@@ -1,4 +1,5 @@
-import { chatFormat, plainFormat } from "../../../index.ts";
+import { plainFormat } from "../../../chat/formats/role-markup.ts";
+import { chatFormat } from "../../../index.ts";
 import { isLoopback } from "../../../server/guards.ts";
 import { Server } from "../../../server/server.ts";
 import { decodeText, readSmallFile } from "../../../util/files.ts";

@@ -1,7 +1,8 @@
 // How many sequences to decode together. They share the trunk and some reads, and each one's state displaces cache.
 
 import { sum } from "../util/units.ts";
-import type { ModelFiles } from "./model.ts";
+import type { ModelInfo } from "./info.ts";
+import type { MemoryPlan } from "./memory-plan.ts";
 
 const CHOICES = [1, 2, 4, 8, 16, 32];
 const USUAL_POSITIONS = 1024;
@@ -12,7 +13,7 @@ const DISK_COST = 10;
 const hitRate = (cachedShare: number): number => Math.min(1, 1.35 * cachedShare ** 0.42);
 const overlap = (sequences: number): number => sequences ** -0.135;
 
-export function automaticParallel({ plan, info }: Pick<ModelFiles, "plan" | "info">): number {
+export function automaticParallel({ plan, info }: { plan: MemoryPlan; info: ModelInfo }): number {
   const state = plan.state - plan.attentionCache * Math.max(0, 1 - USUAL_POSITIONS / plan.context);
   const routed = info.expertsPerToken / (info.experts || 1);
   const allExperts = plan.workingSet / (routed || 1);

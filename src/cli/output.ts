@@ -2,8 +2,8 @@
 
 import fs from "node:fs";
 import { errno, reasonOf } from "../util/errors.ts";
-import { sizeOf } from "./repl/terminal.ts";
-import { WordWrap } from "./repl/words.ts";
+import { terminalSize } from "./repl/terminal.ts";
+import { WordWrap } from "./repl/word-wrap.ts";
 
 /** The reader of standard output has left, which ends a command quietly. */
 export class PipeClosed extends Error {}
@@ -23,7 +23,7 @@ export function printable(text: string): string {
 
 export const oneLine = (text: string): string => printable(text).replace(/\s*\n\s*/g, " ");
 
-/** Writes at once, so that a full disk is noticed and nothing is lost at exit. */
+/** Writes synchronously, so that a full disk is noticed and nothing is lost at exit. */
 function writeAll(fd: number, text: string): void {
   const bytes = Buffer.from(text);
   for (let done = 0; done < bytes.length; ) {
@@ -43,44 +43,44 @@ function writeAll(fd: number, text: string): void {
 export const writeError = (text: string): void => writeAll(2, text);
 
 const wrapFor = (stream: NodeJS.WriteStream): WordWrap =>
-  new WordWrap(() => sizeOf(stream).columns, process.env.TERM !== "dumb");
+  new WordWrap(() => terminalSize(stream).columns, process.env.TERM !== "dumb");
 
 export class Output {
-  /** Whether an aside has left its line unfinished. */
-  private isInAside = false;
-  /** These last until something else is written. */
-  private asideWrap: WordWrap | undefined;
-  private proseWrap: WordWrap | undefined;
+  /** Whether the last output was reasoning, whose line is still open. */
+  private isInReasoning = false;
+  /** Each wrapper lasts until another kind of output is written. */
+  private reasoningWrap: WordWrap | undefined;
+  private replyWrap: WordWrap | undefined;
 
   constructor(readonly quiet: boolean) {}
 
   /** Text that a model or a user wrote. A pipe gets it as it is, and a terminal without its control characters. */
   text(text: string): void {
-    this.drawn(process.stdout.isTTY ? printable(text) : text);
+    this.raw(process.stdout.isTTY ? printable(text) : text);
   }
 
-  /** A piece of a reply. As `text`, but a terminal gets it wrapped between words. */
-  prose(text: string): void {
-    this.endAside();
-    if (process.stdout.isTTY) this.proseWrap ??= wrapFor(process.stdout);
-    writeAll(1, this.proseWrap?.push(printable(text)) ?? text);
+  /** Prints a piece of a reply. It is like `text`, but wraps between words on a terminal. */
+  reply(text: string): void {
+    this.endReasoning();
+    if (process.stdout.isTTY) this.replyWrap ??= wrapFor(process.stdout);
+    writeAll(1, this.replyWrap?.push(printable(text)) ?? text);
   }
 
-  /** Text with escape sequences of our own. */
-  drawn(text: string): void {
-    this.endProse();
-    this.endAside();
+  /** Prints text unfiltered. It is only for text whose escape sequences are waste's own. */
+  raw(text: string): void {
+    this.endReply();
+    this.endReasoning();
     writeAll(1, text);
   }
 
-  /** A model's thinking, which goes to standard error, dimmed and wrapped on a terminal. */
-  aside(text: string): void {
+  /** Prints a piece of a model's reasoning to standard error, dimmed and wrapped on a terminal. */
+  reasoning(text: string): void {
     const { stderr, env } = process;
-    this.endProse();
-    if (stderr.isTTY) this.asideWrap ??= wrapFor(stderr);
-    const shown = this.asideWrap?.push(printable(text)) ?? text;
+    this.endReply();
+    if (stderr.isTTY) this.reasoningWrap ??= wrapFor(stderr);
+    const shown = this.reasoningWrap?.push(printable(text)) ?? text;
     writeError(stderr.isTTY && !env.NO_COLOR && env.TERM !== "dumb" ? `\x1b[2m${shown}\x1b[22m` : shown);
-    this.isInAside = true;
+    this.isInReasoning = true;
   }
 
   line(text: string): void {
@@ -106,21 +106,21 @@ export class Output {
 
   /** A line on standard error, unless the command is quiet. */
   remark(line: string): void {
-    this.endProse();
-    this.endAside();
+    this.endReply();
+    this.endReasoning();
     if (!this.quiet)
       writeError(`${process.stderr.isTTY && process.env.TERM !== "dumb" ? "\r\x1b[K" : ""}${oneLine(line)}\n`);
   }
 
-  private endAside(): void {
-    if (this.isInAside) writeError(`${this.asideWrap?.end() ?? ""}\n\n`);
-    this.isInAside = false;
-    this.asideWrap = undefined;
+  private endReasoning(): void {
+    if (this.isInReasoning) writeError(`${this.reasoningWrap?.end() ?? ""}\n\n`);
+    this.isInReasoning = false;
+    this.reasoningWrap = undefined;
   }
 
-  private endProse(): void {
-    const held = this.proseWrap?.end();
-    this.proseWrap = undefined;
+  private endReply(): void {
+    const held = this.replyWrap?.end();
+    this.replyWrap = undefined;
     if (held) writeAll(1, held);
   }
 }

@@ -84,13 +84,13 @@ export function writeAt(fd: number, bytes: Uint8Array, position: number): void {
   }
 }
 
-/** Open until the end of a `using`. */
+/** Opens a file until the end of the `using` block. */
 export function openFile(path: string, flags: string = "r"): Disposable & { fd: number } {
   const fd = attempt(`${flags === "r" ? "open" : "write"} ${path}`, () => fs.openSync(path, flags));
   return { fd, [Symbol.dispose]: () => fs.closeSync(fd) };
 }
 
-/** Some of a file's bytes, or fewer at its end. */
+/** Reads `length` bytes of a file, or fewer at its end. */
 export function readPart(path: string, position: number, length: number): Buffer {
   using file = openFile(path);
   const bytes = Buffer.alloc(length);
@@ -128,7 +128,7 @@ const SYSTEM_FILES =
 export const listFolder = (folder: string): string[] =>
   fs.readdirSync(folder).filter((name) => !SYSTEM_FILES.test(name));
 
-/** The same, for a folder that may not exist, or that another process may be removing. */
+/** Lists a folder that may not exist, or that another process may be removing. */
 export function listFolderIfAny(folder: string): string[] {
   return attempt(`open ${folder}`, () => {
     try {
@@ -140,7 +140,7 @@ export function listFolderIfAny(folder: string): string[] {
   });
 }
 
-/** The one name of a file by whatever links it is reached. It need not exist yet. */
+/** The path of a file with every symbolic link resolved. The file need not exist yet. */
 export function realPath(path: string, links: number = 40): string {
   if (fs.existsSync(path)) return fs.realpathSync(path);
   const whole = resolve(path);
@@ -155,7 +155,7 @@ export function realPath(path: string, links: number = 40): string {
 
 export const sizeOf = (path: string): number => fs.statSync(path, { throwIfNoEntry: false })?.size ?? 0;
 
-/** A new version of a file, which takes the old one's place at `commit`, whole, or never. A link to the file stays one. */
+/** Opens a temporary file that atomically replaces `path` at `commit`. A symbolic link at `path` stays a link. */
 export function replaceFile(path: string, mode?: number): Disposable & { fd: number; commit(): void } {
   const stats = fs.existsSync(path) ? fs.statSync(path) : undefined;
   // The rename would put a plain file in the place of a device or a pipe.
@@ -196,7 +196,7 @@ export function isRunning(pid: number): boolean {
   }
 }
 
-/** Removes the new versions of a file that killed processes left. */
+/** Removes the temporary files of `replaceFile` that killed processes left. */
 export function removeAbandoned(path: string): void {
   try {
     const target = realPath(path);
@@ -205,7 +205,7 @@ export function removeAbandoned(path: string): void {
       if (of === basename(target) && !isRunning(Number(writer))) fs.rmSync(join(dirname(target), name));
     }
   } catch {
-    // They only take room.
+    // A temporary file that stays only takes disk space.
   }
 }
 

@@ -1,11 +1,11 @@
 // The parts of the REPL that read keys and draw, on a terminal emulator and with no process.
 
 import { expect, test } from "bun:test";
-import { Display } from "../../src/cli/repl/display.ts";
-import { Draft } from "../../src/cli/repl/draft.ts";
-import { Keys } from "../../src/cli/repl/keys.ts";
+import { EditBuffer } from "../../src/cli/repl/edit-buffer.ts";
+import { EditorView } from "../../src/cli/repl/editor-view.ts";
+import { KeyParser } from "../../src/cli/repl/keys.ts";
 import { MarkdownView, renderBlock } from "../../src/cli/repl/markdown.ts";
-import { WordWrap } from "../../src/cli/repl/words.ts";
+import { WordWrap } from "../../src/cli/repl/word-wrap.ts";
 import { emulator } from "../support/terminal.ts";
 
 const piecesOf = (text, step) => text.match(new RegExp(`[^]{1,${step}}`, "gu"));
@@ -14,7 +14,7 @@ const numbered = (count) => Array.from({ length: count }, (_, at) => `word${at}`
 test("keys are the same wherever the input is split, and unknown sequences type nothing", () => {
   const input = "a\x1b[1;5D\x1b\r\x1b[99;9~\x1bOP\x1b[200~b\r\n\x03\x1b[A\x1b[201~\r\n\x1b\x03\x1bOH";
   for (let step = 1; step <= input.length; step++) {
-    const keys = new Keys();
+    const keys = new KeyParser();
     const found = piecesOf(input, step).flatMap((piece) => keys.push(piece, 0));
     expect(found.map((key) => key.text ?? key.action)).toEqual([
       "a",
@@ -26,7 +26,7 @@ test("keys are the same wherever the input is split, and unknown sequences type 
       "lineStart",
     ]);
   }
-  const keys = new Keys();
+  const keys = new KeyParser();
   expect([...keys.push("\x1b", 0), ...keys.push("b", 1000)]).toEqual([{ action: "type", text: "b" }]);
 });
 
@@ -42,45 +42,45 @@ test.each([
   ["‸one two three", "wordRight cutWordRight wordLeft", "‸one three"],
   ["ab‸", "backspace newline undo undo", "ab‸"],
 ])("editing %j by %s", (before, actions, after) => {
-  const draft = new Draft();
-  draft.reset(before.replace("‸", ""));
-  draft.moveTo(before.indexOf("‸"));
-  for (const action of actions.split(" ")) draft.edit(action);
-  expect(`${draft.text.slice(0, draft.cursor)}‸${draft.text.slice(draft.cursor)}`).toBe(after);
+  const buffer = new EditBuffer();
+  buffer.reset(before.replace("‸", ""));
+  buffer.moveTo(before.indexOf("‸"));
+  for (const action of actions.split(" ")) buffer.edit(action);
+  expect(`${buffer.text.slice(0, buffer.cursor)}‸${buffer.text.slice(buffer.cursor)}`).toBe(after);
 });
 
 test("a long paste is one character, which Down gets past", () => {
-  const [draft, document] = [new Draft(), "line\n".repeat(3000)];
-  const display = new Display(emulator(20, 10).screen);
-  draft.paste(document);
-  draft.insert("?");
-  expect([draft.text, draft.message]).toEqual(["[paste 1: 3001 lines, 15000 characters]?", `${document}?`]);
-  draft.edit("start");
-  display.step(draft, 1);
-  draft.edit("backspace");
-  expect(draft.message).toBe("?");
+  const [buffer, document] = [new EditBuffer(), "line\n".repeat(3000)];
+  const display = new EditorView(emulator(20, 10).screen);
+  buffer.paste(document);
+  buffer.insert("?");
+  expect([buffer.text, buffer.message]).toEqual(["[paste 1: 3001 lines, 15000 characters]?", `${document}?`]);
+  buffer.edit("start");
+  display.moveVertically(buffer, 1);
+  buffer.edit("backspace");
+  expect(buffer.message).toBe("?");
 });
 
 test.each([
   ["xterm.js", {}],
   ["a terminal that cuts rows", { rewraps: false }],
   ["a terminal with other widths", { graphemes: false }],
-])("%s shows a draft once, through resizes with the cursor anywhere", async (_, options) => {
-  const draft = new Draft();
-  draft.reset(`${numbered(9).join(" ")}\n${"你好".repeat(12)}\n${"👨‍👩‍👧".repeat(4)} end`);
+])("%s shows a message once, through resizes with the cursor anywhere", async (_, options) => {
+  const buffer = new EditBuffer();
+  buffer.reset(`${numbered(9).join(" ")}\n${"你好".repeat(12)}\n${"👨‍👩‍👧".repeat(4)} end`);
   const open = (columns) => {
     const view = emulator(columns, 30, options);
     view.screen.write("before\n");
-    return { ...view, display: Object.assign(new Display(view.screen), { isXtermJs: true }) };
+    return { ...view, display: Object.assign(new EditorView(view.screen), { isXtermJs: true }) };
   };
-  for (const at of [0, 40, 60, draft.text.length]) {
-    draft.moveTo(at);
+  for (const at of [0, 40, 60, buffer.text.length]) {
+    buffer.moveTo(at);
     const used = open(60);
-    used.display.draw(draft);
+    used.display.draw(buffer);
     for (const columns of [31, 80, 45, 24]) {
       await used.resize(columns);
       const fresh = open(columns);
-      for (const { display } of [used, fresh]) display.draw(draft);
+      for (const { display } of [used, fresh]) display.draw(buffer);
       expect(await used.text({ cursor: "‸" })).toBe(await fresh.text({ cursor: "‸" }));
     }
   }

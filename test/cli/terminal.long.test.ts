@@ -78,7 +78,7 @@ onUnix("Tab lists its choices, Ctrl-C can be taken back, and Ctrl-L clears the s
   await repl.type("\x0c", /^> \/set top-$/);
 });
 
-onUnix("Ctrl-Z gives the terminal to the shell, and fg brings the draft back", async () => {
+onUnix("Ctrl-Z gives the terminal to the shell, and fg brings the message back", async () => {
   const chat = commandLine(["chat", await chatModel("kimi-linear"), "--no-state-cache"])
     .map(Bun.$.escape)
     .join(" ");
@@ -114,7 +114,7 @@ onUnix.each([
   if (TERM === "dumb") expect(repl.raw()).not.toContain("\x1b");
 });
 
-test.skipIf(!Bun.which("tmux"))("tmux, which wraps the cursor's row too, shows a draft once", async () => {
+test.skipIf(!Bun.which("tmux"))("tmux, which wraps the cursor's row too, shows a message once", async () => {
   const socket = freshPath();
   const tmux = (...args) =>
     Bun.spawnSync(["tmux", "-u", "-f", "/dev/null", "-S", socket, ...args], { env: process.env }).stdout.toString();
@@ -123,7 +123,7 @@ test.skipIf(!Bun.which("tmux"))("tmux, which wraps the cursor's row too, shows a
   tmux("new-session", "-d", "-x", "60", "-y", "20", ...command);
   try {
     await until(text, "\n>");
-    // tmux scrolls by each row that it adds, so the draft needs something above it.
+    // tmux scrolls by each row that it adds, so the editor needs something above it.
     tmux("send-keys", "/help", "Enter");
     await until(text, "leaves.\n>");
     const words = numbered(12);

@@ -30,18 +30,18 @@ import { screenOf } from "./terminal.ts";
 
 export class Chat {
   readonly session: Session;
-  /** If it ends with the user's message, that one has no reply yet. */
+  /** A conversation that ends with a user message is still waiting for that message's reply. */
   conversation: Conversation;
   readonly images: Picture[] = [];
   readonly documents: Document[] = [];
   readonly totals = { tokens: 0, passes: 0, seconds: 0 };
-  /** The length of the last prompt and its reply. It is unknown between loading a conversation and its next turn. */
+  /** The tokens of the last prompt and its reply. Unknown between loading a conversation and its next turn. */
   contextUsed: number | undefined = 0;
-  /** Whether the conversation and the history may go to disk. */
-  readonly isKept: boolean;
-  private control: AbortController | undefined;
-  /** The reply that the session's state ends with. */
-  private held: Message | undefined;
+  /** Whether the conversation and the history are saved to disk. */
+  readonly isPersistent: boolean;
+  private abortController: AbortController | undefined;
+  /** The reply that the session's KV cache ends with. */
+  private lastInSession: Message | undefined;
 
   constructor(
     readonly model: Model,
@@ -51,7 +51,7 @@ export class Chat {
     think: Think,
   ) {
     this.session = model.session();
-    this.isKept = !values["no-state-cache"];
+    this.isPersistent = !values["no-state-cache"];
     this.conversation = {
       messages: values.system === undefined ? [] : [{ role: "system", content: values.system }],
       think,
@@ -60,9 +60,9 @@ export class Chat {
   }
 
   async attach(file: string): Promise<void> {
-    this.control = new AbortController();
+    this.abortController = new AbortController();
     const { out, model } = this;
-    const read = await readDocuments([file], { out, model, signal: this.control.signal });
+    const read = await readDocuments([file], { out, model, signal: this.abortController.signal });
     checkTextLength(model, sum([...this.documents, ...read].map(({ text }) => text.length)));
     for (const document of read) this.documents.push(document);
     const tokens = model.tokenizer?.encode(joinDocuments(read)).length;
@@ -71,7 +71,7 @@ export class Chat {
 
   async load(file: string): Promise<void> {
     const loaded = await loadConversation(file, this.session, this.out.notice);
-    this.held = this.contextUsed = undefined;
+    this.lastInSession = this.contextUsed = undefined;
     this.conversation = { ...loaded, think: this.format.endThinking.length > 0 ? loaded.think : "off" };
     const last = loaded.messages.at(-1);
     this.out.notice(
@@ -80,12 +80,12 @@ export class Chat {
   }
 
   async save(file: string): Promise<void> {
-    await this.catchUp();
+    await this.prefillConversation();
     await saveConversation(file, this.conversation, this.session);
     this.out.notice(`saved ${this.conversation.messages.length} messages`);
   }
 
-  /** Flags that were given win over what the conversation had. */
+  /** Loads the model's last conversation. Flags on the command line override its settings. */
   async resume(): Promise<void> {
     const file = conversationFile(this.model.files.realPath);
     if (!fs.existsSync(file))
@@ -95,7 +95,7 @@ export class Chat {
     if (values.think !== undefined || conversation.think === "off") conversation.think = thinkOf(this.format, values);
     if (this.values.system !== undefined) this.setSystem(this.values.system);
     const last = this.conversation.messages.at(-1);
-    if (process.stdout.isTTY && last?.role === "assistant") this.view()?.push(String(last.content));
+    if (process.stdout.isTTY && last?.role === "assistant") this.markdownView()?.push(String(last.content));
   }
 
   setSystem(text: string | undefined): void {
@@ -103,8 +103,8 @@ export class Chat {
     this.conversation.messages = text === undefined ? rest : [{ role: "system", content: text }, ...rest];
   }
 
-  /** A message that got no reply gives way to this one. */
-  async say(text: string): Promise<void> {
+  /** Sends a user message, with the attached documents and images. It replaces an earlier one that got no reply. */
+  async send(text: string): Promise<void> {
     const { messages } = this.conversation;
     const documents = joinDocuments(this.documents);
     const message = userMessage([documents, text].filter(Boolean).join("\n\n"), this.images);
@@ -116,53 +116,53 @@ export class Chat {
     await this.answer(next, onAccepted, documentEnd);
   }
 
-  /** Nothing changes if the messages are refused. */
+  /** Generates and prints the reply to `messages`. If they are refused, the conversation stays as it was. */
   async answer(messages: Message[], onAccepted?: () => void, documentEnd?: number): Promise<void> {
     const { conversation, model, out } = this;
     using progress = prefillProgress(out);
-    this.control = new AbortController();
+    this.abortController = new AbortController();
     const { think, date } = conversation;
     const options = {
       ...replyDefaults(model.files, this.values, this.format, think),
       format: this.format,
       date,
       documentEnd,
-      signal: this.control.signal,
+      signal: this.abortController.signal,
       onProgress: progress.update,
     };
     const reply = chat(this.session, messages, options);
     const earlier = conversation.messages;
     conversation.messages = messages;
     onAccepted?.();
-    this.held = undefined;
-    // Until a retry has written something, the old reply is the one to continue from.
-    if (earlier.length <= messages.length) await this.keep();
+    this.lastInSession = undefined;
+    // A retry is not saved yet, so that --continue finds the old reply until the new one has a token.
+    if (earlier.length <= messages.length) await this.autosave();
     const stats = new ReplyStats(model, reply.prompt.ids.length, await model.statistics());
     try {
-      await this.show(reply, stats, () => progress.clear());
+      await this.streamReply(reply, stats, () => progress.clear());
     } catch (error) {
       if (!(error instanceof WasteError && error.code === "cancelled")) throw error;
     } finally {
       progress.clear();
-      // A retry that wrote nothing does not cost the old reply.
+      // If a retry produced no token, the old reply is put back.
       if (stats.tokens.length > 0) {
-        this.held = reply.message;
-        conversation.messages = [...messages, this.held];
+        this.lastInSession = reply.message;
+        conversation.messages = [...messages, this.lastInSession];
       } else if (earlier.length > messages.length) conversation.messages = earlier;
-      await this.keep();
+      await this.autosave();
     }
     this.report(reply, stats);
-    if (this.isKept) await this.session.keep();
+    if (this.isPersistent) await this.session.keep();
   }
 
   interrupt(): void {
-    this.control?.abort();
+    this.abortController?.abort();
   }
 
-  /** For --continue. */
-  async keep(): Promise<void> {
+  /** Saves the conversation for --continue. */
+  async autosave(): Promise<void> {
     try {
-      if (this.isKept)
+      if (this.isPersistent)
         await saveConversation(
           makeFolderFor(conversationFile(this.model.files.realPath)),
           this.conversation,
@@ -174,50 +174,50 @@ export class Chat {
     }
   }
 
-  /** For a change of settings, which must not let a chat with no messages yet replace the last conversation. */
-  async keepIfBegun(): Promise<void> {
-    if (this.conversation.messages.some(({ role }) => role === "user")) await this.keep();
+  /** Saves a change of settings, unless the chat is empty: an empty chat must not replace the last conversation. */
+  async autosaveIfStarted(): Promise<void> {
+    if (this.conversation.messages.some(({ role }) => role === "user")) await this.autosave();
   }
 
-  /** After --continue or /undo the conversation's state is in a snapshot, and the session holds another. */
-  private async catchUp(): Promise<void> {
+  /** Brings the session's KV cache to the end of the conversation, where it is not after --continue or /undo. */
+  private async prefillConversation(): Promise<void> {
     const { messages, think, date } = this.conversation;
     const last = messages.at(-1);
-    if (!last?.generated || last === this.held) return;
+    if (!last?.generated || last === this.lastInSession) return;
     using progress = prefillProgress(this.out);
-    this.control = new AbortController();
+    this.abortController = new AbortController();
     try {
       const { ids, marks, images, thinking } = this.format.prompt(messages.slice(0, -1), { think, date });
       if (thinking !== last.generated.thinking) return;
-      const options = { marks, images, signal: this.control.signal, onProgress: progress.update };
+      const options = { marks, images, signal: this.abortController.signal, onProgress: progress.update };
       await this.session.eval([...ids, ...last.generated.ids], options);
-      this.held = last;
+      this.lastInSession = last;
     } catch (error) {
       if (!(error instanceof WasteError)) throw error;
       this.out.notice(`${error.message}: the messages are saved without all of their state`);
     }
   }
 
-  private view(): MarkdownView | undefined {
+  private markdownView(): MarkdownView | undefined {
     const { stdout, env } = process;
     if (!stdout.isTTY || env.TERM === "dumb" || this.format.name === "plain") return undefined;
     return new MarkdownView(
-      screenOf(stdout, (text) => this.out.drawn(text)),
+      screenOf(stdout, (text) => this.out.raw(text)),
       !env.NO_COLOR,
     );
   }
 
-  private async show(reply: Reply, stats: ReplyStats, onToken: () => void): Promise<void> {
+  private async streamReply(reply: Reply, stats: ReplyStats, onToken: () => void): Promise<void> {
     const { out, values } = this;
     const prints = !values.json && !values.quiet;
-    const view = this.view();
+    const view = this.markdownView();
     try {
       for await (const event of reply) {
         if (event.type === "token") {
           onToken();
           stats.add(event.token);
-        } else if (prints && event.type === "reasoning") out.aside(event.text);
-        else if (prints && event.type === "text") view ? view.push(event.text) : out.prose(event.text);
+        } else if (prints && event.type === "reasoning") out.reasoning(event.text);
+        else if (prints && event.type === "text") view ? view.push(event.text) : out.reply(event.text);
       }
     } finally {
       if (prints && !view && stats.tokens.length > 0) out.text("\n");

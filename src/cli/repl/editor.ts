@@ -1,24 +1,23 @@
-// Editing a message on a terminal. The terminal stays raw while the model writes, and what is typed meanwhile waits its
-// turn.
+// The line editor. The terminal stays in raw mode while the model replies, and keys typed meanwhile are queued.
 
 import { oneLine, writeError } from "../output.ts";
-import { Display } from "./display.ts";
-import { Draft } from "./draft.ts";
+import { EditBuffer } from "./edit-buffer.ts";
+import { EditorView } from "./editor-view.ts";
 import { History } from "./history.ts";
-import { type Key, Keys, WHICH_TERMINAL } from "./keys.ts";
-import { type Complete, type Entry, entryOf, isQuoteOpen, type Lines } from "./lines.ts";
+import { IDENTIFY_TERMINAL, type Key, KeyParser } from "./keys.ts";
+import { type Completer, isQuoteOpen, type LineReader, parseInput, type UserInput } from "./line-reader.ts";
 import { graphemes, screenOf } from "./terminal.ts";
 
-/** While a window is dragged, the size that we are told lags behind, in tmux by up to 250 ms. */
+/** The delay before a redraw. While a window is dragged its reported size lags behind, in tmux by up to 250 ms. */
 const RESIZE_SETTLES_MS = 300;
 
-function setRaw(isRaw: boolean): void {
+function setRawMode(isRaw: boolean): void {
   process.stdin.setRawMode(isRaw);
-  // Bracketed paste.
+  // Bracketed paste makes the terminal mark pasted text, so that a pasted newline does not submit the message.
   writeError(isRaw ? "\x1b[?2004h" : "\x1b[?2004l");
 }
 
-function commonStart(texts: string[]): string {
+function commonPrefix(texts: string[]): string {
   const differs = [...graphemes(texts[0])].find(({ segment, index }) =>
     texts.some((text) => !text.startsWith(segment, index)),
   );
@@ -37,76 +36,77 @@ function inColumns(names: string[], columns: number): string[] {
   );
 }
 
-export class Editor implements Lines {
+export class Editor implements LineReader {
   readonly isTerminal = true;
   onInterrupt = (): void => {};
-  private readonly keys = new Keys();
-  private readonly draft = new Draft();
+  private readonly keyParser = new KeyParser();
+  private readonly buffer = new EditBuffer();
   private readonly screen = screenOf(process.stderr, writeError);
-  private readonly display = new Display(this.screen);
+  private readonly view = new EditorView(this.screen);
   private readonly history: History;
-  private waiting: Key[] = [];
+  private queuedKeys: Key[] = [];
   private hasEnded = false;
-  private hasAsked = false;
-  private redraw: Timer | undefined;
-  /** Whether Enter has been pressed inside the quotes that the draft starts with. */
+  private hasQueriedTerminal = false;
+  private redrawTimer: Timer | undefined;
+  /** Whether the message starts with triple quotes, and Enter has been pressed before they were closed. */
   private isInQuotes = false;
-  private active: { complete: Complete; resolve(entry: Entry | undefined): void } | undefined;
+  private pendingRead: { complete: Completer; resolve(input: UserInput | undefined): void } | undefined;
 
-  constructor(keepsHistory: boolean) {
-    this.history = new History(keepsHistory);
-    setRaw(true);
-    process.on("exit", this.restore).on("SIGCONT", this.wake).on("SIGWINCH", this.resized);
-    process.stdin.setEncoding("utf8").on("data", this.receive).on("end", this.end).on("error", this.end);
+  constructor(savesHistory: boolean) {
+    this.history = new History(savesHistory);
+    setRawMode(true);
+    process.on("exit", this.restore).on("SIGCONT", this.onContinue).on("SIGWINCH", this.onResize);
+    process.stdin.setEncoding("utf8").on("data", this.onData).on("end", this.onEnd).on("error", this.onEnd);
   }
 
-  read(complete: Complete): Promise<Entry | undefined> {
+  read(complete: Completer): Promise<UserInput | undefined> {
     return new Promise((resolve) => {
-      this.active = { complete, resolve };
-      this.feed();
+      this.pendingRead = { complete, resolve };
+      this.processKeys();
     });
   }
 
   [Symbol.dispose](): void {
-    process.stdin.off("data", this.receive).pause();
-    process.off("exit", this.restore).off("SIGCONT", this.wake).off("SIGWINCH", this.resized);
-    clearTimeout(this.redraw);
+    process.stdin.off("data", this.onData).pause();
+    process.off("exit", this.restore).off("SIGCONT", this.onContinue).off("SIGWINCH", this.onResize);
+    clearTimeout(this.redrawTimer);
     this.restore();
   }
 
-  private readonly receive = (chunk: string): void => {
-    for (const key of this.keys.push(chunk)) {
-      if (key.action === "isXtermJs") this.display.isXtermJs = true;
+  private readonly onData = (chunk: string): void => {
+    for (const key of this.keyParser.push(chunk)) {
+      if (key.action === "isXtermJs") this.view.isXtermJs = true;
       else if (key.action === "suspend") this.suspend();
-      else if (key.action === "interrupt" && !this.active) {
-        this.waiting = [];
+      else if (key.action === "interrupt" && !this.pendingRead) {
+        this.queuedKeys = [];
         this.onInterrupt();
-      } else this.waiting.push(key);
+      } else this.queuedKeys.push(key);
     }
-    this.feed();
+    this.processKeys();
   };
 
-  /** Takes the keys up to the one that submits, and draws once for all of them. */
-  private readonly feed = (): void => {
+  /** Handles the queued keys until one submits the message, and then draws once. */
+  private readonly processKeys = (): void => {
     let taken = 0;
-    while (this.active && taken < this.waiting.length) this.press(this.waiting[taken++]);
-    this.waiting.splice(0, taken);
-    if (this.active && this.hasEnded) this.finish(undefined);
-    if (!this.active) return;
-    // Asked while someone is typing, so that the answer comes before the chat can end, and never reaches the shell.
-    if (this.draft.text && !this.hasAsked) writeError(WHICH_TERMINAL);
-    this.hasAsked ||= this.draft.text !== "";
-    this.display.draw(this.draft);
+    while (this.pendingRead && taken < this.queuedKeys.length) this.handleKey(this.queuedKeys[taken++]);
+    this.queuedKeys.splice(0, taken);
+    if (this.pendingRead && this.hasEnded) this.finish(undefined);
+    if (!this.pendingRead) return;
+    // Identify the terminal once the user is typing. Any earlier, the chat could end first, and the terminal's answer
+    // would be typed into the shell.
+    if (this.buffer.text && !this.hasQueriedTerminal) writeError(IDENTIFY_TERMINAL);
+    this.hasQueriedTerminal ||= this.buffer.text !== "";
+    this.view.draw(this.buffer);
   };
 
-  private press(key: Key): void {
-    const { draft, display, history } = this;
+  private handleKey(key: Key): void {
+    const { buffer, view, history } = this;
     switch (key.action) {
       case "type":
-        draft.insert(key.text);
+        buffer.insert(key.text);
         break;
       case "paste":
-        draft.paste(key.text);
+        buffer.paste(key.text);
         break;
       case "enter":
         this.enter();
@@ -115,96 +115,96 @@ export class Editor implements Lines {
         this.complete();
         break;
       case "up":
-        if (!display.step(draft, -1)) history.step(draft, 1);
+        if (!view.moveVertically(buffer, -1)) history.step(buffer, 1);
         break;
       case "down":
-        if (!display.step(draft, 1)) history.step(draft, -1);
+        if (!view.moveVertically(buffer, 1)) history.step(buffer, -1);
         break;
       case "older":
       case "newer":
-        history.step(draft, key.action === "older" ? 1 : -1);
+        history.step(buffer, key.action === "older" ? 1 : -1);
         break;
       case "interrupt":
-        if (!draft.text) display.print(["(Ctrl-D or /exit leaves)"]);
-        draft.cut(0, draft.text.length);
+        if (!buffer.text) view.print(["(Ctrl-D or /exit leaves)"]);
+        buffer.cut(0, buffer.text.length);
         history.rewind();
         break;
       case "deleteOrLeave":
-        if (draft.text) draft.edit("delete");
+        if (buffer.text) buffer.edit("delete");
         else this.finish(undefined);
         break;
       case "clearScreen":
-        display.clearScreen();
+        view.clearScreen();
         break;
       default:
-        draft.edit(key.action);
+        buffer.edit(key.action);
     }
-    this.isInQuotes &&= draft.text !== "";
+    this.isInQuotes &&= buffer.text !== "";
   }
 
   private enter(): void {
-    const { draft } = this;
-    const { text, cursor, message } = draft;
+    const { buffer } = this;
+    const { text, cursor, message } = buffer;
     const isAfterBackslash = text[cursor - 1] === "\\" && text[cursor] === "\n";
     const lineEnd = isAfterBackslash ? cursor : text.length;
     this.isInQuotes = isQuoteOpen(message, this.isInQuotes);
-    if (this.isInQuotes) draft.insert("\n");
-    else if (text[lineEnd - 1] === "\\") draft.replace(lineEnd - 1, lineEnd, "\n");
+    if (this.isInQuotes) buffer.insert("\n");
+    else if (text[lineEnd - 1] === "\\") buffer.replace(lineEnd - 1, lineEnd, "\n");
     else {
-      this.history.add(draft);
-      this.finish(entryOf(message));
+      this.history.add(buffer);
+      this.finish(parseInput(message));
     }
   }
 
   private complete(): void {
-    const { draft, display } = this;
-    const start = draft.text.slice(0, draft.cursor);
-    const choices = this.active?.complete(start) ?? [];
-    const common = choices.length > 0 ? commonStart(choices) : start;
-    if (start.includes("\n")) draft.insert("\t");
-    else if (common.length > start.length) draft.insert(common.slice(start.length));
+    const { buffer, view } = this;
+    const start = buffer.text.slice(0, buffer.cursor);
+    const choices = this.pendingRead?.complete(start) ?? [];
+    const common = choices.length > 0 ? commonPrefix(choices) : start;
+    if (start.includes("\n")) buffer.insert("\t");
+    else if (common.length > start.length) buffer.insert(common.slice(start.length));
     else if (choices.length > 1) {
-      const known = start.search(/(?<=[ /\\])(?<!^\/)[^ /\\]*$/);
-      const names = choices.map((choice) => oneLine(choice.slice(Math.max(0, known)))).sort();
-      display.print(inColumns(names, this.screen.size().columns));
+      const nameStart = start.search(/(?<=[ /\\])(?<!^\/)[^ /\\]*$/);
+      const names = choices.map((choice) => oneLine(choice.slice(Math.max(0, nameStart)))).sort();
+      view.print(inColumns(names, this.screen.size().columns));
     }
   }
 
-  private finish(entry: Entry | undefined): void {
-    this.display.finish(this.draft.text);
-    this.draft.reset("");
-    this.active?.resolve(entry);
-    this.active = undefined;
+  private finish(input: UserInput | undefined): void {
+    this.view.finish(this.buffer.text);
+    this.buffer.reset("");
+    this.pendingRead?.resolve(input);
+    this.pendingRead = undefined;
   }
 
   private suspend(): void {
     if (process.platform === "win32") return;
-    if (this.active) this.display.print([]);
-    setRaw(false);
+    if (this.pendingRead) this.view.print([]);
+    setRawMode(false);
     process.kill(process.pid, "SIGTSTP");
-    // The signal is ignored where no shell could continue the process.
-    setRaw(true);
+    // SIGTSTP is ignored when there is no shell to continue the process. No SIGCONT then restores raw mode.
+    setRawMode(true);
   }
 
-  private readonly end = (): void => {
+  private readonly onEnd = (): void => {
     this.hasEnded = true;
     this.onInterrupt();
-    this.feed();
+    this.processKeys();
   };
 
-  private readonly resized = (): void => {
-    clearTimeout(this.redraw);
-    this.redraw = setTimeout(this.feed, RESIZE_SETTLES_MS);
+  private readonly onResize = (): void => {
+    clearTimeout(this.redrawTimer);
+    this.redrawTimer = setTimeout(this.processKeys, RESIZE_SETTLES_MS);
   };
 
-  private readonly wake = (): void => {
-    setRaw(true);
-    this.feed();
+  private readonly onContinue = (): void => {
+    setRawMode(true);
+    this.processKeys();
   };
 
   private readonly restore = (): void => {
     try {
-      setRaw(false);
+      setRawMode(false);
     } catch {
       // The terminal is gone.
     }

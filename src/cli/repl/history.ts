@@ -1,37 +1,38 @@
-// Going back through what was typed.
+// The history of sent messages, which Up and Down search by prefix.
 
 import { addToHistory, readHistory } from "../../store/chats.ts";
-import type { Draft } from "./draft.ts";
+import type { EditBuffer } from "./edit-buffer.ts";
 
 export class History {
-  /** The newest first. */
+  /** The sent messages, newest first. */
   private readonly entries: string[];
-  /** The draft, and then the entries that start with it, each with the edits made to it on the way. */
-  private walk: string[] = [];
-  private at = 0;
+  /** The text that the search began with, and then the entries that start with it. Edits to them are kept here. */
+  private matches: string[] = [];
+  private position = 0;
 
-  constructor(private readonly isKept: boolean) {
-    this.entries = isKept ? readHistory() : [];
+  constructor(private readonly isPersistent: boolean) {
+    this.entries = isPersistent ? readHistory() : [];
   }
 
-  add({ text, message }: Draft): void {
+  add({ text, message }: EditBuffer): void {
     this.rewind();
     if (!text.trim() || text === this.entries[0]) return;
     this.entries.unshift(text);
-    if (this.isKept) addToHistory(message);
+    if (this.isPersistent) addToHistory(message);
   }
 
   rewind(): void {
-    this.at = 0;
+    this.position = 0;
   }
 
-  /** Puts an older entry (1) or a newer one (-1) in the draft. */
-  step(draft: Draft, direction: 1 | -1): void {
-    const { text } = draft;
-    if (this.at === 0) this.walk = [...new Set([text, ...this.entries.filter((entry) => entry.startsWith(text))])];
-    if (this.walk[this.at + direction] === undefined) return;
-    this.walk[this.at] = text;
-    this.at += direction;
-    draft.reset(this.walk[this.at]);
+  /** Puts an older entry (1) or a newer one (-1) in the edit buffer. */
+  step(buffer: EditBuffer, direction: 1 | -1): void {
+    const { text } = buffer;
+    if (this.position === 0)
+      this.matches = [...new Set([text, ...this.entries.filter((entry) => entry.startsWith(text))])];
+    if (this.matches[this.position + direction] === undefined) return;
+    this.matches[this.position] = text;
+    this.position += direction;
+    buffer.reset(this.matches[this.position]);
   }
 }

@@ -1,11 +1,12 @@
-// Splits what a terminal sends into keys, typed text and pastes, and names what each key does.
+// Parses a terminal's input into typed text, pastes and keys, and binds each key to an action.
 
 const ESC = "\x1b";
-const [PASTE_START, PASTE_END] = [`${ESC}[200~`, `${ESC}[201~`];
-/** After this long, an Escape was a key of its own, and not the Alt of the next one. */
-const ESCAPE_MS = 500;
+const PASTE_START = `${ESC}[200~`;
+const PASTE_END = `${ESC}[201~`;
+/** Terminals send Alt as an Escape before the key. An Escape with nothing after it for this long is a key itself. */
+const ESCAPE_TIMEOUT_MS = 500;
 
-/** `^A` is Ctrl-A, and `^[` is Escape, which also stands for Alt. */
+/** The sequences of each action, in caret notation: `^A` is Ctrl-A, and `^[` is Escape or Alt. */
 const BINDINGS = {
   enter: "^M ^J ^[OM",
   newline: "^[^M ^[^J ^[[13;2u ^[[13;3u ^[[27;2;13~ ^[[27;3;13~",
@@ -34,10 +35,10 @@ const BINDINGS = {
   cutToEnd: "^K",
   yank: "^Y",
   undo: "^_",
-  /** No key, but the answer of xterm.js to `WHICH_TERMINAL`. */
+  /** This is not a key: it is how xterm.js answers `IDENTIFY_TERMINAL`. */
   isXtermJs: "^[[>0;276;0c",
 };
-export const WHICH_TERMINAL = `${ESC}[>c`;
+export const IDENTIFY_TERMINAL = `${ESC}[>c`;
 
 export type Action = keyof typeof BINDINGS;
 export type Key = { action: Action } | { action: "type" | "paste"; text: string };
@@ -52,22 +53,24 @@ const ACTIONS = new Map(
       ]),
   ),
 );
+/** Matches plain text, an unfinished escape sequence, a whole one, or one control character. */
 const TOKEN = new RegExp(
   `^(?:(?<text>\\P{Cc}+)|(?<unfinished>${ESC}{1,2}(?:\\[[0-?]*[ -/]*|O)?$)|` +
     `${ESC}{1,2}(?:\\[\\[?[0-?]*[ -/]*[@-~]|O[@-~])|${ESC}[^${ESC}\x03]|[^])`,
   "u",
 );
 
-export class Keys {
-  /** The start of a sequence whose end is in the next chunk. */
-  private held = "";
-  private heldAt = 0;
+export class KeyParser {
+  /** The start of an escape sequence whose end has not arrived yet. */
+  private incomplete = "";
+  private incompleteSince = 0;
   private paste: string | undefined;
-  private last = "";
+  private lastToken = "";
 
   push(chunk: string, now: number = performance.now()): Key[] {
-    const isStale = this.held === ESC && this.paste === undefined && now - this.heldAt > ESCAPE_MS;
-    let rest = isStale && !chunk.startsWith("[") ? chunk : this.held + chunk;
+    const isStale =
+      this.incomplete === ESC && this.paste === undefined && now - this.incompleteSince > ESCAPE_TIMEOUT_MS;
+    let rest = isStale && !chunk.startsWith("[") ? chunk : this.incomplete + chunk;
     const keys: Key[] = [];
     while (rest) {
       if (this.paste !== undefined) {
@@ -86,10 +89,10 @@ export class Keys {
       const action = ACTIONS.get(token) ?? ACTIONS.get(token.replace(ESC + ESC, ESC));
       if (groups?.text) keys.push({ action: "type", text: token });
       else if (token.endsWith(PASTE_START)) this.paste = "";
-      else if (action && !(token === "\n" && this.last === "\r")) keys.push({ action });
-      this.last = token;
+      else if (action && !(token === "\n" && this.lastToken === "\r")) keys.push({ action });
+      this.lastToken = token;
     }
-    [this.held, this.heldAt] = [rest, now];
+    [this.incomplete, this.incompleteSince] = [rest, now];
     return keys;
   }
 }

@@ -5,41 +5,41 @@ import { reasonOf } from "../../util/errors.ts";
 import { UsageError } from "../flags.ts";
 import { OutputFailed, oneLine, PipeClosed, writeError } from "../output.ts";
 import type { Chat } from "./chat.ts";
-import type { Entry, Lines } from "./lines.ts";
-import { pathsIn } from "./paths.ts";
-import { complete, SLASHES } from "./slash.ts";
+import type { LineReader, UserInput } from "./line-reader.ts";
+import { parsePaths } from "./paths.ts";
+import { complete, SLASH_COMMANDS } from "./slash.ts";
 
-/** A line that is only the paths of images was dragged in. */
+/** Dragging images onto a terminal types their paths, so a line of only such paths attaches the images. */
 function isDraggedImage(line: string): boolean {
   return (
     /^['"]?(\/|file:|[A-Z]:\\)/.test(line) &&
     line.length < 4096 &&
-    pathsIn(line).every((path) => /\.(png|jpe?g|webp|gif|heic)$/i.test(path) && fs.existsSync(path))
+    parsePaths(line).every((path) => /\.(png|jpe?g|webp|gif|heic)$/i.test(path) && fs.existsSync(path))
   );
 }
 
-function obey(chat: Chat, { text: line, isQuoted }: Entry, isTerminal: boolean): unknown {
-  if (isQuoted) return chat.say(line);
-  if (isTerminal && isDraggedImage(line.trim())) return SLASHES.image.run(chat, line.trim());
+function handleInput(chat: Chat, { text: line, isQuoted }: UserInput, isTerminal: boolean): unknown {
+  if (isQuoted) return chat.send(line);
+  if (isTerminal && isDraggedImage(line.trim())) return SLASH_COMMANDS.image.run(chat, line.trim());
   const [, word, rest] = /^\/([a-z?]+)(?:\s+(.*))?$/is.exec(line.trimEnd()) ?? [];
-  if (word === undefined) return chat.say(line.replace(/^\/\/(?=[a-z?]+(\s|$))/i, "/"));
+  if (word === undefined) return chat.send(line.replace(/^\/\/(?=[a-z?]+(\s|$))/i, "/"));
   const name = { quit: "exit", bye: "exit", clear: "reset", "?": "help" }[word as "quit"] ?? word.toLowerCase();
-  if (!Object.hasOwn(SLASHES, name))
+  if (!Object.hasOwn(SLASH_COMMANDS, name))
     throw new UsageError(`there is no /${word}: see /help, or type //${word} to send it`);
-  const { hint, run } = SLASHES[name];
+  const { hint, run } = SLASH_COMMANDS[name];
   if (hint ? !rest && !hint.startsWith("[") : rest)
     throw new UsageError(hint ? `/${name} needs ${hint}` : `/${name} takes nothing after it`);
   return run(chat, rest ?? "");
 }
 
-/** Gives the number of lines that failed. */
-export async function converse(chat: Chat, lines: Lines): Promise<number> {
-  lines.onInterrupt = () => chat.interrupt();
-  if (lines.isTerminal) chat.out.remark("Type a message, or /help.");
+/** Returns the number of lines that failed. */
+export async function runLoop(chat: Chat, reader: LineReader): Promise<number> {
+  reader.onInterrupt = () => chat.interrupt();
+  if (reader.isTerminal) chat.out.remark("Type a message, or /help.");
   let failures = 0;
-  for (let entry = await lines.read(complete); entry; entry = await lines.read(complete)) {
+  for (let input = await reader.read(complete); input; input = await reader.read(complete)) {
     try {
-      if (entry.text.trim() && (await obey(chat, entry, lines.isTerminal)) === "exit") break;
+      if (input.text.trim() && (await handleInput(chat, input, reader.isTerminal)) === "exit") break;
     } catch (error) {
       if (error instanceof PipeClosed || error instanceof OutputFailed) throw error;
       const advice = Object(error).code === "context" ? ", or use /undo or /reset" : "";

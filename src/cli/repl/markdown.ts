@@ -1,21 +1,21 @@
-// Draws Markdown on a terminal as it is written. The block in hand is drawn again whenever it changes, and finished
-// blocks are left alone.
+// Draws a streamed reply as Markdown. The current block is drawn again whenever it grows. Finished blocks are not.
 
 import { sum } from "../../util/units.ts";
 import { printable } from "../output.ts";
-import { heightOf, type Screen, type Size } from "./terminal.ts";
-import { fenceAfter } from "./words.ts";
+import { type Screen, type Size, wrappedHeight } from "./terminal.ts";
+import { fenceAfter } from "./word-wrap.ts";
 
-/** Keeps `&#27;` from becoming an escape. `printable` has taken every control character out of the text by then. */
+/** A control character put inside `&#27;` during rendering, so that the entity is not decoded to an escape. */
 const ENTITY_BREAK = "\x01";
-/** Markdown would eat the signs of `x**2 + y**2`, `\(x\)` and `__init__`, and the address of an image. */
+/** Signs that models mean literally, as in `x**2 + y**2`, `\(x\)` and `__init__`, and the `!` of an image link. */
 const LITERALS = /(?<=[A-Za-z\d)\]])\*+(?=[A-Za-z\d(])|\\(?=[\\()[\]{},;!.])\\?|\b__[a-z]\w*__\b|!(?=\[)/g;
-/** They are hidden from it as characters that Unicode keeps for a program's inner use. */
-const [SIGNS, STAND_INS] = ["*\\_|!\t", "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5"];
-const swap = (text: string, from: string, to: string): string =>
+/** While the renderer runs, each of these signs is replaced by its placeholder, a Unicode noncharacter. */
+const SIGNS = "*\\_|!\t";
+const PLACEHOLDERS = "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4\ufdd5";
+const translate = (text: string, from: string, to: string): string =>
   [...text].map((character) => to[from.indexOf(character)] ?? character).join("");
 /** The first row of a code block as it is drawn, after the margin of a list or a quotation. */
-const CODE_TOP = /^([\s│|]*)(?:┌─|\+-)(?: .*)?$/;
+const CODE_BOX_TOP = /^([\s│|]*)(?:┌─|\+-)(?: .*)?$/;
 
 /** For each line, whether it lies in a code block or is its fence. */
 function inCode(lines: string[]): boolean[] {
@@ -27,43 +27,43 @@ function inCode(lines: string[]): boolean[] {
   });
 }
 
-/** Wraps what is still too wide, except code. That loses its bar and is left to the terminal, so it copies as written. */
-function fit(lines: string[], columns: number, longestCode: number): string[] {
+/** Wraps rendered lines that are too wide. Code loses its border and is not wrapped, so that it copies as written. */
+function fitToWidth(lines: string[], columns: number, maxCodeWidth: number): string[] {
   let margin: string | undefined;
   return lines.flatMap((line) => {
     const plain = Bun.stripANSI(line);
     if (margin !== undefined && plain.startsWith(margin) && /^[│|] /.test(plain.slice(margin.length))) {
       const code = line.replace(/[│|] /, "");
-      if (Bun.stringWidth(code) <= longestCode) return code;
-      return Bun.wrapAnsi(code, longestCode, { hard: true, wordWrap: false, trim: false }).split("\n");
+      if (Bun.stringWidth(code) <= maxCodeWidth) return code;
+      return Bun.wrapAnsi(code, maxCodeWidth, { hard: true, wordWrap: false, trim: false }).split("\n");
     }
-    margin = CODE_TOP.exec(plain)?.[1];
+    margin = CODE_BOX_TOP.exec(plain)?.[1];
     const spaced = line.replaceAll("\t", "    ");
     if (Bun.stringWidth(spaced) <= columns) return spaced;
     return Bun.wrapAnsi(spaced, columns, { hard: true }).split("\n");
   });
 }
 
-/** The rows of a block. Models mean their line breaks, and nothing that they write may vanish. */
-export function renderBlock(text: string, columns: number, colors: boolean, longestCode: number = Infinity): string[] {
+/** Renders one block as rows. Unlike standard Markdown, it keeps single line breaks and link definitions. */
+export function renderBlock(text: string, columns: number, colors: boolean, maxCodeWidth: number = Infinity): string[] {
   const lines = printable(text).replaceAll("&#", `&${ENTITY_BREAK}#`).split("\n");
   const code = inCode(lines);
-  const guarded = (line: string): string =>
+  const hideLiterals = (line: string): string =>
     line
-      .replace(/`[^`]*`/g, (span) => span.replaceAll("|", swap("|", SIGNS, STAND_INS)))
-      .replace(LITERALS, (found) => swap(found, SIGNS, STAND_INS))
+      .replace(/`[^`]*`/g, (span) => span.replaceAll("|", translate("|", SIGNS, PLACEHOLDERS)))
+      .replace(LITERALS, (found) => translate(found, SIGNS, PLACEHOLDERS))
       .replace(/^(\s*)(\[[^\]]*\]:)/, "$1\\$2");
-  const prose = (line: string): string => (line.trim() ? `${guarded(line)}  ` : line);
+  const prose = (line: string): string => (line.trim() ? `${hideLiterals(line)}  ` : line);
   // Markdown would turn the tabs of code into spaces. Under an indented fence they may be a list's margin.
   const keepsTabs = (at: number): boolean => /^\S/.test(lines[code.lastIndexOf(false, at) + 1]);
   const verbatim = (line: string, at: number): string =>
-    line.includes("\t") && keepsTabs(at) ? line.replace(/\t(?![\t ]*$)/g, swap("\t", SIGNS, STAND_INS)) : line;
+    line.includes("\t") && keepsTabs(at) ? line.replace(/\t(?![\t ]*$)/g, translate("\t", SIGNS, PLACEHOLDERS)) : line;
   const source = lines.map((line, at) => (code[at] ? verbatim(line, at) : prose(line))).join("\n");
   const drawn = Bun.markdown
     .ansi(source, { columns, colors })
-    .replace(/[\ufdd0-\ufdd5]/g, (found) => swap(found, STAND_INS, SIGNS))
+    .replace(/[\ufdd0-\ufdd5]/g, (found) => translate(found, PLACEHOLDERS, SIGNS))
     .replaceAll(ENTITY_BREAK, "");
-  const rows = fit(drawn.split("\n"), columns, longestCode);
+  const rows = fitToWidth(drawn.split("\n"), columns, maxCodeWidth);
   const isBlank = (row: string): boolean => Bun.stripANSI(row).trim() === "";
   return rows.slice(
     Math.max(
@@ -74,8 +74,8 @@ export function renderBlock(text: string, columns: number, colors: boolean, long
   );
 }
 
-/** Where the second block starts: after a blank line outside code, at a line that is not indented. */
-function secondBlock(text: string): number {
+/** The offset of the second block, or 0. A block starts at an unindented line after a blank line, outside code. */
+function secondBlockStart(text: string): number {
   const lines = text.split("\n");
   const code = inCode(lines);
   const at = lines.findIndex(
@@ -84,8 +84,8 @@ function secondBlock(text: string): number {
   return at < 0 ? 0 : lines.slice(0, at).join("\n").length + 1;
 }
 
-/** Where the first line after `from` starts that looks the same without those before it, or 0. */
-function freshLine(text: string, from: number): number {
+/** The offset of the first line after `from` that renders the same without the lines before it, or 0. */
+function independentLineStart(text: string, from: number): number {
   const lines = text.split("\n");
   const code = inCode(lines);
   let at = 0;
@@ -99,11 +99,11 @@ function freshLine(text: string, from: number): number {
 
 export class MarkdownView {
   private text = "";
-  /** The rows of the block in hand, each with its height on the screen. The cursor is on the line after them. */
+  /** The rows of the current block, each with its height on the screen. The cursor is on the line after them. */
   private drawn: { row: string; height: number }[] = [];
-  /** How many of them have left the screen, and cannot be drawn again. */
-  private gone = 0;
-  private laidOutFor: Size = { columns: 0, rows: 0 };
+  /** The number of those rows that have scrolled off the screen, and so cannot be drawn again. */
+  private scrolledOff = 0;
+  private layoutSize: Size = { columns: 0, rows: 0 };
   /** The terminal's width at the last drawing. */
   private columns = 0;
 
@@ -113,11 +113,13 @@ export class MarkdownView {
   ) {}
 
   push(more: string): void {
-    const known = this.text.length;
+    const oldLength = this.text.length;
     this.text += more;
-    for (let start = secondBlock(this.text); start > 0; start = secondBlock(this.text)) this.endBlock(start, "\n");
-    // A block that has scrolled keeps its width, so after a resize it ends as soon as it can.
-    const start = this.gone > 0 && this.laidOutFor.columns !== this.columns ? freshLine(this.text, known) : 0;
+    for (let start = secondBlockStart(this.text); start > 0; start = secondBlockStart(this.text))
+      this.endBlock(start, "\n");
+    // A block that has partly scrolled off cannot change its width, so after a resize it is ended early.
+    const start =
+      this.scrolledOff > 0 && this.layoutSize.columns !== this.columns ? independentLineStart(this.text, oldLength) : 0;
     if (start > 0) this.endBlock(start, "");
     this.draw(this.text);
   }
@@ -125,28 +127,32 @@ export class MarkdownView {
   private endBlock(end: number, gap: string): void {
     this.draw(this.text.slice(0, end));
     if (this.drawn.length > 0) this.screen.write(gap);
-    [this.text, this.drawn, this.gone] = [this.text.slice(end), [], 0];
+    [this.text, this.drawn, this.scrolledOff] = [this.text.slice(end), [], 0];
   }
 
   private draw(text: string): void {
     const { screen, drawn } = this;
     const { columns, rows: height } = screen.size();
-    if (columns !== this.columns && screen.rewraps) for (const each of drawn) each.height = heightOf(each.row, columns);
+    if (columns !== this.columns && screen.rewraps)
+      for (const each of drawn) each.height = wrappedHeight(each.row, columns);
     this.columns = columns;
     const heightFrom = (from: number): number => sum(drawn.slice(from).map((each) => each.height));
-    while (this.gone < drawn.length - 1 && heightFrom(this.gone) >= height) this.gone++;
-    if (this.gone === 0) this.laidOutFor = { columns, rows: height };
+    while (this.scrolledOff < drawn.length - 1 && heightFrom(this.scrolledOff) >= height) this.scrolledOff++;
+    if (this.scrolledOff === 0) this.layoutSize = { columns, rows: height };
     // A line of code that is still growing has to stay on the screen.
-    const longestCode = this.laidOutFor.columns * (this.laidOutFor.rows >> 1);
-    const rows = renderBlock(text, this.laidOutFor.columns - 1, this.colors, longestCode);
-    let same = this.gone;
-    while (same < drawn.length && drawn[same].row === rows[same]) same++;
-    const up = heightFrom(same);
-    const fresh = rows.slice(same);
-    if (up === 0 && fresh.length === 0) return;
-    // Erased from the second column, since tmux copies the screen to its history when it is erased from the corner.
-    const erase = up > 0 ? `\x1b[${up}A\r \x1b[J\r\x1b[K` : "";
-    screen.write(erase + fresh.map((row) => `${row}${this.colors ? "\x1b[0m" : ""}\n`).join(""));
-    this.drawn = [...drawn.slice(0, same), ...fresh.map((row) => ({ row, height: heightOf(row, columns) }))];
+    const maxCodeWidth = this.layoutSize.columns * (this.layoutSize.rows >> 1);
+    const rows = renderBlock(text, this.layoutSize.columns - 1, this.colors, maxCodeWidth);
+    let unchanged = this.scrolledOff;
+    while (unchanged < drawn.length && drawn[unchanged].row === rows[unchanged]) unchanged++;
+    const rowsToErase = heightFrom(unchanged);
+    const changed = rows.slice(unchanged);
+    if (rowsToErase === 0 && changed.length === 0) return;
+    // Erase from the second column, because tmux copies the screen to its scrollback on an erase from the corner.
+    const erase = rowsToErase > 0 ? `\x1b[${rowsToErase}A\r \x1b[J\r\x1b[K` : "";
+    screen.write(erase + changed.map((row) => `${row}${this.colors ? "\x1b[0m" : ""}\n`).join(""));
+    this.drawn = [
+      ...drawn.slice(0, unchanged),
+      ...changed.map((row) => ({ row, height: wrappedHeight(row, columns) })),
+    ];
   }
 }

@@ -7,8 +7,8 @@ import { homeFolder } from "../../util/folders.ts";
 
 const withHome = (text: string): string => text.replace(/^~(?=$|[\\/])/, () => homeFolder());
 
-/** Terminals quote a dragged path as a shell would, or give a file URL. Several come apart by spaces. */
-export function pathsIn(text: string): string[] {
+/** Parses paths with spaces between them. Terminals quote a dragged path as a shell would, or give its file URL. */
+export function parsePaths(text: string): string[] {
   if (fs.existsSync(withHome(text))) return [withHome(text)];
   const escapes = process.platform !== "win32";
   const piece = escapes ? /'([^']*)'|"([^"]*)"|\\(.)/gs : /'([^']*)'|"([^"]*)"()/gs;

@@ -7,14 +7,14 @@ import { readImages } from "../prompt.ts";
 import { hitPercent } from "../reports/reply-stats.ts";
 import { checkThinking, SAMPLING_FLAGS } from "../sampling.ts";
 import type { Chat } from "./chat.ts";
-import { completePath, pathsIn } from "./paths.ts";
+import { completePath, parsePaths } from "./paths.ts";
 
-export interface Slash {
-  /** Stands for the rest of the line. One in brackets is optional. */
+export interface SlashCommand {
+  /** The argument as /help shows it. Brackets mark it as optional. */
   hint?: string;
   help: string;
   choices?(start: string): readonly string[];
-  /** Giving `exit` ends the chat. */
+  /** Returning `"exit"` ends the chat. */
   run(chat: Chat, rest: string): unknown;
 }
 
@@ -31,18 +31,18 @@ function set({ values, out }: Chat, rest: string): void {
   for (const setting of known ? [known] : SETTINGS) out.remark(`${setting} ${show(values[setting])}`);
 }
 
-/** The messages up to the user's last, which must be there. */
-function untilLastQuestion({ conversation: { messages } }: Chat): typeof messages {
+/** The messages up to and including the user's last. Throws if the user has sent none. */
+function throughLastUserMessage({ conversation: { messages } }: Chat): typeof messages {
   const end = messages.findLastIndex(({ role }) => role === "user") + 1;
   if (end === 0) throw new UsageError("you have sent no message yet");
   return messages.slice(0, end);
 }
 
-export const SLASHES: Record<string, Slash> = {
+export const SLASH_COMMANDS: Record<string, SlashCommand> = {
   help: {
     help: "show this",
     run({ out }) {
-      out.table(Object.entries(SLASHES).map(([name, { hint = "", help }]) => [`/${name} ${hint}`, help]));
+      out.table(Object.entries(SLASH_COMMANDS).map(([name, { hint = "", help }]) => [`/${name} ${hint}`, help]));
       out.line(
         'For several lines: Alt-Enter, a \\ at the end, or """ before and after. // sends a message that starts with /.',
       );
@@ -64,12 +64,12 @@ export const SLASHES: Record<string, Slash> = {
   undo: {
     help: "take back your last message and its reply",
     async run(chat) {
-      chat.conversation.messages = untilLastQuestion(chat).slice(0, -1);
-      await chat.keep();
+      chat.conversation.messages = throughLastUserMessage(chat).slice(0, -1);
+      await chat.autosave();
       chat.out.notice("took back the last message");
     },
   },
-  retry: { help: "answer your last message again", run: (chat) => chat.answer(untilLastQuestion(chat)) },
+  retry: { help: "answer your last message again", run: (chat) => chat.answer(throughLastUserMessage(chat)) },
   system: {
     hint: "[TEXT|off]",
     help: "show or set the system message; what follows it is then computed again",
@@ -78,7 +78,7 @@ export const SLASHES: Record<string, Slash> = {
         throw new UsageError("a system message needs a chat format, and this chat has none");
       if (rest) {
         chat.setSystem(rest === "off" ? undefined : rest);
-        await chat.keepIfBegun();
+        await chat.autosaveIfStarted();
       }
       const system = chat.conversation.messages.find(({ role }) => role === "system");
       chat.out.notice(system ? `the system message is: ${system.content}` : "there is no system message");
@@ -92,7 +92,7 @@ export const SLASHES: Record<string, Slash> = {
       const { conversation, format, out } = chat;
       if (rest) {
         conversation.think = checkThinking(format, parseFlags(["--think", rest], COMMON).values.think as Think);
-        await chat.keepIfBegun();
+        await chat.autosaveIfStarted();
       }
       out.notice(`thinking is ${conversation.think}`);
     },
@@ -108,7 +108,7 @@ export const SLASHES: Record<string, Slash> = {
     help: "put a text file, PDF, DOCX or folder before your next message",
     choices: completePath,
     async run(chat, rest) {
-      for (const file of pathsIn(rest)) await chat.attach(file === "-" ? "./-" : file);
+      for (const file of parsePaths(rest)) await chat.attach(file === "-" ? "./-" : file);
     },
   },
   image: {
@@ -116,21 +116,21 @@ export const SLASHES: Record<string, Slash> = {
     help: "put an image before your next message",
     choices: completePath,
     run: async ({ images, model, values, out }, rest) =>
-      images.push(...(await readImages(model, pathsIn(rest), values, out))),
+      images.push(...(await readImages(model, parsePaths(rest), values, out))),
   },
   save: {
     hint: "FILE",
     help: "save the conversation and its state",
     choices: completePath,
-    run: (chat, rest) => chat.save(pathsIn(rest)[0]),
+    run: (chat, rest) => chat.save(parsePaths(rest)[0]),
   },
   load: {
     hint: "FILE",
     help: "go on with a saved conversation",
     choices: completePath,
     async run(chat, rest) {
-      await chat.load(pathsIn(rest)[0]);
-      await chat.keep();
+      await chat.load(parsePaths(rest)[0]);
+      await chat.autosave();
     },
   },
   stats: {
@@ -149,13 +149,13 @@ export const SLASHES: Record<string, Slash> = {
   exit: { help: "leave", run: () => "exit" },
 };
 
-/** Whole lines that could start with this one. */
+/** Returns the completions of a command or its argument, each as a whole line. */
 export function complete(line: string): string[] {
   const [, name, rest] = /^\/(\w*)(?: (.*))?$/.exec(line) ?? [];
   if (name === undefined) return [];
   const lines =
     rest === undefined
-      ? Object.entries(SLASHES).map(([known, { hint }]) => `/${known}${hint ? " " : ""}`)
-      : (SLASHES[name]?.choices?.(rest) ?? []).map((choice) => `/${name} ${choice}`);
+      ? Object.entries(SLASH_COMMANDS).map(([known, { hint }]) => `/${known}${hint ? " " : ""}`)
+      : (SLASH_COMMANDS[name]?.choices?.(rest) ?? []).map((choice) => `/${name} ${choice}`);
   return lines.filter((whole) => whole.startsWith(line));
 }

@@ -1,4 +1,4 @@
-// Opens a model and holds a chat with it.
+// Opens a model and runs a chat with it.
 
 import { chatFormat, lastConversation, modelOfConversation, plainFormat, WasteError } from "../../index.ts";
 import { canAsk, offerToPull, pickModel } from "../ask.ts";
@@ -10,8 +10,8 @@ import { readImages } from "../prompt.ts";
 import { thinkOf } from "../sampling.ts";
 import { Chat } from "./chat.ts";
 import { Editor } from "./editor.ts";
-import { PipedLines } from "./lines.ts";
-import { converse } from "./loop.ts";
+import { PipeReader } from "./line-reader.ts";
+import { runLoop } from "./loop.ts";
 
 export async function startChat(
   given: string | undefined,
@@ -39,8 +39,8 @@ export async function startChat(
   chat.images.push(...images);
   for (const file of values.file ?? []) await chat.attach(file);
   if (values.continue) await chat.resume();
-  using lines = canAsk() && process.env.TERM !== "dumb" ? new Editor(chat.isKept) : new PipedLines();
-  const failures = await converse(chat, lines);
+  using reader = canAsk() && process.env.TERM !== "dumb" ? new Editor(chat.isPersistent) : new PipeReader();
+  const failures = await runLoop(chat, reader);
   if (values.learn) out.notice(`saved the use counts in ${await model.saveUsage()}`);
-  if (failures > 0 && !lines.isTerminal) throw new WasteError("io", `${failures} of the lines failed`);
+  if (failures > 0 && !reader.isTerminal) throw new WasteError("io", `${failures} of the lines failed`);
 }

@@ -57,8 +57,8 @@ async function write(
   const reply = chat(session, prompt.chat.messages, { ...options, ...prompt.chat });
   for await (const event of reply) {
     if (event.type === "token") count(event.token);
-    else if (prints && event.type === "reasoning") out.aside(event.text);
-    else if (prints && event.type === "text") out.prose(event.text);
+    else if (prints && event.type === "reasoning") out.reasoning(event.text);
+    else if (prints && event.type === "text") out.reply(event.text);
   }
   return {
     text: reply.message.content,

@@ -1,4 +1,5 @@
-// Where a chat's messages and commands come from, and how quotes make one of several lines.
+// The interface that a chat reads its input from, and its implementation for a pipe. Triple quotes join several lines
+// into one message.
 
 import { WasteError } from "../../util/errors.ts";
 import { textDecoder } from "../../util/files.ts";
@@ -8,28 +9,28 @@ import { MAX_INPUT } from "../input.ts";
 
 const QUOTES = '"""';
 
-export interface Entry {
+export interface UserInput {
   text: string;
-  /** Quoted text is a message, whatever it looks like. */
+  /** Text in triple quotes is always a message, even if it looks like a command. */
   isQuoted: boolean;
 }
 
 const isQuoted = (text: string): boolean => text.length >= 6 && text.startsWith(QUOTES) && text.endsWith(QUOTES);
 
-/** Quotes that close before the end, as in a pasted docstring, are part of the message, and open nothing. */
+/** Whether text in triple quotes needs more lines. A pasted docstring, which closes them in mid-text, does not. */
 export const isQuoteOpen = (text: string, wasOpen: boolean): boolean =>
   text.startsWith(QUOTES) && !isQuoted(text) && (wasOpen || !text.includes(QUOTES, 3));
 
-export const entryOf = (text: string): Entry =>
+export const parseInput = (text: string): UserInput =>
   isQuoted(text) ? { text: text.slice(3, -3).replace(/^\n|\n$/g, ""), isQuoted: true } : { text, isQuoted: false };
 
-/** Gives the whole lines that could start with this one. */
-export type Complete = (line: string) => string[];
+/** Returns the completions of a line, each as a whole line. */
+export type Completer = (line: string) => string[];
 
-export interface Lines extends Disposable {
+export interface LineReader extends Disposable {
   readonly isTerminal: boolean;
-  /** Undefined at the end of the input. */
-  read(complete: Complete): Promise<Entry | undefined>;
+  /** Returns the next message or command, or undefined at the end of the input. */
+  read(complete: Completer): Promise<UserInput | undefined>;
   /** Called for Ctrl-C while no line is being read. */
   onInterrupt: () => void;
 }
@@ -51,12 +52,12 @@ async function* linesOf(stream: AsyncIterable<Uint8Array>): AsyncGenerator<strin
   if (rest) yield rest;
 }
 
-export class PipedLines implements Lines {
+export class PipeReader implements LineReader {
   readonly isTerminal = false;
   onInterrupt = (): void => {};
   private readonly lines = linesOf(Bun.stdin.stream());
 
-  async read(): Promise<Entry | undefined> {
+  async read(): Promise<UserInput | undefined> {
     let text: string | undefined = (await this.lines.next()).value;
     if (text === undefined) return undefined;
     for (let wasOpen = false; isQuoteOpen(text, wasOpen); wasOpen = true) {
@@ -64,7 +65,7 @@ export class PipedLines implements Lines {
       if (done) return { text: text.slice(3).trim(), isQuoted: true };
       text += `\n${value}`;
     }
-    return entryOf(text);
+    return parseInput(text);
   }
 
   [Symbol.dispose](): void {

@@ -4,10 +4,10 @@
 import { graphemes, nextTabStop } from "./terminal.ts";
 
 const FENCE = /^\s*(`{3,}|~{3,})/;
-/** A row of a table, or an indented line that is no item of a list. */
+/** Lines that are not wrapped: a row of a table, or an indented line that is not a list item. */
 const VERBATIM = /^(\s*\||(\t| {4})\s*(?![-*+] |\d+[.)] )\S)/;
 /** A row may break beside any wide character, but not before the punctuation of such scripts. */
-const CLOSING = /^[\p{Pe}\p{Pf}\p{Po}]/u;
+const CLOSING_PUNCTUATION = /^[\p{Pe}\p{Pf}\p{Po}]/u;
 
 /** The fence that is open after a line, given the one that was open before it. */
 export function fenceAfter(line: string, open: string | undefined): string | undefined {
@@ -17,39 +17,39 @@ export function fenceAfter(line: string, open: string | undefined): string | und
 }
 
 export class WordWrap {
-  /** The line so far, as it came. */
+  /** The current line, before wrapping. */
   private line = "";
   private fence: string | undefined;
-  /** Where the last whole word ends. */
+  /** The column where the last finished word ends. */
   private column = 0;
-  /** The word in hand, and the spaces before it. */
+  /** The spaces before the current word, and the word. */
   private gap = "";
   private word = "";
-  /** How much of those two has been written. */
+  /** The part of `gap + word` that is already on the screen. */
   private written = "";
   private endsWide = false;
-  /** Whether the word in hand is the rest of a long one. */
-  private isUnbroken = false;
+  /** Whether the current word is a later part of a word that is wider than a row. */
+  private continuesLongWord = false;
 
-  /** A terminal that can erase gets each piece of a word at once. Another gets the word when it is whole. */
+  /** With `canErase`, a partial word is written at once, and moved if it overflows. Otherwise it is held back. */
   constructor(
     private readonly columns: () => number,
     private readonly canErase: boolean,
   ) {}
 
-  /** Gives what to write. The text has no control characters but tabs and newlines. */
+  /** Returns the output for a piece of text, which must have no control characters but tabs and newlines. */
   push(text: string): string {
     const room = this.columns() - 1;
     let result = "";
     for (const { segment } of graphemes(text)) {
       const isWide = Bun.stringWidth(segment) > 1;
-      // A token may end inside a character.
-      const joins = graphemes(this.word + segment).containing(this.word.length)?.index !== this.word.length;
+      // A token may end inside a grapheme.
+      const joinsGrapheme = graphemes(this.word + segment).containing(this.word.length)?.index !== this.word.length;
       const isSpace = /^[ \t\n]$/.test(segment);
-      const starts = (isWide || this.endsWide) && !joins && !CLOSING.test(segment);
+      const startsWord = (isWide || this.endsWide) && !joinsGrapheme && !CLOSING_PUNCTUATION.test(segment);
       const isLong = Bun.stringWidth(this.word) > room;
-      if (this.word && (isSpace || starts || isLong)) result += this.endWord(room, isLong && !isSpace);
-      this.isUnbroken &&= !isSpace;
+      if (this.word && (isSpace || startsWord || isLong)) result += this.endWord(room, isLong && !isSpace);
+      this.continuesLongWord &&= !isSpace;
       if (segment === "\n") {
         result += `${this.isVerbatim ? this.gap : ""}\n`;
         this.fence = fenceAfter(this.line, this.fence);
@@ -59,12 +59,12 @@ export class WordWrap {
       this.line += segment;
       if (isSpace) this.gap += segment;
       else this.word += segment;
-      if (!joins) this.endsWide = isWide;
+      if (!joinsGrapheme) this.endsWide = isWide;
     }
-    return this.canErase && this.word ? result + this.place(room) : result;
+    return this.canErase && this.word ? result + this.writeWord(room) : result;
   }
 
-  /** Gives what was held back. */
+  /** Returns the output for the last word, if it was held. */
   end(): string {
     return this.word ? this.endWord(this.columns() - 1, false) : "";
   }
@@ -79,13 +79,13 @@ export class WordWrap {
     return column + Bun.stringWidth(this.word);
   }
 
-  /** Writes the rest of the word in hand, on a new row if it has outgrown this one. */
-  private place(room: number): string {
+  /** Returns the output for the rest of the current word. A word that outgrows its row is moved to the next. */
+  private writeWord(room: number): string {
     let result = "";
-    if (this.column > 0 && !this.isUnbroken && this.wordEnd > room && !this.isVerbatim) {
-      // After a resize, a part that was written past the new edge is out of reach, so its word stays where it is.
-      const isInReach = this.column + Bun.stringWidth(this.written) <= room;
-      if (!this.written || isInReach) {
+    if (this.column > 0 && !this.continuesLongWord && this.wordEnd > room && !this.isVerbatim) {
+      // Text that a resize has left past the right edge cannot be erased, so its word is not moved.
+      const canBeErased = this.column + Bun.stringWidth(this.written) <= room;
+      if (!this.written || canBeErased) {
         result = this.written ? `\x1b[${Math.max(1, Bun.stringWidth(this.written))}D\x1b[K\n` : "\n";
         [this.column, this.gap, this.written] = [0, "", ""];
       }
@@ -97,9 +97,9 @@ export class WordWrap {
   }
 
   /** A word wider than a row, such as an address, is written in parts with no break between them. */
-  private endWord(room: number, goesOn: boolean): string {
-    const result = this.place(room);
-    [this.column, this.gap, this.word, this.written, this.isUnbroken] = [this.wordEnd, "", "", "", goesOn];
+  private endWord(room: number, continues: boolean): string {
+    const result = this.writeWord(room);
+    [this.column, this.gap, this.word, this.written, this.continuesLongWord] = [this.wordEnd, "", "", "", continues];
     return result;
   }
 }

@@ -1,5 +1,6 @@
-#!/usr/bin/env bun
+#!/usr/bin/env -S bun --no-env-file --config=/dev/null
 // The `waste` command. It exits with 0, with 1 when the work fails, or with 2 when the command line is wrong.
+// The flags above keep a folder's .env from redirecting downloads and their token, and its bunfig.toml from running code.
 
 import { renderUsage, runCommand } from "citty";
 import { reasonOf, WasteError } from "../util/errors.ts";

@@ -8,8 +8,8 @@ import type { Preparation } from "../image/prepare.ts";
 import { targetSize } from "../image/settings.ts";
 import type { VisionConfig } from "../models/vision/config.ts";
 import { checkInteger } from "../util/checks.ts";
-import { Turns } from "../util/concurrency/turns.ts";
-import { attempt, Crowded, WasteError } from "../util/errors.ts";
+import { Reservation, Semaphore } from "../util/concurrency/semaphore.ts";
+import { attempt, WasteError } from "../util/errors.ts";
 import { formatBytes, KIB, MIB, sum } from "../util/units.ts";
 import { startWorker } from "../util/workers.ts";
 import { Model, type ModelFiles } from "./model.ts";
@@ -20,14 +20,14 @@ export interface ImageOptions {
   /** For errors, when the image is given as bytes. */
   name?: string;
   signal?: AbortSignal;
-  /** What the caller has borrowed, and will hold meanwhile. */
-  heldBytes?: number;
+  /** The input memory that the caller already holds, if it holds any. */
+  reservation?: Reservation;
 }
 
 const MAX_FILE = 128 * MIB;
 const THREAD_BYTES = 16 * MIB;
-/** The runtime's own share of the budget has room to decode a small image, and to keep 32 at the usual size. */
-const [OWN_BYTES, KEPT_BYTES] = [2 * THREAD_BYTES, 26 * MIB];
+/** The runtime's fixed overhead covers a cache of 32 pictures at the default size. */
+const CACHE_BYTES = 26 * MIB;
 
 /** Throws if the model takes no images. */
 export function imageSettings({ container, info }: ModelFiles): VisionConfig {
@@ -57,7 +57,7 @@ function fileSize(path: string): number {
   });
 }
 
-function prepareApart(preparation: Preparation): Promise<Picture> {
+function prepareInWorker(preparation: Preparation): Promise<Picture> {
   const { promise, resolve, reject } = Promise.withResolvers<Picture>();
   const worker = startWorker("image", reject);
   worker.onmessage = ({ data }) =>
@@ -66,9 +66,8 @@ function prepareApart(preparation: Preparation): Promise<Picture> {
   return promise.finally(() => worker.terminate());
 }
 
-/** What one model has decoded. A chat sends its images again with every turn. */
-class Decoded {
-  readonly turns = new Turns();
+/** The pictures that were last decoded for a model. A chat sends its images again with every turn. */
+class PictureCache {
   /** The least recently used first. */
   private readonly pictures = new Map<string, Picture>();
 
@@ -83,7 +82,7 @@ class Decoded {
     pictures.set(key, picture);
     let bytes = sum([...pictures.values()].map(({ pixels }) => pixels.length + KIB));
     for (const [old, { pixels }] of pictures) {
-      if (bytes <= KEPT_BYTES) break;
+      if (bytes <= CACHE_BYTES) break;
       bytes -= pixels.length + KIB;
       pictures.delete(old);
     }
@@ -91,11 +90,20 @@ class Decoded {
   }
 }
 
-const decoded = new WeakMap<ModelFiles, Decoded>();
+const caches = new WeakMap<ModelFiles, PictureCache>();
+const semaphores = new WeakMap<ModelFiles, Semaphore>();
+
+/** Until a model is loaded, its images may also use the memory that is planned for the trunk and the expert cache. */
+function inputMemoryOf(model: Model | ModelFiles): Semaphore {
+  if (model instanceof Model) return model.inputMemory;
+  const { inputs, pool, minimumCache, trunk, streaming } = model.plan;
+  const unused = Math.max(0, pool - minimumCache + trunk - streaming.saving);
+  return semaphores.getOrInsertComputed(model, () => new Semaphore(inputs + unused));
+}
 
 /**
- * `source` is a path or a file's bytes. A model's images are decoded one at a time, and an open model's expert cache makes
- * room for that. The last few are remembered, so do not change a picture.
+ * `source` is a path or a file's bytes. Decoding waits for room in the model's input reserve. The last few pictures are
+ * cached, so do not change one.
  */
 export async function readImage(
   model: Model | ModelFiles,
@@ -105,50 +113,25 @@ export async function readImage(
   const files = model instanceof Model ? model.files : model;
   const settings = imageSettings(files);
   const maxTokens = checkInteger("the limit on an image's tokens", options.maxTokens ?? 256, 1, MAX_IMAGE_TOKENS);
-  const known = decoded.getOrInsertComputed(files, () => new Decoded());
-  const keyOf = (bytes: Uint8Array): string => `${maxTokens} ${Bun.SHA256.hash(bytes, "hex")}`;
-  const given = typeof source === "string" ? undefined : keyOf(source);
-  const ready = given && known.find(given);
-  if (ready) return ready;
-
-  using _turn = await known.turns.take(options.signal);
+  const { signal } = options;
   const name = typeof source === "string" ? source : (options.name ?? "the image");
-  const { pool, minimumCache, trunk, streaming } = files.plan;
-  const most = pool - minimumCache - (options.heldBytes ?? 0) + (model === files ? trunk - streaming.saving : 0);
-  await using loans = new AsyncDisposableStack();
-  let borrowed = OWN_BYTES;
-  const borrow = async (needed: number, what: string): Promise<void> => {
-    if (needed <= borrowed) return;
-    const takes = `${name} ${what} takes ${formatBytes(needed)}`;
-    if (needed > most)
-      throw new WasteError(
-        "budget",
-        `${takes}, which the budget has no room for: raise --budget, or scale the image down first`,
-      );
-    if (!(model instanceof Model)) return;
-    const loan = await model.borrow(needed - (borrowed > OWN_BYTES ? borrowed : 0), {
-      waits: true,
-      isBrief: true,
-      signal: options.signal,
-    });
-    if (!loans.use(loan))
-      throw new Crowded(`${takes}, which the budget has no room for beside what else it holds: raise --budget`);
-    borrowed = needed;
-  };
-  if (typeof source === "string") await borrow(THREAD_BYTES + 2 * fileSize(source), "is large, and reading it");
+  using own = new Reservation(inputMemoryOf(model));
+  const reservation = options.reservation ?? own;
+  const fileBytes = typeof source === "string" ? fileSize(source) : 0;
+  using _file = await reservation.acquire(fileBytes, `reading ${name}`, signal);
   const bytes = typeof source === "string" ? asArgument(source, () => fs.readFileSync(source)) : source;
-  const key = given ?? keyOf(bytes);
-  const found = known.find(key);
-  if (found) return found;
+  const cache = caches.getOrInsertComputed(files, () => new PictureCache());
+  const key = `${maxTokens} ${Bun.SHA256.hash(bytes, "hex")}`;
+  const cached = cache.find(key);
+  if (cached) return cached;
+
   const size = await imageSize(bytes, name);
-  await borrow(
-    THREAD_BYTES + 2 * bytes.length + BYTES_PER_PIXEL * size.width * size.height,
-    `has ${size.width}x${size.height} pixels, and decoding them`,
-  );
-  return known.keep(
-    key,
-    await prepareApart({ bytes, name, settings, source: size, target: targetSize(size, settings, maxTokens) }),
-  );
+  const needed = THREAD_BYTES + 2 * bytes.length - fileBytes + BYTES_PER_PIXEL * size.width * size.height;
+  const purpose = `${name} has ${size.width}x${size.height} pixels, and decoding them`;
+  using _decoding = await reservation.acquire(needed, purpose, signal);
+  const preparation = { bytes, name, settings, source: size, target: targetSize(size, settings, maxTokens) };
+  // Another request may have decoded the same image while this one waited.
+  return cache.find(key) ?? cache.keep(key, await prepareInWorker(preparation));
 }
 
 /** Puts each image's keys in the place of the next <|media_pad|>. */

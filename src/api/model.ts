@@ -19,6 +19,7 @@ import { saveUsage } from "../store/usage-files.ts";
 import { containerTokenizer } from "../tokenizer/load.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { checkNumber } from "../util/checks.ts";
+import { Semaphore } from "../util/concurrency/semaphore.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
 import { parseJson } from "../util/files.ts";
 import { snapshotFolder } from "../util/folders.ts";
@@ -58,14 +59,6 @@ export interface LoadOptions extends CallOptions {
   /** A cached expert's score counts for this share more when a router chooses. Replies then depend on the cache. */
   preferCached?: number;
   onNotice?: Notify;
-}
-
-export interface BorrowOptions {
-  /** For as long as other sessions are being computed, and so may give memory back. */
-  waits?: boolean;
-  /** It will soon be repaid, so a session that needs the memory waits for it. */
-  isBrief?: boolean;
-  signal?: AbortSignal;
 }
 
 /** What can be known of a model without reading its weights. */
@@ -139,7 +132,7 @@ export function withDraft({ draft: path, ...options }: FilesOptions): [PlanOptio
   const { info, work } = new ModelFiles(path);
   const context = Math.min(DRAFT_CONTEXT, info.maxContext);
   const own = { threads, cpus, context, batch: Math.min(context, 64), snapshots: work.state > 0 };
-  const draft = new ModelFiles(path, { ...own, budget: Number.MAX_SAFE_INTEGER });
+  const draft = new ModelFiles(path, { ...own, inputs: false, budget: Number.MAX_SAFE_INTEGER });
   return [{ ...options, reserve: reserve + draft.plan.total }, draft];
 }
 
@@ -148,6 +141,8 @@ export type Session = SessionOf<Model>;
 export class Model implements AsyncDisposable {
   readonly info: ModelInfo;
   readonly tokenizer: Tokenizer | undefined;
+  /** Shares `plan.inputs` among the bodies, images and documents that are being read. */
+  readonly inputMemory: Semaphore;
   private sessions = 0;
   private readonly drafting: { isOn: boolean; model?: DraftModel };
   private readonly owned = new DisposableStack();
@@ -170,6 +165,7 @@ export class Model implements AsyncDisposable {
       draft && new DraftModel(draft.session(), draft.plan.maxContext, side(draft.files), side(files), notify);
     this.drafting = { isOn: speculates, model };
     this.info = files.info;
+    this.inputMemory = new Semaphore(plan.inputs);
     this.tokenizer = files.tokenizer;
   }
 
@@ -254,23 +250,6 @@ export class Model implements AsyncDisposable {
   /** For each layer with experts, how often each has been used, or -1 for one that is not in memory. */
   cachedExperts(): Promise<{ layer: number; uses: Float64Array }[]> {
     return this.client.call("cachedExperts", []);
-  }
-
-  /** The most that `borrow` can ever give. */
-  get borrowable(): number {
-    return this.plan.pool - this.plan.minimumCache;
-  }
-
-  /** Has the expert cache make room for memory that the caller is about to use. Undefined if it cannot. */
-  async borrow(
-    bytes: number,
-    { waits = false, isBrief = false, signal }: BorrowOptions = {},
-  ): Promise<AsyncDisposable | undefined> {
-    const { client } = this;
-    const repay = async (): Promise<void> => void (client.closed || (await client.call("repay", [bytes, isBrief])));
-    return (await client.call("borrow", [bytes, waits, isBrief], { signal }))
-      ? { [Symbol.asyncDispose]: repay }
-      : undefined;
   }
 
   /** Disposes of something when the model closes. */

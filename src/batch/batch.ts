@@ -6,10 +6,10 @@ import { type Ask, type Exchange, newId, type Outcome } from "../server/protocol
 import { PROTOCOLS } from "../server/protocols/routes.ts";
 import { withSystemPrompt } from "../server/system-prompt.ts";
 import { type Turn, type TurnSettings, turnFor } from "../server/turn.ts";
-import { collector } from "../util/concurrency/collector.ts";
+import { Reservation } from "../util/concurrency/semaphore.ts";
 import { cancellation, pause } from "../util/progress.ts";
 import { commonLength, range } from "../util/units.ts";
-import type { Item, ItemRequest, Items, Loans } from "./items.ts";
+import type { Item, ItemMemory, ItemRequest, Items } from "./items.ts";
 import type { Results } from "./results.ts";
 
 export interface BatchOptions extends TurnSettings {
@@ -32,8 +32,8 @@ interface Job {
   /** Names the reply: the same key means the same model, prompt and settings. */
   key: string;
   written: number[];
-  /** For a large item. */
-  loan?: AsyncDisposable;
+  /** Holds input memory only for a large item. */
+  reservation: Reservation;
 }
 
 /** A shorter prefix is not worth a snapshot. */
@@ -70,7 +70,6 @@ function brokenJsonError(
 export class Batch {
   private readonly stop = new AbortController();
   private readonly running = new Set<Job>();
-  private readonly collect = collector(16);
   private readonly finished = { replies: 0, tokens: 0 };
 
   constructor(
@@ -101,13 +100,13 @@ export class Batch {
     let previous: Job | undefined;
     for (let index = 0; index < this.items.count; index++) {
       if (this.items.ledger.isDone(index)) continue;
-      const loans = this.items.loansFor(index);
-      // A large one may have to wait for the memory of those before it.
-      if (previous && (previous.loan || loans)) {
+      const memory = this.items.memoryFor(index);
+      // An item may have to wait for the memory of the one before it, which must therefore be running.
+      if (previous && (previous.reservation.bytes > 0 || memory)) {
         yield previous;
         previous = undefined;
       }
-      const job = await this.load(index, loans);
+      const job = await this.load(index, memory);
       if (!job) continue;
       const shared = previous ? commonLength(previous.turn.prompt.ids, job.turn.prompt.ids) : 0;
       for (const { turn } of previous && shared >= LEAST_SHARED ? [previous, job] : []) turn.prompt.marks.push(shared);
@@ -118,30 +117,26 @@ export class Batch {
   }
 
   /** Undefined if the item has failed. */
-  private async load(index: number, loans: Loans | undefined): Promise<Job | undefined> {
+  private async load(index: number, memory: ItemMemory | undefined): Promise<Job | undefined> {
     const signal = AbortSignal.any([this.options.signal, this.stop.signal]);
-    const borrow = (bytes: number | undefined, isBrief: boolean): Promise<AsyncDisposable | undefined> | undefined =>
-      bytes ? this.model.borrow(bytes, { signal, waits: true, isBrief }) : undefined;
     // Even an item that fails at once must let a signal in.
     await pause();
     if (signal.aborted) throw cancellation();
-    const loan = await borrow(loans?.kept, false);
-    const parsing = await borrow(loans?.parsing, true);
+    const { kept = 0, parsing = 0 } = memory ?? {};
+    const reservation = new Reservation(this.model.inputMemory);
+    await reservation.acquire(kept + parsing, "the item", signal);
     const item = this.items.item(index);
     try {
-      const request = await Promise.try(item.take, this.model).finally(async () => {
-        if (parsing) Bun.gc(true);
-        await parsing?.[Symbol.asyncDispose]();
-      });
-      return { ...(await this.prepare(item, request, loans?.kept)), loan };
+      const request = await item.take(this.model, reservation);
+      reservation.release(parsing);
+      return await this.prepare(item, request, reservation);
     } catch (error) {
-      await loan?.[Symbol.asyncDispose]();
-      this.collect();
+      reservation[Symbol.dispose]();
       return this.fail(item, undefined, asItsOwn(error));
     }
   }
 
-  private async prepare(item: Item, { url, body }: ItemRequest, heldBytes?: number): Promise<Job> {
+  private async prepare(item: Item, { url, body }: ItemRequest, reservation: Reservation): Promise<Job> {
     const { model, options } = this;
     if (!Object.hasOwn(PROTOCOLS, url)) throw invalid(`its url is not one of ${Object.keys(PROTOCOLS).join(", ")}`);
     const exchange = PROTOCOLS[url](body, { model, id: options.modelId });
@@ -159,7 +154,7 @@ export class Batch {
     const turn = await turnFor(
       model,
       withSystemPrompt(exchange.asks, options.system),
-      { ...options, heldBytes },
+      { ...options, reservation },
       {
         signal: AbortSignal.any([options.signal, this.stop.signal]),
         replay: [...written],
@@ -168,7 +163,7 @@ export class Batch {
     );
     // Of a chat's marks, only that after its system prompt can be of use again.
     turn.prompt.marks.splice(turn.prompt.marks[0] >= LEAST_SHARED && hasOpening(exchange.asks[0]) ? 1 : 0);
-    return { item, exchange, turn, key, written };
+    return { item, exchange, turn, key, written, reservation };
   }
 
   private async answer(job: Job): Promise<void> {
@@ -196,8 +191,7 @@ export class Batch {
     } finally {
       this.running.delete(job);
       await session.close({ keep: false });
-      await job.loan?.[Symbol.asyncDispose]();
-      this.collect();
+      job.reservation[Symbol.dispose]();
     }
     this.report();
   }

@@ -2,7 +2,7 @@
 
 import path from "node:path";
 import { filesBelow, skipping } from "../documents/folder.ts";
-import { type DocumentOptions, documentKind, readDocument } from "../documents/read.ts";
+import { documentKind, readDocument } from "../documents/read.ts";
 import { BODY_COPIES, SMALL_BODY } from "../server/body.ts";
 import type { Notify } from "../util/errors.ts";
 import { readPart, readSmallFile, sizeOf } from "../util/files.ts";
@@ -11,12 +11,10 @@ import { PAGE, sum } from "../util/units.ts";
 import {
   digestOf,
   type Item,
+  type ItemMemory,
   type ItemOptions,
-  type ItemRequest,
   type Items,
-  type Loans,
-  loansFor,
-  paced,
+  itemMemory,
   requestOf,
   tooLarge,
   UNREAD,
@@ -49,12 +47,11 @@ export class FileItems implements Items {
 
   scan(options: ItemOptions, room: number): void {
     [this.options, this.room] = [options, room];
-    const [all, pace] = [this.names, paced()];
+    const all = this.names;
     this.names = [];
     for (const name of all) {
       try {
-        const { bytes, digest } = this.examine(name);
-        pace(bytes?.length ?? 0);
+        const { digest } = this.examine(name);
         this.ledger.name(this.count, name);
         this.ledger.setDigest(this.count, digest);
         this.names.push(name);
@@ -64,17 +61,17 @@ export class FileItems implements Items {
     }
   }
 
-  loansFor(item: number): Loans | undefined {
+  memoryFor(item: number): ItemMemory | undefined {
     const size = sizeOf(path.join(this.folder, this.names[item]));
-    return size <= SMALL_BODY || BODY_COPIES * size > this.room ? undefined : loansFor(size);
+    return size <= SMALL_BODY || BODY_COPIES * size > this.room ? undefined : itemMemory(size);
   }
 
   item(index: number): Item {
     const name = this.names[index];
-    const take = async (model: DocumentOptions["model"]): Promise<ItemRequest> => {
+    const take: Item["take"] = async (model, reservation) => {
       const { bytes } = this.examine(name);
       if (!bytes) throw tooLarge(sizeOf(path.join(this.folder, name)));
-      const text = await readDocument(bytes, name, { model, onNotice: this.notify });
+      const text = await readDocument(bytes, name, { model, reservation, onNotice: this.notify });
       return requestOf({ prompt: this.promptFor(text) }, this.options);
     };
     return { index, id: name, where: name, digest: this.ledger.digestOf(index), isOpenAi: false, take };

@@ -4,17 +4,18 @@ import { isObject } from "../chat/json.ts";
 import { exactMember, valueKey } from "../chat/schemas/values.ts";
 import type { Model } from "../index.ts";
 import { BODY_COPIES, KEPT_COPIES } from "../server/body.ts";
+import type { Reservation } from "../util/concurrency/semaphore.ts";
 import { WasteError } from "../util/errors.ts";
-import { formatBytes, MIB } from "../util/units.ts";
+import { formatBytes } from "../util/units.ts";
 import type { Ledger } from "./ledger.ts";
 
-/** Bytes that a large item takes while it runs, and besides while it is parsed. */
-export interface Loans {
+/** The input memory that an item takes until it ends, and what it takes on top of that while it is parsed. */
+export interface ItemMemory {
   kept: number;
   parsing: number;
 }
 
-export const loansFor = (bytes: number, values: number = 0): Loans => ({
+export const itemMemory = (bytes: number, values: number = 0): ItemMemory => ({
   kept: KEPT_COPIES * bytes + values,
   parsing: (BODY_COPIES - KEPT_COPIES) * bytes,
 });
@@ -31,8 +32,8 @@ export interface Items extends Disposable {
   readonly memory: number;
   /** Reads them all once, to fill the ledger. One that takes more than `room` is left unread, and will fail. */
   scan(options: ItemOptions, room: number): void;
-  /** Undefined for one that fits the batch's own share of the budget. */
-  loansFor(index: number): Loans | undefined;
+  /** Undefined for a small item, which the batch's fixed overhead covers. */
+  memoryFor(index: number): ItemMemory | undefined;
   item(index: number): Item;
 }
 
@@ -47,7 +48,7 @@ export interface Item {
   /** It is in OpenAI's batch format, and so is its result. */
   isOpenAi: boolean;
   /** Gives its request, once. Throws if it is malformed. */
-  take(model: Model): ItemRequest | Promise<ItemRequest>;
+  take(model: Model, reservation: Reservation): ItemRequest | Promise<ItemRequest>;
 }
 
 export interface ItemRequest {
@@ -104,14 +105,3 @@ export function requestOf(line: Record<string, unknown>, { raw, schema }: ItemOp
 
 export const tooLarge = (bytes: number): WasteError =>
   new WasteError("budget", `it has ${formatBytes(bytes)}, which the budget has no room for: raise --budget`);
-
-/** Gives a function to call with the bytes of each thing that is read, which collects their garbage now and then. */
-export function paced(): (bytes: number) => void {
-  let read = 0;
-  return (bytes) => {
-    read += bytes + 256;
-    if (read < 8 * MIB) return;
-    read = 0;
-    Bun.gc(true);
-  };
-}

@@ -9,12 +9,11 @@ import { formatBytes, PAGE } from "../util/units.ts";
 import {
   digestOf,
   type Item,
+  type ItemMemory,
   type ItemOptions,
   type Items,
   isOpenAi,
-  type Loans,
-  loansFor,
-  paced,
+  itemMemory,
   requestOf,
   tooLarge,
   UNREAD,
@@ -74,12 +73,10 @@ export class LineItems implements Items {
   scan(options: ItemOptions, room: number): void {
     [this.options, this.room] = [options, room];
     const { ledger, naming } = this;
-    const pace = paced();
     let [usable, malformed, first] = [0, 0, ""];
     let duplicate: WasteError | undefined;
     for (const span of this.file.spans()) {
       const { text, line, digest } = this.examine(span);
-      pace(span.to - span.from);
       if (text !== undefined && /^(\xef\xbb\xbf)?[ \t\r]*$/.test(text)) continue;
       if (this.count === naming.length) throw this.changed();
       first ||=
@@ -113,13 +110,13 @@ export class LineItems implements Items {
     }
   }
 
-  loansFor(item: number): Loans | undefined {
+  memoryFor(item: number): ItemMemory | undefined {
     const { from, to } = this.spanOf(item);
     if (this.ledger.digestOf(item) === UNREAD || to - from <= SMALL_BODY) return undefined;
     try {
-      return loansFor(to - from, valueBytes(this.file.read(this.spanOf(item))));
+      return itemMemory(to - from, valueBytes(this.file.read(this.spanOf(item))));
     } catch {
-      return loansFor(to - from);
+      return itemMemory(to - from);
     }
   }
 

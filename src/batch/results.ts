@@ -2,11 +2,12 @@
 // appended to, and a line that a kill cut short is dropped, so the same command goes on from wherever it stopped.
 
 import fs from "node:fs";
+import { BYTES_PER_COLLECTION, collector } from "../util/concurrency/collector.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { openFile, realPath, removeAbandoned, replaceFile, writeAtomically } from "../util/files.ts";
 import { lockWith } from "../util/lock.ts";
 import { MIB } from "../util/units.ts";
-import { type Item, paced, UNREAD, withExactNumbers } from "./items.ts";
+import { type Item, UNREAD, withExactNumbers } from "./items.ts";
 import type { Ledger } from "./ledger.ts";
 import { LineFile } from "./lines.ts";
 
@@ -120,7 +121,7 @@ export class Results implements Disposable {
   /** Marks what is done. Lines that are to be done again go, as does one that was cut short. */
   private readResults(): void {
     const dropped = new Set<number>();
-    const pace = paced();
+    const collect = collector(BYTES_PER_COLLECTION);
     using file = new LineFile(this.path);
     const foreign = new WasteError(
       "argument",
@@ -128,7 +129,7 @@ export class Results implements Disposable {
     );
     let [whole, isUnended] = [0, false];
     for (const span of file.spans()) {
-      pace(span.to - span.from);
+      collect(span.to - span.from);
       // A power cut can leave zeros.
       const start = textOf(file.read({ ...span, to: Math.min(span.to, span.from + 64) })).replace(/\0+$/, "");
       if (start !== "" && !start.startsWith("{")) throw foreign;
@@ -176,14 +177,14 @@ export class Results implements Disposable {
   }
 
   private rewrite(file: LineFile, dropped: ReadonlySet<number>, keepsLast: boolean): void {
-    const pace = paced();
+    const collect = collector(BYTES_PER_COLLECTION);
     removeAbandoned(this.path);
     using next = replaceFile(this.path, fs.statSync(this.path).mode);
     for (const span of file.spans()) {
       if (dropped.has(span.number) || (span.isLast && !keepsLast)) continue;
       const line = textOf(file.read(span)).replace(/\0+$/, "");
       attempt(`write ${this.path}`, () => fs.writeFileSync(next.fd, line && `${line}\n`));
-      pace(line.length);
+      collect(line.length);
     }
     // Windows replaces no open file.
     file[Symbol.dispose]();

@@ -61,7 +61,7 @@ function standardInputHasData(): boolean {
 interface Reading {
   out: Output;
   keepLineEnds?: boolean;
-  /** Its context bounds the text. A loaded one also lends the memory for a PDF or DOCX. */
+  /** Its context bounds the text. A PDF or DOCX is read within a loaded model's input reserve. */
   model?: ModelFiles | Model;
   signal?: AbortSignal;
 }
@@ -91,7 +91,12 @@ export async function readDocuments(
   };
   // A character has at most three bytes.
   const checkBytes = (length: number): void => check(Math.floor(length / 3));
-  const options = { keepLineEnds, signal, onNotice: out.notice, model: model && "borrow" in model ? model : undefined };
+  const options = {
+    keepLineEnds,
+    signal,
+    onNotice: out.notice,
+    model: model && "inputMemory" in model ? model : undefined,
+  };
   const read = async (file: string, name: string): Promise<string> => {
     const bytes =
       file === "-"

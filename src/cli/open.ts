@@ -6,7 +6,7 @@ import type { CommonValues } from "./flags.ts";
 import type { Output } from "./output.ts";
 import { ProgressLine } from "./progress.ts";
 
-/** A command that reads one prompt has no use for snapshots in memory. */
+/** A command that reads one prompt does so before it loads the model. It needs no snapshots and no input reserve. */
 export function planOptions({
   budget,
   ctx,
@@ -31,6 +31,7 @@ export function planOptions({
     exact,
     draft,
     snapshots: false,
+    inputs: false,
   };
 }
 

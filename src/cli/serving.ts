@@ -10,8 +10,8 @@ export const PARALLEL_FLAG = {
   parallel: integer("Most sequences in one pass (default: as many as pay for the cache that they displace)", 1),
 };
 
-/** Measured: requests in flight, and the grammars' thread with its copy of the vocabulary. */
-const ownBytes = (vocab: number): number => 160 * MIB + 600 * vocab;
+/** The measured memory of small requests in flight, and of the grammars' thread with its copy of the vocabulary. */
+const fixedOverhead = (vocab: number): number => 160 * MIB + 600 * vocab;
 /** With this many positions for each expert, a larger batch gains little unless it saves reads. */
 const POSITIONS_PER_EXPERT = 32;
 
@@ -21,7 +21,7 @@ export function inspectForMany(
   moreBytes: number = 0,
 ): { files: ModelFiles; parallel: number } {
   const { info } = inspectModel(path, values);
-  const options = { snapshots: true, reserve: ownBytes(info.vocab) + moreBytes };
+  const options = { snapshots: true, inputs: true, reserve: fixedOverhead(info.vocab) + moreBytes };
   const roomy = inspectModel(path, values, options);
   // A shorter pass keeps the other sequences waiting for less, and loses less when its caller leaves.
   const enough = clamp(

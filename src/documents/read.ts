@@ -1,6 +1,7 @@
 // The text of a document: a text file, a PDF or a DOCX.
 
 import { awakeTimer } from "../util/concurrency/awake-timer.ts";
+import { Reservation, type Semaphore } from "../util/concurrency/semaphore.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
 import { documentText } from "../util/text-input.ts";
 import { formatBytes, GIB, MIB } from "../util/units.ts";
@@ -22,11 +23,10 @@ export type Extracted = Pages | { failure: string };
 type Plan = Record<"budget" | "total" | "pool" | "cache" | "state", number>;
 
 export interface DocumentOptions {
-  /** A loaded model, out of whose budget the memory for reading a PDF or DOCX is taken. */
-  model?: {
-    plan: Plan;
-    borrow(bytes: number, options: { isBrief: boolean }): Promise<AsyncDisposable | undefined>;
-  };
+  /** A loaded model. Reading a PDF or DOCX then waits for room in its input reserve, and stays within its budget. */
+  model?: { plan: Plan; inputMemory: Semaphore };
+  /** The input memory that the caller already holds, if it holds any. */
+  reservation?: Reservation;
   keepLineEnds?: boolean;
   onNotice?: Notify;
   signal?: AbortSignal;
@@ -35,8 +35,8 @@ export interface DocumentOptions {
 /** A small file can unpack to any size, so its reader is stopped when the process has grown by this much. */
 const MOST_MEMORY = GIB;
 const MOST_SECONDS = 120;
-/** Near the budget, a reader that outgrows its loan borrows this much more at a time. */
-const STEP = 64 * MIB;
+/** A reader that has outgrown its reservation is stopped when the process comes this close to the budget. */
+const BUDGET_MARGIN = 32 * MIB;
 /** Measured: the thread and its libraries, and the copies of the file that they make. */
 const usualMemory = (fileBytes: number): number => 128 * MIB + 4 * fileBytes;
 
@@ -54,31 +54,26 @@ export function documentKind(bytes: Uint8Array): DocumentKind | undefined {
 }
 
 /** On a thread of its own, which gives all its memory back, and leaves a server free to answer. */
-async function extract(job: Extraction, name: string, { model, signal }: DocumentOptions): Promise<Extracted> {
-  await using loans = new AsyncDisposableStack();
-  let lent = 0;
-  const borrow = async (bytes: number): Promise<void> => {
-    if (loans.use(await model?.borrow(bytes, { isBrief: true }))) lent += bytes;
-  };
-  const usual = usualMemory(job.bytes.length);
-  await borrow(usual);
+async function extract(job: Extraction, name: string, options: DocumentOptions): Promise<Extracted> {
+  const { model, signal } = options;
+  using own = model && new Reservation(model.inputMemory);
+  const reservation = options.reservation ?? own;
+  // Most documents take less than the estimate, so one is tried even if the reserve is smaller than that.
+  const reserved = Math.min(usualMemory(job.bytes.length), reservation?.headroom ?? 0);
+  using _reading = await reservation?.acquire(reserved, `reading ${name}`, signal);
   const { promise, resolve, reject } = Promise.withResolvers<Extracted>();
   const [before, budget] = [process.memoryUsage.rss(), model ? ceilingOf(model.plan) : Infinity];
   const thread = startWorker("document", ({ message }) => resolve({ failure: message }));
-  let borrowing: Promise<void> | undefined;
   const watch = setInterval(() => {
     const resident = process.memoryUsage.rss();
     const grown = resident - before;
     if (signal?.aborted) reject(new WasteError("cancelled", `stopped reading ${name}`));
     else if (grown > MOST_MEMORY)
       resolve({ failure: `it takes over ${formatBytes(MOST_MEMORY)} of memory, so split it` });
-    else if (grown > usual && resident > budget - STEP / 2) {
+    else if (grown > reserved && resident > budget - BUDGET_MARGIN) {
       const advice = "raise --budget, or split it";
       reject(new WasteError("argument", `cannot read ${name} within a budget of ${formatBytes(budget)}: ${advice}`));
-    } else if (grown > lent - STEP && resident > budget - 2 * STEP)
-      borrowing ??= borrow(STEP).then(() => {
-        borrowing = undefined;
-      }, reject);
+    }
   }, 20);
   using _limit = awakeTimer(1000 * MOST_SECONDS, () =>
     resolve({ failure: `it takes over ${MOST_SECONDS} s, so split it` }),
@@ -88,7 +83,6 @@ async function extract(job: Extraction, name: string, { model, signal }: Documen
   return await promise.finally(() => {
     clearInterval(watch);
     thread.terminate();
-    return borrowing;
   });
 }
 

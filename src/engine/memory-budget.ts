@@ -7,10 +7,8 @@ import type { Sequence } from "./state/sequence.ts";
 import { chargedPositions } from "./state/state.ts";
 
 export class MemoryBudget {
-  /** Bytes that the caller's thread and the writer have borrowed. */
+  /** Bytes that the snapshot writer has borrowed, for the copies that it is writing to disk. */
   loans = 0;
-  /** Those that are about to be repaid. */
-  briefLoans = 0;
   /** What has been made room for, and may not have been taken yet. */
   private coming = 0;
   /** Those that hold memory, the least recently used first. */
@@ -43,13 +41,6 @@ export class MemoryBudget {
 
   holders(): Sequence[] {
     return [...this.residents].filter(({ state }) => state);
-  }
-
-  /** For the caller's thread, once room has been made. A negative count repays. */
-  charge(bytes: number, isBrief: boolean): void {
-    this.loans += bytes;
-    if (isBrief) this.briefLoans += bytes;
-    this.settle();
   }
 
   /** What it would take a sequence to reach this length. It counts as a use. */

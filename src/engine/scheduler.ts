@@ -66,8 +66,7 @@ export class Scheduler {
   readonly requests: Request[] = [];
   /** Positions computed, apart from drafts. */
   tokens = 0;
-  /** When it last computed, and whether every request is now waiting for memory that is about to be free. */
-  workedAt = 0;
+  /** Whether every request is now waiting for memory that is about to be free. */
   isWaiting = false;
   private readonly main: Lane;
   private readonly side: Lane;
@@ -138,8 +137,7 @@ export class Scheduler {
     const isLong = encoding !== undefined || (inMain.length > 0 && this.isLong(main.pass?.members.values() ?? []));
     if (inSide.length > 0 || (isLong && this.credit > 0 && this.startSidePass())) {
       this.stepLane(side, this.served(side));
-      this.workedAt = this.now();
-      this.credit -= this.workedAt - started;
+      this.credit -= this.now() - started;
       return;
     }
     if (encoding) this.stepImage(encoding);
@@ -148,7 +146,6 @@ export class Scheduler {
       this.dropPass();
       this.startPass();
     }
-    if (!this.isWaiting) this.workedAt = this.now();
     this.credit = isLong ? Math.min(MOST_CREDIT_MILLISECONDS, this.credit + SIDE_SHARE * (this.now() - started)) : 0;
   }
 
@@ -244,7 +241,7 @@ export class Scheduler {
     this.fillPass(order, replies, false);
     // One that needed no pass has ended, and may already have put its next token's request in its place.
     if (this.main.pass || this.encoding || order.some((request) => !this.requests.includes(request))) return;
-    this.isWaiting = this.parts.memory.briefLoans > 0 || this.aboutToAsk().length > 0;
+    this.isWaiting = this.aboutToAsk().length > 0;
     if (!this.isWaiting) this.fillPass(order.slice(0, 1), replies, true);
   }
 

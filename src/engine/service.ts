@@ -36,9 +36,6 @@ interface SessionState {
   waiting: number;
 }
 
-/** When nothing has been computed for this long, nobody is about to give memory back. */
-const QUIET_MILLISECONDS = 2000;
-
 /** For long work outside the scheduler: reports progress and lets messages in, when it is time to. */
 function pacer(caller: CallOptions): (progress: Progress) => Promise<void> {
   let paused = performance.now();
@@ -172,23 +169,6 @@ export class Service {
         await pace({ done: total - left, total });
       }
     });
-  }
-
-  /** Takes bytes out of the budget for the caller's thread. */
-  async borrow(caller: CallOptions, bytes: number, waits: boolean, isBrief: boolean): Promise<boolean> {
-    const { scheduler, memory } = this.engine;
-    for (const started = performance.now(); !scheduler.makeRoom(bytes); ) {
-      const isQuiet = performance.now() - Math.max(started, scheduler.workedAt) > QUIET_MILLISECONDS;
-      if (!waits || isQuiet || bytes > memory.capacity) return false;
-      await Bun.sleep(20);
-      if (caller.signal?.aborted) throw cancellation();
-    }
-    memory.charge(bytes, isBrief);
-    return true;
-  }
-
-  async repay(_caller: CallOptions, bytes: number, isBrief: boolean): Promise<void> {
-    this.engine.memory.charge(-bytes, isBrief);
   }
 
   /** Waits for the snapshots that are on their way to the disk. */

@@ -15,7 +15,7 @@ import { SCRATCH_BYTES } from "../native/pool/pool.ts";
 import { tokenizerMemory } from "../tokenizer/memory.ts";
 import { checkInteger } from "../util/checks.ts";
 import { WasteError } from "../util/errors.ts";
-import { clamp, formatBytes, KIB, MIB, product, sum } from "../util/units.ts";
+import { clamp, formatBytes, GIB, KIB, MIB, product, sum } from "../util/units.ts";
 import type { ResolvedModel } from "./resolved-model.ts";
 import { type Streaming, streamingChoices, trunkBytes } from "./trunk-layout.ts";
 
@@ -34,6 +34,8 @@ export interface PlanOptions {
   mirrors?: readonly string[];
   /** Whether a share of the budget holds snapshots. On by default. */
   snapshots?: boolean;
+  /** Whether a share of the budget is reserved for large inputs. By default it is, if the model takes images. */
+  inputs?: boolean;
   /** Bytes of the budget that the caller needs for itself. */
   reserve?: number;
   /** Routes each token to fewer experts than the model was trained with, which changes what it writes. */
@@ -83,6 +85,8 @@ export interface MemoryPlan {
   mostCache: number;
   /** For snapshots in memory. */
   snapshots: number;
+  /** The input reserve, for parsing request bodies, decoding images and reading documents. */
+  inputs: number;
   /** Whether the cache holds every expert. */
   cachesAll: boolean;
   ram: Ram;
@@ -101,6 +105,14 @@ const RUNTIME_BYTES = 96 * MIB;
 const THREAD_BYTES = 4 * MIB;
 const TENSOR_BYTES = 12 * KIB;
 const EXPERT_BYTES = 0.25 * KIB;
+/** The part of the input reserve that every plan has, because RUNTIME_BYTES covers it. */
+const BASE_INPUT_BYTES = 32 * MIB;
+/** With the base, these are enough for a PDF or a body of 16 MiB, and for a photo of 12 million pixels in a body. */
+const USUAL_TEXT_BYTES = 112 * MIB;
+const USUAL_IMAGE_BYTES = 256 * MIB;
+/** These are enough for the largest body, and for the largest image. */
+const MAX_TEXT_BYTES = 512 * MIB;
+const MAX_IMAGE_BYTES = 2 * GIB;
 
 export function stateBytes({ states, caches }: Network, context: number, exact: boolean): number {
   const values = sum(caches.map(({ heads, entry, every }) => heads * entry * Math.ceil(context / every)));
@@ -175,6 +187,15 @@ function snapshotShare(recurrent: number, state: number, spare: number, moreExpe
   return share < 2 * recurrent ? 0 : Math.max(0, Math.floor(share));
 }
 
+/**
+ * What the input reserve takes of the spare budget: a sixteenth, or more if the usual inputs need it. For text that is at
+ * most an eighth. A model that takes images is so large that a photo's worth of expert cache makes no difference to it.
+ */
+function inputShare(spare: number, takesImages: boolean): number {
+  const usual = takesImages ? Math.min(USUAL_IMAGE_BYTES, 0.75 * spare) : Math.min(USUAL_TEXT_BYTES, spare / 8);
+  return Math.floor(clamp(Math.max(usual, spare / 16), 0, takesImages ? MAX_IMAGE_BYTES : MAX_TEXT_BYTES));
+}
+
 export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
   const { network, banks, record, container } = resolved;
   const settings = settingsOf(resolved, options);
@@ -205,9 +226,15 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
   const minimum = floor - leanest.saving;
   const ceiling = options.budget ?? Math.max(minimum, automaticCeiling(ram));
 
+  const tower = container.trunk.filter(({ name }) => isVisionTensor(name)).map(entryBytes);
+  const takesImages = tower.length > 0;
+  // The input reserve never pushes the trunk out of a budget that can hold all of it.
+  const required = ceiling >= floor ? floor : minimum;
+  const inputs = (options.inputs ?? takesImages) ? inputShare(ceiling - required, takesImages) : 0;
+
   // A byte of trunk in memory saves a read for every token, so the trunk comes before any more cache.
-  const streaming = choices.find(({ saving }) => floor - saving <= ceiling) ?? leanest;
-  const spare = ceiling - floor + streaming.saving;
+  const streaming = choices.find(({ saving }) => floor - saving <= ceiling - inputs) ?? leanest;
+  const spare = ceiling - inputs - floor + streaming.saving;
   // A larger batch saves reading the model again, so it may have a quarter of what is spare, and what no expert needs.
   let batch = least;
   while (batch < most && growth(Math.min(2 * batch, most)) <= Math.max(spare / 4, spare - moreExperts))
@@ -218,13 +245,12 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
   const room = spare - growth(batch) - snapshots;
   const step = options.budget === undefined ? workingSet : record.bytes;
   const cache = minimumCache + (room >= moreExperts ? moreExperts : Math.floor(room / (step || 1)) * step);
-  const total = floor - streaming.saving + growth(batch) + snapshots + cache - minimumCache;
+  const total = floor - streaming.saving + growth(batch) + snapshots + inputs + cache - minimumCache;
   const pool = cache + state + headroom + ceiling - total;
   const perPosition = stateAt(1) - stateAt(0);
   const affordable = context + Math.floor((pool - minimumCache - state) / perPosition || 0);
   const longest = Math.max(context, Math.min(network.maxPositions, mostPositions(network, exact), affordable));
 
-  const tower = container.trunk.filter(({ name }) => isVisionTensor(name)).map(entryBytes);
   return {
     ...settings,
     batch,
@@ -247,6 +273,7 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
     pool,
     mostCache: Math.min(allExperts, cache + record.bytes * Math.floor((state - usualState) / (record.bytes || 1))),
     snapshots,
+    inputs: BASE_INPUT_BYTES + inputs,
     cachesAll: spare >= 0 && cache >= allExperts,
     ram,
   };

@@ -3,14 +3,15 @@
 import { fileURLToPath } from "node:url";
 import type { Part } from "../chat/messages.ts";
 import { imageSettings, type Message, type Model, readDocument, readImage } from "../index.ts";
+import type { Reservation } from "../util/concurrency/semaphore.ts";
 import { httpErrorOf, invalid } from "./errors.ts";
 import type { Attachment, WireMessage } from "./protocols/protocol.ts";
 
 export interface ImageSettings {
   imageTokens?: number;
   allowLocalImages?: boolean;
-  /** What has been borrowed for the request itself. */
-  heldBytes?: number;
+  /** The input memory that the request holds. Its images and documents add to it while they are read. */
+  reservation?: Reservation;
 }
 
 const MAX_ATTACHMENTS = 32;
@@ -26,7 +27,7 @@ async function read(
   model: Model,
   { type, url }: Attachment,
   name: string,
-  { imageTokens: maxTokens, allowLocalImages, heldBytes }: ImageSettings,
+  { imageTokens: maxTokens, allowLocalImages, reservation }: ImageSettings,
   signal: AbortSignal | undefined,
 ): Promise<Part> {
   if (type === "recording") throw invalid(`${name} cannot be read: this server takes no audio or video`);
@@ -39,13 +40,13 @@ async function read(
   if (type === "document" && bytes) {
     const notices: string[] = [];
     const onNotice = (notice: string): void => void notices.push(`[${notice}]`);
-    const text = await readDocument(bytes, "the document", { model, signal, onNotice });
+    const text = await readDocument(bytes, "the document", { model, reservation, signal, onNotice });
     return { type: "text", text: [text, ...notices].join("\n") };
   }
   const source = bytes ?? (url.startsWith("file:") ? fileURLToPath(url) : url);
   return {
     type: "image",
-    image: await readImage(model, source, { maxTokens, signal, heldBytes, ...(bytes && { name }) }),
+    image: await readImage(model, source, { maxTokens, signal, reservation, ...(bytes && { name }) }),
   };
 }
 

@@ -8,16 +8,15 @@ import { invalid } from "./errors.ts";
 export const MAX_BODY = 64 * MIB;
 const MAX_DEPTH = 128;
 const MAX_VALUES = 2 ** 21;
-/** A body up to this size fits the server's own share of the budget. */
+/** A body up to this size is covered by the server's fixed overhead, and takes nothing from the input reserve. */
 export const SMALL_BODY = 256 * KIB;
-/** As bytes, as text, parsed, and as tokens. */
+/** Parsing a body takes this many times its size: it is held as bytes, as text, as objects and as tokens. */
 export const BODY_COPIES = 8;
-/** Those that last as long as its request. */
+/** The copies that stay in memory until the request ends. */
 export const KEPT_COPIES = 2;
 
-/** Measured, for the costliest shapes: a value, a key or a container, with its spelling. */
+/** The measured worst case for one parsed value, key or container, with the source text that is kept for it. */
 const VALUE_BYTES = 400;
-export const MOST_VALUE_BYTES = MAX_VALUES * VALUE_BYTES;
 
 /** What parsing takes beyond the copies of the text. It throws for JSON that is past the limits. */
 export function valueBytes(bytes: Uint8Array): number {

@@ -1,7 +1,8 @@
 // What goes wrong with a request, before any protocol has given it a shape.
 
 import type { z } from "zod";
-import { Crowded, Overflow, WasteError } from "../util/errors.ts";
+import { MemoryBusy } from "../util/concurrency/semaphore.ts";
+import { Overflow, WasteError } from "../util/errors.ts";
 
 export class HttpError extends Error {
   constructor(
@@ -29,7 +30,7 @@ export function httpErrorOf(error: unknown, isAccepted: boolean = false): HttpEr
       overflow: error instanceof Overflow ? error : undefined,
     });
   if (code === "cancelled") return new HttpError(503, "the server is shutting down");
-  if (error instanceof Crowded) return crowded(message);
+  if (error instanceof MemoryBusy) return crowded(message);
   if (code === "budget") return new HttpError(413, message);
   if (isAccepted || (code !== "argument" && code !== "unsupported")) return new HttpError(500, message);
   return new HttpError(400, message, { code: message.includes("no image tower") ? "vision_disabled" : undefined });

@@ -1,7 +1,7 @@
 // The HTTP server: routes, and the life of a request.
 
 import { type Model, type Progress, VERSION, WasteError } from "../index.ts";
-import { collector } from "../util/concurrency/collector.ts";
+import { Reservation } from "../util/concurrency/semaphore.ts";
 import { Overflow, reasonOf } from "../util/errors.ts";
 import { sum } from "../util/units.ts";
 import { Activity, type Task } from "./activity.ts";
@@ -9,7 +9,6 @@ import { MAX_BODY } from "./body.ts";
 import { type Delivery, deliver } from "./delivery.ts";
 import { anthropicError, HttpError, httpErrorOf, invalid, openAiError, withoutPaths } from "./errors.ts";
 import { type Access, authenticate, checkCaller } from "./guards.ts";
-import { Intake } from "./intake.ts";
 import { Metrics } from "./metrics.ts";
 import { modelCard } from "./model-card.ts";
 import { pageResponse, wantsPage } from "./page/html.ts";
@@ -21,6 +20,7 @@ import { Queue } from "./queue.ts";
 import { Sessions } from "./sessions.ts";
 import { withSystemPrompt } from "./system-prompt.ts";
 import { type TurnSettings, turnFor } from "./turn.ts";
+import { IDLE_SECONDS, Uploads } from "./upload.ts";
 
 const METRICS_TYPE = { headers: { "Content-Type": "text/plain; version=0.0.4" } };
 
@@ -77,13 +77,12 @@ export class Server implements AsyncDisposable {
   readonly activity = new Activity();
   private readonly http: Bun.Server<undefined>;
   private readonly queue: Queue;
-  private readonly intake: Intake;
+  private readonly uploads = new Uploads((request, seconds) => this.http.timeout(request, seconds));
   private readonly sessions: Sessions;
   private readonly answerPage: ReturnType<typeof pageRoutes>;
   private readonly metrics = new Metrics();
   private readonly active = new Map<AbortController, Promise<void>>();
   private readonly started = unixTime();
-  private readonly collect = collector(16);
   private isStopping = false;
 
   constructor(
@@ -92,23 +91,21 @@ export class Server implements AsyncDisposable {
   ) {
     const { host, port } = options;
     this.queue = new Queue(options.parallel, options.queue);
-    this.intake = new Intake(model);
     this.sessions = new Sessions(model);
     this.answerPage = pageRoutes({
       model,
       modelId: options.modelId,
       parallel: options.parallel,
-      intake: this.intake,
+      uploads: this.uploads,
       activity: this.activity,
       generate: (request, reply, onEnd) => this.accept(request, PAGE_ROUTE, refuser(openAiError), reply, onEnd),
       callerOf: (request) => authenticate(request, options),
-      keepOpen: (request) => this.http.timeout(request, 0),
     });
     // Bun's own limit on bodies answers in no protocol's shape, so it lies past ours.
     this.http = listen({
       hostname: host,
       port,
-      idleTimeout: 60,
+      idleTimeout: IDLE_SECONDS,
       maxRequestBodySize: 64 * MAX_BODY,
       fetch: (request) => this.answer(request),
     });
@@ -205,7 +202,6 @@ export class Server implements AsyncDisposable {
     const work = this.serve(request, route, control, refuse, resolve, kept).finally(() => {
       onEnd?.();
       this.active.delete(control);
-      this.collect();
     });
     this.active.set(control, work);
     return promise;
@@ -228,33 +224,18 @@ export class Server implements AsyncDisposable {
     try {
       await using held = new AsyncDisposableStack();
       const onArrival = (): void => {
-        this.http.timeout(request, 0);
         if (kept) request.signal.removeEventListener("abort", leave);
       };
       const onProgress = (progress: Progress): void => task?.read(progress);
       queue.checkRoom();
       // A body that is still arriving has no place in the queue.
-      const { ticket, exchange, turn } = await this.intake.read(
-        request,
-        signal,
-        held,
-        onArrival,
-        async (body, heldBytes) => {
-          const ticket = held.use(queue.admit());
-          const exchange = ROUTES[kept ? "/v1/chat/completions" : route](body, { model, id: options.modelId });
-          if (kept && exchange.asks.length > 1) throw invalid("a reply of the page has one choice", "n");
-          return {
-            ticket,
-            exchange,
-            turn: await turnFor(
-              model,
-              withSystemPrompt(exchange.asks, options.system),
-              { ...options, heldBytes },
-              { signal, onProgress },
-            ),
-          };
-        },
-      );
+      const reservation = held.use(new Reservation(model.inputMemory));
+      const body = await this.uploads.read(request, reservation, signal, onArrival);
+      const ticket = held.use(queue.admit());
+      const exchange = ROUTES[kept ? "/v1/chat/completions" : route](body, { model, id: options.modelId });
+      if (kept && exchange.asks.length > 1) throw invalid("a reply of the page has one choice", "n");
+      const asks = withSystemPrompt(exchange.asks, options.system);
+      const turn = await turnFor(model, asks, { ...options, reservation }, { signal, onProgress });
       if (route === COUNT_ROUTE) {
         this.record(route, 200);
         return respond(Response.json({ input_tokens: turn.prompt.ids.length }));
@@ -267,7 +248,7 @@ export class Server implements AsyncDisposable {
       delivery?.send(exchange.start(turn.prompt.ids.length));
       await ticket.turn(signal);
       task.start(turn.prompt.ids.length);
-      const { session } = held.use(this.sessions.lend(turn.prompt, caller));
+      const { session } = held.use(this.sessions.acquire(turn.prompt, caller));
       const outcomes = await turn.run(session, (event, choice) => {
         if (event.type === "token") task?.wrote();
         kept?.take(event);

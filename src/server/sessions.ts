@@ -23,7 +23,7 @@ export class Sessions {
    * Of the caller's sessions, the one that this prompt has most in common with, if that is most of what it holds, or
    * else a new one.
    */
-  lend(prompt: Turn["prompt"], caller: string): Disposable & { session: Session } {
+  acquire(prompt: Turn["prompt"], caller: string): Disposable & { session: Session } {
     const shared = this.idle.map(({ caller: owner, prompt: { ids, marks } }) => {
       const common = owner === caller ? alignedCommonLength(ids, marks, prompt.ids) : 0;
       return 2 * common > ids.length ? common : 0;

@@ -32,13 +32,6 @@ export class Overflow extends WasteError {
   }
 }
 
-/** The budget has room for it, but not beside what others hold now. */
-export class Crowded extends WasteError {
-  constructor(message: string) {
-    super("budget", message);
-  }
-}
-
 const REASONS: Record<string, string> = {
   ENOENT: "no such file or folder",
   EACCES: "permission denied",

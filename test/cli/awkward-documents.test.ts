@@ -3,6 +3,7 @@
 import { expect, spyOn, test } from "bun:test";
 import { PDFDocument } from "pdf-lib";
 import { readDocument } from "../../src/index.ts";
+import { Semaphore } from "../../src/util/concurrency/semaphore.ts";
 import { GIB, MIB } from "../../src/util/units.ts";
 import { encodedPdf, pdfOf } from "../support/documents.ts";
 
@@ -44,25 +45,23 @@ test("text in a font that cannot be read is neither taken for a scan nor dropped
 test.each([
   ["a given budget", { budget: GIB, total: 900 * MIB }],
   ["an automatic one", { budget: 512 * MIB, total: 512 * MIB, pool: 612 * MIB, cache: 80 * MIB, state: 20 * MIB }],
-])("a reader that grows borrows more, stops at the ceiling of %s, and repays all", async (_, plan) => {
+])("a reader that outgrows the input reserve stops at the ceiling of %s, and releases it all", async (_, plan) => {
   const bytes = await pdfOf("one");
-  const loans = { made: 0, open: 0 };
-  const borrow = async () => {
-    loans.made++;
-    loans.open++;
-    return { [Symbol.asyncDispose]: async () => void loans.open-- };
-  };
+  const inputMemory = new Semaphore(200 * MIB);
   const sizes = [500, 950, 1010];
   using _rss = spyOn(process.memoryUsage, "rss").mockImplementation(() => (sizes.shift() ?? 1010) * MIB);
+  using acquired = spyOn(inputMemory, "acquire");
   // Looked at before the thread can have started, however fast the machine is.
   using _timer = spyOn(globalThis, "setInterval").mockImplementation((look) => {
     look();
     look();
   });
-  await expect(readDocument(bytes, "a.pdf", { model: { plan, borrow } })).rejects.toThrow(
+  await expect(readDocument(bytes, "a.pdf", { model: { plan, inputMemory } })).rejects.toThrow(
     "cannot read a.pdf within a budget of 1.00 GiB: raise --budget",
   );
-  expect(loans).toEqual({ made: 2, open: 0 });
+  expect(acquired.mock.calls.map(([{ bytes: held }, asked]) => [asked, held])).toEqual([
+    [128 * MIB + 4 * bytes.length, 0],
+  ]);
 });
 
 test("reading can be stopped", async () => {

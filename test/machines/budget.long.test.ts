@@ -107,11 +107,11 @@ test.each([
   "three replies with room for two, of %d and %d tokens, compute at most %d times what one at a time does",
   async (length, maxTokens, most) => {
     const folder = await randomContainer({ ...KIMI, max_position_embeddings: 8192 });
-    const options = { context: 256, snapshots: false, exact: true, threads: 1 };
-    const { floor, state } = new ModelFiles(folder, { ...options, context: undefined }).plan;
+    const options = { context: 256, batch: 256, snapshots: false, exact: true, threads: 1 };
+    const { floor, state } = new ModelFiles(folder, { ...options, context: 512 }).plan;
     const one = new ModelFiles(folder, options).plan.state;
-    await using model = await Model.open(folder, { ...options, context: undefined, budget: floor });
-    await using _rest = await model.borrow(Math.floor(state - 2.1 * one));
+    const budget = floor - state + Math.ceil(2.1 * one);
+    await using model = await Model.open(folder, { ...options, context: 512, budget });
     const reply = async (seed) => {
       await using session = model.session();
       return (

@@ -3,6 +3,7 @@
 import { z } from "zod";
 import { chatFormat, checkTextLength, type Model, readDocument, type Tokenizer, WasteError } from "../../index.ts";
 import type { DocumentText, EngineNews, ModelFacts } from "../../page/wire.ts";
+import { MemoryBusy, type Reservation } from "../../util/concurrency/semaphore.ts";
 import type { Activity } from "../activity.ts";
 import { invalid, parseBody } from "../errors.ts";
 
@@ -42,15 +43,24 @@ export async function engineNews(
 
 const documentSchema = z.object({ name: z.string().min(1).max(255), base64: z.string() });
 
-export async function documentText(model: Model, body: unknown, signal: AbortSignal): Promise<DocumentText> {
+export async function documentText(
+  model: Model,
+  body: unknown,
+  reservation: Reservation,
+  signal: AbortSignal,
+): Promise<DocumentText> {
   const { name, base64 } = parseBody(documentSchema, body);
   let notice: string | undefined;
   const onNotice = (message: string): void => {
     notice = message;
   };
-  const text = await readDocument(Buffer.from(base64, "base64"), name, { model, onNotice, signal }).catch((error) => {
-    throw error instanceof WasteError && error.code !== "cancelled" ? invalid(error.message) : error;
-  });
+  const text = await readDocument(Buffer.from(base64, "base64"), name, { model, reservation, onNotice, signal }).catch(
+    (error) => {
+      throw error instanceof WasteError && error.code !== "cancelled" && !(error instanceof MemoryBusy)
+        ? invalid(error.message)
+        : error;
+    },
+  );
   checkTextLength(model, text.length);
   const tokenizer = model.tokenizer as Tokenizer;
   const { length: tokens } = await tokenizer.withPauses(() => tokenizer.encode(text), signal);

@@ -1,10 +1,10 @@
 // The routes under /page, which only the page calls.
 
 import type { Model } from "../../index.ts";
-import { Turns } from "../../util/concurrency/turns.ts";
+import { Reservation } from "../../util/concurrency/semaphore.ts";
 import type { Activity } from "../activity.ts";
 import { HttpError, invalid } from "../errors.ts";
-import type { Intake } from "../intake.ts";
+import type { Uploads } from "../upload.ts";
 import { type KeptReply, Replies } from "./replies.ts";
 import { documentText, engineNews, modelFacts } from "./reports.ts";
 
@@ -12,12 +12,11 @@ export interface PageParts {
   model: Model;
   modelId: string;
   parallel: number;
-  intake: Intake;
+  uploads: Uploads;
   activity: Activity;
   /** Runs a chat completion into `reply`. It responds once that is accepted or refused. */
   generate(request: Request, reply: KeptReply, onEnd: () => void): Promise<Response>;
   callerOf(request: Request): string;
-  keepOpen(request: Request): void;
 }
 
 type Handler = (request: Request, id: string) => Response | Promise<Response>;
@@ -31,18 +30,12 @@ function offsetIn(request: Request, name: string): number {
 }
 
 export function pageRoutes(parts: PageParts): (request: Request, route: string) => ReturnType<Handler> {
-  const { model, intake } = parts;
+  const { model, uploads } = parts;
   const replies = new Replies();
-  // Reading a PDF takes a thread and much memory, however small the file is.
-  const reading = new Turns();
   const readUpload: Handler = async (request) => {
-    await using held = new AsyncDisposableStack();
-    const { signal } = request;
-    const read = async (body: unknown): Promise<unknown> => {
-      using _turn = await reading.take(signal);
-      return await documentText(model, body, signal);
-    };
-    return json(await intake.read(request, signal, held, () => parts.keepOpen(request), read));
+    using reservation = new Reservation(model.inputMemory);
+    const body = await uploads.read(request, reservation, request.signal);
+    return json(await documentText(model, body, reservation, request.signal));
   };
   const acknowledged =
     (act: (id: string) => void): Handler =>

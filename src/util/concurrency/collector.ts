@@ -1,10 +1,18 @@
-// Collects a thread's garbage on a schedule. Slabs count as the heap of every thread that sees them, so the runtime
-// would otherwise let garbage grow in proportion to the model, and past the budget.
+// The one place that forces a garbage collection. Bun counts shared memory as part of the heap of every thread that sees
+// it, so by itself it lets garbage grow in proportion to the model, and past the budget.
 
-/** Call the result for each step of work. */
-export function collector(stepsBetween: number): () => void {
-  let steps = 0;
-  return () => {
-    if (++steps % stepsBetween === 0) Bun.gc(true);
+import { MIB } from "../units.ts";
+
+/** The interval for work that is measured in the bytes that it has read. */
+export const BYTES_PER_COLLECTION = 8 * MIB;
+
+/** Gives a function to call after each piece of work. It collects this thread's garbage once the amounts reach `interval`. */
+export function collector(interval: number): (amount?: number) => void {
+  let total = 0;
+  return (amount = 1) => {
+    total += amount;
+    if (total < interval) return;
+    total = 0;
+    Bun.gc(true);
   };
 }

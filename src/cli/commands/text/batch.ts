@@ -3,7 +3,6 @@ import { openItems } from "../../../batch/open-items.ts";
 import { Results } from "../../../batch/results.ts";
 import { budgetError, chatFormat, type Progress, WasteError } from "../../../index.ts";
 import { stayAwake } from "../../../native/os/awake.ts";
-import { BODY_COPIES, SMALL_BODY } from "../../../server/body.ts";
 import { realPath } from "../../../util/files.ts";
 import { command, GENERATING_FLAGS } from "../../command.ts";
 import { text, UsageError } from "../../flags.ts";
@@ -58,9 +57,8 @@ export default command({
     const think = thinkOf(chatFormat(files), values);
     if (raw && values.system !== undefined)
       throw new UsageError("--system needs a chat format, and these prompts are raw text");
-    const room = Math.max(BODY_COPIES * SMALL_BODY, plan.pool - plan.minimumCache);
     const schema = readSchema(values.schema, !raw);
-    items.scan({ prompt: values.prompt, system: values.system, raw, schema }, room);
+    items.scan({ prompt: values.prompt, system: values.system, raw, schema }, plan.inputs);
     if (items.count === 0) throw new WasteError("argument", `${input} has no items`);
     using results = new Results(values.out, items.ledger, files.digest, schema);
     const before = items.ledger.doneCount;

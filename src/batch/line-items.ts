@@ -3,7 +3,7 @@
 import { isObject, spellMember, tryParse } from "../chat/json.ts";
 import { BODY_COPIES, parseJsonBody, SMALL_BODY, valueBytes } from "../server/body.ts";
 import { WasteError } from "../util/errors.ts";
-import { MAX_SMALL_FILE, sizeOf } from "../util/files.ts";
+import { encodingOf, MAX_SMALL_FILE, sizeOf } from "../util/files.ts";
 import { checkIsText } from "../util/text-input.ts";
 import { formatBytes, PAGE } from "../util/units.ts";
 import {
@@ -77,13 +77,9 @@ export class LineItems implements Items {
     let duplicate: WasteError | undefined;
     for (const span of this.file.spans()) {
       const { text, line, digest } = this.examine(span);
-      if (text !== undefined && /^(\xef\xbb\xbf)?[ \t\r]*$/.test(text)) continue;
+      if (text !== undefined && /^[ \t\r]*$/.test(text)) continue;
       if (this.count === naming.length) throw this.changed();
-      first ||=
-        text
-          ?.slice(0, PAGE)
-          .replace(/^\xef\xbb\xbf/, "")
-          .trim() ?? "{}";
+      first ||= text?.slice(0, PAGE).trim() ?? "{}";
       usable += Number(
         text === undefined
           ? this.start(span).startsWith("{")
@@ -147,7 +143,7 @@ export class LineItems implements Items {
   /** A line that is too large is left unread, but for an id at its start. A bad byte costs only its own line. */
   private examine(span: Span): { bytes?: Buffer; text?: string; line?: Line; digest: string } {
     const unread = (): ReturnType<LineItems["examine"]> => {
-      const start = this.file.read({ ...span, to: span.from + PAGE }).toString();
+      const start = this.file.text({ ...span, to: span.from + PAGE });
       const [member] = /"(custom_)?id"\s*:\s*("[^"\\]*"|\d+(?=\s*,))/.exec(
         /^[^{[]*\{[^{[]*/.exec(start)?.[0] ?? "",
       ) ?? [""];
@@ -155,22 +151,20 @@ export class LineItems implements Items {
     };
     if (BODY_COPIES * (span.to - span.from) > this.room) return unread();
     const bytes = this.file.read(span);
-    const text = bytes.toString("latin1");
-    const found = { bytes, text, digest: digestOf(text.trim(), this.options) };
+    const stored = bytes.toString("latin1");
+    const text = stored.slice(encodingOf(bytes).markBytes);
+    const found = { bytes, text, digest: digestOf(stored.trim(), this.options) };
     try {
       if (bytes.length > SMALL_BODY && BODY_COPIES * bytes.length + valueBytes(bytes) > this.room) return unread();
-      return /^(\xef\xbb\xbf)?\s*\{/.test(text) ? { ...found, line: parse(bytes) } : found;
+      return /^\s*\{/.test(text) ? { ...found, line: parse(bytes) } : found;
     } catch {
       return found;
     }
   }
 
-  private start({ from }: Span): string {
-    return this.file
-      .bytesAt(from, 16)
-      .toString("latin1")
-      .replace(/^\xef\xbb\xbf|\0|\s/g, "")
-      .replace(/^\[/, "list");
+  private start(span: Span): string {
+    const text = this.file.text({ ...span, to: span.from + 16 });
+    return text.trim().replace(/^\[/, "list");
   }
 
   private spanOf(item: number): Span {

@@ -2,19 +2,19 @@
 // appended to, and a line that a kill cut short is dropped, so the same command goes on from wherever it stopped.
 
 import fs from "node:fs";
-import { BYTES_PER_COLLECTION, collector } from "../util/concurrency/collector.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { openFile, realPath, removeAbandoned, replaceFile, writeAtomically } from "../util/files.ts";
 import { lockWith } from "../util/lock.ts";
 import { MIB } from "../util/units.ts";
 import { type Item, UNREAD, withExactNumbers } from "./items.ts";
 import type { Ledger } from "./ledger.ts";
-import { LineFile } from "./lines.ts";
+import { LineFile, type Span } from "./lines.ts";
 
 const START = '{"input_digest":"';
 const SAVE_MILLISECONDS = 2000;
 
-const textOf = (bytes: Buffer): string => new TextDecoder().decode(bytes).trim();
+/** The text of a line, without the zeros that a power cut can leave at its end. */
+const textOf = (file: LineFile, span: Span): string => file.text(span).trim().replace(/\0+$/, "");
 const parsed = (line: string): Record<string, unknown> => Object(Bun.JSONL.parseChunk(line).values[0]);
 
 /** Whether an item's error came from the run's settings or its machine. Commit 91856fb marked none. */
@@ -121,7 +121,6 @@ export class Results implements Disposable {
   /** Marks what is done. Lines that are to be done again go, as does one that was cut short. */
   private readResults(): void {
     const dropped = new Set<number>();
-    const collect = collector(BYTES_PER_COLLECTION);
     using file = new LineFile(this.path);
     const foreign = new WasteError(
       "argument",
@@ -129,11 +128,9 @@ export class Results implements Disposable {
     );
     let [whole, isUnended] = [0, false];
     for (const span of file.spans()) {
-      collect(span.to - span.from);
-      // A power cut can leave zeros.
-      const start = textOf(file.read({ ...span, to: Math.min(span.to, span.from + 64) })).replace(/\0+$/, "");
+      const start = textOf(file, { ...span, to: Math.min(span.to, span.from + 64) });
       if (start !== "" && !start.startsWith("{")) throw foreign;
-      const result = start === "" ? {} : parsed(textOf(file.read(span)).replace(/\0+$/, ""));
+      const result = start === "" ? {} : parsed(textOf(file, span));
       if (span.isLast) [whole, isUnended] = [span.from, typeof result.input_digest === "string"];
       if (typeof result.input_digest === "string") {
         if (!this.take(result)) dropped.add(span.number);
@@ -177,14 +174,12 @@ export class Results implements Disposable {
   }
 
   private rewrite(file: LineFile, dropped: ReadonlySet<number>, keepsLast: boolean): void {
-    const collect = collector(BYTES_PER_COLLECTION);
     removeAbandoned(this.path);
     using next = replaceFile(this.path, fs.statSync(this.path).mode);
     for (const span of file.spans()) {
       if (dropped.has(span.number) || (span.isLast && !keepsLast)) continue;
-      const line = textOf(file.read(span)).replace(/\0+$/, "");
+      const line = textOf(file, span);
       attempt(`write ${this.path}`, () => fs.writeFileSync(next.fd, line && `${line}\n`));
-      collect(line.length);
     }
     // Windows replaces no open file.
     file[Symbol.dispose]();
@@ -195,7 +190,7 @@ export class Results implements Disposable {
     if (!fs.existsSync(this.partialPath)) return;
     using file = new LineFile(this.partialPath);
     for (const span of file.spans()) {
-      const { key, from, ids } = span.isLast ? ({} as Record<string, unknown>) : parsed(textOf(file.read(span)));
+      const { key, from, ids } = span.isLast ? ({} as Record<string, unknown>) : parsed(textOf(file, span));
       if (typeof key !== "string" || !Array.isArray(ids)) continue;
       const known = this.tokensOf(key);
       for (const id of known.length === from ? ids : []) known.push(id);

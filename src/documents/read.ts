@@ -3,6 +3,7 @@
 import { awakeTimer } from "../util/concurrency/awake-timer.ts";
 import { Reservation, type Semaphore } from "../util/concurrency/semaphore.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
+import { encodingOf } from "../util/files.ts";
 import { documentText } from "../util/text-input.ts";
 import { formatBytes, GIB, MIB } from "../util/units.ts";
 import { startWorker } from "../util/workers.ts";
@@ -47,9 +48,9 @@ const ceilingOf = ({ budget, total, pool, cache, state }: Plan): number =>
 /** Undefined for anything else. A zip lists its members' names in the clear. */
 export function documentKind(bytes: Uint8Array): DocumentKind | undefined {
   const all = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-  const start = all.toString("latin1", 0, 1024);
+  const start = all.toString("latin1", encodingOf(bytes).markBytes, 1024);
   // Web servers often put a blank line or a byte order mark first.
-  if (/^(\xef\xbb\xbf)?\s*%PDF-/.test(start)) return "pdf";
+  if (/^\s*%PDF-/.test(start)) return "pdf";
   return start.startsWith("PK\x03\x04") && all.includes("word/document") ? "docx" : undefined;
 }
 

@@ -41,7 +41,8 @@ function memorySplit(plan: MemoryPlan): string[] {
     ["trunk", trunk],
     ["recurrent state", plan.state - plan.attentionCache],
     [`attention cache, ${plan.context} positions`, plan.attentionCache],
-    ["scratch and runtime", total - trunk - plan.state - cache - plan.snapshots],
+    ["scratch and runtime", total - trunk - plan.state - cache - plan.snapshots - plan.inputs],
+    ["input reserve", plan.inputs],
     ...(plan.snapshots > 0 ? [["snapshots", plan.snapshots] as [string, number]] : []),
     ["expert cache", cache],
   ];

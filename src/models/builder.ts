@@ -50,7 +50,7 @@ export class Builder {
       caches: [],
       replays: [],
       replayWidth: 0,
-      keptWidth: 0,
+      crossLayerWidth: 0,
       scratch: { width: 0 },
     },
     readonly prefix: string = "",
@@ -126,11 +126,11 @@ export class Builder {
     return this.declared.caches.push(shape) - 1;
   }
 
-  /** Gives a function from `Stream.kept` to this many columns of it, which last from layer to layer. */
-  kept(width: number): (kept: Tensor) => Tensor {
-    const from = this.declared.keptWidth;
-    this.declared.keptWidth += width;
-    return (kept) => kept.columns(from, width);
+  /** Gives a function from `Stream.crossLayerBuffer` to this many columns of it, which last from layer to layer. */
+  crossLayerBuffer(width: number): (crossLayerBuffer: Tensor) => Tensor {
+    const from = this.declared.crossLayerWidth;
+    this.declared.crossLayerWidth += width;
+    return (crossLayerBuffer) => crossLayerBuffer.columns(from, width);
   }
 
   /** The same for `Drafted.inputs`. */

@@ -41,13 +41,13 @@ export interface Span {
   position: number;
 }
 
-/** out = f(x), for rows that `spans` covers. `kept` is the stream's. */
-export type Sublayer = (cpu: Compute, out: Tensor, x: Tensor, spans: readonly Span[], kept: Tensor) => void;
+/** out = f(x), for rows that `spans` covers. `crossLayerBuffer` is the stream's. */
+export type Sublayer = (cpu: Compute, out: Tensor, x: Tensor, spans: readonly Span[], crossLayerBuffer: Tensor) => void;
 
-/** What some positions carry from layer to layer: their running sum, and the columns that `Builder.kept` gave out. */
+/** What some positions carry from layer to layer: their running sum, and the columns that `Builder.crossLayerBuffer` gave out. */
 export interface Stream {
   x: Tensor;
-  kept: Tensor;
+  crossLayerBuffer: Tensor;
 }
 
 /** out = a sublayer's normalised input. It may move the stream on, so it runs once. */
@@ -192,8 +192,8 @@ export interface Declarations {
   /** Each takes a recurrent state over some drafts, from their rows of `Drafted.inputs`, which is `replayWidth` wide. */
   replays: ((cpu: Compute, state: SequenceState, inputs: Tensor, position: number) => void)[];
   replayWidth: number;
-  /** The width of `Stream.kept`. */
-  keptWidth: number;
+  /** The width of `Stream.crossLayerBuffer`. */
+  crossLayerWidth: number;
   /** Room for one sublayer's temporaries, `width` floats for a position. Sublayers run one at a time, and share it. */
   scratch: { width: number; block?: Block };
 }

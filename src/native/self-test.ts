@@ -15,8 +15,12 @@ import { dequantize } from "./ops/encode.ts";
 import { matmul } from "./ops/matmul.ts";
 import { Tensor } from "./tensor.ts";
 
-/** The last count of tokens takes every format's tiles. */
-const [ROWS, COLS, TOKENS, POSITIONS, HEAD] = [5, 136, [1, 2, 33], 20, 24];
+const ROWS = 5;
+const COLS = 136;
+/** Batch sizes. The last is large enough for every format's tiled kernel. */
+const TOKENS = [1, 2, 33];
+const POSITIONS = 20;
+const HEAD = 24;
 /** Relative errors: of f32 sums in another order, and of 8-bit activations. */
 const TOLERANCES = { exact: 1e-5, quantised: 0.03 };
 

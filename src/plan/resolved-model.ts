@@ -76,7 +76,7 @@ function matchFirstPositions(
   inconsistent: Complain,
 ): Network["firstPositions"] {
   const entries = origin?.first_positions ?? [];
-  const bytes = 4 * (network.hidden + network.keptWidth);
+  const bytes = 4 * (network.hidden + network.crossLayerWidth);
   if (entries.some(({ stream }) => Buffer.byteLength(stream, "base64") !== bytes))
     throw inconsistent(`a stream in first_positions does not have the ${bytes} bytes that the config needs`);
   return Map.groupBy(entries, ({ layer }) => layer);

@@ -17,8 +17,8 @@ const methodOf = ({ kernels }) => (kernels.lanes === 1 ? PORTABLE_PAIRED_LOOKUP 
 
 function lookUp(cpu, w, x) {
   const out = Tensor.allocate(new Arena(), x.rows, w.rows + 1);
-  cpu.products.add(out, 0, w, x, 0, x.rows).method = methodOf(cpu);
-  cpu.products.run();
+  cpu.matmuls.add(out, 0, w, x, 0, x.rows).method = methodOf(cpu);
+  cpu.matmuls.run();
   expect(rowsOf(out).every((row) => row[w.rows] === 0)).toBe(true);
   return flat(rowsOf(out.columns(0, w.rows)));
 }
@@ -42,8 +42,8 @@ describe.each(TIERS)("$tier", (kernels) => {
     const [arena, random] = [new Arena(), new Random(1)];
     const methods = [true, false].map((isPaired) => {
       const { w } = randomMatrix(arena, { ...paired(3), paired: isPaired }, 64, 8, random);
-      const { method } = cpu.products.add(Tensor.allocate(arena, 1, 64), 0, w, Tensor.allocate(arena, 1, 8), 0, 1);
-      cpu.products.run();
+      const { method } = cpu.matmuls.add(Tensor.allocate(arena, 1, 64), 0, w, Tensor.allocate(arena, 1, 8), 0, 1);
+      cpu.matmuls.run();
       return method;
     });
     expect(methods).toEqual([methodOf(cpu), RVQ_LOOKUP]);

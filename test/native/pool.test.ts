@@ -5,7 +5,7 @@ import { Compute } from "../../src/native/compute.ts";
 import { loadKernels } from "../../src/native/kernels.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { add, copy } from "../../src/native/ops/rowwise.ts";
-import { Headcount, stallOf } from "../../src/native/pool/headcount.ts";
+import { AdaptiveThreadCount, stallMilliseconds } from "../../src/native/pool/thread-count.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { range } from "../../src/util/units.ts";
 
@@ -32,9 +32,9 @@ test.each([1, 3, 16])(
 );
 
 test("a slow core is no stall, and a thread that loses its core is", () => {
-  expect(stallOf(100, 4, 24, 3)).toBe(0);
-  expect(stallOf(100, 4, 0.48, 3)).toBe(3);
-  expect(stallOf(3, 4, 0, 3)).toBe(0);
+  expect(stallMilliseconds(100, 4, 24, 3)).toBe(0);
+  expect(stallMilliseconds(100, 4, 0.48, 3)).toBe(3);
+  expect(stallMilliseconds(3, 4, 0, 3)).toBe(0);
 });
 
 test.each([
@@ -42,23 +42,23 @@ test.each([
   [16, 15],
   [16, 10],
 ])("of %d threads, as many work as the %d free cores, and all come back afterwards", (threads, free) => {
-  const headcount = new Headcount(threads);
+  const threadCount = new AdaptiveThreadCount(threads);
   const run = (cores) =>
     range(400).map(() => {
-      headcount.observe(150, headcount.working > cores ? 75 : 0);
-      return headcount.working;
+      threadCount.observe(150, threadCount.active > cores ? 75 : 0);
+      return threadCount.active;
     });
   const crowded = run(free).slice(100);
-  expect(crowded.filter((working) => working > free).length).toBeLessThan(crowded.length / 10);
+  expect(crowded.filter((active) => active > free).length).toBeLessThan(crowded.length / 10);
   expect(crowded.reduce((a, b) => a + b) / crowded.length).toBeGreaterThan(0.85 * free);
   expect(run(threads).at(-1)).toBe(threads);
 });
 
 test("stalls in a single window cost no thread, and in two they do", () => {
-  const headcount = new Headcount(2);
-  const working = [75, 0, 75, 0, 75, 75].map((stalled) => {
-    headcount.observe(150, stalled);
-    return headcount.working;
+  const threadCount = new AdaptiveThreadCount(2);
+  const active = [75, 0, 75, 0, 75, 75].map((stalled) => {
+    threadCount.observe(150, stalled);
+    return threadCount.active;
   });
-  expect(working).toEqual([2, 2, 2, 2, 2, 1]);
+  expect(active).toEqual([2, 2, 2, 2, 2, 1]);
 });

@@ -85,9 +85,9 @@ export class Reference {
     const { walk, passageRows } = this;
     const ordinary = median(Float32Array.from(range(passageRows), (row) => lengthOf(walk.x.row(row))));
     return [0, ...range(x.rows).slice(passageRows)].map((row) => {
-      const truth = new Float32Array(walk.x.cols + walk.kept.cols);
+      const truth = new Float32Array(walk.x.cols + walk.crossLayerBuffer.cols);
       truth.set(walk.x.row(row));
-      truth.set(walk.kept.row(row), walk.x.cols);
+      truth.set(walk.crossLayerBuffer.row(row), walk.x.cols);
       const token = walk.tokens[row];
       const isLarge = lengthOf(walk.x.row(row)) > LARGE * ordinary;
       return { token, startsPrompts: this.corpus.starts.includes(token), isLarge, ours: x.row(row), truth };

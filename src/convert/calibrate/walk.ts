@@ -43,10 +43,10 @@ export class Walk implements Disposable {
   readonly probes: Tensor;
   /** One for each of the other rows, for the current layer's statistics. */
   samples: Sample[] = [];
-  /** The stream: `x`, and then `kept`. */
+  /** The stream: `x`, and then `crossLayerBuffer`. */
   readonly stream: Block;
   readonly x: Tensor;
-  readonly kept: Tensor;
+  readonly crossLayerBuffer: Tensor;
   /** The routed experts' input, and their weighted sum so far. */
   readonly expertInput: Tensor;
   readonly sums: Block;
@@ -67,16 +67,16 @@ export class Walk implements Disposable {
     private readonly corpus: Corpus,
     private readonly tick: Tick,
   ) {
-    const { hidden, keptWidth, experts, states, caches } = network;
+    const { hidden, crossLayerWidth, experts, states, caches } = network;
     const { arena } = this;
     const sequences = [...corpus.probes, ...corpus.samples, ...corpus.firsts.map((token) => [token])];
     this.tokens = sequences.flat();
     const rows = this.tokens.length;
     this.rows = rows;
-    this.stream = arena.allocate(4 * rows * (hidden + keptWidth));
+    this.stream = arena.allocate(4 * rows * (hidden + crossLayerWidth));
     this.x = Tensor.over(this.stream, rows, hidden);
     this.probes = this.x.view(0, countTokens(corpus.probes));
-    this.kept = Tensor.over(this.stream.slice(4 * rows * hidden), rows, keptWidth);
+    this.crossLayerBuffer = Tensor.over(this.stream.slice(4 * rows * hidden), rows, crossLayerWidth);
     this.input = Tensor.allocate(arena, rows, hidden);
     this.output = Tensor.allocate(arena, LONGEST_SEQUENCE, hidden);
     this.expertInput = Tensor.allocate(arena, rows, experts.outer);
@@ -109,7 +109,12 @@ export class Walk implements Disposable {
         spans.push({ state: stateOf(row, tokens), row, tokens, position: 0 });
         row += tokens;
       }
-      this.chunks.push({ first, spans, x: this.x.view(first, row), kept: this.kept.view(first, row) });
+      this.chunks.push({
+        first,
+        spans,
+        x: this.x.view(first, row),
+        crossLayerBuffer: this.crossLayerBuffer.view(first, row),
+      });
       first += row;
     }
   }
@@ -143,7 +148,7 @@ export class Walk implements Disposable {
   /** Without `adds`, the stream stays as it is. */
   apply(sublayer: Sublayer, adds: boolean): Promise<void> {
     return this.eachChunk(adds, (out, chunk) =>
-      sublayer(this.cpu, out, part(this.input, chunk), chunk.spans, chunk.kept),
+      sublayer(this.cpu, out, part(this.input, chunk), chunk.spans, chunk.crossLayerBuffer),
     );
   }
 
@@ -151,7 +156,7 @@ export class Walk implements Disposable {
   enter(moe: Moe): Promise<void> {
     return this.eachChunk(false, (_, chunk) => {
       moe.enter(this.cpu, part(this.expertInput, chunk), part(this.input, chunk));
-      this.cpu.products.run();
+      this.cpu.matmuls.run();
     });
   }
 
@@ -180,9 +185,9 @@ export class Walk implements Disposable {
     picks.values.set(rows);
     // A product's method depends on its number of rows, and the routed ones' results must not depend on the others.
     const multiply = (first: number, count: number): void => {
-      cpu.products.add(gate, first, expert.gate, this.expertInput, first, count, picks);
-      cpu.products.add(up, first, expert.up, this.expertInput, first, count, picks);
-      cpu.products.run();
+      cpu.matmuls.add(gate, first, expert.gate, this.expertInput, first, count, picks);
+      cpu.matmuls.add(up, first, expert.up, this.expertInput, first, count, picks);
+      cpu.matmuls.run();
     };
     if (own.length > 0) multiply(0, own.length);
     if (others.length > 0) multiply(own.length, others.length);
@@ -198,8 +203,8 @@ export class Walk implements Disposable {
     const { weights } = this.routed[index];
     if (weights.length === 0) return;
     const results = tensorIn(this.rooms.results, weights.length, down.rows);
-    cpu.products.add(results, 0, down, gated, 0, results.rows);
-    cpu.products.run();
+    cpu.matmuls.add(results, 0, down, gated, 0, results.rows);
+    cpu.matmuls.run();
     addBias?.(cpu, results, index, "down");
     this.weights.floats().set(weights);
     scatterAdd(cpu, this.expertOutput, results, this.picks, this.weights, 0);

@@ -1,4 +1,4 @@
-// Drafts copied from the context: where the latest tokens have stood before, what followed them may follow again.
+// Prompt lookup decoding: where the latest tokens occurred earlier in the context, what followed them is the draft.
 
 import type { Draft, DraftSource } from "./sources.ts";
 
@@ -13,21 +13,27 @@ const PRIORS = [
   [16, 0.94],
   [32, 0.97],
 ];
-const LONGEST = 32;
-/** How far an outcome moves the log-odds of all matches, since a reply copies much or little, and those of its own kind. */
-const [SHARED_RATE, OWN_RATE] = [0.3, 0.3];
-/** In log-odds: what a match loses at first if another as long goes on differently. */
+const MAX_MATCH_TOKENS = 32;
+/** The learning rate of the log-odds that all matches share, since a reply copies much or little as a whole. */
+const SHARED_LEARNING_RATE = 0.3;
+/** The learning rate of the log-odds of one kind of match. */
+const KIND_LEARNING_RATE = 0.3;
+/** The initial penalty, in log-odds, of a match when an equally long one continues differently. */
 const DISPUTED = -1;
-/** Earlier places are found by their last three tokens and by their last one, and this many of each are compared. */
-const [ORDERS, CANDIDATES] = [[3, 1], 24];
-/** A copy that an edit has broken off is looked for again within this many tokens, where a match counts for this many more. */
-const [RESUME_WITHIN, RESUME_BONUS] = [12, 5];
+/** The lengths, in tokens, of the n-grams by which earlier occurrences are looked up. */
+const NGRAM_SIZES = [3, 1];
+/** How many of the latest occurrences of each n-gram are compared. */
+const MAX_CANDIDATES = 24;
+/** When an edit interrupts a copy, its continuation is looked for within this many tokens. */
+const RESUME_WINDOW_TOKENS = 12;
+/** A match in that range counts as this many tokens longer. */
+const RESUME_BONUS_TOKENS = 5;
 
 const kindOf = (length: number, isDisputed: boolean): number =>
   2 * PRIORS.findLastIndex(([least]) => length >= least) + Number(isDisputed);
 
 /** The places in a text that end with the same few tokens, latest first. A place is the index after them. */
-class Chains {
+class NgramIndex {
   private readonly latest = new Map<number, number>();
   readonly earlier: number[] = [0];
 
@@ -43,7 +49,7 @@ class Chains {
 }
 
 export class Copies implements DraftSource {
-  private readonly chains = ORDERS.map((order) => new Chains(order));
+  private readonly ngrams = NGRAM_SIZES.map((order) => new NgramIndex(order));
   /** By `kindOf`. */
   private readonly logOdds = PRIORS.flatMap(([, prior]) =>
     [0, DISPUTED].map((more) => Math.log(prior / (1 - prior)) + more),
@@ -56,7 +62,7 @@ export class Copies implements DraftSource {
 
   /** `tokens` is the prompt, and grows by each token before that is seen. */
   constructor(private readonly tokens: readonly number[]) {
-    for (let place = 1; place <= tokens.length; place++) for (const chains of this.chains) chains.add(tokens, place);
+    for (let place = 1; place <= tokens.length; place++) for (const ngrams of this.ngrams) ngrams.add(tokens, place);
     this.findMatch();
   }
 
@@ -76,10 +82,10 @@ export class Copies implements DraftSource {
     if (counts && length > 0) {
       const kind = kindOf(length, isDisputed);
       const error = Number(this.tokens[place] === token) - this.chanceOf(kind);
-      this.sharedLogOdds += SHARED_RATE * error;
-      this.logOdds[kind] += OWN_RATE * error;
+      this.sharedLogOdds += SHARED_LEARNING_RATE * error;
+      this.logOdds[kind] += KIND_LEARNING_RATE * error;
     }
-    for (const chains of this.chains) chains.add(this.tokens, this.tokens.length);
+    for (const ngrams of this.ngrams) ngrams.add(this.tokens, this.tokens.length);
     this.findMatch();
   }
 
@@ -93,17 +99,19 @@ export class Copies implements DraftSource {
     let best = { place: 0, length: 0, isDisputed: false };
     const consider = (place: number, bonus: number): void => {
       let length = 0;
-      while (length < LONGEST && length < place && tokens[place - 1 - length] === tokens[end - 1 - length]) length++;
+      while (length < MAX_MATCH_TOKENS && length < place && tokens[place - 1 - length] === tokens[end - 1 - length])
+        length++;
       if (length === 0 || place >= end) return;
       if (length + bonus > best.length) best = { place, length: length + bonus, isDisputed: false };
       else if (length + bonus === best.length && tokens[place] !== tokens[best.place]) best.isDisputed = true;
     };
     consider(this.match.place + 1, 0);
-    for (let place = anchor + 1; anchor > 0 && place <= anchor + RESUME_WITHIN; place++) consider(place, RESUME_BONUS);
-    for (const { earlier } of this.chains)
-      for (let [place, left] = [earlier[end], CANDIDATES]; place > 0 && left > 0; place = earlier[place], left--)
+    for (let place = anchor + 1; anchor > 0 && place <= anchor + RESUME_WINDOW_TOKENS; place++)
+      consider(place, RESUME_BONUS_TOKENS);
+    for (const { earlier } of this.ngrams)
+      for (let [place, left] = [earlier[end], MAX_CANDIDATES]; place > 0 && left > 0; place = earlier[place], left--)
         consider(place, 0);
     this.match = best;
-    if (best.length >= 2 * RESUME_BONUS) this.anchor = best.place;
+    if (best.length >= 2 * RESUME_BONUS_TOKENS) this.anchor = best.place;
   }
 }

@@ -1,10 +1,10 @@
-// The drafts of one reply: it asks each source, and takes what the gate expects most from.
+// Drafts for one reply: asks each source, and takes the draft from which the gate expects the greatest speedup.
 
 import { MOST_DRAFTS } from "../../models/network.ts";
 import { Copies } from "./copies.ts";
 import type { Gate } from "./gate.ts";
 import type { ModelPacing } from "./model-pacing.ts";
-import { type DraftSource, Odds, Offers } from "./sources.ts";
+import { AcceptanceRate, type DraftSource, ExternalDrafts } from "./sources.ts";
 
 /** What the caller's thread expects the reply to go on with. */
 export interface Expected {
@@ -21,12 +21,12 @@ export interface Ending {
 }
 
 const FORCED_PRIOR = 0.85;
-/** A prompt's token takes about this share of the time of a reply's. */
-const PROMPT_SHARE = 0.1;
+/** The time to prefill a token, as a share of the time to decode one. */
+const PREFILL_COST = 0.1;
 
 export class Drafter {
-  private readonly forced = new Offers(new Odds(FORCED_PRIOR));
-  private readonly written: Offers | undefined;
+  private readonly forced = new ExternalDrafts(new AcceptanceRate(FORCED_PRIOR));
+  private readonly written: ExternalDrafts | undefined;
   private readonly sources: DraftSource[];
   /** The length of the text when the draft model last read it, and the tokens that it was last asked for. */
   private read: number;
@@ -40,10 +40,10 @@ export class Drafter {
     private readonly gate: Gate,
     private readonly pacing: ModelPacing | undefined,
   ) {
-    this.written = pacing && new Offers(pacing.odds);
+    this.written = pacing && new ExternalDrafts(pacing.odds);
     this.sources = [new Copies(tokens), this.forced, ...(this.written ? [this.written] : [])];
     this.read = reused;
-    pacing?.earn(PROMPT_SHARE * (tokens.length - reused));
+    pacing?.earn(PREFILL_COST * (tokens.length - reused));
   }
 
   see(token: number): void {

@@ -1,20 +1,27 @@
-// Decides how much of a draft is worth computing, from its chances and from what longer passes have cost here.
+// Decides how many draft tokens are worth verifying, from their chances of acceptance and the cost of longer passes.
+// Costs are in plain passes, which decode one token with no drafts.
 //
-// A first estimate of that cost follows from the model's shape: a further position adds arithmetic, and the reads of the
-// experts that it does not share with the others. Timed passes then correct it, for each size of block.
+// A first estimate of the cost follows from the model's shape: each draft adds arithmetic, and the reads of the experts
+// that it does not share with the others. Timed passes then correct it, for each number of drafts.
 
 import { type ExpertShape, MOST_DRAFTS } from "../../models/network.ts";
 import { clamp } from "../../util/units.ts";
 import type { Draft } from "./sources.ts";
 
-/** What a further position adds to a pass's computing, and how much of an independent choice of experts it makes. */
-const [COMPUTE_SHARE, NOVELTY] = [0.5, 0.7];
+/** The compute that each draft token adds to a pass, as a share of a single-token pass. */
+const COMPUTE_SHARE = 0.5;
+/** How independently a draft token picks its experts: 0 if it reuses the previous token's, 1 if at random. */
+const NOVELTY = 0.7;
 /** A block has to promise this much more than plain decoding, since its estimates are uncertain. */
-const LEAST_GAIN = 1.08;
-/** How far one timed pass moves an estimate, and what a plain pass leaves of the corrections, so that none lasts for ever. */
-const [PLAIN_RATE, BLOCK_RATE, FADE] = [0.15, 0.35, 0.998];
+const MIN_SPEEDUP = 1.08;
+/** How far one timed pass without drafts moves the estimates. */
+const PLAIN_LEARNING_RATE = 0.15;
+/** How far one timed pass with drafts moves the corrections. */
+const DRAFT_LEARNING_RATE = 0.35;
+/** Each pass without drafts multiplies the corrections by this, so that none lasts for ever. */
+const CORRECTION_DECAY = 0.998;
 /** A pass that takes over twice its estimate has probably met a stall. */
-const MOST_SURPRISE = Math.LN2;
+const MAX_LOG_ERROR = Math.LN2;
 
 const sizeClass = (drafts: number): number => Math.round(Math.log2(drafts));
 
@@ -25,8 +32,9 @@ export interface Choice {
 }
 
 export class Gate {
-  /** Of a plain pass: the logarithm of its milliseconds, and the share of them that it waits for the disk. */
-  private level: number | undefined;
+  /** The logarithm of a plain pass's milliseconds. */
+  private logPassMilliseconds: number | undefined;
+  /** The share of a plain pass that is spent waiting for the disk. */
   private diskShare: number;
   /** By size class, the logarithm of what drafts add to a pass over its first estimate. */
   private readonly corrections = new Float64Array(sizeClass(MOST_DRAFTS) + 1);
@@ -40,7 +48,7 @@ export class Gate {
 
   /** Undefined until a plain pass has been timed. */
   get passMilliseconds(): number | undefined {
-    return this.level === undefined ? undefined : Math.exp(this.level);
+    return this.logPassMilliseconds === undefined ? undefined : Math.exp(this.logPassMilliseconds);
   }
 
   get computeShare(): number {
@@ -58,7 +66,7 @@ export class Gate {
 
   /** `overhead` is the time that it takes to make each draft, in plain passes. */
   choose({ chances }: Pick<Draft, "chances">, overhead: number = 0): Choice {
-    let best: Choice = { count: 0, gain: LEAST_GAIN };
+    let best: Choice = { count: 0, gain: MIN_SPEEDUP };
     for (let [count, reach, tokens] = [1, 1, 1]; count <= chances.length; count++) {
       reach *= chances[count - 1];
       tokens += reach;
@@ -71,17 +79,17 @@ export class Gate {
   /** Takes the time of a pass over one token and some drafts, and the part of it that was a wait for the disk. */
   time(drafts: number, milliseconds: number, waited: number): void {
     const measured = Math.log(Math.max(milliseconds, 1e-3) / this.cost(drafts));
-    if (drafts === 0) this.level ??= measured;
-    if (this.level === undefined) return;
-    const surprise = clamp(measured - this.level, -MOST_SURPRISE, MOST_SURPRISE);
+    if (drafts === 0) this.logPassMilliseconds ??= measured;
+    if (this.logPassMilliseconds === undefined) return;
+    const error = clamp(measured - this.logPassMilliseconds, -MAX_LOG_ERROR, MAX_LOG_ERROR);
     if (drafts > 0) {
       // The other sizes follow by half, or one that is never tried could never come to look better.
       for (let i = 0; i < this.corrections.length; i++)
-        this.corrections[i] += (i === sizeClass(drafts) ? 1 : 0.5) * BLOCK_RATE * surprise;
+        this.corrections[i] += (i === sizeClass(drafts) ? 1 : 0.5) * DRAFT_LEARNING_RATE * error;
       return;
     }
-    this.level += PLAIN_RATE * surprise;
-    this.diskShare += PLAIN_RATE * (clamp(waited / milliseconds || 0, 0, 1) - this.diskShare);
-    for (let i = 0; i < this.corrections.length; i++) this.corrections[i] *= FADE;
+    this.logPassMilliseconds += PLAIN_LEARNING_RATE * error;
+    this.diskShare += PLAIN_LEARNING_RATE * (clamp(waited / milliseconds || 0, 0, 1) - this.diskShare);
+    for (let i = 0; i < this.corrections.length; i++) this.corrections[i] *= CORRECTION_DECAY;
   }
 }

@@ -13,11 +13,13 @@ export interface DraftSource {
   see(token: number, counts: boolean): void;
 }
 
-/** What each outcome leaves of the earlier ones, and the outcomes that a prior counts for. */
-const [FADE, PRIOR_WEIGHT] = [0.96, 3];
+/** Each outcome multiplies the weight of the earlier ones by this. */
+const DECAY = 0.96;
+/** The prior counts as this many outcomes. */
+const PRIOR_WEIGHT = 3;
 
-/** How often a kind of guess has been right of late. */
-export class Odds {
+/** How often a source's draft tokens have been right of late. */
+export class AcceptanceRate {
   tries = 0;
   private right = 0;
 
@@ -28,16 +30,16 @@ export class Odds {
   }
 
   count(isRight: boolean): void {
-    this.tries = FADE * this.tries + 1;
-    this.right = FADE * this.right + Number(isRight);
+    this.tries = DECAY * this.tries + 1;
+    this.right = DECAY * this.right + Number(isRight);
   }
 }
 
 /** Drafts that the caller's thread hands in: what a grammar forces, or what a small model writes. */
-export class Offers implements DraftSource {
+export class ExternalDrafts implements DraftSource {
   private tokens: number[] = [];
 
-  constructor(private readonly odds: Odds) {}
+  constructor(private readonly odds: AcceptanceRate) {}
 
   /** They start with the reply's next token. */
   offer(tokens: readonly number[]): void {

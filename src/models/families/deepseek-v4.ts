@@ -17,11 +17,9 @@ import { HYPER_RENAMES, hyperConnections, hyperKeys } from "../layers/residual.t
 import { plainSchema } from "../stacks/plain-stack.ts";
 import { type Sublayers, stack } from "../stacks/stack.ts";
 
-const [SLIDING, SPARSE, HEAVY] = [
-  "sliding_attention",
-  "compressed_sparse_attention",
-  "heavily_compressed_attention",
-] as const;
+const SLIDING = "sliding_attention" as const;
+const SPARSE = "compressed_sparse_attention" as const;
+const HEAVY = "heavily_compressed_attention" as const;
 const RATIOS = { 0: SLIDING, 4: SPARSE, 128: HEAVY };
 
 // Releases have the first key of each pair, and transformers saves the second.
@@ -88,7 +86,7 @@ function attentionOf(root: Builder, c: V4Config, [plain, rope]: Rope[]): Sublaye
     choice,
     heads: c.index_n_heads,
     dim: c.index_head_dim,
-    listsIn: root.kept(listWidth(choice)),
+    listsIn: root.crossLayerBuffer(listWidth(choice)),
     rotation: { rope, turn: (cpu, x, angles) => rotatePairs(cpu, x, angles, c.index_head_dim) },
   };
   const types = c.layer_types ?? c.compress_ratios?.map((ratio) => RATIOS[ratio]);

@@ -71,7 +71,7 @@ export class Decoder {
   hasStarted = false;
 
   private readonly x: Tensor;
-  private readonly kept: Tensor;
+  private readonly crossLayerBuffer: Tensor;
   private readonly input: Tensor;
   private readonly output: Tensor;
   private readonly experts: ExpertRunner;
@@ -83,9 +83,9 @@ export class Decoder {
 
   /** Of a pair. */
   static bytes(network: Network, sizes: PassSizes): number {
-    const { hidden, vocab, scratch, keptWidth } = network;
+    const { hidden, vocab, scratch, crossLayerWidth } = network;
     const own = ({ batch, chunk }: PassSizes): number =>
-      4 * (batch * (hidden + keptWidth) + chunk * 2 * hidden) + ExpertRunner.bytes(network.experts, batch);
+      4 * (batch * (hidden + crossLayerWidth) + chunk * 2 * hidden) + ExpertRunner.bytes(network.experts, batch);
     const shared = sizes.chunk * scratch.width + Math.min(sizes.batch, LOGIT_ROWS) * vocab;
     return 4 * shared + own(sizes) + own(sideSizes(sizes));
   }
@@ -105,14 +105,14 @@ export class Decoder {
     readonly sizes: PassSizes,
     private readonly logits: Tensor,
   ) {
-    const { hidden, keptWidth } = network;
+    const { hidden, crossLayerWidth } = network;
     const { batch, chunk } = sizes;
     this.input = Tensor.allocate(arena, chunk, hidden);
     this.output = Tensor.allocate(arena, chunk, hidden);
     this.experts = new ExpertRunner(cpu, weights.cache, network.experts, arena, batch);
     this.ages = new Int32Array(batch);
     this.x = Tensor.allocate(arena, batch, hidden);
-    this.kept = Tensor.allocate(arena, batch, keptWidth);
+    this.crossLayerBuffer = Tensor.allocate(arena, batch, crossLayerWidth);
   }
 
   /** The share of the current pass that is done. */
@@ -121,21 +121,21 @@ export class Decoder {
   }
 
   /** One pass at a time: starting another abandons this one, and leaves its sequences' state unusable. */
-  pass(segments: readonly Segment[], asIfAlone: boolean = false): Steps {
+  pass(segments: readonly Segment[], batchInvariant: boolean = false): Steps {
     this.hasStarted = false;
     this.layer = this.layersDone = this.experts.progress = 0;
-    const steps = this.ahead(this.run(segments), asIfAlone);
+    const steps = this.ahead(this.run(segments), batchInvariant);
     return this.weights.enter ? this.entering(steps, this.weights.enter) : steps;
   }
 
   /** Each step runs ahead of its jobs, and no job outlasts it. */
-  private *ahead(steps: Steps, asIfAlone: boolean): Steps {
+  private *ahead(steps: Steps, batchInvariant: boolean): Steps {
     const next = (): ReturnType<Steps["next"]> => {
-      this.cpu.asIfAlone = asIfAlone;
+      this.cpu.batchInvariant = batchInvariant;
       try {
         return steps.next();
       } finally {
-        this.cpu.asIfAlone = false;
+        this.cpu.batchInvariant = false;
       }
     };
     for (let step = this.cpu.ahead(next); !step.done; step = this.cpu.ahead(next)) yield step.value;
@@ -201,7 +201,7 @@ export class Decoder {
 
   private attention(layer: Layer, chunk: Chunk): void {
     const output = this.output.view(0, chunk.x.rows);
-    layer.attention(this.cpu, output, this.read(layer.attentionNorm, chunk), chunk.spans, chunk.kept);
+    layer.attention(this.cpu, output, this.read(layer.attentionNorm, chunk), chunk.spans, chunk.crossLayerBuffer);
     this.network.residual.add(this.cpu, chunk, output);
   }
 
@@ -224,10 +224,10 @@ export class Decoder {
       if (moe && !isLong(chunk)) yield;
       moe?.enter(cpu, experts.input.view(chunk.first, input.rows), input);
       if (mlp) {
-        mlp(cpu, this.output.view(0, input.rows), input, chunk.spans, chunk.kept);
+        mlp(cpu, this.output.view(0, input.rows), input, chunk.spans, chunk.crossLayerBuffer);
         network.residual.add(cpu, chunk, this.output.view(0, input.rows));
       }
-      cpu.products.run();
+      cpu.matmuls.run();
       if (isLong(chunk)) yield;
     }
     if (!moe) return;
@@ -272,7 +272,12 @@ export class Decoder {
     const chunks: Chunk[] = [];
     for (let first = 0; first < total; first += size) {
       const rows = Math.min(size, total - first);
-      chunks.push({ first, x: this.x.view(first, rows), kept: this.kept.view(first, rows), spans: [] });
+      chunks.push({
+        first,
+        x: this.x.view(first, rows),
+        crossLayerBuffer: this.crossLayerBuffer.view(first, rows),
+        spans: [],
+      });
     }
     let at = 0;
     for (const segment of segments) {
@@ -302,7 +307,7 @@ export class Decoder {
       end += segment.tokens.length;
       for (let row = end - count(segment); row < end; row++, moved++) {
         this.x.row(moved).set(this.x.row(row));
-        this.kept.row(moved).set(this.kept.row(row));
+        this.crossLayerBuffer.row(moved).set(this.crossLayerBuffer.row(row));
       }
     }
     return this.cut(segments, count);

@@ -147,7 +147,7 @@ export class ExpertRunner {
     const { cache, pieces, demand } = this;
     const total = rows * this.shape.perToken;
     const output = this.output.view(0, rows);
-    this.cpu.products.lookups.keepTables(this.cache.holdsAll ? undefined : this.input);
+    this.cpu.matmuls.lookups.keepTables(this.cache.holdsAll ? undefined : this.input);
     for (let start = 0, index = 0; start < total; ) {
       const count = this.cutWave(start, index, total);
       for (let left = count; left > 0; ) {
@@ -206,8 +206,8 @@ export class ExpertRunner {
       const front = piece.done ? 0 : cache.front(demand, piece.index);
       if (front === 0 || front === piece.front) continue;
       const [expert, row] = [cache.expert(demand, piece.index), piece.first - start];
-      cpu.products.add(gate, row, expert.gate, input, piece.first, piece.pairs, positions);
-      cpu.products.add(up, row, expert.up, input, piece.first, piece.pairs, positions);
+      cpu.matmuls.add(gate, row, expert.gate, input, piece.first, piece.pairs, positions);
+      cpu.matmuls.add(up, row, expert.up, input, piece.first, piece.pairs, positions);
       piece.front = front;
       if (spans.at(-1) === row) spans.pop();
       else spans.push(row);
@@ -216,7 +216,7 @@ export class ExpertRunner {
     }
     if (working.length === 0) return 0;
     cpu.phase = "experts";
-    cpu.products.run();
+    cpu.matmuls.run();
     this.addBiases(moe, gate, "gate", start);
     this.addBiases(moe, up, "up", start);
     for (let i = 0; i < spans.length; i += 2) {
@@ -237,12 +237,12 @@ export class ExpertRunner {
       if (done || front === 0 || cache.front(demand, index) !== front || !cache.isReady(demand, index)) continue;
       // The readers may have started again between the two looks.
       if (cache.front(demand, index) !== front) continue;
-      cpu.products.add(this.results, first - start, cache.expert(demand, index).down, this.gate, first - start, pairs);
+      cpu.matmuls.add(this.results, first - start, cache.expert(demand, index).down, this.gate, first - start, pairs);
       working.push(piece);
     }
     if (working.length === 0) return 0;
     cpu.phase = "experts";
-    cpu.products.run();
+    cpu.matmuls.run();
     this.addBiases(moe, this.results, "down", start);
     cpu.phase = undefined;
     // A slot that is released may be read into at once.

@@ -26,12 +26,17 @@ export const encodeStream = (values: Float32Array): string => new Uint8Array(val
 export const decodeStream = (text: string): Float32Array => new Float32Array(Uint8Array.fromBase64(text).buffer);
 
 /** Call it after a layer, with the container's entries for that layer. `row` is a first position, which holds `token`. */
-export function restoreFirstPosition({ x, kept }: Stream, row: number, token: number, entries: FirstPosition[]): void {
+export function restoreFirstPosition(
+  { x, crossLayerBuffer }: Stream,
+  row: number,
+  token: number,
+  entries: FirstPosition[],
+): void {
   const own = entries.find((entry) => entry.token === token);
   const entry = own ?? entries.find((entry) => entry.token === undefined);
   if (!entry) return;
   const values = decodeStream(entry.stream);
   if (!own && !isLost(x.row(row), values)) return;
   x.row(row).set(values.subarray(0, x.cols));
-  kept.row(row).set(values.subarray(x.cols));
+  crossLayerBuffer.row(row).set(values.subarray(x.cols));
 }

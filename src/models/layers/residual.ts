@@ -36,7 +36,7 @@ export function attentionResiduals(
   layers: number,
   blockSize: number,
 ): ResidualScheme {
-  const blocksOf = b.kept(hidden * Math.ceil(layers / blockSize));
+  const blocksOf = b.crossLayerBuffer(hidden * Math.ceil(layers / blockSize));
   return {
     ...plainResidual(hidden, { eps }),
     preNorm(b, place, layer) {
@@ -46,11 +46,11 @@ export function attentionResiduals(
       });
       const mix = { norm: b.gain(`${MIXES[place]}_norm`, hidden), query, eps };
       const finished = Math.ceil((layer + Number(place === "mlp")) / blockSize);
-      return (cpu, out, { x, kept }) => {
-        if (finished > 0) mixResiduals(cpu, out, x, blocksOf(kept), finished, mix);
+      return (cpu, out, { x, crossLayerBuffer }) => {
+        if (finished > 0) mixResiduals(cpu, out, x, blocksOf(crossLayerBuffer), finished, mix);
         normalize(cpu, out, finished > 0 ? out : x);
         if (place !== "attention" || layer % blockSize !== 0) return;
-        copy(cpu, blocksOf(kept).columns(finished * hidden, hidden), x);
+        copy(cpu, blocksOf(crossLayerBuffer).columns(finished * hidden, hidden), x);
         x.zero();
       };
     },
@@ -77,11 +77,12 @@ export function hyperConnections(
 ): ResidualScheme {
   const { hidden_size: hidden, hc_mult: streams } = c;
   const settings = { streams, rounds: c.hc_sinkhorn_iters, normEps: c.rms_norm_eps, eps: c.hc_eps };
-  const restOf = b.kept(restWidth(streams, hidden));
-  const others = (kept: Tensor): Tensor[] => range(streams - 1).map((i) => restOf(kept).columns(i * hidden, hidden));
-  const mean: PreNorm = (cpu, out, { x, kept }) => {
+  const restOf = b.crossLayerBuffer(restWidth(streams, hidden));
+  const others = (crossLayerBuffer: Tensor): Tensor[] =>
+    range(streams - 1).map((i) => restOf(crossLayerBuffer).columns(i * hidden, hidden));
+  const mean: PreNorm = (cpu, out, { x, crossLayerBuffer }) => {
     copy(cpu, out, x, 1 / streams);
-    for (const stream of others(kept)) add(cpu, out, stream, 1 / streams);
+    for (const stream of others(crossLayerBuffer)) add(cpu, out, stream, 1 / streams);
   };
   const weighted = (b: Builder, name: string, isLast: boolean): PreNorm => {
     const outputs = isLast ? streams : (2 + streams) * streams;
@@ -91,16 +92,17 @@ export function hyperConnections(
       base: b.floats(`${name}_base`, [outputs], { noise: { mean: 0, spread: 0.1 } }),
       scales: b.floats(`${name}_scale`, [isLast ? 1 : 3], { noise: { mean: 0.5, spread: 0.1 } }),
     };
-    return (cpu, out, { x, kept }) => mixStreams(cpu, out, x, restOf(kept), w, settings);
+    return (cpu, out, { x, crossLayerBuffer }) => mixStreams(cpu, out, x, restOf(crossLayerBuffer), w, settings);
   };
   return {
-    add: (cpu, { x, kept }, result) => addToStreams(cpu, x, restOf(kept), result, streams),
+    add: (cpu, { x, crossLayerBuffer }, result) => addToStreams(cpu, x, restOf(crossLayerBuffer), result, streams),
     preNorm(b, place, layer) {
       const normalize = norm(b, NORMS[place], hidden, { eps: c.rms_norm_eps });
       const isLast = place === "output";
       const collapse = isLast && output === "mean" ? mean : weighted(b, HYPER[place], isLast);
       return (cpu, out, stream) => {
-        if (layer === 0 && place === "attention") for (const other of others(stream.kept)) copy(cpu, other, stream.x);
+        if (layer === 0 && place === "attention")
+          for (const other of others(stream.crossLayerBuffer)) copy(cpu, other, stream.x);
         collapse(cpu, out, stream);
         normalize(cpu, out, out);
       };

@@ -50,8 +50,8 @@ export function mlaOf(c: LatentConfig, source: string): MlaConfig {
     heads: c.num_attention_heads,
     queryRank: c.q_lora_rank,
     rank: c.kv_lora_rank,
-    ownDim: c.qk_nope_head_dim,
-    sharedDim: c.qk_rope_head_dim,
+    nopeDim: c.qk_nope_head_dim,
+    ropeDim: c.qk_rope_head_dim,
     valueDim: c.v_head_dim,
     gated: false,
   };

@@ -52,8 +52,10 @@ export const WORD_TILES = packed("pack_words", "multiply_words", wordBytes);
 const PANELS = packed("pack_panels", "multiply_panels", byteBytes, { interleaves: true });
 const PAIRS = packed("pack_pairs", "multiply_pairs", byteBytes, { interleaves: true });
 
-/** For many tokens: of Q4G, and of any format. */
-export const [Q4_TILES, INTEGER_TILES] = process.arch === "arm64" ? [PAIRS, PAIRS] : [PANELS, WORD_TILES];
+/** The method for Q4G with many tokens. */
+export const Q4_TILES = process.arch === "arm64" ? PAIRS : PANELS;
+/** The method for any format with many tokens. */
+export const INTEGER_TILES = process.arch === "arm64" ? PAIRS : WORD_TILES;
 
 export const Q8_STREAM = packed("pack_words", "multiply_q8", wordBytes, { streams: true });
 export const Q4_STREAM = packed("pack_q4", "multiply_q4", (cols, lanes) => cols + (cols * lanes) / 16, {

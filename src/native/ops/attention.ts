@@ -13,7 +13,9 @@ export const MAX_ATTENTION_DIM = 1536;
 /** Positions pass through f32. */
 export const MAX_POSITIONS = 2 ** 24;
 // As in c/layers/attention.c.
-const [KEY_BLOCK, SEGMENT, MERGE_ROWS] = [48, 384, 32];
+const KEY_BLOCK = 48;
+const SEGMENT = 384;
+const MERGE_ROWS = 32;
 const APPEND_TOKENS = 16;
 
 /** The bytes of a value in a sequence's cache: it is f16 in the default precision. */

@@ -8,7 +8,8 @@ import { expectShape, type Tensor, within } from "../tensor.ts";
 
 /** As in the kernels. */
 export const MAX_STREAMS = 8;
-const [ROWS_PER_TASK, COLS_PER_TASK] = [8, 2048];
+const ROWS_PER_TASK = 8;
+const COLS_PER_TASK = 2048;
 
 export interface Streams {
   streams: number;

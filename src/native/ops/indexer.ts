@@ -10,7 +10,8 @@ export const MAX_INDEX_HEADS = 256;
 export const MAX_INDEX_DIM = 512;
 export const MAX_INDEX_KEYS = 2 ** 21;
 // As in the kernels.
-const [INDEX_KEYS, POOL_CHANNELS] = [768, 64];
+const INDEX_KEYS = 768;
+const POOL_CHANNELS = 64;
 
 export interface Choice {
   /** The keys that a token keeps. */

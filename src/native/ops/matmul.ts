@@ -8,7 +8,7 @@ import { expectShape, type Tensor } from "../tensor.ts";
 /** out = x W^T */
 export function matmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
   queueMatmul(cpu, out, w, x);
-  cpu.products.run();
+  cpu.matmuls.run();
 }
 
 /** The same, put off until the next `matmul`, whose x must be as wide. They then share one job. */
@@ -16,14 +16,14 @@ export function queueMatmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): vo
   expectShape(x, out.rows, w.cols);
   expectShape(out, x.rows, w.rows);
   cpu.inputTap?.(w, x);
-  cpu.products.add(out, 0, w, x, 0, x.rows);
+  cpu.matmuls.add(out, 0, w, x, 0, x.rows);
 }
 
 /** The same with activations of 16 bits at least, for small matrices whose results decide something. */
 export function matmulPrecise(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
-  const p = cpu.products.add(out, 0, w, x, 0, x.rows);
+  const p = cpu.matmuls.add(out, 0, w, x, 0, x.rows);
   if (p.method !== Q8_STREAM && p.method !== WORD_TILES) p.method = FLOAT_TILES;
-  cpu.products.run();
+  cpu.matmuls.run();
 }
 
 /** For each head, its part of out = its part of x times the last rows of its part of W. */
@@ -32,11 +32,11 @@ export function matmulHeads(cpu: Compute, out: Tensor, w: Matrix, x: Tensor, hea
   expectShape(x, out.rows, heads * w.cols);
   cpu.inputTap?.(w, x);
   for (let head = 0; head < heads; head++) {
-    const p = cpu.products.add(out, 0, w, x, 0, x.rows);
+    const p = cpu.matmuls.add(out, 0, w, x, 0, x.rows);
     p.from = (head + 1) * (w.rows / heads) - rows;
     p.rows = rows;
     p.outCol = head * rows;
     p.xCol = head * w.cols;
   }
-  cpu.products.run();
+  cpu.matmuls.run();
 }

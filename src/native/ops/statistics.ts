@@ -6,8 +6,10 @@ import type { Compute } from "../compute.ts";
 import { GROUP } from "../formats/formats.ts";
 import { expectShape, type Tensor, within } from "../tensor.ts";
 
-/** A rank is a multiple of the step, and its square fits a thread's scratch. */
-export const [RANK_STEP, MAX_RANK] = [32, 384];
+/** Every rank is a multiple of this. */
+export const RANK_STEP = 32;
+/** The largest rank whose square fits a thread's scratch. */
+export const MAX_RANK = 384;
 /** As in c/encode/statistics.c. */
 const NARROW_ROWS = 16;
 

@@ -8,9 +8,9 @@ export class Args {
   private readonly halves: Int32Array;
   private readonly doubles: Float64Array;
   private next = 0;
-  /** How far the fields that were written reach, for this job and for the one before. */
-  private reach = 0;
-  private lastReach = 0;
+  /** The number of fields up to the last one written, for this job and for the previous one. */
+  private extent = 0;
+  private lastExtent = 0;
 
   constructor(block: Block) {
     this.halves = block.ints();
@@ -19,7 +19,7 @@ export class Args {
 
   /** Starts writing at a field. */
   at(field: number = 0): this {
-    this.reach = Math.max(this.reach, this.next);
+    this.extent = Math.max(this.extent, this.next);
     this.next = field;
     return this;
   }
@@ -27,9 +27,9 @@ export class Args {
   /** Ends a job's arguments, and gives their bytes. A job may use the fields of the one before, and of no earlier one. */
   seal(): number {
     this.at();
-    const fields = Math.max(this.reach, this.lastReach);
-    this.lastReach = this.reach;
-    this.reach = 0;
+    const fields = Math.max(this.extent, this.lastExtent);
+    this.lastExtent = this.extent;
+    this.extent = 0;
     return 8 * fields;
   }
 

@@ -1,4 +1,4 @@
-// Runs kernels: a tier, a pool of threads, and room for arguments and packed activations.
+// Launches kernels on the thread pool, and owns the memory for their arguments and packed activations.
 
 import { KIB, MIB, roundUp } from "../../util/units.ts";
 import type { KernelName, Kernels } from "../build/link.ts";
@@ -12,7 +12,7 @@ import type { TaskLog } from "./task-log.ts";
 
 export const WORKSPACE_BYTES = 16 * MIB;
 const ARGS_BYTES = 64 * KIB;
-/** The arguments that are being written, and then the copies that waiting jobs have. */
+/** Room for the arguments that are being written, followed by a copy for each queued job. */
 const ALL_ARGS_BYTES = 3 * ARGS_BYTES;
 
 export interface ComputeOptions {
@@ -25,27 +25,27 @@ export interface ComputeOptions {
 }
 
 export class Dispatcher implements AsyncDisposable {
-  /** While set, it times every task, and they all run on this thread. */
+  /** While a log is set, every task runs on this thread and is timed. */
   log: TaskLog | undefined;
   readonly exact: boolean;
   readonly args: Args;
-  /** Holds nothing from one operation to the next. */
+  /** Scratch memory, which holds nothing from one operation to the next. */
   readonly workspace: Block;
-  /** For a kernel that gives one number. */
+  /** The output of a kernel that computes a single number. */
   readonly result: Tensor;
   /** Holds RVQ tables from one job to the next. */
   readonly keptTables: Block;
-  /** While set, it takes the time of every job. */
+  /** While set, every job's time is charged to this phase instead of its kernel's. */
   phase: Phase | undefined;
-  /** While set, each product is made as for one token, so a position gets the same bits whatever goes with it. */
-  asIfAlone = false;
+  /** While set, every matmul uses the single-token kernel, so a row's result is bit-identical in any batch. */
+  batchInvariant = false;
   private readonly phases: Record<string, Phase>;
   private readonly arena: Arena;
   private readonly pool: Pool;
   private readonly allArgs: Block;
   private readonly argsBytes: Uint8Array;
   private nextCopy = ARGS_BYTES;
-  private isAhead = false;
+  private isAsync = false;
 
   constructor(
     readonly kernels: Kernels,
@@ -82,28 +82,28 @@ export class Dispatcher implements AsyncDisposable {
     const phase = this.phase ?? this.phases[kernel];
     const bytes = this.args.seal();
     if (tasks === 0) return;
-    if (log) log.record(kernel, phase, tasks, (task) => pool.runHere(address, allArgs.address, task));
-    else if (pool.leavesToOwner(tasks)) pool.runAlone(address, allArgs.address, tasks, PHASES.indexOf(phase));
+    if (log) log.record(kernel, phase, tasks, (task) => pool.runTask(address, allArgs.address, task));
+    else if (pool.shouldRunInline(tasks)) pool.runInline(address, allArgs.address, tasks, PHASES.indexOf(phase));
     else {
       if (pool.isFull || this.nextCopy + bytes > ALL_ARGS_BYTES) this.finish();
       this.argsBytes.copyWithin(this.nextCopy, 0, bytes);
       pool.add(address, allArgs.address + this.nextCopy, tasks, PHASES.indexOf(phase));
       this.nextCopy += roundUp(bytes, 64);
     }
-    if (this.isAhead) raiseFence(this);
+    if (this.isAsync) raiseFence(this);
     else this.finish();
   }
 
   /**
-   * Lets `work` run ahead of the jobs that it asks for, so the threads need not wait for the TypeScript between them.
-   * It must call `finish` before it touches memory that they use, unless it goes through a Tensor.
+   * Calls `work` with asynchronous kernel launches, as on a GPU stream, so the threads need not wait for the TypeScript
+   * between jobs. `work` must call `finish` before it touches memory that jobs use, unless it goes through a Tensor.
    */
   ahead<T>(work: () => T): T {
-    this.isAhead = true;
+    this.isAsync = true;
     try {
       return work();
     } finally {
-      this.isAhead = false;
+      this.isAsync = false;
       this.finish();
     }
   }
@@ -120,15 +120,15 @@ export class Dispatcher implements AsyncDisposable {
   awaitDisk(wait: () => void, isNearlyOver: boolean = false): void {
     this.finish();
     const started = performance.now();
-    if (isNearlyOver) this.pool.standBy();
-    else this.pool.rest();
+    if (isNearlyOver) this.pool.unpark();
+    else this.pool.park();
     wait();
     const waited = performance.now() - started;
     this.pool.phaseTimes[PHASES.indexOf("disk")] += waited;
     this.log?.skip(waited);
   }
 
-  /** Totals since the start. */
+  /** The seconds spent in each phase since the start. */
   seconds(): Record<Phase, number> {
     return Object.fromEntries(PHASES.map((phase, i) => [phase, this.pool.phaseTimes[i] / 1000])) as Record<
       Phase,

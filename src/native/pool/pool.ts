@@ -1,49 +1,53 @@
-// The thread pool. Its owner adds jobs, which run one after another, and is one of the threads while it waits for them.
+// The compute thread pool. Its main thread, the one that made it, queues jobs, which run one after another, and takes
+// tasks like any other thread while it waits for them.
 
 import { MIB, range } from "../../util/units.ts";
 import { type Helper, sharedClock, startHelper } from "../../util/workers.ts";
 import type { Arena } from "../memory.ts";
 import { system } from "../os/os.ts";
-import { Headcount } from "./headcount.ts";
 import { PHASES } from "./phases.ts";
 import {
-  ALARM,
+  ACTIVE_THREADS,
   ARGS,
-  BROKEN,
   CONTROL_BYTES,
-  CURRENT,
+  CURRENT_JOB,
   FIRST_PHASE,
   JOB_FIELDS,
   KERNEL,
-  OWNER_ASLEEP,
-  PENDING,
+  MAIN_ASLEEP,
+  PARKED,
+  PENDING_JOBS,
   PHASE,
   type PoolMemory,
   type PoolSetup,
-  RESTING,
   SPENT,
   STALLED,
   STOPPED,
   TASKS,
   TaskRunner,
-  WORKING,
+  THREAD_DIED,
+  WAKE_SIGNAL,
 } from "./pool-protocol.ts";
+import { AdaptiveThreadCount } from "./thread-count.ts";
 
 /** As in c/base.h. */
 export const SCRATCH_BYTES = MIB;
 const MAX_JOBS = 128;
-/** A task that is still out after this long belongs to a thread that has lost its core, which may want ours. */
+/**
+ * The main thread spins this long before it sleeps. By then an unfinished task's thread was preempted, and needs a
+ * core.
+ */
 const SPIN_MILLISECONDS = 0.3;
-/** The owner looks up now and then, since a thread that dies may leave tickets that nobody takes. */
+/** The main thread sleeps no longer than this, since a thread that dies may leave tickets that nobody takes. */
 const SLEEP_MILLISECONDS = 20;
 
 export class Pool {
-  /** For each phase, the milliseconds of its jobs. The owner may add to them while the pool is idle. */
+  /** For each phase, the milliseconds of its jobs. The main thread may add to them while the pool is idle. */
   readonly phaseTimes: Float64Array;
   private readonly memory: PoolMemory;
   private readonly runner: TaskRunner;
   private readonly helpers: Helper[];
-  private readonly headcount: Headcount;
+  private readonly threadCount: AdaptiveThreadCount;
   /** Jobs since the last `finish`. */
   private added = 0;
 
@@ -59,37 +63,37 @@ export class Pool {
     this.memory = { control, entry, jobs: doubles(MAX_JOBS * JOB_FIELDS), times: doubles(FIRST_PHASE + PHASES.length) };
     this.phaseTimes = this.memory.times.subarray(FIRST_PHASE);
     this.runner = new TaskRunner(this.memory, scratch());
-    this.headcount = new Headcount(threads);
+    this.threadCount = new AdaptiveThreadCount(threads);
     system().preferSpeed?.();
-    control[WORKING] = threads;
-    control[CURRENT] = -1;
+    control[ACTIVE_THREADS] = threads;
+    control[CURRENT_JOB] = -1;
     this.helpers = range(threads - 1).map((i) =>
       startHelper("pool", { ...this.memory, number: i + 1, scratch: scratch(), cpus } satisfies PoolSetup),
     );
-    for (const { done } of this.helpers) void done.then(() => Atomics.store(control, BROKEN, 1));
+    for (const { done } of this.helpers) void done.then(() => Atomics.store(control, THREAD_DIED, 1));
   }
 
   async ready(): Promise<void> {
     await Promise.all(this.helpers.map((helper) => helper.ready));
   }
 
-  /** Whether the owner may as well run a job of this many tasks at once, by itself. */
-  leavesToOwner(tasks: number): boolean {
-    return (tasks === 1 || this.headcount.working === 1) && Atomics.load(this.memory.control, PENDING) === 0;
+  /** Whether a job of this many tasks gains nothing from the pool, and can run at once on the main thread. */
+  shouldRunInline(tasks: number): boolean {
+    return (tasks === 1 || this.threadCount.active === 1) && Atomics.load(this.memory.control, PENDING_JOBS) === 0;
   }
 
   get isFull(): boolean {
     return this.added === MAX_JOBS;
   }
 
-  runHere(kernel: number, args: number, task: number): void {
+  runTask(kernel: number, args: number, task: number): void {
     this.runner.call(kernel, args, task, this.runner.scratch);
   }
 
-  /** All of a job on the owner's thread. No other may be pending. */
-  runAlone(kernel: number, args: number, tasks: number, phase: number): void {
+  /** Runs a whole job on the main thread. No other job may be pending. */
+  runInline(kernel: number, args: number, tasks: number, phase: number): void {
     const started = performance.now();
-    for (let task = 0; task < tasks; task++) this.runHere(kernel, args, task);
+    for (let task = 0; task < tasks; task++) this.runTask(kernel, args, task);
     const spent = performance.now() - started;
     this.phaseTimes[phase] += spent;
     this.memory.times[SPENT] += spent;
@@ -103,57 +107,57 @@ export class Pool {
     jobs[job + ARGS] = args;
     jobs[job + TASKS] = tasks;
     jobs[job + PHASE] = phase;
-    if (control[RESTING]) Atomics.store(control, RESTING, 0);
-    if (Atomics.add(control, PENDING, 1) === 0) this.runner.beginNext(sharedClock(), 0);
+    if (control[PARKED]) Atomics.store(control, PARKED, 0);
+    if (Atomics.add(control, PENDING_JOBS, 1) === 0) this.runner.beginNext(sharedClock(), 0);
   }
 
-  /** Works until every job has ended. */
+  /** Takes tasks until every job has ended. */
   finish(): void {
-    const { runner, headcount } = this;
+    const { runner, threadCount } = this;
     const { control, times } = this.memory;
-    while (Atomics.load(control, PENDING) > 0) {
+    while (Atomics.load(control, PENDING_JOBS) > 0) {
       if (runner.spin(SPIN_MILLISECONDS, true)) runner.drain();
       else this.sleep();
     }
     this.added = 0;
-    control[CURRENT] = -1;
-    if (Atomics.load(control, BROKEN)) for (const helper of this.helpers) helper.assertAlive();
-    headcount.observe(times[SPENT], times[STALLED]);
+    control[CURRENT_JOB] = -1;
+    if (Atomics.load(control, THREAD_DIED)) for (const helper of this.helpers) helper.assertAlive();
+    threadCount.observe(times[SPENT], times[STALLED]);
     times[SPENT] = times[STALLED] = 0;
-    if (control[WORKING] !== headcount.working) this.employ(headcount.working);
+    if (control[ACTIVE_THREADS] !== threadCount.active) this.setActiveThreads(threadCount.active);
   }
 
-  /** Lets the threads sleep until the next job. */
-  rest(): void {
-    Atomics.store(this.memory.control, RESTING, 1);
+  /** Makes idle threads sleep until the next job, where they would otherwise spin. */
+  park(): void {
+    Atomics.store(this.memory.control, PARKED, 1);
   }
 
-  /** Has them awake and spinning, for a job that is about to come. */
-  standBy(): void {
-    Atomics.store(this.memory.control, RESTING, 0);
+  /** Wakes the threads, so that they are spinning when the next job comes. */
+  unpark(): void {
+    Atomics.store(this.memory.control, PARKED, 0);
     this.runner.wake(this.helpers.length);
   }
 
   async close(): Promise<void> {
     const { control } = this.memory;
     Atomics.store(control, STOPPED, 1);
-    this.employ(this.threads);
-    Atomics.add(control, ALARM, 1);
-    Atomics.notify(control, ALARM);
+    this.setActiveThreads(this.threads);
+    Atomics.add(control, WAKE_SIGNAL, 1);
+    Atomics.notify(control, WAKE_SIGNAL);
     await Promise.all(this.helpers.map((helper) => helper.done));
   }
 
-  /** Until the current job ends. */
+  /** Blocks the main thread until the current job ends. */
   private sleep(): void {
     const { control } = this.memory;
-    Atomics.store(control, OWNER_ASLEEP, 1);
-    const pending = Atomics.load(control, PENDING);
-    if (pending > 0 && !this.runner.spin(0, true)) Atomics.wait(control, PENDING, pending, SLEEP_MILLISECONDS);
-    Atomics.store(control, OWNER_ASLEEP, 0);
+    Atomics.store(control, MAIN_ASLEEP, 1);
+    const pending = Atomics.load(control, PENDING_JOBS);
+    if (pending > 0 && !this.runner.spin(0, true)) Atomics.wait(control, PENDING_JOBS, pending, SLEEP_MILLISECONDS);
+    Atomics.store(control, MAIN_ASLEEP, 0);
   }
 
-  private employ(threads: number): void {
-    Atomics.store(this.memory.control, WORKING, threads);
-    Atomics.notify(this.memory.control, WORKING);
+  private setActiveThreads(threads: number): void {
+    Atomics.store(this.memory.control, ACTIVE_THREADS, threads);
+    Atomics.notify(this.memory.control, ACTIVE_THREADS);
   }
 }

@@ -7,9 +7,9 @@ import type { Phase } from "./phases.ts";
 export interface LoggedJob {
   kernel: KernelName;
   phase: Phase;
-  /** What the owner did since it asked for the job before, apart from waiting for the disk. */
+  /** The main thread's own work since it queued the previous job, apart from waiting for the disk. */
   serial: number;
-  /** If it had to wait for that job to end: the part of `serial` that came after. */
+  /** If the main thread waited for the previous job to end: the part of `serial` that came after the wait. */
   afterWait: number | undefined;
   tasks: number[];
 }
@@ -50,7 +50,7 @@ export class TaskLog {
     this.waitedAt ??= performance.now();
   }
 
-  /** Leaves out time that was no work. */
+  /** Excludes time in which the main thread did no work. */
   skip(milliseconds: number): void {
     this.idleSince += milliseconds;
     this.waitedAt &&= this.waitedAt + milliseconds;

@@ -73,8 +73,8 @@ function attention(b: Builder, c: KimiConfig, index: number): Sublayer {
     heads: c.num_attention_heads,
     queryRank: c.q_lora_rank,
     rank: c.kv_lora_rank as number,
-    ownDim: c.qk_nope_head_dim as number,
-    sharedDim: c.qk_rope_head_dim as number,
+    nopeDim: c.qk_nope_head_dim as number,
+    ropeDim: c.qk_rope_head_dim as number,
     valueDim: c.v_head_dim as number,
     gated: c.mla_use_output_gate,
   });

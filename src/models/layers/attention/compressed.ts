@@ -47,7 +47,7 @@ export function compressedAttention(b: Builder, c: CompressedConfig): Sublayer {
   const mix = slidingWindow(b, c.window, 1, dim, shape);
   const scratch = b.scratch({ low: queryRank, q: heads * dim, k: dim, angles: rope.dim, o: heads * dim, narrow });
 
-  return (cpu, out, x, spans, kept) => {
+  return (cpu, out, x, spans, crossLayerBuffer) => {
     const { low, q, k, angles, o, narrow } = scratch(x.rows);
     queueMatmul(cpu, k, w.k, x);
     matmul(cpu, low, w.low, x);
@@ -59,7 +59,12 @@ export function compressedAttention(b: Builder, c: CompressedConfig): Sublayer {
     rotatePairs(cpu, q, angles, dim);
     rotatePairs(cpu, k, angles, dim);
     pooled?.append(cpu, x, spans);
-    mix(cpu, o, { q, k, distant: pooled && { ...pooled, chosen: c.indexer?.(cpu, x, low, spans, kept) } }, spans);
+    mix(
+      cpu,
+      o,
+      { q, k, distant: pooled && { ...pooled, chosen: c.indexer?.(cpu, x, low, spans, crossLayerBuffer) } },
+      spans,
+    );
     // The values turned with their positions, so turning the result back leaves only their distance from the query.
     rope.fill(angles, spans, -1);
     rotatePairs(cpu, o, angles, dim);

@@ -34,7 +34,7 @@ export interface GqaConfig {
 export const declareSinks = (b: Builder, heads: number): Matrix =>
   b.floats("sinks", [heads], { noise: { mean: 0, spread: 1 } });
 
-function wholeText(b: Builder, heads: number, entry: number, shape: AttentionShape): Window {
+function fullAttention(b: Builder, heads: number, entry: number, shape: AttentionShape): Window {
   const slot = b.cache({ heads, entry, every: 1 });
   return (cpu, out, { q, k, v }, spans) => {
     for (const { state, row, tokens, position } of spans) {
@@ -68,7 +68,7 @@ export function gqa(b: Builder, c: GqaConfig): Sublayer {
   const shape: AttentionShape = { heads, keyDim: dim, valueOffset: dim, valueDim: dim, scale, sinks };
   const mix = c.window
     ? slidingWindow(b, c.window, cacheHeads, 2 * dim, shape)
-    : wholeText(b, cacheHeads, 2 * dim, shape);
+    : fullAttention(b, cacheHeads, 2 * dim, shape);
   const scratch = b.scratch({
     both: isGated ? 2 * queries : 0,
     q: queries,

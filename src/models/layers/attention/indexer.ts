@@ -21,7 +21,13 @@ import { type KeyCache, pooledCache } from "./pooling.ts";
 import type { Rope } from "./rope.ts";
 
 /** Gives each position's list of keys, from the layer's input and its low-rank query. */
-export type Indexer = (cpu: Compute, x: Tensor, low: Tensor, spans: readonly Span[], kept: Tensor) => Tensor;
+export type Indexer = (
+  cpu: Compute,
+  x: Tensor,
+  low: Tensor,
+  spans: readonly Span[],
+  crossLayerBuffer: Tensor,
+) => Tensor;
 
 export const indexerKeys = (heads: number, topk: number) => ({
   index_n_heads: count(MAX_INDEX_HEADS).default(heads),
@@ -36,7 +42,7 @@ export interface IndexerConfig {
   dim: number;
   choice: Choice;
   /** Where the lists go, in the stream. */
-  listsIn(kept: Tensor): Tensor;
+  listsIn(crossLayerBuffer: Tensor): Tensor;
   rotation?: { rope: Rope; turn(cpu: Compute, x: Tensor, angles: Tensor): void };
 }
 
@@ -47,9 +53,9 @@ export function indexer(b: Builder, c: IndexerConfig, keys: KeyCache): Indexer {
   };
   b.sensitive(2, w.q);
   const scratch = b.scratch({ q: c.heads * c.dim, weights: c.heads, angles: c.rotation?.rope.dim ?? 0 });
-  return (cpu, x, low, spans, kept) => {
+  return (cpu, x, low, spans, crossLayerBuffer) => {
     const { q, weights, angles } = scratch(x.rows);
-    const chosen = c.listsIn(kept);
+    const chosen = c.listsIn(crossLayerBuffer);
     keys.append(cpu, x, spans);
     matmul(cpu, q, w.q, low);
     matmulPrecise(cpu, weights, w.weights, x);
@@ -128,7 +134,7 @@ export function sharedIndexers(
   own: Pick<IndexerConfig, "choice" | "rotation"> & { keys: typeof positionKeys },
   source: string,
 ): (b: Builder, layer: number) => Indexer {
-  const listsIn = b.kept(listWidth(own.choice));
+  const listsIn = b.crossLayerBuffer(listWidth(own.choice));
   const config = {
     ...own,
     listsIn,
@@ -148,7 +154,7 @@ export function sharedIndexers(
       : Math.max(layer - c.index_skip_topk_offset + 1, 0) % Math.max(c.index_topk_freq, 1) === 0;
     hasLists ||= isFull;
     refuse(source, { "a shared indexer before the first full one": !hasLists });
-    if (!isFull) return (_cpu, _x, _low, _spans, kept) => listsIn(kept);
+    if (!isFull) return (_cpu, _x, _low, _spans, crossLayerBuffer) => listsIn(crossLayerBuffer);
     return indexer(b.scope("indexer"), config, own.keys(b.scope("indexer"), config));
   };
 }

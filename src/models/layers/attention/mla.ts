@@ -17,9 +17,9 @@ export interface MlaConfig {
   /** Without it, queries come straight from the input. */
   queryRank: number | undefined;
   rank: number;
-  /** A key is `ownDim` values of its head's, then `sharedDim` that all heads share. */
-  ownDim: number;
-  sharedDim: number;
+  /** A key is `nopeDim` values of its own head, never rotated, then `ropeDim` values that all heads share. */
+  nopeDim: number;
+  ropeDim: number;
   valueDim: number;
   gated: boolean;
   /** The shared part of each query and key turns with its position. Its pairs are neighbours, or half of it apart. */
@@ -32,10 +32,10 @@ export interface MlaConfig {
 
 export function mla(
   b: Builder,
-  { hidden, heads, queryRank, rank, ownDim, sharedDim, valueDim, gated, rotation, eps = 1e-6, indexer }: MlaConfig,
+  { hidden, heads, queryRank, rank, nopeDim, ropeDim, valueDim, gated, rotation, eps = 1e-6, indexer }: MlaConfig,
 ): Sublayer {
-  const entry = rank + sharedDim;
-  const queries = heads * (ownDim + sharedDim);
+  const entry = rank + ropeDim;
+  const queries = heads * (nopeDim + ropeDim);
   const values = heads * valueDim;
   const lowRank = queryRank && {
     down: b.matrix("q_a_proj", queryRank, hidden),
@@ -45,13 +45,13 @@ export function mla(
     q: b.matrix(queryRank ? "q_b_proj" : "q_proj", queries, queryRank ?? hidden),
     entry: b.matrix("kv_a_proj_with_mqa", entry, hidden),
     latentNorm: b.gain("kv_a_layernorm", rank),
-    kv: b.matrix("kv_b_proj", heads * (ownDim + valueDim), rank),
+    kv: b.matrix("kv_b_proj", heads * (nopeDim + valueDim), rank),
     gate: gated ? b.matrix("g_proj", values, hidden) : undefined,
     out: b.matrix("o_proj", hidden, values),
   };
   b.sensitive(4, w.entry, w.kv);
   b.sensitive(2, w.out);
-  const scale = (rotation?.rope.scoreFactor ?? 1) / Math.sqrt(ownDim + sharedDim);
+  const scale = (rotation?.rope.scoreFactor ?? 1) / Math.sqrt(nopeDim + ropeDim);
   const shape: AttentionShape = { heads, keyDim: entry, valueOffset: 0, valueDim: rank, scale };
   const slot = b.cache({ heads: 1, entry, every: 1 });
   const scratch = b.scratch({
@@ -62,13 +62,13 @@ export function mla(
     latents: heads * rank,
     o: values,
     gate: gated ? values : 0,
-    angles: rotation ? sharedDim : 0,
+    angles: rotation ? ropeDim : 0,
   });
   const turn = (cpu: Compute, x: Tensor, angles: Tensor, width: number): void => {
-    if (rotation) (rotation.isInterleaved ? rotatePairs : rotate)(cpu, x, angles, width, width - sharedDim);
+    if (rotation) (rotation.isInterleaved ? rotatePairs : rotate)(cpu, x, angles, width, width - ropeDim);
   };
 
-  return (cpu, out, x, spans, kept) => {
+  return (cpu, out, x, spans, crossLayerBuffer) => {
     const { low, q, added, absorbed, latents, o, gate, angles } = scratch(x.rows);
     queueMatmul(cpu, added, w.entry, x);
     if (w.gate) queueMatmul(cpu, gate, w.gate, x);
@@ -81,9 +81,9 @@ export function mla(
     rmsnorm(cpu, latent, latent, w.latentNorm, eps);
     rotation?.rope.fill(angles, spans);
     turn(cpu, added, angles, entry);
-    turn(cpu, q, angles, ownDim + sharedDim);
-    const chosen = indexer?.(cpu, x, low, spans, kept);
-    absorbQueries(cpu, absorbed, q, w.kv, heads, ownDim);
+    turn(cpu, q, angles, nopeDim + ropeDim);
+    const chosen = indexer?.(cpu, x, low, spans, crossLayerBuffer);
+    absorbQueries(cpu, absorbed, q, w.kv, heads, nopeDim);
     for (const { state, row, tokens, position } of spans) {
       appendToCache(cpu, state.caches[slot], position, added.view(row, tokens));
       const lists = chosen && { every: 1, chosen: chosen.view(row, tokens) };

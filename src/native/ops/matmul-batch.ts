@@ -17,17 +17,17 @@ const PRODUCT_FIELDS = 18;
 const MAX_PRODUCTS = 256;
 
 function chooseMethod(
-  { exact, asIfAlone, kernels: { lanes } }: Dispatcher,
+  { exact, batchInvariant, kernels: { lanes } }: Dispatcher,
   { rows, cols, storage }: Matrix,
   tokens: number,
 ): Method {
   if (exact) return FLOAT_TILES;
   const hasPairedBooks = storage.books?.arePaired === true;
-  return storage.format.method({ lanes, tokens: asIfAlone ? 1 : tokens, rows, cols, hasPairedBooks });
+  return storage.format.method({ lanes, tokens: batchInvariant ? 1 : tokens, rows, cols, hasPairedBooks });
 }
 
-/** A reusable list of products whose matrices have one width, and if they are RVQ, one height. */
-export class Products {
+/** A reusable queue of matmuls that run together. Their matrices have one width, and if they are RVQ, one height. */
+export class MatmulBatch {
   private readonly list: Product[] = range(MAX_PRODUCTS).map(() => new Product());
   readonly lookups: Lookups;
   private count = 0;

@@ -98,7 +98,14 @@ test("bench prints one line of JSON with the C engine's fields", async () => {
     decode: { hit_rate: 1, drafted: 0 },
     speculative: { tokens: 5 },
   });
-  expect(json.tok_per_s).toBeWithin(json.decode.tok_per_s_min, json.decode.tok_per_s_max + 1e-9);
+  // No two timings are the same, and the median of two lies halfway between them.
+  for (const [median, { tok_per_s_min: min, tok_per_s_max: max }] of [
+    [json.tok_per_s, json.decode],
+    [json.prefill_tok_per_s, json.prefill],
+  ]) {
+    expect(min).toBeLessThan(max);
+    expect(median).toBeCloseTo((min + max) / 2, 6);
+  }
   for (const key of ["load_seconds", "peak_memory_bytes", "memory_bytes_per_s", "disk_bytes_per_s"])
     expect(json[key]).toBeGreaterThan(0);
 });
@@ -147,8 +154,20 @@ test.skipIf(!HAS_SPARSE_FILES)("a file that is not really on the disk is no meas
 });
 
 test("bench decodes once more with drafts", async () => {
-  const { out } = await waste(["bench", model, "-n", "5", "--prefill", "9", "--repeats", "1"]);
-  expect(out).toMatch(/^with drafts +[\d.,]+ tok\/s, \d+ of \d+ drafts accepted, .* read for each token$/m);
+  // Every token has the same large embedding, and the head gives it to token 97. So this model repeats itself, and every draft is right.
+  const edit = (tensors) => {
+    const { shape } = tensors["lm_head.weight"];
+    const matrix = (valueOfRow) => ({
+      dtype: "F32",
+      shape,
+      data: new Float32Array(shape[0] * shape[1]).map((_, at) => valueOfRow(Math.floor(at / shape[1]))),
+    });
+    tensors["model.embed_tokens.weight"] = matrix(() => 100);
+    tensors["lm_head.weight"] = matrix((token) => (token === 97 ? 10 : 0.01));
+  };
+  const repeating = await randomContainer(KIMI, { calibrate: false }, { edit });
+  const { out } = await waste(["bench", repeating, "-n", "40", "--prefill", "9", "--repeats", "1"]);
+  expect(out).toMatch(/^with drafts +[\d.,]+ tok\/s, ([1-9]\d*) of \1 drafts accepted, .* read for each token$/m);
 });
 
 test("--acceptance forecasts the best block for a trace, and is refused with a model", async () => {

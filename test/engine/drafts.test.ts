@@ -83,6 +83,7 @@ describe("replies", () => {
       [7, "join"],
     ]) {
       const [session, control, file, tokens] = [model.session(), new AbortController(), freshPath(), []];
+      const acceptedBefore = (await model.statistics()).accepted;
       let other = null;
       for await (const { statistics, reused, ...token } of session.generate(PROMPT, {
         ...options,
@@ -95,9 +96,9 @@ describe("replies", () => {
         if (way === "keep") await session.keep();
         if (way === "join") other = read(model.session(), options);
       }
-      expect(tokens).toEqual(expected.slice(0, tokens.length));
-      expect((await other) ?? expected).toEqual(expected);
-      expect((await model.statistics()).accepted).toBeGreaterThan(0);
+      expect(tokens).toEqual(way === "leave" || way === "cancel" ? expected.slice(0, count) : expected);
+      if (way === "join") expect(await other).toEqual(expected);
+      expect((await model.statistics()).accepted, way).toBeGreaterThan(acceptedBefore);
       if (way === "save") expect(await session.load(file)).toHaveLength(PROMPT.length + count);
       const next = [...PROMPT, ...Array(count).fill(97), 5];
       expect(await session.eval(next)).toEqual(await plain.session().eval(next));
@@ -121,15 +122,21 @@ describe("replies", () => {
   });
 
   test("run says what was drafted and read, and --no-speculate drafts nothing", async () => {
+    const sizes = ["--ctx", "128", "--threads", "1"];
     const run = (...flags) =>
       waste(["run", folder, "--ids", PROMPT.join(), "-n", "40", "--logit-bias", "97=50", "--json", ...flags]);
     const [drafting, plain] = [await run(), await run("--no-speculate")];
-    const [{ ids, accepted, drafted, bytes_read_per_token }, without] = [drafting, plain].map(({ out }) =>
-      JSON.parse(out),
-    );
-    expect(without).toMatchObject({ ids, drafted: 0, accepted: 0 });
-    expect([accepted > 0, bytes_read_per_token >= 0]).toEqual([true, true]);
+    const { ids, accepted, drafted } = drafting.json;
+    expect(plain.json).toMatchObject({ ids, drafted: 0, accepted: 0 });
+    expect(accepted).toBeGreaterThan(0);
     expect(drafting.err).toContain(`${accepted} of ${drafted} drafts accepted`);
+
+    // At the floor the cache holds few of the experts, so decoding has to read some.
+    const { floor_bytes } = (await waste(["plan", folder, ...sizes, "--json"])).json;
+    const starved = (await run("--no-speculate", ...sizes, "--budget", String(floor_bytes))).json;
+    expect(starved.decode.bytes_read).toBeGreaterThan(0);
+    // The first of the 40 tokens comes from the prefill.
+    expect(starved.bytes_read_per_token).toBeCloseTo(starved.decode.bytes_read / 39, 3);
   });
 });
 

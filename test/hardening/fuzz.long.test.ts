@@ -5,6 +5,7 @@ import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { SavedFile } from "../../src/api/saved-file.ts";
+import { readTemplate } from "../../src/chat/formats/template.ts";
 import { enforceable } from "../../src/chat/schemas/enforceable.ts";
 import { parseBankBooks } from "../../src/container/codebook-file.ts";
 import { parseManifest } from "../../src/container/manifest.ts";
@@ -22,9 +23,11 @@ import { PROTOCOLS } from "../../src/server/protocols/routes.ts";
 import { folderTokenizer } from "../../src/tokenizer/load.ts";
 import { parseJson } from "../../src/util/files.ts";
 import { Random } from "../../src/util/random.ts";
+import { writeByteLevelTokenizer } from "../support/byte-level.ts";
 import { chatFiles, chatModel, FORMATS, WEATHER } from "../support/chats.ts";
 import { BYTE_RANKS, KIMI, randomTensors, safetensors, WIDE_KIMI } from "../support/checkpoints.ts";
 import { copyOf, freshPath, randomContainer, withEngine } from "../support/helpers.ts";
+import { readJson } from "../support/plain-formats.ts";
 
 const RUNS = Number(process.env.WASTE_FUZZ ?? 300);
 const random = new Random(Number(process.env.WASTE_FUZZ_SEED ?? 1));
@@ -49,9 +52,9 @@ const ODD = [
   "[[]]",
 ];
 
-/** Damage within the first `computeTo` bytes: to a byte, to the length, or to a value of the JSON. */
-function mutate(original, computeTo = original.length) {
-  const [bytes, at] = [Buffer.from(original), below(Math.min(computeTo, original.length))];
+/** Damage within the first `within` bytes: to a byte, to the length, or to a value of the JSON. */
+function mutate(original, within = original.length) {
+  const [bytes, at] = [Buffer.from(original), below(Math.min(within, original.length))];
   const kind = below(8);
   if (kind === 0) return bytes.subarray(0, at);
   if (kind === 1) return Buffer.concat([bytes.subarray(0, at), bytes.subarray(below(bytes.length))]);
@@ -66,14 +69,14 @@ function mutate(original, computeTo = original.length) {
   ]);
 }
 
-/** Gives how many were refused. */
-async function fuzz(original, parse, computeTo, runs = RUNS) {
+/** The original must be accepted, and at least one of its mutations refused. */
+async function fuzz(original, parse, within, runs = RUNS, change = mutate) {
   await parse(Buffer.from(original));
   const before = process.memoryUsage.rss();
   let refused = 0;
   for (let run = 0; run < runs; run++) {
     try {
-      await parse(mutate(original, computeTo));
+      await parse(change(original, within));
     } catch (error) {
       if (!(error instanceof WasteError || error instanceof HttpError)) throw error;
       refused++;
@@ -141,6 +144,101 @@ test("rank files and the names of control tokens", async () => {
     );
 });
 
+test("tokenizer.json", async () => {
+  const folder = freshPath();
+  fs.mkdirSync(folder);
+  const { model, ...rest } = readJson(writeByteLevelTokenizer(folder), "tokenizer.json");
+  const split = {
+    type: "Split",
+    pattern: { Regex: " ?\\p{L}+|\\p{N}{1,3}|\\s+(?!\\S)" },
+    behavior: "Isolated",
+    invert: false,
+  };
+  const { vocab, ...settings } = model;
+  // The vocabulary comes last, since it is most of the file and would take most of the damage.
+  const original = JSON.stringify({
+    ...rest,
+    normalizer: { type: "Sequence", normalizers: [{ type: "NFC" }] },
+    pre_tokenizer: { type: "Sequence", pretokenizers: [split, { ...rest.pre_tokenizer, use_regex: false }] },
+    post_processor: {
+      type: "TemplateProcessing",
+      single: [{ SpecialToken: { id: "<|im_start|>", type_id: 0 } }, { Sequence: { id: "A", type_id: 0 } }],
+      special_tokens: { "<|im_start|>": { id: "<|im_start|>", ids: [256], tokens: ["<|im_start|>"] } },
+    },
+    model: { ...settings, vocab },
+  });
+  const parse = (bytes) => {
+    const tokenizer = folderTokenizer((name) => (name === "tokenizer.json" ? bytes : undefined), "t");
+    const ids = tokenizer.encodeRaw("hi  1234 <|im_end|> é<think>");
+    expect(ids.filter((id) => !Number.isInteger(id) || id < 0)).toEqual([]);
+    tokenizer.decode(ids);
+  };
+  await fuzz(Buffer.from(original), parse, original.indexOf('"vocab"') + 100);
+  await fuzz(Buffer.from(original), parse);
+});
+
+test("Jinja templates", async () => {
+  const original =
+    "{%- set ns = namespace(n=0) %}{% macro show(x, end='.') %}{{ x | tojson(indent=1) ~ end }}{% endmacro %}" +
+    "{% for m in messages if m.role != 'tool' %}{% set ns.n = ns.n + loop.index0 * 2 %}{# note #}" +
+    "{% if m.content is string and not loop.last %}{{ m['content'].split(' ')[1:] | join(',') | trim }}" +
+    "{% elif 'a' in m.role %}{{ show({'k': [1, 2.5, none]}) }}{% else %}{{ '%s %d' % (m.role, ns.n) }}{% endif %}" +
+    "{% endfor %}{{ messages | selectattr('role', 'eq', 'user') | map(attribute='content') | list | length }}";
+  const messages = ["user", "assistant", "user"].map((role) => new Map(Object.entries({ role, content: "a b c" })));
+  const render = (bytes) => {
+    try {
+      const template = readTemplate((name) => (name === "chat_template.jinja" ? bytes : undefined), "t");
+      template?.render(new Map([["messages", messages]]), new Date(0));
+    } catch (error) {
+      // Every failure of a template becomes a WasteError, so a fault of the interpreter shows only in JavaScript's wording.
+      expect(error.message, String(bytes)).not.toMatch(
+        /evaluating '|is not an? (object|function)|call stack|Invalid mix|Out of memory/,
+      );
+      throw error;
+    }
+  };
+  await fuzz(Buffer.from(original), render);
+
+  // Damaged bytes seldom get past the parser. Replacing one value or filter with another reaches the interpreter too.
+  const values = [
+    "none",
+    "true",
+    "-1",
+    "0",
+    "1.5",
+    "''",
+    "[]",
+    "{}",
+    "(1,)",
+    "nothing",
+    "messages",
+    "loop",
+    "ns",
+    "show",
+  ];
+  const filters = [
+    "first",
+    "last",
+    "length",
+    "int",
+    "sum",
+    "sort",
+    "items",
+    "reverse",
+    "upper",
+    "abs",
+    "dictsort",
+    "max",
+  ];
+  const operands = [...original.matchAll(/'[^']*'|\b[\d.]+\b|\bm\.\w+|\bns\.n\b(?! =)|\bmessages\b|\bx(?= \|)/g)];
+  const replaceOperand = () => {
+    const { 0: old, index } = pick(operands);
+    const replacement = pick([pick(values), `(${pick([old, ...values])} | ${pick(filters)})`]);
+    return Buffer.from(original.slice(0, index) + replacement + original.slice(index + old.length));
+  };
+  await fuzz(Buffer.from(original), render, undefined, 4 * RUNS, replaceOperand);
+});
+
 test("state files", async () => {
   const [folder, file] = [await chatModel("xtml"), freshPath()];
   await using model = await Model.open(folder, { exact: true });
@@ -148,20 +246,15 @@ test("state files", async () => {
   await session.eval([1, 2, 3]);
   await session.save(file, { note: 1 });
   const original = fs.readFileSync(file);
-  await withEngine(folder, {}, (engine) =>
-    fuzz(
-      original,
-      (bytes) => {
-        fs.writeFileSync(file, bytes);
-        using saved = new SavedFile(file);
-        expect([saved.attachment, checkState(saved.state, engine.identity, engine.network, 4096).tokens]).toEqual([
-          { note: 1 },
-          [1, 2, 3],
-        ]);
-      },
-      300,
-    ),
-  );
+  await withEngine(folder, {}, async ({ identity, network }) => {
+    const open = (bytes, maxContext) => {
+      fs.writeFileSync(file, bytes);
+      using saved = new SavedFile(file);
+      return [saved.attachment, checkState(saved.state, identity, network, { maxContext, exact: true }).tokens];
+    };
+    expect(() => open(original, 2)).toThrow("holds 3 tokens, and the context is 2");
+    await fuzz(original, (bytes) => expect(open(bytes, 4096)).toEqual([{ note: 1 }, [1, 2, 3]]), 300);
+  });
 });
 
 test.each(FORMATS)("replies in %s", async (name) => {

@@ -12,16 +12,14 @@ export {
   type Steer,
   type Token,
 } from "./api/session.ts";
-export { type Conversation, loadConversation, modelOfConversation, saveConversation } from "./chat/conversation.ts";
-export {
-  type ChatFormat,
-  type RenderOptions,
-  type ResponseFormat,
-  THINK_CHOICES,
-  type Think,
+export { type Conversation, loadConversation, saveConversation } from "./chat/conversation.ts";
+export type {
+  ChatFormat,
+  RenderOptions,
+  ResponseFormat,
+  Think,
 } from "./chat/format.ts";
 export { chatFormat } from "./chat/formats/detect.ts";
-export { plainFormat } from "./chat/formats/role-markup.ts";
 export type { Message, Part, Tool, ToolCall } from "./chat/messages.ts";
 export { type ChatEvent, type ChatOptions, chat, Reply, type Usage } from "./chat/reply.ts";
 export type { ChatPrompt } from "./chat/segments.ts";
@@ -54,7 +52,7 @@ export { automaticParallel } from "./plan/parallel.ts";
 export type { SamplingOptions } from "./sampling/options.ts";
 export type { Logprobs } from "./sampling/sampler.ts";
 export { KNOWN_MODELS, type KnownModel } from "./store/catalogue.ts";
-export { forget, lastConversation } from "./store/chats.ts";
+export { forget } from "./store/chats.ts";
 export { findModel, listModels, removeModel, type StoredModel } from "./store/models.ts";
 export { type SynthOptions, synth } from "./synth/synth.ts";
 export { openTokenizer } from "./tokenizer/load.ts";

@@ -1,6 +1,7 @@
 // The commands that start with a slash.
 
-import { THINK_CHOICES, type Think } from "../../index.ts";
+import { THINK_CHOICES } from "../../chat/format.ts";
+import type { Think } from "../../index.ts";
 import { GIB } from "../../util/units.ts";
 import { COMMON, parseFlags, UsageError } from "../flags.ts";
 import { readImages } from "../prompt.ts";

@@ -1,6 +1,9 @@
 // Opens a model and runs a chat with it.
 
-import { chatFormat, lastConversation, modelOfConversation, plainFormat, WasteError } from "../../index.ts";
+import { modelOfConversation } from "../../chat/conversation.ts";
+import { plainFormat } from "../../chat/formats/role-markup.ts";
+import { chatFormat, WasteError } from "../../index.ts";
+import { lastConversation } from "../../store/chats.ts";
 import { canAsk, offerToPull, pickModel } from "../ask.ts";
 import { needs } from "../command.ts";
 import { type CommonValues, UsageError } from "../flags.ts";

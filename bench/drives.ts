@@ -47,7 +47,7 @@ function simulate({ container }: ModelFiles, drive: DriveSpec): void {
   setEnvironmentData("simulation", simulation);
 }
 
-/** The median milliseconds of a pass, and the bytes that one needs from the disk: wrong guesses do not count. */
+/** The median milliseconds of a pass, and the bytes that one needs from the disk: wrong prefetches do not count. */
 async function time(files: ModelFiles, drive: DriveSpec): Promise<{ milliseconds: number; bytes: number }> {
   simulate(files, drive);
   const { container, plan, info } = files;
@@ -58,7 +58,7 @@ async function time(files: ModelFiles, drive: DriveSpec): Promise<{ milliseconds
     const added = range(prompt || 1).map(() => Math.floor(random.next() * info.vocab));
     engine.computeNow({ sequence, target: prompt ? added : [...sequence.tokens, ...added], continues: !prompt });
   };
-  const needed = (): number => (weights.cache.misses + weights.cache.guesses.prefetched) * plan.record;
+  const needed = (): number => (weights.cache.misses + weights.cache.prefetcher.prefetched) * plan.record;
   if (plan.cachesAll) weights.cache.warm(true);
   while (weights.readers.queue.unfinished > 0) weights.readers.wait();
   const [rounds, passes] = prompt ? [1, 1] : [ROUNDS, PASSES];

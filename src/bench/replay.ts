@@ -2,7 +2,7 @@
 
 import fs from "node:fs";
 import readline from "node:readline";
-import { UsePolicy } from "../experts/policy.ts";
+import { EvictionPolicy } from "../experts/eviction-policy.ts";
 import { Ranking } from "../experts/ranking.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 
@@ -88,7 +88,7 @@ export function replay(trace: Trace): { layers: number; experts: number; points:
     }),
   );
   const points = SHARES.map((share) => {
-    const [slots, policy] = [Math.round(share * keys), new UsePolicy(layers, experts)];
+    const [slots, policy] = [Math.round(share * keys), new EvictionPolicy(layers, experts)];
     let left = nextUses.length;
     const counted: Rule = (step, ranking) => {
       const layer = step % layers;

@@ -183,7 +183,7 @@ export class Engine {
   }
 
   statistics(): Statistics {
-    const { hits, misses, guesses } = this.weights.cache;
+    const { hits, misses, prefetcher } = this.weights.cache;
     const { drafted, accepted } = this.speculation;
     const bytesByDrive = this.weights.readers.bytesRead();
     return {
@@ -195,9 +195,9 @@ export class Engine {
       imageSeconds: this.imageCache.seconds,
       expertsHit: hits,
       expertsMissed: misses,
-      expertsPrefetched: guesses.prefetched,
-      expertsGuessed: guesses.lookahead.guessed,
-      expertsGuessedRight: guesses.lookahead.right,
+      expertsPrefetched: prefetcher.prefetched,
+      expertsGuessed: prefetcher.lookahead.predicted,
+      expertsGuessedRight: prefetcher.lookahead.correct,
       bytesRead: sum(bytesByDrive),
       bytesByDrive,
       seconds: this.cpu.seconds(),

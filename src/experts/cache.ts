@@ -1,5 +1,14 @@
-// The expert cache: what the current layer needs, and what the next one may. It decides what is read and when, and
-// unless cached experts are preferred, never a result.
+// The expert cache. It decides which experts are read from disk and when. Unless cached experts are preferred, it never
+// changes a result.
+//
+// An expert is known by its key, bank * expertsPerBank + expert, where a bank is one layer's experts. For each layer:
+//
+// 1. `begin` takes the experts that the router chose, the demand. It pins those that are cached, and starts reads for
+//    the misses. Each miss takes a free slot, or evicts the unpinned expert that eviction-policy.ts values least.
+// 2. `prefetch` takes a prediction of the next layer's experts. prefetcher.ts reads the likely ones at a lower
+//    priority, once every expert of the demand has a slot. The next `begin` cancels the wrong ones.
+// 3. The caller computes each expert as it arrives (`gateUpGeneration`, `isReady`, `expert`) and calls `release`, which
+//    unpins it. It stays cached until it is evicted.
 
 import { FAULTS } from "../container/faults.ts";
 import { type Expert, expertIn } from "../container/record.ts";
@@ -7,16 +16,25 @@ import type { Codebooks } from "../native/formats/codebooks.ts";
 import type { Block } from "../native/memory.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
-import { Guesses } from "./guesses.ts";
-import { UsePolicy } from "./policy.ts";
+import { EvictionPolicy } from "./eviction-policy.ts";
+import { Prefetcher } from "./prefetcher.ts";
 import type { Checking, Readers } from "./readers.ts";
 import { Slots } from "./slots.ts";
 
-/** Records being read or waiting to be used, and their share of the slots. More would push useful ones out in a prefill. */
-const [READ_AHEAD, READ_AHEAD_SHARE] = [48, 1 / 4];
+/** The most cache misses that may be loading or loaded but not yet computed. More would evict useful experts in a prefill. */
+const MAX_OUTSTANDING_MISSES = 48;
+/** The same limit as a share of the slots. The lower of the two applies, but two tokens' experts are always allowed. */
+const MAX_OUTSTANDING_SHARE = 1 / 4;
 
-// What has become of each expert in a demand.
-const [WAITING, HELD, FETCHED, RELEASED] = [0, 1, 2, 3];
+// The states of an expert in a demand.
+/** Not pinned yet. */
+const WAITING = 0;
+/** Pinned in a slot that it already had. Its read may still be in progress. */
+const PINNED_EXISTING = 1;
+/** Pinned in a slot that was allocated for this demand. */
+const PINNED_NEW = 2;
+/** Computed and unpinned. */
+const RELEASED = 3;
 
 export interface CacheParts extends Checking {
   readers: Readers;
@@ -27,54 +45,57 @@ export interface CacheParts extends Checking {
   expertsPerToken: number;
 }
 
-/** A layer's experts, ascending, which are known by their index here. Each pass has its own. */
+/** The experts that a pass needs in one layer, ascending. The cache's methods take an index into this list. */
 export class Demand {
   bank = 0;
   count = 0;
   readonly experts: Int32Array;
   readonly states: Uint8Array;
-  /** Whether each is in the statistics yet. */
+  /** Whether each expert has been counted as a hit or a miss. */
   readonly counted: Uint8Array;
 
-  constructor(most: number) {
-    this.experts = new Int32Array(most);
-    this.states = new Uint8Array(most);
-    this.counted = new Uint8Array(most);
+  constructor(maxExperts: number) {
+    this.experts = new Int32Array(maxExperts);
+    this.states = new Uint8Array(maxExperts);
+    this.counted = new Uint8Array(maxExperts);
   }
 }
 
 export class ExpertCache {
-  readonly policy: UsePolicy;
+  readonly policy: EvictionPolicy;
   readonly slots: Slots;
-  readonly guesses: Guesses;
+  readonly prefetcher: Prefetcher;
   hits = 0;
   misses = 0;
   /** The share by which a cached expert's score counts for more in a router's choice. */
   preference = 0;
 
-  private readonly factors: Float64Array;
-  /** The one demand that holds slots. */
-  private wanted: Demand | undefined;
+  private readonly boosts: Float64Array;
+  /** The only demand that has slots pinned. Two passes can alternate, each with its own demand. */
+  private active: Demand | undefined;
   /** For each slot, the matrices in it, and the bank whose codebooks they have. */
   private readonly views: ({ bank: number; expert: Expert } | undefined)[] = [];
-  /** For each slot, the last reading that was found good. */
-  private readonly checked: Int32Array;
-  /** The first wanted expert that has no slot yet, and how many were fetched and are not yet released. */
-  private frontier = 0;
-  private fetched = 0;
-  /** The slots that the machine's free memory allows, and those that the sessions' share of the budget does. */
+  /** For each slot, the last read generation that passed verification. */
+  private readonly verified: Int32Array;
+  /** The index of the active demand's first expert that may still need a slot. */
+  private nextIndex = 0;
+  /** How many of its experts are in the state PINNED_NEW. */
+  private outstandingMisses = 0;
+  /** The number of slots that the machine's free memory allows. */
   private targetSlots: number;
+  /** The number of slots that the memory budget allows, after the sessions' share. */
   private budgetSlots = Number.POSITIVE_INFINITY;
 
   constructor(private readonly parts: CacheParts) {
-    this.policy = new UsePolicy(parts.books.length, parts.expertsPerBank);
+    this.policy = new EvictionPolicy(parts.books.length, parts.expertsPerBank);
     this.slots = new Slots(parts.slots, parts.readers, this.policy);
-    this.guesses = new Guesses(this.slots, parts.readers.queue, this.policy, parts.expertsPerToken);
-    this.factors = new Float64Array(parts.expertsPerBank);
-    this.checked = new Int32Array(parts.slots.length);
+    this.prefetcher = new Prefetcher(this.slots, parts.readers.queue, this.policy, parts.expertsPerToken);
+    this.boosts = new Float64Array(parts.expertsPerBank);
+    this.verified = new Int32Array(parts.slots.length);
     this.targetSlots = this.slots.count;
   }
 
+  /** Whether the limits allow a slot for every expert of the model. */
   get holdsAll(): boolean {
     return Math.min(this.targetSlots, this.budgetSlots) >= this.policy.totals.length;
   }
@@ -94,84 +115,96 @@ export class ExpertCache {
   }
 
   /**
-   * Starts on a layer's experts, which `demand` lists, and which `routes` has for each row of these `ages`. Drafts
-   * come last, have negative ages and count as no use. Slots are given out in the demand's order, so the caller must
-   * release the earlier ones that arrive before it waits for later.
+   * Starts a layer. `demand` lists its distinct experts, `routes` has each row's experts, and `ages` each row's
+   * distance from the end of its sequence. Draft tokens come last, have negative ages, and do not count as uses. Slots
+   * are allocated in the demand's order, so the caller must release the earlier experts that arrive before it waits for
+   * later ones.
    */
   begin(demand: Demand, routes: Int32Array, ages: Int32Array): void {
-    this.letGo();
-    this.slots.rerank(demand.bank);
-    const certain = ages.subarray(0, ages.findLastIndex((age) => age >= 0) + 1);
-    this.policy.observe(demand.bank, routes.subarray(0, (routes.length / ages.length) * certain.length), certain);
+    this.unpinActive();
+    this.slots.invalidateRanking(demand.bank);
+    const withoutDrafts = ages.subarray(0, ages.findLastIndex((age) => age >= 0) + 1);
+    this.policy.observe(
+      demand.bank,
+      routes.subarray(0, (routes.length / ages.length) * withoutDrafts.length),
+      withoutDrafts,
+    );
     demand.states.fill(WAITING, 0, demand.count);
     demand.counted.fill(0, 0, demand.count);
-    this.guesses.settle(demand.bank, routes, demand.experts.subarray(0, demand.count));
-    this.serve(demand);
+    this.prefetcher.resolve(demand.bank, routes, demand.experts.subarray(0, demand.count));
+    this.activate(demand);
   }
 
-  /** Counts the uses of the first rows of some that `begin` did not count, one row after another. */
-  observeLate(bank: number, routes: Int32Array, rows: number): void {
+  /**
+   * Counts the expert uses of the first `rows` draft tokens, which `begin` left out and which have now been accepted.
+   */
+  observeAccepted(bank: number, routes: Int32Array, rows: number): void {
     const { expertsPerToken } = this.parts;
-    this.slots.rerank(bank);
+    this.slots.invalidateRanking(bank);
     for (let row = 0; row < rows; row++)
       this.policy.observe(bank, routes.subarray(row * expertsPerToken, (row + 1) * expertsPerToken), [0]);
   }
 
-  /** If cached experts are preferred: a factor for each of a bank's. It lasts until the next call. */
-  favours(bank: number): Float64Array | undefined {
-    const { factors, preference } = this;
+  /** If cached experts are preferred, a factor on the router's score for each expert of a bank. The array is reused. */
+  routerBoosts(bank: number): Float64Array | undefined {
+    const { boosts, preference } = this;
     if (preference === 0 || this.holdsAll) return undefined;
-    // One that a guess has fetched is a read like any other.
-    for (let expert = 0, key = this.key(bank, 0); expert < factors.length; expert++, key++)
-      factors[expert] = this.slots.has(key) && !this.guesses.hasFetched(key) ? 1 + preference : 1;
-    return factors;
+    // A prefetched expert costs a read like any miss, so it gets no boost.
+    for (let expert = 0, key = this.key(bank, 0); expert < boosts.length; expert++, key++)
+      boosts[expert] = this.slots.has(key) && !this.prefetcher.isPrefetched(key) ? 1 + preference : 1;
+    return boosts;
   }
 
-  /** Call it before changing what a demand lists. */
-  leave(demand: Demand): void {
-    if (this.wanted === demand) this.letGo();
-  }
-
-  /** Goes back to a demand, if another pass has had the cache since. */
-  serve(demand: Demand): void {
-    if (this.wanted === demand) return;
-    const { slots } = this;
-    this.abandon();
-    this.wanted = demand;
-    slots.resize(Math.min(this.targetSlots, this.budgetSlots));
-    // Hold what is cached, so that the misses do not evict it, but leave the misses room.
-    let holdable = demand.count <= slots.count ? demand.count : Math.ceil(slots.count / 2);
-    for (let i = 0; i < demand.count && holdable > 0; i++)
-      if (demand.states[i] === WAITING && this.hold(demand, i)) holdable--;
-    this.advance();
-  }
-
-  /** Takes the experts that each row will probably need in a later bank, from the likeliest down. */
-  guess(bank: number, experts: Int32Array): void {
-    this.guesses.make(bank, experts);
-    this.advance();
+  /** Unpins a demand's experts, if it is the active one. Call it before changing what the demand lists. */
+  deactivate(demand: Demand): void {
+    if (this.active === demand) this.unpinActive();
   }
 
   /**
-   * Zero until an expert's gate and up are here. They are not checked yet: whatever is computed from them counts only if
-   * this gives the same number once the expert `isReady`.
+   * Makes a demand the active one, and pins or reads its experts. Call it again after a pause, in which another pass
+   * may have run.
    */
-  front(demand: Demand, index: number): number {
-    const { queue } = this.parts.readers;
-    return demand.states[index] === WAITING ? 0 : queue.usable(this.slots.job(this.keyAt(demand, index)));
+  activate(demand: Demand): void {
+    if (this.active === demand) return;
+    const { slots } = this;
+    this.abandon();
+    this.active = demand;
+    slots.resize(Math.min(this.targetSlots, this.budgetSlots));
+    // Pin the cached experts first, so that the misses do not evict them, but leave room for the misses.
+    let pinnable = demand.count <= slots.count ? demand.count : Math.ceil(slots.count / 2);
+    for (let i = 0; i < demand.count && pinnable > 0; i++)
+      if (demand.states[i] === WAITING && this.pinIfCached(demand, i)) pinnable--;
+    this.issueReads();
   }
 
-  /** Whether all of an expert is here, and good. It is checked the first time. */
+  /** Starts prefetching for a later bank. `experts` has each row's predicted experts, from the likeliest down. */
+  prefetch(bank: number, experts: Int32Array): void {
+    this.prefetcher.start(bank, experts);
+    this.issueReads();
+  }
+
+  /**
+   * Zero until an expert's gate and up matrices have been read, and then a number that identifies that read. They are
+   * not verified yet, and a bad record is read again under a new number. So whatever is computed from them is valid
+   * only if the number is the same once the expert `isReady`.
+   */
+  gateUpGeneration(demand: Demand, index: number): number {
+    const { queue } = this.parts.readers;
+    return demand.states[index] === WAITING ? 0 : queue.generation(this.slots.job(this.keyAt(demand, index)));
+  }
+
+  /** Whether an expert is fully read and intact. Each read is verified once. */
   isReady(demand: Demand, index: number): boolean {
-    const { slots, parts, checked } = this;
+    const { slots, parts, verified } = this;
     const key = this.keyAt(demand, index);
     if (demand.states[index] === WAITING || slots.outcome(key) !== "ready") return false;
-    const [slot, reading] = [slots.slotOf[key], this.front(demand, index)];
-    if (checked[slot] !== reading && parts.readers.check(slot, key, slots.blocks[slot], parts)) checked[slot] = reading;
-    return checked[slot] === reading;
+    const [slot, generation] = [slots.slotOf[key], this.gateUpGeneration(demand, index)];
+    if (verified[slot] !== generation && parts.readers.check(slot, key, slots.blocks[slot], parts))
+      verified[slot] = generation;
+    return verified[slot] === generation;
   }
 
-  /** The matrices in the slot of an expert whose front is here. */
+  /** An expert's matrices, as views of its slot. Call it only when `gateUpGeneration` is not zero. */
   expert(demand: Demand, index: number): Expert {
     const { bank } = demand;
     const slot = this.slots.slotOf[this.keyAt(demand, index)];
@@ -181,17 +214,18 @@ export class ExpertCache {
     return this.views[slot].expert;
   }
 
+  /** Unpins an expert that has been computed, and starts any reads that were waiting for a slot. */
   release(demand: Demand, index: number): void {
-    if (demand.states[index] === FETCHED) this.fetched--;
+    if (demand.states[index] === PINNED_NEW) this.outstandingMisses--;
     this.slots.unpin(this.keyAt(demand, index));
     demand.states[index] = RELEASED;
-    this.advance();
+    this.issueReads();
   }
 
-  /** Blocks until some read has come further, or for a short while. */
+  /** Blocks until some read has made progress, or for a short while. */
   wait(): void {
     this.parts.readers.wait();
-    this.advance();
+    this.issueReads();
   }
 
   /** Why an expert will not arrive, if no drive has a good copy. `retry` asks for it again. */
@@ -209,10 +243,10 @@ export class ExpertCache {
       this.slots.post(this.keyAt(demand, index), "demand");
   }
 
-  /** Lets go of what is left of the demand and the guesses. */
+  /** Unpins the rest of the active demand, and cancels its reads and the prefetches. */
   abandon(): void {
-    this.letGo();
-    this.guesses.withdraw();
+    this.unpinActive();
+    this.prefetcher.cancel();
   }
 
   /** Fills unused slots whenever the disk has nothing else to do: with the most used experts, then with any if `all`. */
@@ -223,13 +257,13 @@ export class ExpertCache {
     for (const key of keys.slice(0, slots.unused)) slots.fetch(key, "warm");
   }
 
-  /** Uses no more than this many slots. Those that are not in use are given back at once. */
+  /** Caps the number of slots. The memory of unpinned slots over the cap is freed at once. */
   limit(count: number): void {
     this.budgetSlots = count;
     if (count < this.slots.count) this.slots.resize(count);
   }
 
-  /** From the next layer on, keeps only `share` of what is in use. Gives the slots that are left, if that is fewer. */
+  /** From the next layer on, keeps only `share` of the occupied slots. Returns the new limit, if it is lower. */
   shrink(share: number): number | undefined {
     const used = Math.min(this.targetSlots, this.slots.count - this.slots.unused);
     const target = Math.max(2 * this.parts.expertsPerToken, Math.floor(share * used));
@@ -238,7 +272,7 @@ export class ExpertCache {
     return target;
   }
 
-  /** Takes back up to `count` of the slots that `shrink` gave up. Gives the slots in all, if that is more. */
+  /** Takes back up to `count` of the slots that `shrink` gave up. Returns the new limit, if it is higher. */
   grow(count: number): number | undefined {
     const target = Math.min(this.slots.blocks.length, this.targetSlots + count);
     if (target <= this.targetSlots) return undefined;
@@ -250,55 +284,61 @@ export class ExpertCache {
     return this.key(bank, experts[index]);
   }
 
-  private letGo(): void {
-    const { wanted } = this;
-    for (let i = 0; wanted && i < wanted.count; i++) {
-      if (wanted.states[i] !== HELD && wanted.states[i] !== FETCHED) continue;
-      this.slots.unpin(this.keyAt(wanted, i));
-      this.parts.readers.queue.withdraw(this.slots.job(this.keyAt(wanted, i)));
-      wanted.states[i] = WAITING;
+  private unpinActive(): void {
+    const { active } = this;
+    for (let i = 0; active && i < active.count; i++) {
+      if (active.states[i] !== PINNED_EXISTING && active.states[i] !== PINNED_NEW) continue;
+      this.slots.unpin(this.keyAt(active, i));
+      this.parts.readers.queue.withdraw(this.slots.job(this.keyAt(active, i)));
+      active.states[i] = WAITING;
     }
-    this.wanted = undefined;
-    this.frontier = this.fetched = 0;
+    this.active = undefined;
+    this.nextIndex = this.outstandingMisses = 0;
   }
 
-  /** Pins a wanted expert if it has a slot. One that is still to come is hurried, and one that failed is asked for anew. */
-  private hold(demand: Demand, index: number): boolean {
+  /**
+   * Pins an expert if it has a slot. A pending read is raised to demand priority, and a failed one is started again. It
+   * counts as a hit if its read had begun.
+   */
+  private pinIfCached(demand: Demand, index: number): boolean {
     const { slots } = this;
     const { queue } = this.parts.readers;
     const key = this.keyAt(demand, index);
     if (!slots.has(key)) return false;
-    let isHit = queue.shareBegun(slots.job(key)) > 0;
+    let isHit = queue.fractionStarted(slots.job(key)) > 0;
     if (slots.outcome(key) === "pending") queue.resume(slots.job(key), "demand");
     else if (slots.outcome(key) !== "ready") {
       slots.post(key, "demand");
       isHit = false;
     }
-    this.take(demand, index, HELD, isHit);
+    this.pin(demand, index, PINNED_EXISTING, isHit);
     return true;
   }
 
-  private take(demand: Demand, index: number, state: number, isHit: boolean): void {
+  private pin(demand: Demand, index: number, state: number, isHit: boolean): void {
     this.slots.pin(this.keyAt(demand, index));
     demand.states[index] = state;
     if (demand.counted[index]) return;
     demand.counted[index] = 1;
-    this.guesses.count(this.keyAt(demand, index), isHit);
+    this.prefetcher.recordAccess(this.keyAt(demand, index), isHit);
     if (isHit) this.hits++;
     else this.misses++;
   }
 
-  /** Starts as many of the demand's reads as there is room for, in order, and after the last of them the guesses. */
-  private advance(): void {
-    const { wanted } = this;
-    const most = Math.max(2 * this.parts.expertsPerToken, Math.min(READ_AHEAD, READ_AHEAD_SHARE * this.slots.count));
-    for (; wanted && this.frontier < wanted.count; this.frontier++) {
-      const index = this.frontier;
-      if (wanted.states[index] !== WAITING || this.hold(wanted, index)) continue;
-      if (this.fetched >= most || !this.slots.fetch(this.keyAt(wanted, index), "demand")) return;
-      this.fetched++;
-      this.take(wanted, index, FETCHED, false);
+  /** Starts as many of the demand's reads as there is room for, in order, and after the last of them the prefetches. */
+  private issueReads(): void {
+    const { active } = this;
+    const limit = Math.max(
+      2 * this.parts.expertsPerToken,
+      Math.min(MAX_OUTSTANDING_MISSES, MAX_OUTSTANDING_SHARE * this.slots.count),
+    );
+    for (; active && this.nextIndex < active.count; this.nextIndex++) {
+      const index = this.nextIndex;
+      if (active.states[index] !== WAITING || this.pinIfCached(active, index)) continue;
+      if (this.outstandingMisses >= limit || !this.slots.fetch(this.keyAt(active, index), "demand")) return;
+      this.outstandingMisses++;
+      this.pin(active, index, PINNED_NEW, false);
     }
-    this.guesses.advance();
+    this.prefetcher.issueReads();
   }
 }

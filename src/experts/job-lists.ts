@@ -1,4 +1,4 @@
-// Jobs that wait for a reader, as a linked list for each urgency in shared memory. The caller holds the queue's lock.
+// Jobs that wait for a reader, as a linked list for each priority in shared memory. The caller holds the queue's lock.
 
 export const NONE = -1;
 

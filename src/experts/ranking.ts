@@ -1,4 +1,5 @@
-// The key of least worth, through a tournament tree. Keys start with an infinite worth.
+// Finds the next expert to evict: a tournament tree that gives the key of least worth, and takes O(log n) for an
+// update. An infinite worth, which every key starts with, means that the key cannot be evicted.
 
 export class Ranking {
   readonly worths: Float64Array;
@@ -10,7 +11,7 @@ export class Ranking {
     this.refresh(0, keys);
   }
 
-  /** Undefined if every worth is infinite. */
+  /** The key of least worth, or undefined if every worth is infinite. */
   get least(): number | undefined {
     return this.worths[this.tree[1]] < Number.POSITIVE_INFINITY ? this.tree[1] : undefined;
   }
@@ -20,7 +21,7 @@ export class Ranking {
     this.refresh(key, 1);
   }
 
-  /** Call it after writing to these `worths`. */
+  /** Rebuilds the tree over a range of keys. Call it after writing to their `worths` directly. */
   refresh(first: number, count: number): void {
     const { tree, worths, keys } = this;
     for (let low = (keys + first) >> 1, high = (keys + first + count - 1) >> 1; high > 0; low >>= 1, high >>= 1)

@@ -1,5 +1,8 @@
-// The queue that the engine and the readers share. Readers take one piece at a time, of the most urgent job that their
-// drive has, so a record comes from several at once and a job can be overtaken or withdrawn between two pieces.
+// The priority queue of disk reads, in memory that the engine and the reader threads share.
+//
+// A job reads one expert's record or one trunk tensor, in pieces. Each reader takes one piece at a time, of the job of
+// highest priority that its drive has. So several readers load a record in parallel, and a job can be overtaken or
+// withdrawn between two pieces. A job that fails starts again, as a new attempt.
 
 import type { Finding } from "../container/trunk-reader.ts";
 import type { Arena } from "../native/memory.ts";
@@ -27,44 +30,57 @@ const OUTCOMES = [
 ] as const;
 export type Outcome = (typeof OUTCOMES)[number];
 export type Fault = Exclude<Outcome, "pending" | "ready">;
-const [PENDING, READY, HUNG] = (["pending", "ready", "hung"] as const).map((outcome) => OUTCOMES.indexOf(outcome));
+const PENDING = OUTCOMES.indexOf("pending");
+const READY = OUTCOMES.indexOf("ready");
+const HUNG = OUTCOMES.indexOf("hung");
 
-/** Reads go in this order, and first come first served within each. `ahead` is a layer of the trunk, before its turn. */
-const URGENCIES = ["demand", "ahead", "guess", "warm"] as const;
-export type Urgency = (typeof URGENCIES)[number];
+/**
+ * From the highest priority down, and first come first served within each. A pass is waiting for a `demand`. `trunk` is
+ * a streamed layer of the trunk before its turn, `prefetch` a predicted expert, and `warm` fills an unused slot.
+ */
+const PRIORITIES = ["demand", "trunk", "prefetch", "warm"] as const;
+export type Priority = (typeof PRIORITIES)[number];
 const DEMAND = 0;
 
 export interface JobShape {
   /** For a slot: the expert it is to hold, as bank * experts + expert. */
   key: number;
   pieces: number;
-  /** How many of the first pieces are of use without the rest. */
-  front: number;
+  /** How many of the first pieces are usable without the rest. For an expert, they hold its gate and up matrices. */
+  leadingPieces: number;
   /** A bit for each drive that has it. */
   holders: number;
 }
 
 const JOB_FIELDS = [
-  ...(["key", "pieces", "front", "holders", "status"] as const),
-  "urgency", // NONE while it is withdrawn
-  "attempt", // a number that no other try at any job has
-  "usable", // the attempt whose front has come, or 0
-  "only", // the drive that is to read all of this attempt, or NONE for any
+  ...(["key", "pieces", "leadingPieces", "holders", "status"] as const),
+  "priority", // NONE while it is withdrawn
+  "attempt", // a number that no other attempt at any job has
+  "generation", // the attempt whose leading pieces have arrived, or 0
+  "soleDrive", // the drive that is to read all of this attempt, or NONE for any
   "tried", // a bit for each drive that has had such an attempt
   "sources", // a bit for each drive that has had a piece of this attempt
   "suspects", // the same for the first attempt
   "homeFault", // what was wrong with the container's copy
-  ...(["begun", "out", "frontLeft", "crc", "filled", "fault"] as const),
+  "begun", // the pieces of this attempt that readers have claimed
+  "inFlight", // those among them that are not finished
+  "leadingLeft", // the leading pieces that have not arrived
+  ...(["crc", "filled", "fault"] as const), // the pieces' findings, combined
 ] as const;
 const READER_FIELDS = ["job", "piece", "isDemand", "isReading", "reads", "isOrphan"] as const;
 
 // Indices into `signals`. Each drive has one more, on which its readers wait.
-const [NEWS, STOPPED, ATTEMPTS, UNFINISHED, DRIVE_SIGNALS] = [0, 1, 2, 3, 4];
+/** Counts the events that the engine waits for. */
+const PROGRESS = 0;
+const STOPPED = 1;
+const ATTEMPTS = 2;
+const UNFINISHED = 3;
+const DRIVE_SIGNALS = 4;
 
 export interface QueueMemory {
   lock: Int32Array;
   signals: Int32Array;
-  /** For each urgency, the pieces that have not begun. */
+  /** For each priority, the pieces that have not begun. */
   waiting: Int32Array;
   lists: ListMemory;
   drives: DriveMemory;
@@ -98,61 +114,68 @@ export class ReadQueue {
     const memory = {
       lock: ints(1),
       signals: ints(DRIVE_SIGNALS + drives),
-      waiting: ints(URGENCIES.length),
-      lists: JobLists.create(ints, jobs, URGENCIES.length),
+      waiting: ints(PRIORITIES.length),
+      lists: JobLists.create(ints, jobs, PRIORITIES.length),
       drives: Drives.create((count) => arena.allocate(8 * count).doubles(), drives),
       jobs: table(JOB_FIELDS, jobs),
       readers: table(READER_FIELDS, drives * readersPerDrive),
     };
-    memory.jobs.urgency.fill(NONE);
+    memory.jobs.priority.fill(NONE);
     return memory;
   }
 
   // The engine's side.
 
   /** Starts a job afresh. No reader may have a piece of it. */
-  post(job: number, urgency: Urgency, { key, pieces, front, holders }: JobShape): void {
+  post(job: number, priority: Priority, { key, pieces, leadingPieces, holders }: JobShape): void {
     {
       using _ = this.mutex.lock();
       const { jobs } = this;
-      this.setUrgency(job, NONE);
-      [jobs.key[job], jobs.pieces[job], jobs.front[job], jobs.holders[job]] = [key, pieces, front, holders];
+      this.setPriority(job, NONE);
+      [jobs.key[job], jobs.pieces[job], jobs.leadingPieces[job], jobs.holders[job]] = [
+        key,
+        pieces,
+        leadingPieces,
+        holders,
+      ];
       jobs.tried[job] = jobs.suspects[job] = jobs.homeFault[job] = 0;
       Atomics.store(jobs.status, job, PENDING);
       this.restart(job, NONE);
-      this.setUrgency(job, URGENCIES.indexOf(urgency));
+      this.setPriority(job, PRIORITIES.indexOf(priority));
     }
     this.wakeReaders();
   }
 
-  /** Has a pending job go on at this urgency, from where it stands. */
-  resume(job: number, urgency: Urgency): void {
+  /** Gives a pending job this priority, even if it was withdrawn. It keeps the pieces that it has read. */
+  resume(job: number, priority: Priority): void {
     {
       using _ = this.mutex.lock();
-      if (this.jobs.status[job] === PENDING) this.setUrgency(job, URGENCIES.indexOf(urgency));
+      if (this.jobs.status[job] === PENDING) this.setPriority(job, PRIORITIES.indexOf(priority));
     }
     this.wakeReaders();
   }
 
-  /** Begins no more pieces of a job. Gives whether the readers have left its memory alone, as they then will. */
+  /** Begins no more pieces of a job. Returns true if none is in flight, so that the job's memory can be reused. */
   withdraw(job: number): boolean {
     if (Atomics.load(this.jobs.status, job) !== PENDING) return true;
     using _ = this.mutex.lock();
-    this.setUrgency(job, NONE);
-    return this.jobs.out[job] === 0;
+    this.setPriority(job, NONE);
+    return this.jobs.inFlight[job] === 0;
   }
 
   outcome(job: number): Outcome {
     return OUTCOMES[Atomics.load(this.jobs.status, job)];
   }
 
-  shareBegun(job: number): number {
+  fractionStarted(job: number): number {
     return Atomics.load(this.jobs.begun, job) / this.jobs.pieces[job];
   }
 
-  /** Zero until the job's front has come. Then a number that changes if the front turns out bad and is read again. */
-  usable(job: number): number {
-    return Atomics.load(this.jobs.usable, job);
+  /**
+   * Zero until the job's leading pieces have arrived. Then the attempt's number, which changes if they are read again.
+   */
+  generation(job: number): number {
+    return Atomics.load(this.jobs.generation, job);
   }
 
   /** Jobs that are pending and not withdrawn. */
@@ -164,10 +187,10 @@ export class ReadQueue {
     return Atomics.load(this.memory.waiting, DEMAND);
   }
 
-  /** Blocks until the count of fronts and ends differs from `seen`, or the time is up. Gives the count. */
-  awaitNews(seen: number, milliseconds: number): number {
-    Atomics.wait(this.memory.signals, NEWS, seen, milliseconds);
-    return Atomics.load(this.memory.signals, NEWS);
+  /** Blocks until the progress counter differs from `seen`, or the time is up. Returns the counter. */
+  awaitProgress(seen: number, milliseconds: number): number {
+    Atomics.wait(this.memory.signals, PROGRESS, seen, milliseconds);
+    return Atomics.load(this.memory.signals, PROGRESS);
   }
 
   /** Why a mirror is out of service, if it is. */
@@ -183,9 +206,9 @@ export class ReadQueue {
 
   /** For a job that is ready: what was wrong with the container's copy, if that had to be passed over. */
   homeFault(job: number): Fault | undefined {
-    const { tried, only, suspects, homeFault } = this.jobs;
+    const { tried, soleDrive, suspects, homeFault } = this.jobs;
     // If it shared a bad attempt with one mirror, whose own copy is good, it has had no attempt by itself.
-    const isLeftToBlame = tried[job] === 0 && only[job] > HOME && suspects[job] === 1 << only[job];
+    const isLeftToBlame = tried[job] === 0 && soleDrive[job] > HOME && suspects[job] === 1 << soleDrive[job];
     return homeFault[job] && (tried[job] & (1 << HOME) || isLeftToBlame)
       ? (OUTCOMES[homeFault[job]] as Fault)
       : undefined;
@@ -196,7 +219,7 @@ export class ReadQueue {
     {
       using _ = this.mutex.lock();
       Atomics.store(this.jobs.status, job, PENDING);
-      this.setUrgency(job, DEMAND);
+      this.setPriority(job, DEMAND);
       this.fail(job, OUTCOMES.indexOf(fault));
     }
     this.wakeReaders();
@@ -215,11 +238,12 @@ export class ReadQueue {
         this.drives.ended(drive, readers.isDemand[reader] === 1, 0, this.now());
         this.collect(readers.job[reader], 0, { crc: 0, filled: 0, fault: "hung" });
         if (this.isOver(readers.job[reader])) this.fail(readers.job[reader], HUNG);
-        else this.jobs.out[readers.job[reader]]--;
+        else this.jobs.inFlight[readers.job[reader]]--;
       }
       // An attempt that was to be this drive's alone may not have begun.
-      for (const [job, only] of this.jobs.only.entries())
-        if (only === drive && this.jobs.status[job] === PENDING && this.jobs.out[job] === 0) this.fail(job, HUNG);
+      for (const [job, soleDrive] of this.jobs.soleDrive.entries())
+        if (soleDrive === drive && this.jobs.status[job] === PENDING && this.jobs.inFlight[job] === 0)
+          this.fail(job, HUNG);
     }
     this.wakeReaders();
   }
@@ -229,7 +253,7 @@ export class ReadQueue {
     for (let drive = 0; drive < this.drives.count; drive++) this.signal(DRIVE_SIGNALS + drive);
   }
 
-  // A reader's side: claim, land, report, and for the last piece of a job, conclude.
+  // A reader's side: `claim`, `endRead`, `report`, and for the last piece of a job, `conclude`.
 
   get isStopped(): boolean {
     return Atomics.load(this.memory.signals, STOPPED) !== 0;
@@ -254,24 +278,26 @@ export class ReadQueue {
       const { readers, waiting } = this.memory;
       const job = this.choose(drive);
       if (job === NONE) return false;
-      const urgency = jobs.urgency[job];
+      const priority = jobs.priority[job];
       readers.job[reader] = job;
       readers.piece[reader] = jobs.begun[job]++;
-      readers.isDemand[reader] = Number(urgency === DEMAND);
+      readers.isDemand[reader] = Number(priority === DEMAND);
       readers.isReading[reader] = 1;
       readers.reads[reader]++;
-      jobs.out[job]++;
+      jobs.inFlight[job]++;
       jobs.sources[job] |= 1 << drive;
-      waiting[urgency]--;
+      waiting[priority]--;
       if (jobs.begun[job] === jobs.pieces[job]) lists.remove(job);
-      this.drives.began(drive, urgency === DEMAND, this.now());
+      this.drives.began(drive, priority === DEMAND, this.now());
     }
     this.wakeReaders();
     return true;
   }
 
-  /** The drive is through with a piece, and another reader may use it. False if the piece has been taken away. */
-  land(reader: number, bytes: number, isTensor: boolean): boolean {
+  /**
+   * Records that the drive has finished a piece, so another reader may use it. False if `dropHung` took the piece away.
+   */
+  endRead(reader: number, bytes: number, isTensor: boolean): boolean {
     {
       using _ = this.mutex.lock();
       const { readers } = this.memory;
@@ -284,23 +310,26 @@ export class ReadQueue {
     return true;
   }
 
-  /** If the piece was the job's last, gives what they all showed, for `conclude`. */
+  /**
+   * Records what a reader found in its piece. After the job's last piece, returns the combined findings, for
+   * `conclude`.
+   */
   report(reader: number, finding: Finding<Fault>): Finding<Fault> | undefined {
     const { jobs } = this;
     const job = this.memory.readers.job[reader];
     {
       using _ = this.mutex.lock();
-      const bringsFront = this.collect(job, this.memory.readers.piece[reader], finding);
+      const completesLeading = this.collect(job, this.memory.readers.piece[reader], finding);
       if (this.isOver(job)) {
         const fault = jobs.fault[job] ? (OUTCOMES[jobs.fault[job]] as Fault) : undefined;
         return { crc: jobs.crc[job], filled: jobs.filled[job], fault };
       }
-      jobs.out[job]--;
-      if (bringsFront) Atomics.store(jobs.usable, job, jobs.attempt[job]);
-      if (jobs.urgency[job] === NONE ? jobs.out[job] > 0 : !bringsFront || jobs.urgency[job] !== DEMAND)
+      jobs.inFlight[job]--;
+      if (completesLeading) Atomics.store(jobs.generation, job, jobs.attempt[job]);
+      if (jobs.priority[job] === NONE ? jobs.inFlight[job] > 0 : !completesLeading || jobs.priority[job] !== DEMAND)
         return undefined;
     }
-    this.signal(NEWS);
+    this.signal(PROGRESS);
     return undefined;
   }
 
@@ -310,7 +339,7 @@ export class ReadQueue {
       if (fault) this.fail(job, OUTCOMES.indexOf(fault));
       else this.end(job, READY);
     }
-    this.signal(NEWS);
+    this.signal(PROGRESS);
     if (fault) this.wakeReaders();
   }
 
@@ -325,16 +354,18 @@ export class ReadQueue {
     const { waiting } = this.memory;
     let working = 0;
     for (let other = 0; other < drives.count; other++) if (!drives.memory.failed[other]) working |= 1 << other;
-    for (let urgency = 0; urgency < URGENCIES.length && drives.hasRoom(drive, urgency === DEMAND); urgency++) {
-      for (let job = lists.first(urgency); job !== NONE; job = lists.next(job)) {
-        const able = jobs.only[job] === NONE ? jobs.holders[job] & working : 1 << jobs.only[job];
-        if ((able >> drive) & 1 && drives.keepsUp(drive, able, waiting[urgency], this.now())) return job;
+    for (let priority = 0; priority < PRIORITIES.length && drives.hasRoom(drive, priority === DEMAND); priority++) {
+      for (let job = lists.first(priority); job !== NONE; job = lists.next(job)) {
+        const able = jobs.soleDrive[job] === NONE ? jobs.holders[job] & working : 1 << jobs.soleDrive[job];
+        if ((able >> drive) & 1 && drives.keepsUp(drive, able, waiting[priority], this.now())) return job;
       }
     }
     return NONE;
   }
 
-  /** Adds a piece's finding to its job's, and gives whether it completes the front. A fault ends the attempt. */
+  /**
+   * Adds a piece's finding to its job's, and returns whether it was the last leading piece. A fault ends the attempt.
+   */
   private collect(job: number, piece: number, { crc, filled, fault }: Finding<Fault>): boolean {
     const { jobs } = this;
     jobs.crc[job] ^= crc;
@@ -344,12 +375,12 @@ export class ReadQueue {
       this.unlist(job);
       jobs.begun[job] = jobs.pieces[job];
     }
-    return !jobs.fault[job] && piece < jobs.front[job] && --jobs.frontLeft[job] === 0;
+    return !jobs.fault[job] && piece < jobs.leadingPieces[job] && --jobs.leadingLeft[job] === 0;
   }
 
-  /** Whether the one piece that is still out is the attempt's last. */
+  /** Whether the one piece that is still in flight is the attempt's last. */
   private isOver(job: number): boolean {
-    return this.jobs.out[job] === 1 && this.jobs.begun[job] === this.jobs.pieces[job];
+    return this.jobs.inFlight[job] === 1 && this.jobs.begun[job] === this.jobs.pieces[job];
   }
 
   /**
@@ -359,11 +390,11 @@ export class ReadQueue {
   private fail(job: number, fault: number): void {
     const { jobs } = this;
     const { failed } = this.memory.drives;
-    const only = jobs.only[job];
-    if (only === NONE) jobs.suspects[job] = jobs.sources[job] & ~(1 << HOME);
-    else jobs.tried[job] |= 1 << only;
-    if (only === HOME || (only === NONE && jobs.sources[job] & (1 << HOME))) jobs.homeFault[job] = fault;
-    else if (only !== NONE) failed[only] ||= fault;
+    const soleDrive = jobs.soleDrive[job];
+    if (soleDrive === NONE) jobs.suspects[job] = jobs.sources[job] & ~(1 << HOME);
+    else jobs.tried[job] |= 1 << soleDrive;
+    if (soleDrive === HOME || (soleDrive === NONE && jobs.sources[job] & (1 << HOME))) jobs.homeFault[job] = fault;
+    else if (soleDrive !== NONE) failed[soleDrive] ||= fault;
     let left = jobs.holders[job] & ~jobs.tried[job];
     for (let drive = 0; drive < failed.length; drive++) if (failed[drive] === HUNG) left &= ~(1 << drive);
     const next = left & jobs.suspects[job] || left;
@@ -371,55 +402,55 @@ export class ReadQueue {
       this.end(job, jobs.homeFault[job]);
       return;
     }
-    const urgency = jobs.urgency[job];
-    this.setUrgency(job, NONE);
+    const priority = jobs.priority[job];
+    this.setPriority(job, NONE);
     this.restart(job, 31 - Math.clz32(next & -next));
-    this.setUrgency(job, urgency, true);
+    this.setPriority(job, priority, true);
   }
 
   private end(job: number, outcome: number): void {
     const { jobs } = this;
-    jobs.out[job] = 0;
-    Atomics.store(jobs.usable, job, outcome === READY ? jobs.attempt[job] : 0);
-    this.setUrgency(job, NONE);
+    jobs.inFlight[job] = 0;
+    Atomics.store(jobs.generation, job, outcome === READY ? jobs.attempt[job] : 0);
+    this.setPriority(job, NONE);
     Atomics.store(jobs.status, job, outcome);
   }
 
-  private restart(job: number, only: number): void {
+  private restart(job: number, soleDrive: number): void {
     const { jobs } = this;
     const { signals } = this.memory;
     signals[ATTEMPTS] = (signals[ATTEMPTS] % (2 ** 31 - 1)) + 1;
     jobs.attempt[job] = signals[ATTEMPTS];
-    Atomics.store(jobs.usable, job, 0);
-    jobs.only[job] = only;
-    jobs.frontLeft[job] = jobs.front[job];
-    jobs.begun[job] = jobs.out[job] = jobs.crc[job] = jobs.filled[job] = jobs.fault[job] = jobs.sources[job] = 0;
+    Atomics.store(jobs.generation, job, 0);
+    jobs.soleDrive[job] = soleDrive;
+    jobs.leadingLeft[job] = jobs.leadingPieces[job];
+    jobs.begun[job] = jobs.inFlight[job] = jobs.crc[job] = jobs.filled[job] = jobs.fault[job] = jobs.sources[job] = 0;
   }
 
-  private setUrgency(job: number, urgency: number, goesFirst: boolean = false): void {
+  private setPriority(job: number, priority: number, goesFirst: boolean = false): void {
     const { jobs } = this;
     const left = jobs.pieces[job] - jobs.begun[job];
     this.unlist(job);
-    Atomics.add(this.memory.signals, UNFINISHED, Number(urgency !== NONE) - Number(jobs.urgency[job] !== NONE));
-    jobs.urgency[job] = urgency;
-    if (urgency === NONE || left === 0) return;
-    this.lists.add(job, urgency, goesFirst || jobs.begun[job] > 0);
-    this.memory.waiting[urgency] += left;
+    Atomics.add(this.memory.signals, UNFINISHED, Number(priority !== NONE) - Number(jobs.priority[job] !== NONE));
+    jobs.priority[job] = priority;
+    if (priority === NONE || left === 0) return;
+    this.lists.add(job, priority, goesFirst || jobs.begun[job] > 0);
+    this.memory.waiting[priority] += left;
   }
 
   private unlist(job: number): void {
     const { jobs, lists } = this;
     if (!lists.has(job)) return;
     lists.remove(job);
-    this.memory.waiting[jobs.urgency[job]] -= jobs.pieces[job] - jobs.begun[job];
+    this.memory.waiting[jobs.priority[job]] -= jobs.pieces[job] - jobs.begun[job];
   }
 
-  /** One for each drive that could take a piece. Whoever takes one wakes the next. */
+  /** Wakes one reader of each drive that could take a piece. A reader that takes one wakes the next. */
   private wakeReaders(): void {
     const { waiting } = this.memory;
-    const urgency = waiting.findIndex((pieces) => pieces > 0);
-    for (let drive = 0; drive < this.drives.count && urgency >= 0; drive++)
-      if (this.drives.hasRoom(drive, urgency === DEMAND)) this.signal(DRIVE_SIGNALS + drive, 1);
+    const priority = waiting.findIndex((pieces) => pieces > 0);
+    for (let drive = 0; drive < this.drives.count && priority >= 0; drive++)
+      if (this.drives.hasRoom(drive, priority === DEMAND)) this.signal(DRIVE_SIGNALS + drive, 1);
   }
 
   private signal(word: number, sleepers?: number): void {

@@ -21,7 +21,7 @@ export type RecordCut = Pick<RecordLayout, "bytes" | "end" | "dataOffsets" | "sc
 
 export interface ReadWork {
   trunk: WeightFile;
-  /** The first jobs. The slots follow. */
+  /** The trunk's tensors, which are the first jobs. The cache's slots are the rest. */
   tensors: TensorRead[];
   drives: Drive[];
   readersPerDrive: number;
@@ -34,22 +34,25 @@ export interface ReadWork {
 }
 
 export interface RecordPieces {
-  /** From and to, in the order of reading. */
+  /** Each piece's start and end in the record, in the order of reading. */
   spans: [number, number][];
-  /** How many of the first hold all that gate and up need. */
-  front: number;
+  /** How many of the first pieces hold all that the gate and up matrices need. */
+  leadingPieces: number;
 }
 
-/** The scales of all three matrices end the record, so its last piece is read first, and the rest of down last. */
+/**
+ * Cuts a record into pieces, so that gate and up can be computed while down is being read. The scales of all three
+ * matrices are at the record's end, so they are read first, then gate and up, and then the rest of down.
+ */
 export function recordPieces({ bytes, dataOffsets, scaleOffsets }: RecordCut): RecordPieces {
   const cut = (from: number, to: number, least: number): [number, number][] => {
     const count = Math.max(least, Math.ceil((to - from) / PIECE_BYTES));
     const edge = (i: number): number => from + roundUp(((to - from) * i) / count, PAGE);
     return range(count).map((i) => [edge(i), edge(i + 1)]);
   };
-  if (bytes <= PIECE_BYTES) return { spans: [[0, bytes]], front: 1 };
+  if (bytes <= PIECE_BYTES) return { spans: [[0, bytes]], leadingPieces: 1 };
   const middle = roundUp(dataOffsets[2], PAGE);
   const [head, down] = [cut(0, middle, 1), cut(middle, bytes, 2)];
   const scales = down.filter(([, to]) => to > scaleOffsets[0]);
-  return { spans: [...scales, ...head, ...down.slice(0, -scales.length)], front: scales.length + head.length };
+  return { spans: [...scales, ...head, ...down.slice(0, -scales.length)], leadingPieces: scales.length + head.length };
 }

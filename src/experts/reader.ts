@@ -1,4 +1,5 @@
-// What a reader thread does: take the most urgent piece and read it. It checks tensors, and leaves records to the cache.
+// What a reader thread does: claim the piece of highest priority and read it. It verifies tensors, and the cache
+// verifies records.
 
 import type { WeightFile } from "../container/direct-file.ts";
 import type { ChecksumTable } from "../container/record-checksums.ts";
@@ -22,7 +23,7 @@ export interface ReaderSetup extends ReadWork {
   page: Uint8Array;
   checksums: ChecksumTable;
   /** For each tensor that the manifest has no checksum of: 1 once it has been read, and the checksum that it had then. */
-  firstReadings: Int32Array;
+  firstChecksums: Int32Array;
 }
 
 /** A piece that has been claimed. The file must have its first `length` bytes. */
@@ -61,11 +62,17 @@ export class Reader {
       return { file: trunk, ...locatePiece(tensors[this.job], piece, spare), length: piece.length };
     }
     const [from, to] = this.pieces.spans[this.piece];
-    const wanted = this.wanted();
+    const recordLocation = this.recordLocation();
     // A read that hangs may write at any later time, so a mirror's never goes straight into a slot.
     const pages = this.drive === HOME ? this.record().subarray(from, to) : spare.subarray(0, to - from);
-    const header = from === 0 ? wanted : undefined;
-    return { file: wanted.file, position: wanted.expert * layout.bytes + from, pages, length: to - from, header };
+    const header = from === 0 ? recordLocation : undefined;
+    return {
+      file: recordLocation.file,
+      position: recordLocation.expert * layout.bytes + from,
+      pages,
+      length: to - from,
+      header,
+    };
   }
 
   /** `result` is the count of bytes read, or why there are none. */
@@ -74,21 +81,21 @@ export class Reader {
     const { reader, tensors } = this.setup;
     const isTensor = job < tensors.length;
     const fault = typeof result !== "number" ? result : result < length ? "short" : undefined;
-    if (!queue.land(reader, fault ? 0 : length, isTensor)) return;
+    if (!queue.endRead(reader, fault ? 0 : length, isTensor)) return;
     if (!fault && !isTensor && this.drive !== HOME) this.record().set(pages, this.pieces.spans[this.piece][0]);
     const finding =
       isTensor && !fault ? examinePiece(tensors[job], this.tensorPiece(), pages) : { crc: 0, filled: 0, fault };
     const whole = queue.report(reader, finding);
-    if (whole) queue.conclude(job, whole.fault ?? (isTensor ? this.judgeTensor(whole) : undefined));
+    if (whole) queue.conclude(job, whole.fault ?? (isTensor ? this.verifyTensor(whole) : undefined));
   }
 
   /** A streamed layer is read for every pass, and must stay what it was, even where no checksum says what that is. */
-  private judgeTensor(whole: Finding<Fault>): Fault | undefined {
-    const { tensors, firstReadings } = this.setup;
+  private verifyTensor(whole: Finding<Fault>): Fault | undefined {
+    const { tensors, firstChecksums } = this.setup;
     const fault = finishTensor(tensors[this.job], whole);
     if (fault || tensors[this.job].crc !== undefined) return fault;
-    if (!firstReadings[2 * this.job]) firstReadings.set([1, whole.crc], 2 * this.job);
-    return firstReadings[2 * this.job + 1] === whole.crc ? undefined : "foreign";
+    if (!firstChecksums[2 * this.job]) firstChecksums.set([1, whole.crc], 2 * this.job);
+    return firstChecksums[2 * this.job + 1] === whole.crc ? undefined : "foreign";
   }
 
   private tensorPiece(): TensorPiece {
@@ -97,7 +104,7 @@ export class Reader {
     return this.lastTensor.pieces[this.piece];
   }
 
-  private wanted(): NonNullable<Read["header"]> {
+  private recordLocation(): NonNullable<Read["header"]> {
     const { queue, drives, expertsPerBank } = this.setup;
     const key = queue.jobs.key[this.job];
     const bank = Math.floor(key / expertsPerBank);

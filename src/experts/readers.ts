@@ -1,4 +1,5 @@
-// The engine's side of the reader threads: it posts their jobs, tunes each drive's depth, and watches for one that hangs.
+// The engine's side of the reader threads: it posts their jobs, tunes each drive's queue depth, and drops mirrors that
+// hang.
 
 import path from "node:path";
 import { FAULTS } from "../container/faults.ts";
@@ -9,18 +10,18 @@ import { Arena, type Block } from "../native/memory.ts";
 import type { Notify } from "../util/errors.ts";
 import { MIB, PAGE, range, sum } from "../util/units.ts";
 import { type Helper, sharedClock, startHelper } from "../util/workers.ts";
-import { DepthSearch, MOST_DEPTH } from "./depth.ts";
-import { ReadQueue, type Urgency } from "./read-queue.ts";
+import { MAX_QUEUE_DEPTH, QueueDepthTuner } from "./queue-depth.ts";
+import { type Priority, ReadQueue } from "./read-queue.ts";
 import { type BankFile, HOME, type ReadWork, type RecordPieces, recordPieces } from "./read-work.ts";
 import type { ReaderSetup } from "./reader.ts";
 
 /** A mirror is dropped once the engine has waited this long during one of its reads. */
 export const HUNG_MILLISECONDS = 3000;
 const WAIT_MILLISECONDS = 20;
-const MOST_NOTICES = 8;
+const MAX_NOTICES = 8;
 
 /** Threads for each drive. A model that is read in the time that they take to start has few. */
-export const readersFor = (modelBytes: number): number => (modelBytes < 64 * MIB ? 3 : MOST_DEPTH);
+export const readersFor = (modelBytes: number): number => (modelBytes < 64 * MIB ? 3 : MAX_QUEUE_DEPTH);
 
 export interface Checking {
   layout: RecordLayout;
@@ -32,19 +33,19 @@ export class Readers {
   readonly queue: ReadQueue;
   /** The job of slot 0. */
   readonly firstSlot: number;
-  /** Apart from the model's, since a reader that hangs outlives that. */
+  /** Separate from the model's arena, since a reader that hangs outlives that one. */
   private readonly arena: Arena;
   private readonly checksums: ChecksumTable;
   private helpers: Helper[] = [];
   private readonly pieces: RecordPieces;
-  private readonly searches: DepthSearch[];
+  private readonly tuners: QueueDepthTuner[];
   /** For each bank, a bit for each drive that has it. */
   private readonly holders: number[];
   /** For each reader, the read that it was last seen in, and how long the engine has waited since. */
   private readonly watched: { read: number; waited: number }[];
   private seen = 0;
   private readonly dropped = new Set<number>();
-  /** Of damaged records, and how many of them have been told. */
+  /** Notices about damaged records. The first `told` have been reported. */
   private readonly notices = new Set<string>();
   private told = 0;
 
@@ -62,7 +63,7 @@ export class Readers {
     );
     this.pieces = recordPieces(layout);
     this.checksums = newChecksumTable(drives[HOME].banks as BankFile[], work.expertsPerBank, layout);
-    this.searches = drives.map(() => new DepthSearch());
+    this.tuners = drives.map(() => new QueueDepthTuner());
     this.holders = drives[HOME].banks.map((_, bank) => sum(drives.map(({ banks }, i) => (banks[bank] ? 1 << i : 0))));
     this.watched = range(drives.length * readersPerDrive).map(() => ({ read: 0, waited: 0 }));
     this.tune();
@@ -71,8 +72,8 @@ export class Readers {
   /** What each reader needs. */
   setups(): ReaderSetup[] {
     const aligned = (bytes: number): Uint8Array => this.arena.allocate(bytes, PAGE).bytes;
-    const firstReadings = new Int32Array(new SharedArrayBuffer(8 * this.work.tensors.length));
-    const shared = { ...this.work, queue: this.queue.memory, checksums: this.checksums, firstReadings };
+    const firstChecksums = new Int32Array(new SharedArrayBuffer(8 * this.work.tensors.length));
+    const shared = { ...this.work, queue: this.queue.memory, checksums: this.checksums, firstChecksums };
     return this.watched.map((_, reader) => ({ ...shared, reader, spare: aligned(PIECE_BYTES), page: aligned(PAGE) }));
   }
 
@@ -81,23 +82,23 @@ export class Readers {
     await Promise.all(this.helpers.map((helper) => helper.ready));
   }
 
-  postTensor(job: number, urgency: Urgency): void {
+  postTensor(job: number, priority: Priority): void {
     const pieces = tensorPieces(this.work.tensors[job]).length;
-    this.queue.post(job, urgency, { key: 0, pieces, front: pieces, holders: 1 << HOME });
+    this.queue.post(job, priority, { key: 0, pieces, leadingPieces: pieces, holders: 1 << HOME });
   }
 
-  postRecord(slot: number, key: number, urgency: Urgency): void {
-    const { spans, front } = this.pieces;
+  postRecord(slot: number, key: number, priority: Priority): void {
+    const { spans, leadingPieces } = this.pieces;
     const holders = this.holders[Math.floor(key / this.work.expertsPerBank)];
     this.tune();
-    this.queue.post(this.firstSlot + slot, urgency, { key, pieces: spans.length, front, holders });
+    this.queue.post(this.firstSlot + slot, priority, { key, pieces: spans.length, leadingPieces, holders });
   }
 
-  /** Blocks until a job or its front has come since the last call, or for a short while. */
+  /** Blocks until a job or its leading pieces have arrived since the last call, or for a short while. */
   wait(): void {
     for (const helper of this.helpers) helper.assertAlive();
     const started = this.now();
-    this.seen = this.queue.awaitNews(this.seen, WAIT_MILLISECONDS);
+    this.seen = this.queue.awaitProgress(this.seen, WAIT_MILLISECONDS);
     // A process that was suspended has not waited.
     this.watchMirrors(Math.min(this.now() - started, 2 * WAIT_MILLISECONDS));
     this.tune();
@@ -108,7 +109,7 @@ export class Readers {
     return [...this.queue.drives.memory.recordBytes];
   }
 
-  /** Whether a record that has come is good. If not, it is read again, or has failed. */
+  /** Verifies a record that has been read. A bad one is queued again, or fails if no drive has a good copy. */
   check(slot: number, key: number, record: Block, { layout, crc, verify }: Checking): boolean {
     const { queue } = this;
     const { expertsPerBank } = this.work;
@@ -121,7 +122,7 @@ export class Readers {
     const fault = checkRecord(record.bytes, layout, { layer, expert: key % expertsPerBank, codebookBase }, checksum);
     if (fault) queue.reject(job, fault);
     const passedOver = !fault && queue.homeFault(job);
-    if (passedOver && this.notices.size < MOST_NOTICES)
+    if (passedOver && this.notices.size < MAX_NOTICES)
       this.notices.add(`${this.describe(key)} ${FAULTS[passedOver]}, so a mirror's copy is used: run waste verify`);
     return !fault;
   }
@@ -160,8 +161,8 @@ export class Readers {
   private tune(): void {
     const { busy, bytes, depth } = this.queue.drives.memory;
     for (let drive = 0; drive < depth.length; drive++) {
-      this.searches[drive].observe(busy[drive], bytes[drive]);
-      depth[drive] = this.searches[drive].depth;
+      this.tuners[drive].observe(busy[drive], bytes[drive]);
+      depth[drive] = this.tuners[drive].depth;
     }
   }
 

@@ -1,29 +1,30 @@
-// The cache's memory: which expert each slot holds, and which gives way when one is needed.
+// The expert cache's memory: equal slots of one expert each, with pinning and eviction.
 
 import type { Block } from "../native/memory.ts";
+import type { EvictionPolicy } from "./eviction-policy.ts";
 import { NONE } from "./job-lists.ts";
-import type { UsePolicy } from "./policy.ts";
 import { Ranking } from "./ranking.ts";
-import type { Outcome, Urgency } from "./read-queue.ts";
+import type { Outcome, Priority } from "./read-queue.ts";
 import type { Readers } from "./readers.ts";
 
-const KEPT = Number.POSITIVE_INFINITY;
+const UNEVICTABLE = Number.POSITIVE_INFINITY;
 
-/** Its methods take keys, which are bank * experts + expert. */
+/** Its methods take keys, which are bank * expertsPerBank + expert. */
 export class Slots {
   readonly slotOf: Int32Array;
-  /** How many holders each expert has. One that is held is never evicted. */
+  /** Each expert's pin count. A pinned expert is never evicted. */
   readonly pins: Uint8Array;
   private readonly free: number[];
+  /** Slots whose memory has been given back to the system. */
   private readonly retired: number[] = [];
-  /** The experts that may be evicted. It is brought up to date for the `stale` banks when one has to be. */
+  /** The eviction order. The `stale` banks are updated lazily, at the next eviction. */
   private readonly ranking: Ranking;
   private readonly stale = new Set<number>();
 
   constructor(
     readonly blocks: Block[],
     private readonly readers: Readers,
-    private readonly policy: UsePolicy,
+    private readonly policy: EvictionPolicy,
   ) {
     const keys = policy.totals.length;
     this.slotOf = new Int32Array(keys).fill(NONE);
@@ -63,27 +64,29 @@ export class Slots {
   }
 
   /** Call it when the policy has new worths for a bank. */
-  rerank(bank: number): void {
+  invalidateRanking(bank: number): void {
     this.stale.add(bank);
   }
 
-  /** Asks for a record again. No reader may have it. */
-  post(key: number, urgency: Urgency): void {
-    this.readers.postRecord(this.slotOf[key], key, urgency);
+  /** Queues the read of an expert into its slot, from the start. No reader may be writing to the slot. */
+  post(key: number, priority: Priority): void {
+    this.readers.postRecord(this.slotOf[key], key, priority);
   }
 
-  /** Starts reading an expert that has no slot. False if all are in use. */
-  fetch(key: number, urgency: Urgency): boolean {
+  /**
+   * Allocates a slot for an uncached expert, evicting if need be, and queues its read. False if nothing can be evicted.
+   */
+  fetch(key: number, priority: Priority): boolean {
     if (this.free.length === 0 && !this.evict()) return false;
     this.slotOf[key] = this.free.pop() as number;
     this.rank(key);
-    this.post(key, urgency);
+    this.post(key, priority);
     return true;
   }
 
-  /** Reads no more of an expert, and frees its slot if it has not come and no reader is writing to it. */
+  /** Cancels an expert's read, and frees its slot unless the expert is complete or a reader is writing to it. */
   cancel(key: number): void {
-    if (this.readers.queue.withdraw(this.job(key)) && this.outcome(key) !== "ready") this.empty(key);
+    if (this.readers.queue.withdraw(this.job(key)) && this.outcome(key) !== "ready") this.freeSlot(key);
   }
 
   /** Takes slots into service, or gives their memory back to the system, until there are `count` or the rest are in use. */
@@ -96,21 +99,21 @@ export class Slots {
     }
   }
 
-  private empty(key: number): void {
+  private freeSlot(key: number): void {
     this.free.push(this.slotOf[key]);
     this.slotOf[key] = NONE;
     this.rank(key);
   }
 
   private worth(key: number): number {
-    return this.slotOf[key] === NONE || this.pins[key] > 0 ? KEPT : this.policy.worth(key);
+    return this.slotOf[key] === NONE || this.pins[key] > 0 ? UNEVICTABLE : this.policy.worth(key);
   }
 
   private rank(key: number): void {
     if (!this.stale.has(Math.floor(key / this.policy.expertsPerBank))) this.ranking.set(key, this.worth(key));
   }
 
-  /** Empties the least useful slot that is neither held nor being written to. */
+  /** Evicts the expert of least worth that is neither pinned nor being written to. False if there is none. */
   private evict(): boolean {
     const { ranking, stale } = this;
     const count = this.policy.expertsPerBank;
@@ -123,10 +126,10 @@ export class Slots {
     let victim = ranking.least;
     for (; victim !== undefined && !this.readers.queue.withdraw(this.job(victim)); victim = ranking.least) {
       busy.push(victim);
-      ranking.set(victim, KEPT);
+      ranking.set(victim, UNEVICTABLE);
     }
     for (const key of busy) this.rank(key);
-    if (victim !== undefined) this.empty(victim);
+    if (victim !== undefined) this.freeSlot(victim);
     return victim !== undefined;
   }
 }

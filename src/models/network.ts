@@ -65,7 +65,7 @@ export interface Routes {
   experts: Int32Array;
   weights: Float32Array;
   /** For each expert, a factor on its score that moves the choice but not the weights. */
-  favours?: Float64Array;
+  boosts?: Float64Array;
   /** Sees each position's part of both, and may replace its experts. */
   tap?: (row: number, experts: Int32Array, weights: Float32Array) => void;
 }

@@ -61,21 +61,21 @@ test("without verifying, the header is still checked", () => {
   expect(() => cacheRig({ verify: false, tamper: FAULTS[2][1] }).use(0, [1])).toThrow("header");
 });
 
-test("a demand for an expert that a guess is reading takes one read and one slot", () => {
+test("a demand for an expert that a prefetch is reading takes one read and one slot", () => {
   const rig = cacheRig();
-  rig.cache.guess(1, Int32Array.of(3, 7));
+  rig.cache.prefetch(1, Int32Array.of(3, 7));
   rig.step(0);
   rig.use(1, [3, 4]);
   expect([rig.cache.hits, rig.cache.misses, rig.cache.slots.unused]).toEqual([1, 1, 2]);
   expect(rig.reads.map(({ expert }) => expert)).toEqual([3, 4]);
 });
 
-test("demands go before guesses, and a wrong guess that has not begun is never read", () => {
+test("demands go before prefetches, and a wrong prefetch that has not begun is never read", () => {
   const rig = cacheRig({ slots: 8 });
-  rig.cache.guess(1, Int32Array.of(6, 7));
+  rig.cache.prefetch(1, Int32Array.of(6, 7));
   rig.use(1, [1, 2]);
   rig.demand(0, [4, 5]);
-  rig.cache.guess(1, Int32Array.of(3, 1));
+  rig.cache.prefetch(1, Int32Array.of(3, 1));
   rig.serve();
   expect(rig.reads.map(({ expert }) => expert)).toEqual([1, 2, 4, 5, 3]);
 });
@@ -84,12 +84,12 @@ test.each([
   [0.95, 0.7],
   [0.6, 0],
   [0.1, 0],
-])("guesses that are right with a chance of %d waste under a tenth of the reads", (chance, leastHits) => {
+])("predictions that are right with a chance of %d waste under a tenth of the reads", (chance, leastHits) => {
   const [rig, random] = [cacheRig({ layers: 8, experts: 200, perToken: 4, slots: 8 }), new Random(1)];
   const draw = (part) => 50 * part + Math.floor(random.next() * 50);
   for (let step = 0; step < 2000; step++) {
     const wanted = range(4).map(draw);
-    rig.cache.guess(
+    rig.cache.prefetch(
       step % 8,
       Int32Array.from(wanted, (expert, part) => (random.next() < chance ? expert : draw(part))),
     );
@@ -111,10 +111,10 @@ test("a long prefill does not flush what decoding uses", () => {
   expect(rig.cache.misses).toBe(misses);
 });
 
-test("any mix of demands, guesses, shrinking and abandoning serves the right experts and leaks no slot", () => {
+test("any mix of demands, prefetches, shrinking and abandoning serves the right experts and leaks no slot", () => {
   const some = (minLength, maxLength) => fc.uniqueArray(fc.nat(11), { minLength, maxLength });
   const step = fc.record({
-    kind: fc.constantFrom("use", "use", "guess", "drop", "read", "warm", "shrink", "grow"),
+    kind: fc.constantFrom("use", "use", "prefetch", "drop", "read", "warm", "shrink", "grow"),
     layer: fc.nat(1),
     many: some(1, 12),
     two: some(2, 2),
@@ -125,7 +125,7 @@ test("any mix of demands, guesses, shrinking and abandoning serves the right exp
     for (const { kind, layer, many, two } of steps) {
       ({
         use: () => rig.use(layer, many),
-        guess: () => cache.guess(layer, Int32Array.from(two)),
+        prefetch: () => cache.prefetch(layer, Int32Array.from(two)),
         drop: () => rig.demand(layer, many),
         read: () => rig.step(),
         warm: () => cache.warm(true),

@@ -28,7 +28,7 @@ function decode({ perToken = 8, computeShare = 0.3, tokens = 24, ...options }) {
     rig.demand(step % LAYERS, next);
     next = range(perToken).map(draw);
     const guesses = next.map((expert, rank) => (random.next() < 0.95 - (0.5 * rank) / perToken ? expert : draw(rank)));
-    rig.cache.guess((step + 1) % LAYERS, Int32Array.from(guesses));
+    rig.cache.prefetch((step + 1) % LAYERS, Int32Array.from(guesses));
     rig.take(computing / 2 / perToken);
   }
   return { rig, ratio: (rig.now - started) / (tokens / 2) / LAYERS / Math.max(reading, computing) };
@@ -54,9 +54,9 @@ test("a drive with a long latency gets a deep queue, and one that is full at onc
   expect(depthOn(DRIVES.usb)).toBeLessThanOrEqual(3);
 });
 
-test("a demand begins at once, however many guesses wait", () => {
+test("a demand begins at once, however many prefetches wait", () => {
   const rig = cacheRig({ experts: 64, perToken: 16, slots: 64, width: KIMI });
-  rig.cache.guess(
+  rig.cache.prefetch(
     1,
     Int32Array.from(range(64), (i) => i % 16),
   );
@@ -70,7 +70,7 @@ test("a demand begins at once, however many guesses wait", () => {
 test("gate and up can be used before the rest of their record has come", () => {
   const rig = cacheRig({ width: K3 });
   rig.demand(0, [1]);
-  while (rig.cache.front(rig.wanted, 0) === 0) rig.step();
+  while (rig.cache.gateUpGeneration(rig.wanted, 0) === 0) rig.step();
   const front = rig.now;
   expect(rig.cache.isReady(rig.wanted, 0)).toBe(false);
   rig.take();

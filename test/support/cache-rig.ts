@@ -3,7 +3,7 @@
 import { DRIVES, scheduleRead } from "../../bench/drive-model.ts";
 import { recordLayout, sealRecord } from "../../src/container/record.ts";
 import { Demand, ExpertCache } from "../../src/experts/cache.ts";
-import { MOST_DEPTH } from "../../src/experts/depth.ts";
+import { MAX_QUEUE_DEPTH } from "../../src/experts/queue-depth.ts";
 import { Reader } from "../../src/experts/reader.ts";
 import { Readers } from "../../src/experts/readers.ts";
 import { Arena } from "../../src/native/memory.ts";
@@ -36,7 +36,7 @@ export function cacheRig({
     banks: banksOn(has),
   }));
   const rig = { now: 0, reads: [], recordBytes: layout.bytes, specs: drives.map((_, i) => specs[i] ?? DRIVES.gen3) };
-  const readersPerDrive = width === 4 ? 3 : MOST_DEPTH;
+  const readersPerDrive = width === 4 ? 3 : MAX_QUEUE_DEPTH;
   const work = { tensors: [], drives, readersPerDrive, expertsPerBank: experts, layout, slabs: [slab.bytes] };
   const readers = new Readers(work, () => rig.now);
   const cache = new ExpertCache({
@@ -89,12 +89,12 @@ export function cacheRig({
   rig.compute = (milliseconds) => {
     for (const end = rig.now + milliseconds; rig.step(end - rig.now); );
   };
-  readers.queue.awaitNews = (_, milliseconds) => Number(rig.step(milliseconds));
+  readers.queue.awaitProgress = (_, milliseconds) => Number(rig.step(milliseconds));
 
   rig.wanted = new Demand(experts);
   /** `routes` has the experts of each row, from the oldest on. */
   rig.demand = (layer, wanted, routes = [wanted]) => {
-    cache.leave(rig.wanted);
+    cache.deactivate(rig.wanted);
     rig.wanted.experts.set(wanted);
     Object.assign(rig.wanted, { bank: layer, count: wanted.length });
     cache.begin(rig.wanted, Int32Array.from(routes.flat()), Int32Array.from(routes.keys()).reverse());

@@ -55,6 +55,6 @@ export class DraftBlock implements Drafted {
     cpu.ahead(() => {
       for (const replay of network.replays) replay(cpu, this.state, inputs, this.position);
     });
-    for (const [bank, routes] of this.routes.entries()) cache.observeLate(bank, routes, accepted);
+    for (const [bank, routes] of this.routes.entries()) cache.observeAccepted(bank, routes, accepted);
   }
 }

@@ -111,7 +111,7 @@ export class Trunk {
     for (const job of this.leftovers[buffer]) if (readers.queue.withdraw(job)) this.leftovers[buffer].delete(job);
     if (this.leftovers[buffer].size > 0) return false;
     this.holders[buffer] = turn;
-    for (const job of this.streamedJobs[turn]) readers.postTensor(job, "ahead");
+    for (const job of this.streamedJobs[turn]) readers.postTensor(job, "trunk");
     return true;
   }
 

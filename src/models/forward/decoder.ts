@@ -41,8 +41,8 @@ export interface WeightSource {
 }
 
 /**
- * The one way to watch a pass. It sees where each position is routed in each layer with experts, from the best down. It
- * may replace the experts, whose weights then follow.
+ * A hook that sees each position's experts, best first, in each MoE layer. It is the only way to observe a pass. It may
+ * replace the experts, and their weights then follow.
  */
 export type RouteTap = (route: {
   layer: number;
@@ -58,11 +58,11 @@ interface Chunk extends Stream {
 }
 
 const LOGIT_ROWS = 16;
-const SIDE_ROWS = 16;
+const SMALL_DECODER_ROWS = 16;
 
-const sideSizes = ({ batch, chunk }: PassSizes): PassSizes => ({
-  batch: Math.min(batch, SIDE_ROWS),
-  chunk: Math.min(chunk, SIDE_ROWS),
+const smallSizes = ({ batch, chunk }: PassSizes): PassSizes => ({
+  batch: Math.min(batch, SMALL_DECODER_ROWS),
+  chunk: Math.min(chunk, SMALL_DECODER_ROWS),
 });
 
 export class Decoder {
@@ -81,20 +81,23 @@ export class Decoder {
   /** The layer whose weights the pass needs next. */
   private layer = 0;
 
-  /** Of a pair. */
+  /** The memory that `pair` allocates. */
   static bytes(network: Network, sizes: PassSizes): number {
     const { hidden, vocab, scratch, crossLayerWidth } = network;
-    const own = ({ batch, chunk }: PassSizes): number =>
+    const perDecoder = ({ batch, chunk }: PassSizes): number =>
       4 * (batch * (hidden + crossLayerWidth) + chunk * 2 * hidden) + ExpertRunner.bytes(network.experts, batch);
     const shared = sizes.chunk * scratch.width + Math.min(sizes.batch, LOGIT_ROWS) * vocab;
-    return 4 * shared + own(sizes) + own(sideSizes(sizes));
+    return 4 * shared + perDecoder(sizes) + perDecoder(smallSizes(sizes));
   }
 
-  /** A decoder, and a small one whose passes may run while the first has paused. They share what no pause keeps. */
+  /**
+   * Makes the main decoder, and a small one that decodes while the main one is paused in a long prefill. They share the
+   * buffers that hold nothing across a pause.
+   */
   static pair(cpu: Compute, network: Network, weights: WeightSource, arena: Arena, sizes: PassSizes): Decoder[] {
     network.scratch.block = arena.allocate(4 * sizes.chunk * network.scratch.width);
     const logits = Tensor.allocate(arena, Math.min(sizes.batch, LOGIT_ROWS), network.vocab);
-    return [sizes, sideSizes(sizes)].map((each) => new Decoder(cpu, network, weights, arena, each, logits));
+    return [sizes, smallSizes(sizes)].map((each) => new Decoder(cpu, network, weights, arena, each, logits));
   }
 
   private constructor(
@@ -124,12 +127,12 @@ export class Decoder {
   pass(segments: readonly Segment[], batchInvariant: boolean = false): Steps {
     this.hasStarted = false;
     this.layer = this.layersDone = this.experts.progress = 0;
-    const steps = this.ahead(this.run(segments), batchInvariant);
-    return this.weights.enter ? this.entering(steps, this.weights.enter) : steps;
+    const steps = this.runAsync(this.run(segments), batchInvariant);
+    return this.weights.enter ? this.withStreamedLayers(steps, this.weights.enter) : steps;
   }
 
-  /** Each step runs ahead of its jobs, and no job outlasts it. */
-  private *ahead(steps: Steps, batchInvariant: boolean): Steps {
+  /** Runs each step with asynchronous kernel launches, and waits for its kernels before it pauses. */
+  private *runAsync(steps: Steps, batchInvariant: boolean): Steps {
     const next = (): ReturnType<Steps["next"]> => {
       this.cpu.batchInvariant = batchInvariant;
       try {
@@ -141,8 +144,11 @@ export class Decoder {
     for (let step = this.cpu.ahead(next); !step.done; step = this.cpu.ahead(next)) yield step.value;
   }
 
-  /** After any pause, the other decoder may have put another layer in the place of this one's. */
-  private *entering(steps: Steps, enter: (layer: number) => Steps): Steps {
+  /**
+   * Waits for the current layer's streamed weights after every pause, in which the other decoder may have replaced
+   * them.
+   */
+  private *withStreamedLayers(steps: Steps, enter: (layer: number) => Steps): Steps {
     for (const step of steps) {
       yield step;
       yield* enter(this.layer);
@@ -161,7 +167,7 @@ export class Decoder {
     }
     this.hasStarted = true;
 
-    let chunks = this.cut(segments, (segment) => segment.tokens.length);
+    let chunks = this.cutChunks(segments, (segment) => segment.tokens.length);
     for (let index = 0; index < network.layers.length; index++) {
       this.experts.progress = 0;
       if (segments.some(({ isLeaving }) => isLeaving)) {
@@ -174,7 +180,7 @@ export class Decoder {
       for (let i = 0; i < chunks.length; i++) {
         this.attention(network.layers[index], chunks[i]);
         this.layersDone = index + (i + 1) / chunks.length / 2;
-        if (isLong(chunks[i]) || !network.layers[index].moe) yield;
+        if (hasManyRows(chunks[i]) || !network.layers[index].moe) yield;
       }
       // After the last attention, nothing reads a position whose logits are not wanted.
       if (index === network.layers.length - 1 && !this.tap) chunks = this.keepOutputs(segments, chunks);
@@ -201,34 +207,34 @@ export class Decoder {
 
   private attention(layer: Layer, chunk: Chunk): void {
     const output = this.output.view(0, chunk.x.rows);
-    layer.attention(this.cpu, output, this.read(layer.attentionNorm, chunk), chunk.spans, chunk.crossLayerBuffer);
+    layer.attention(this.cpu, output, this.normalize(layer.attentionNorm, chunk), chunk.spans, chunk.crossLayerBuffer);
     this.network.residual.add(this.cpu, chunk, output);
   }
 
-  /** `next` is the layer whose experts to guess at. */
+  /** `next` is the following layer's MoE block, if its experts are to be prefetched. */
   private *feedForward({ feedForwardNorm, mlp, moe }: Layer, layer: number, chunks: Chunk[], next?: Moe): Steps {
     const { cpu, network, experts, tap } = this;
     const last = chunks[chunks.length - 1];
     const rows = last.first + last.x.rows;
     for (const chunk of chunks) {
-      const input = this.read(feedForwardNorm, chunk);
+      const input = this.normalize(feedForwardNorm, chunk);
       if (moe) {
         experts.routes.tap =
           tap && ((row, experts, weights) => tap({ layer, ...placeOf(chunk, row), experts, weights }));
         experts.route(moe, chunk.first, input, rows);
-        // The reads run while the rest is computed.
+        // Start the experts' reads now, so that they overlap with the shared expert's compute.
         if (chunk === last) experts.begin(moe, this.ages.subarray(0, rows), chunk.spans[0].state.drafted);
       }
-      if (next) experts.guess(next, chunk.first, input, rows);
-      if (next && chunk === last) experts.readAhead(next, rows);
-      if (moe && !isLong(chunk)) yield;
+      if (next) experts.predictExperts(next, chunk.first, input, rows);
+      if (next && chunk === last) experts.prefetch(next, rows);
+      if (moe && !hasManyRows(chunk)) yield;
       moe?.enter(cpu, experts.input.view(chunk.first, input.rows), input);
       if (mlp) {
         mlp(cpu, this.output.view(0, input.rows), input, chunk.spans, chunk.crossLayerBuffer);
         network.residual.add(cpu, chunk, this.output.view(0, input.rows));
       }
       cpu.matmuls.run();
-      if (isLong(chunk)) yield;
+      if (hasManyRows(chunk)) yield;
     }
     if (!moe) return;
     yield* experts.run(moe, rows);
@@ -236,14 +242,14 @@ export class Decoder {
       const output = this.output.view(0, chunk.x.rows);
       moe.leave(cpu, output, experts.output.view(chunk.first, output.rows));
       network.residual.add(cpu, chunk, output);
-      if (isLong(chunk)) yield;
+      if (hasManyRows(chunk)) yield;
     }
   }
 
   private *head(segments: readonly Segment[], chunks: Chunk[]): Steps {
     const { cpu, network } = this;
     for (const chunk of chunks) {
-      const input = this.read(network.finalNorm, chunk);
+      const input = this.normalize(network.finalNorm, chunk);
       for (let from = 0; from < input.rows; from += LOGIT_ROWS) {
         if (from > 0) yield;
         const logits = this.logits.view(0, Math.min(LOGIT_ROWS, input.rows - from));
@@ -259,14 +265,14 @@ export class Decoder {
     }
   }
 
-  private read(preNorm: PreNorm, chunk: Chunk): Tensor {
+  private normalize(preNorm: PreNorm, chunk: Chunk): Tensor {
     const input = this.input.view(0, chunk.x.rows);
     preNorm(this.cpu, input, chunk);
     return input;
   }
 
-  /** Chunks over the last `count` positions of each segment, which lie one after another. */
-  private cut(segments: readonly Segment[], count: (segment: Segment) => number): Chunk[] {
+  /** Cuts the last `count` positions of each segment, which lie one after another in the batch, into chunks. */
+  private cutChunks(segments: readonly Segment[], count: (segment: Segment) => number): Chunk[] {
     const size = this.sizes.chunk;
     const total = segments.reduce((rows, segment) => rows + count(segment), 0);
     const chunks: Chunk[] = [];
@@ -310,12 +316,15 @@ export class Decoder {
         this.crossLayerBuffer.row(moved).set(this.crossLayerBuffer.row(row));
       }
     }
-    return this.cut(segments, count);
+    return this.cutChunks(segments, count);
   }
 }
 
-/** A pause leaves the threads idle, so a lone position has one in a layer: after the router, where they are anyway. */
-const isLong = ({ x }: Chunk): boolean => x.rows > 1;
+/**
+ * A pause leaves the threads idle, so a single-token chunk pauses only once in a layer: after the router, where they
+ * are idle anyway.
+ */
+const hasManyRows = ({ x }: Chunk): boolean => x.rows > 1;
 
 const keepsAll = (segments: readonly Segment[]): boolean =>
   segments.every(({ tokens, outputs }) => outputs === tokens.length);

@@ -1,7 +1,8 @@
-// Runs a layer's routed experts over a batch: each is read once, and computed as it arrives.
+// Runs a layer's routed experts over a batch: each expert is read once, and computed as it arrives.
 //
-// A pair is one position sent to one expert. Pairs are sorted by expert and cut into waves. Within a wave the experts
-// may finish in any order, but their outputs are added in the pairs' order, so the sum never depends on the disk.
+// A pair is one token routed to one expert. Pairs are sorted by expert, as for a grouped GEMM, and cut into waves that
+// fit the scratch buffers. Within a wave the experts may finish in any order, but their outputs are added in the pairs'
+// order, so the sum never depends on the disk's timing.
 
 import type { ExpertKind } from "../../container/record.ts";
 import { Demand, type ExpertCache } from "../../experts/cache.ts";
@@ -17,28 +18,34 @@ import type { Drafted, ExpertShape, Moe, Routes } from "../network.ts";
 export type Steps = Generator<WasteError | undefined, void, void>;
 
 const WAVE_PAIRS = 512;
-const WAVE_PIECES = 32;
-/** A larger batch reads most experts whatever each row chooses. */
-const FAVOURING_ROWS = 32;
+const WAVE_GROUPS = 32;
+/**
+ * Cached experts are preferred only in batches up to this size. A larger one reads most experts whatever each row
+ * chooses.
+ */
+const MAX_BOOSTED_ROWS = 32;
 
-/** Consecutive pairs of one expert. */
-class Piece {
+/** The pairs of one expert in one wave. */
+class Group {
   /** The expert's index in the cache's demand. */
   index = 0;
   first = 0;
   pairs = 0;
   isLast = false;
   done = false;
-  /** The reading of the expert from which its gated rows were computed, or 0. */
-  front = 0;
+  /** The `gateUpGeneration` from which the group's gated activations were computed, or 0 if they have not been. */
+  generation = 0;
 }
 
-/** In a small batch few positions share an expert, so a wave runs out of pieces before it needs many pairs. */
+/**
+ * The most pairs in a wave. In a small batch few tokens share an expert, so a wave runs out of groups before it has
+ * many pairs.
+ */
 const wavePairs = (shape: ExpertShape, batch: number): number =>
-  Math.min(WAVE_PAIRS, batch * shape.perToken, Math.max(2 * WAVE_PIECES, 4 * batch));
+  Math.min(WAVE_PAIRS, batch * shape.perToken, Math.max(2 * WAVE_GROUPS, 4 * batch));
 
 export class ExpertRunner {
-  /** The batch's, a row each. */
+  /** The token of each row of the batch. */
   readonly tokens: Float64Array;
   readonly routes: Routes;
   /** The experts' input, and their weighted sum: a row for each position. */
@@ -47,20 +54,22 @@ export class ExpertRunner {
   /** The share of the current layer's pairs that is done. */
   progress = 0;
 
-  private readonly guesses: Routes;
+  private readonly predictions: Routes;
   private readonly positions: Picks;
   private readonly weights: Block;
   private readonly weightValues: Float32Array;
   private readonly gate: Tensor;
   private readonly up: Tensor;
   private readonly results: Tensor;
-  /** The experts in use, and where each expert's pairs end. */
+  /** The distinct experts that the batch is routed to. */
   private readonly demand: Demand;
+  /** For each expert, where its pairs end in the sorted order. */
   private readonly ends: Int32Array;
-  private readonly pieces: Piece[] = Array.from({ length: WAVE_PIECES }, () => new Piece());
-  /** For one job: where each run of its rows starts and ends, and its pieces. */
+  private readonly groups: Group[] = Array.from({ length: WAVE_GROUPS }, () => new Group());
+  /** Scratch for `computeGateUp`: the start and end of each run of consecutive rows. */
   private readonly spans: number[] = [];
-  private readonly working: Piece[] = [];
+  /** The groups that are being computed together. */
+  private readonly working: Group[] = [];
 
   static bytes(shape: ExpertShape, batch: number): number {
     return (
@@ -83,7 +92,7 @@ export class ExpertRunner {
     });
     this.tokens = new Float64Array(batch);
     this.routes = routes();
-    this.guesses = routes();
+    this.predictions = routes();
     this.input = Tensor.allocate(arena, batch, shape.outer);
     this.output = Tensor.allocate(arena, batch, shape.outer);
     this.positions = new Picks(arena.allocate(pairBytes));
@@ -98,7 +107,7 @@ export class ExpertRunner {
 
   /** Routes the rows of x, which are those from `first` on in a batch of `rows`. */
   route(moe: Moe, first: number, x: Tensor, rows: number, routes: Routes = this.routes): void {
-    routes.favours = rows <= FAVOURING_ROWS ? this.cache.favours(moe.bank) : undefined;
+    routes.boosts = rows <= MAX_BOOSTED_ROWS ? this.cache.routerBoosts(moe.bank) : undefined;
     moe.route(this.cpu, routes, first, x);
   }
 
@@ -112,16 +121,16 @@ export class ExpertRunner {
     const pairs = ages.length * perToken;
     this.cpu.finish();
     this.output.view(0, ages.length).zero();
-    cache.leave(demand);
+    cache.deactivate(demand);
     ends.fill(0);
     for (let i = 0; i < pairs; i++) ends[routes.experts[i]]++;
     demand.bank = bank;
     demand.count = 0;
     for (let expert = 0, start = 0; expert < count; expert++) {
-      const own = ends[expert];
-      if (own > 0) demand.experts[demand.count++] = expert;
+      const expertPairs = ends[expert];
+      if (expertPairs > 0) demand.experts[demand.count++] = expert;
       ends[expert] = start;
-      start += own;
+      start += expertPairs;
     }
     for (let i = 0; i < pairs; i++) {
       const pair = ends[routes.experts[i]]++;
@@ -132,37 +141,37 @@ export class ExpertRunner {
     cache.begin(demand, routes.experts.subarray(0, pairs), ages);
   }
 
-  /** Runs the next layer's router on some rows of this layer's input, which is close to its own. */
-  guess(next: Moe, first: number, x: Tensor, rows: number): void {
-    this.route(next, first, x, rows, this.guesses);
+  /** Predicts the next layer's experts, by running its router on this layer's input, which is close to its own. */
+  predictExperts(next: Moe, first: number, x: Tensor, rows: number): void {
+    this.route(next, first, x, rows, this.predictions);
   }
 
-  /** Starts the likely reads, once `guess` has had all the rows. */
-  readAhead(next: Moe, rows: number): void {
-    this.cache.guess(next.bank, this.guesses.experts.slice(0, rows * this.shape.perToken));
+  /** Starts prefetching the predicted experts. Call it once `predictExperts` has seen all the rows. */
+  prefetch(next: Moe, rows: number): void {
+    this.cache.prefetch(next.bank, this.predictions.experts.slice(0, rows * this.shape.perToken));
   }
 
   /** output = the weighted sum of the experts on `input`, for the positions given to `begin`. */
   *run(moe: Moe, rows: number): Steps {
-    const { cache, pieces, demand } = this;
+    const { cache, groups, demand } = this;
     const total = rows * this.shape.perToken;
     const output = this.output.view(0, rows);
     this.cpu.matmuls.lookups.keepTables(this.cache.holdsAll ? undefined : this.input);
     for (let start = 0, index = 0; start < total; ) {
       const count = this.cutWave(start, index, total);
       for (let left = count; left > 0; ) {
-        cache.serve(demand);
-        const begun = this.gateArrived(moe, start, count);
-        const finished = this.finishArrived(moe, start, count);
+        cache.activate(demand);
+        const begun = this.computeGateUp(moe, start, count);
+        const finished = this.computeDown(moe, start, count);
         left -= finished;
         if (begun + finished > 0) continue;
         this.cpu.awaitDisk(this.waitForReads, cache.isNearlyDone);
-        const failed = this.failedPiece(count);
+        const failed = this.failedGroup(count);
         yield failed && cache.failure(demand, failed.index);
-        // What mended one read has probably mended all that failed beside it.
+        // The caller has resumed after an error. Whatever fixed one read has probably fixed the others that failed.
         for (let i = 0; failed && i < demand.count; i++) cache.retry(demand, i);
       }
-      const last = pieces[count - 1];
+      const last = groups[count - 1];
       const end = last.first + last.pairs;
       scatterAdd(this.cpu, output, this.results.view(0, end - start), this.positions, this.weights, start);
       start = end;
@@ -172,20 +181,20 @@ export class ExpertRunner {
     }
   }
 
-  /** Fills `pieces` from the pair `start`, which belongs to the expert `index`, and gives their number. */
+  /** Fills `groups` from the pair `start`, which belongs to the expert `index`, and gives their number. */
   private cutWave(start: number, index: number, total: number): number {
     let count = 0;
-    for (let first = start; count < WAVE_PIECES && first < total; index++) {
+    for (let first = start; count < WAVE_GROUPS && first < total; index++) {
       const end = this.ends[this.demand.experts[index]];
       if (count > 0 && end - start > this.results.rows) break;
-      const piece = this.pieces[count++];
-      piece.index = index;
-      piece.first = first;
-      piece.pairs = Math.min(end - first, this.results.rows);
-      piece.isLast = first + piece.pairs === end;
-      piece.done = false;
-      piece.front = 0;
-      if (!piece.isLast) break;
+      const group = this.groups[count++];
+      group.index = index;
+      group.first = first;
+      group.pairs = Math.min(end - first, this.results.rows);
+      group.isLast = first + group.pairs === end;
+      group.done = false;
+      group.generation = 0;
+      if (!group.isLast) break;
       first = end;
     }
     return count;
@@ -193,26 +202,28 @@ export class ExpertRunner {
 
   private readonly waitForReads = (): void => this.cache.wait();
 
-  private failedPiece(count: number): Piece | undefined {
-    return this.pieces.find((piece, i) => i < count && !piece.done && this.cache.failure(this.demand, piece.index));
+  private failedGroup(count: number): Group | undefined {
+    return this.groups.find((group, i) => i < count && !group.done && this.cache.failure(this.demand, group.index));
   }
 
-  /** Computes, together, the gated rows of the pieces whose gate and up have come. Gives their number. */
-  private gateArrived(moe: Moe, start: number, count: number): number {
-    const { cpu, cache, demand, pieces, gate, up, input, positions, spans, working } = this;
+  /**
+   * Computes activation(gate) * up, in one batch, for the groups whose gate and up have arrived. Returns their number.
+   */
+  private computeGateUp(moe: Moe, start: number, count: number): number {
+    const { cpu, cache, demand, groups, gate, up, input, positions, spans, working } = this;
     spans.length = working.length = 0;
     for (let i = 0; i < count; i++) {
-      const piece = pieces[i];
-      const front = piece.done ? 0 : cache.front(demand, piece.index);
-      if (front === 0 || front === piece.front) continue;
-      const [expert, row] = [cache.expert(demand, piece.index), piece.first - start];
-      cpu.matmuls.add(gate, row, expert.gate, input, piece.first, piece.pairs, positions);
-      cpu.matmuls.add(up, row, expert.up, input, piece.first, piece.pairs, positions);
-      piece.front = front;
+      const group = groups[i];
+      const generation = group.done ? 0 : cache.gateUpGeneration(demand, group.index);
+      if (generation === 0 || generation === group.generation) continue;
+      const [expert, row] = [cache.expert(demand, group.index), group.first - start];
+      cpu.matmuls.add(gate, row, expert.gate, input, group.first, group.pairs, positions);
+      cpu.matmuls.add(up, row, expert.up, input, group.first, group.pairs, positions);
+      group.generation = generation;
       if (spans.at(-1) === row) spans.pop();
       else spans.push(row);
-      spans.push(row + piece.pairs);
-      working.push(piece);
+      spans.push(row + group.pairs);
+      working.push(group);
     }
     if (working.length === 0) return 0;
     cpu.phase = "experts";
@@ -227,29 +238,38 @@ export class ExpertRunner {
     return working.length;
   }
 
-  /** Computes, together, the results of the pieces whose experts have come whole and good. Gives their number. */
-  private finishArrived(moe: Moe, start: number, count: number): number {
-    const { cpu, cache, demand, pieces, working } = this;
+  /**
+   * Computes the down projection, in one batch, for the groups whose experts are complete and verified. Returns their
+   * number.
+   */
+  private computeDown(moe: Moe, start: number, count: number): number {
+    const { cpu, cache, demand, groups, working } = this;
     working.length = 0;
     for (let i = 0; i < count; i++) {
-      const piece = pieces[i];
-      const { index, first, pairs, done, front } = piece;
-      if (done || front === 0 || cache.front(demand, index) !== front || !cache.isReady(demand, index)) continue;
-      // The readers may have started again between the two looks.
-      if (cache.front(demand, index) !== front) continue;
+      const group = groups[i];
+      const { index, first, pairs, done, generation } = group;
+      if (
+        done ||
+        generation === 0 ||
+        cache.gateUpGeneration(demand, index) !== generation ||
+        !cache.isReady(demand, index)
+      )
+        continue;
+      // The record may have been read again between the first look at its generation and `isReady`.
+      if (cache.gateUpGeneration(demand, index) !== generation) continue;
       cpu.matmuls.add(this.results, first - start, cache.expert(demand, index).down, this.gate, first - start, pairs);
-      working.push(piece);
+      working.push(group);
     }
     if (working.length === 0) return 0;
     cpu.phase = "experts";
     cpu.matmuls.run();
     this.addBiases(moe, this.results, "down", start);
     cpu.phase = undefined;
-    // A slot that is released may be read into at once.
+    // A released slot may be overwritten at once, so the kernels that read it must finish first.
     if (!cache.evictsNothing) cpu.finish();
-    for (const piece of working) {
-      piece.done = true;
-      if (piece.isLast) cache.release(demand, piece.index);
+    for (const group of working) {
+      group.done = true;
+      if (group.isLast) cache.release(demand, group.index);
     }
     return working.length;
   }

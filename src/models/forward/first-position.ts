@@ -1,6 +1,7 @@
-// Models build up massive activations at a text's first position, and all later attention uses it as a sink. Few bits can
-// lose them, and the text then turns to nonsense. The stream there depends on the first token alone, so a conversion that
-// sees the loss stores the checkpoint's own stream, and the pass puts it back.
+// Models build up massive activations at a text's first position, which all later attention uses as an attention sink.
+// Low-bit quantisation can lose them, and the text then turns to nonsense. The residual stream there depends on the
+// first token alone, so a conversion that sees the loss stores the checkpoint's own values, and the pass puts them
+// back.
 
 import type { FirstPosition } from "../../container/manifest.ts";
 import type { Stream } from "../network.ts";

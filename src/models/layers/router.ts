@@ -55,7 +55,7 @@ export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, confi
     for (let row = 0; row < x.rows; row++) {
       const at = (first + row) * perToken;
       score(scores, logits, row, config.scoring);
-      for (let e = 0; e < count; e++) biased[e] = scores[e] * (routes.favours?.[e] ?? 1) + biases[e];
+      for (let e = 0; e < count; e++) biased[e] = scores[e] * (routes.boosts?.[e] ?? 1) + biases[e];
       limit?.(biased);
       if (listed) routes.experts.set(listed(routes.tokens[first + row], scores).subarray(0, perToken), at);
       else selectBest(routes.experts, at, perToken, biased);

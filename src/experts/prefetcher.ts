@@ -1,0 +1,107 @@
+// Prefetches the experts that the next layer is predicted to need, while the current layer is computed.
+//
+// lookahead.ts decides which predictions are worth a read. Predicted experts stay pinned until the layer's router has
+// run. Then `resolve` unpins them all and cancels the wrong reads, and the cache pins the right ones for its demand.
+
+import type { EvictionPolicy } from "./eviction-policy.ts";
+import { Lookahead } from "./lookahead.ts";
+import type { ReadQueue } from "./read-queue.ts";
+import type { Slots } from "./slots.ts";
+
+export class Prefetcher {
+  readonly lookahead: Lookahead;
+  /** How many of the cache's hits were due to a prefetch. */
+  prefetched = 0;
+  private bank = 0;
+  /** Each row's predicted experts, until they are resolved. */
+  private predictions: Int32Array | undefined;
+  /** The keys of the distinct predicted experts, likeliest first. */
+  private keys: number[] = [];
+  /** How many of the first keys are likely enough to read. */
+  private readCount = 0;
+  /** The index of the first key that `issueReads` has not reached. */
+  private nextIndex = 0;
+  private readonly pinned = new Set<number>();
+  /** The keys for which a prefetch was issued. */
+  private readonly issued = new Set<number>();
+  /** After `resolve`, the prefetched keys that the router did choose. */
+  private readonly confirmed = new Set<number>();
+
+  constructor(
+    private readonly slots: Slots,
+    private readonly queue: ReadQueue,
+    private readonly policy: EvictionPolicy,
+    expertsPerToken: number,
+  ) {
+    this.lookahead = new Lookahead(policy.banks, policy.expertsPerBank, expertsPerToken);
+  }
+
+  /** Replaces the current prediction. Nothing is read until `issueReads`. */
+  start(bank: number, predictions: Int32Array): void {
+    this.cancel();
+    const { experts, readCount } = this.lookahead.choose(bank, predictions);
+    this.keys = experts.map((expert) => bank * this.policy.expertsPerBank + expert);
+    [this.bank, this.predictions, this.readCount] = [bank, predictions, readCount];
+  }
+
+  /**
+   * Pins and reads predicted experts, in up to half of the slots. Call it only when all of the demand's experts have
+   * slots.
+   */
+  issueReads(): void {
+    const { slots, keys, pinned } = this;
+    const maxPinned = slots.count / 2;
+    // Pin the cached experts first, or the reads might evict them.
+    if (this.nextIndex === 0) for (const key of keys) if (slots.has(key) && pinned.size < maxPinned) this.pin(key);
+    for (; this.nextIndex < this.readCount && pinned.size < maxPinned; this.nextIndex++) {
+      const key = keys[this.nextIndex];
+      if (pinned.has(key)) continue;
+      if (!slots.has(key) && !slots.fetch(key, "prefetch")) return;
+      this.issued.add(key);
+      this.pin(key);
+    }
+  }
+
+  /** Scores the prediction against a layer's real `routes` and distinct `experts`, and cancels the wrong prefetches. */
+  resolve(bank: number, routes: Int32Array, experts: Int32Array): void {
+    const { slots, predictions, issued, confirmed } = this;
+    confirmed.clear();
+    if (!predictions || bank !== this.bank) return;
+    const first = bank * this.policy.expertsPerBank;
+    const wasCached = (expert: number): boolean => slots.has(first + expert) && !issued.has(first + expert);
+    if (predictions.length === routes.length) this.lookahead.learn(bank, predictions, routes, wasCached);
+    let [useful, wasted] = [0, 0];
+    for (const expert of experts) {
+      useful += Number(!wasCached(expert));
+      if (issued.delete(first + expert)) confirmed.add(first + expert);
+    }
+    for (const key of issued) wasted += this.queue.fractionStarted(slots.job(key));
+    this.lookahead.adjustThreshold(useful, wasted);
+    this.cancel();
+  }
+
+  isPrefetched(key: number): boolean {
+    return this.issued.has(key);
+  }
+
+  /** The cache calls this once for each expert of the resolved layer. */
+  recordAccess(key: number, isHit: boolean): void {
+    if (this.confirmed.delete(key) && isHit) this.prefetched++;
+  }
+
+  /** Unpins every predicted expert, and stops the prefetches that were not confirmed. */
+  cancel(): void {
+    for (const key of this.pinned) this.slots.unpin(key);
+    for (const key of this.issued) this.slots.cancel(key);
+    this.pinned.clear();
+    this.issued.clear();
+    this.predictions = undefined;
+    this.keys.length = this.readCount = this.nextIndex = 0;
+  }
+
+  private pin(key: number): void {
+    if (this.pinned.has(key)) return;
+    this.pinned.add(key);
+    this.slots.pin(key);
+  }
+}

@@ -45,7 +45,7 @@ export interface Formats {
 export const expertFormat = (choice: ExpertChoice, published: Encoding): ExpertFormat =>
   choice === "source" ? { encoding: published, entries: 256 } : RVQ_FORMATS[choice];
 
-/** A small model has little to spare and costs little to store, so it keeps more bits. docs/models.md has the figures. */
+/** A small model suffers more from quantisation, so it keeps more bits. docs/converting.md has the figures. */
 export function defaultFormats(network: Network): Formats {
   if (network.keepsExperts) return { experts: "source", trunk: "q4" };
   const small = !network.name.startsWith("kimi") && countParameters(network).total < 4e9;

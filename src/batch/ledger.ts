@@ -1,37 +1,38 @@
-// What is remembered of each item of a batch, in a few bytes: a hash of its id, its digest, and whether it is done.
+// A table of a batch's items: a hash of each one's id, its digest, and whether it is done. A batch may have four million
+// items, so the table is packed into typed arrays.
 
 const ID_BYTES = 12;
 const DIGEST_BYTES = 8;
-const PLACES_PER_ITEM = 2;
+const BUCKETS_PER_ITEM = 2;
 
-export const LEDGER_BYTES = ID_BYTES + DIGEST_BYTES + 1 + 4 * PLACES_PER_ITEM;
+export const LEDGER_BYTES = ID_BYTES + DIGEST_BYTES + 1 + 4 * BUCKETS_PER_ITEM;
 
 export class Ledger {
   doneCount = 0;
   private readonly ids: Buffer;
   private readonly digests: Buffer;
   private readonly done: Uint8Array;
-  /** An open hash table of item + 1. */
-  private readonly places: Int32Array;
+  /** An open-addressing hash table. A bucket holds an item's index plus one, or 0 if it is empty. */
+  private readonly buckets: Int32Array;
 
   constructor(most: number) {
     this.ids = Buffer.alloc(most * ID_BYTES);
     this.digests = Buffer.alloc(most * DIGEST_BYTES);
     this.done = new Uint8Array(most);
-    this.places = new Int32Array(most * PLACES_PER_ITEM + 1);
+    this.buckets = new Int32Array(most * BUCKETS_PER_ITEM + 1);
   }
 
   /** False if another item has the id. */
   name(item: number, id: string): boolean {
-    const { hash, place } = this.search(id);
-    if (this.places[place] !== 0) return false;
+    const { hash, bucket } = this.search(id);
+    if (this.buckets[bucket] !== 0) return false;
     hash.copy(this.ids, item * ID_BYTES);
-    this.places[place] = item + 1;
+    this.buckets[bucket] = item + 1;
     return true;
   }
 
   find(id: string): number | undefined {
-    const found = this.places[this.search(id).place];
+    const found = this.buckets[this.search(id).bucket];
     return found === 0 ? undefined : found - 1;
   }
 
@@ -52,13 +53,16 @@ export class Ledger {
     this.done[item] = 1;
   }
 
-  /** The place that has the id, or the empty one where it would go. */
-  private search(id: string): { hash: Buffer; place: number } {
-    const { places, ids } = this;
+  /** The bucket that has the id, or the empty one where it would go. */
+  private search(id: string): { hash: Buffer; bucket: number } {
+    const { buckets, ids } = this;
     const hash = Bun.CryptoHasher.hash("sha256", JSON.stringify(id)).subarray(0, ID_BYTES);
-    let place = hash.readUInt32LE() % places.length;
-    while (places[place] !== 0 && hash.compare(ids, (places[place] - 1) * ID_BYTES, places[place] * ID_BYTES) !== 0)
-      place = (place + 1) % places.length;
-    return { hash, place };
+    let bucket = hash.readUInt32LE() % buckets.length;
+    while (
+      buckets[bucket] !== 0 &&
+      hash.compare(ids, (buckets[bucket] - 1) * ID_BYTES, buckets[bucket] * ID_BYTES) !== 0
+    )
+      bucket = (bucket + 1) % buckets.length;
+    return { hash, bucket };
   }
 }

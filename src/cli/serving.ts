@@ -1,7 +1,8 @@
 // What `serve` and `batch` share: a model planned for many sequences.
 
 import { basename, resolve } from "node:path";
-import { automaticParallel, findModel, type ModelFiles } from "../index.ts";
+import { findModel, type ModelFiles } from "../index.ts";
+import { automaticParallel } from "../plan/parallel.ts";
 import { clamp, MIB } from "../util/units.ts";
 import { type CommonValues, integer } from "./flags.ts";
 import { inspectModel } from "./open.ts";

@@ -1,4 +1,5 @@
-// Who holds the memory that sessions, images and the expert cache share. The cache gets what the others leave.
+// Divides the plan's pool among the sequences' KV caches, the image embeddings and the expert cache. The expert cache gets
+// whatever the others leave.
 
 import type { ExpertCache } from "../experts/cache.ts";
 import type { Network } from "../models/network.ts";
@@ -9,9 +10,9 @@ import { chargedPositions } from "./state/state.ts";
 export class MemoryBudget {
   /** Bytes that the snapshot writer has borrowed, for the copies that it is writing to disk. */
   loans = 0;
-  /** What has been made room for, and may not have been taken yet. */
+  /** Bytes that the expert cache has given up for an allocation that may not have happened yet. */
   private coming = 0;
-  /** Those that hold memory, the least recently used first. */
+  /** The sequences that hold memory, the least recently used first. */
   private readonly residents = new Set<Sequence>();
 
   constructor(
@@ -19,11 +20,11 @@ export class MemoryBudget {
     private readonly network: Network,
     private readonly cache: ExpertCache,
     private readonly images: { bytes: number },
-    /** Has the writer give back what it has borrowed. */
+    /** Makes the snapshot writer finish its writes, and so return what it has borrowed. */
     private readonly recall: () => void,
   ) {}
 
-  /** What there is to share once the cache is as small as it can be. */
+  /** The bytes that are available when the expert cache is at its minimum. */
   get capacity(): number {
     return this.plan.pool - this.plan.minimumCache;
   }
@@ -43,7 +44,7 @@ export class MemoryBudget {
     return [...this.residents].filter(({ state }) => state);
   }
 
-  /** What it would take a sequence to reach this length. It counts as a use. */
+  /** The further bytes that a sequence needs to reach this length. Asking marks it as recently used. */
   growth(sequence: Sequence, length: number): number {
     const { network, plan } = this;
     this.residents.delete(sequence);
@@ -71,7 +72,7 @@ export class MemoryBudget {
     return true;
   }
 
-  /** Takes bytes from the expert cache alone, if it has them to spare. */
+  /** Takes bytes for the snapshot writer from the expert cache, and evicts no sequence for them. */
   lend(bytes: number): boolean {
     if (bytes > this.room - this.coming) return false;
     this.repay(-bytes);

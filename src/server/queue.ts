@@ -1,4 +1,4 @@
-// Lets a few requests run at once and a few more wait, in the order in which they came.
+// Limits how many requests run at once, and how many more may wait. They start in the order in which they came.
 
 import { WasteError } from "../index.ts";
 import { crowded } from "./errors.ts";

@@ -50,7 +50,8 @@ export class Uploads {
   }
 
   private async receive(request: Request, reservation: Reservation, signal: AbortSignal): Promise<Uint8Array[]> {
-    const limit = Math.min(MAX_BODY, reservation.headroom / BODY_COPIES);
+    const capacity = reservation.headroom;
+    const limit = Math.min(MAX_BODY, capacity / BODY_COPIES);
     const stated = Number(request.headers.get("content-length"));
     checkSize(stated, limit);
     const reader = request.body?.getReader();
@@ -67,7 +68,8 @@ export class Uploads {
         length += chunk.length;
         checkSize(length, limit);
         if (length <= SMALL_BODY && (length === stated || this.unfinished <= MAX_SMALL_UPLOADS)) continue;
-        reservation.expectedPeak = BODY_COPIES * Math.max(stated, length);
+        // The values cannot be counted yet, so one more copy stands for them.
+        reservation.expectedPeak = Math.min((BODY_COPIES + 1) * Math.max(stated, length), capacity);
         this.setIdleTimeout(request, 0);
         await reservation.acquire(length - reservation.bytes, PURPOSE, signal);
         this.setIdleTimeout(request, IDLE_SECONDS);

@@ -52,6 +52,19 @@ describe.skipIf(process.platform !== "linux")("at --budget 350M", () => {
     expect(peak).toBeWithin(30, 350);
   });
 
+  test("large bodies that come together wait for each other", async () => {
+    using server = await startServer(await chatModel("kimi-linear"), BUDGET);
+    const body = JSON.stringify({
+      messages: [{ role: "user", content: "hi" }],
+      max_tokens: 1,
+      unknown: "é".padEnd(4e6),
+    });
+    const ask = async () => (await post(server.url, "/v1/chat/completions", body)).status;
+    const statuses = await Promise.all(range(32).map(async () => [await ask(), await ask()]));
+    expect(statuses.flat()).toEqual(range(64).map(() => 200));
+    expect(peakOf(server.child) / MIB).toBeWithin(30, 350);
+  });
+
   test.each([
     ["run", [], "does not fit the context"],
     ["perplexity", ["-n", "300"], ""],

@@ -25,7 +25,7 @@ export async function startChat(
   const path = given ?? (newest && modelOfConversation(newest)) ?? (canAsk() ? await pickModel() : undefined);
   if (path === undefined) throw new UsageError(needs("chat", "model"));
   await offerToPull(path, values, out);
-  const files = inspectModel(path, values, { snapshots: true });
+  const files = inspectModel(path, values, { snapshots: true, inputs: true });
   if (!files.tokenizer)
     throw new WasteError("malformed", `${files.container.folder} has no tokenizer.model or tokenizer.json`);
   const format = (!values.raw && chatFormat(files)) || plainFormat(files.tokenizer);

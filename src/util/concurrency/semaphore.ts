@@ -79,9 +79,12 @@ export class Semaphore {
     this.stallTimer = undefined;
   }
 
+  /** A waiter that holds memory is refused first, since only that frees any for the others. */
   private refuseNewest(): void {
     this.stopTimer();
-    this.refuse([...this.waiters][this.waiters.size - 1], new MemoryBusy());
+    const waiters = [...this.waiters];
+    const newest = waiters.findLast(({ reservation }) => reservation.bytes > 0) ?? waiters[waiters.length - 1];
+    this.refuse(newest, new MemoryBusy());
   }
 
   private refuse(waiter: Waiter, error: Error): void {

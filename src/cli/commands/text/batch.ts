@@ -1,8 +1,9 @@
 import { Batch } from "../../../batch/batch.ts";
 import { openItems } from "../../../batch/open-items.ts";
 import { Results } from "../../../batch/results.ts";
-import { budgetError, chatFormat, type Progress, WasteError } from "../../../index.ts";
+import { chatFormat, type Progress, WasteError } from "../../../index.ts";
 import { stayAwake } from "../../../native/os/awake.ts";
+import { budgetError } from "../../../plan/memory-plan.ts";
 import { realPath } from "../../../util/files.ts";
 import { command, GENERATING_FLAGS } from "../../command.ts";
 import { text, UsageError } from "../../flags.ts";

@@ -3,6 +3,7 @@
 import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
+import * as library from "../src/index.ts";
 import { ROOT } from "./support/helpers.ts";
 
 const SRC = path.join(ROOT, "src");
@@ -50,6 +51,12 @@ test("front ends convert and check models only through the library, though they 
   }
   expect(imported.length).toBeGreaterThan(0);
   expect(imported.filter(({ value }) => !isLookup(value)).map(({ file, name }) => `${file}: ${name}`)).toEqual([]);
+});
+
+test("the library exports what its manual gives a signature for, and nothing else", () => {
+  const manual = fs.readFileSync(path.join(ROOT, "docs/library.md"), "utf8");
+  const reference = manual.slice(manual.indexOf("## Reference"));
+  expect(Object.keys(library).sort()).toEqual(reference.match(/(?<=^(class|function|const) )\w+/gm).sort());
 });
 
 test("no files import each other in a cycle", () => {

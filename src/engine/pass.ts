@@ -19,7 +19,7 @@ export interface BatchEntry {
   stops: number[];
   /** Gets the logits of every position. */
   listener?: LogitsListener;
-  /** Set for a reply that has the pass to itself: the tokens that may follow. */
+  /** Draft tokens to verify after `tokens`. Only a reply that has the pass to itself has them. */
   drafts?: number[];
 }
 
@@ -45,11 +45,11 @@ export class Pass {
   ) {
     for (const entry of entries) this.members.set(entry.sequence, this.enrol(entry));
     const segments = [...this.members.values()].map(({ segment }) => segment);
-    // Drafts then change no bit of a reply, in any precision.
+    // A pass with draft tokens is batch-invariant, so speculation changes no bit of a reply, in any precision.
     this.steps = parts.decoder.pass(segments, entries[0].drafts !== undefined);
   }
 
-  /** Whether a sequence's part of the pass is on the way to `target`. */
+  /** Whether the sequence will hold a prefix of `target` when the pass is over. */
   leadsTo(sequence: Sequence, target: readonly number[]): boolean {
     const starts = (part: readonly number[], at: number): boolean => part.every((token, i) => token === target[at + i]);
     return starts(sequence.tokens, 0) && starts(this.members.get(sequence)?.tokens ?? [], sequence.tokens.length);
@@ -92,10 +92,10 @@ export class Pass {
     sequence.commit();
     const state = sequence.state as State;
     const position = sequence.tokens.length;
-    const names =
-      stops.length > 0 ? snapshots.namesOf([...sequence.tokens, ...tokens], sequence.scope.cacheSalt) : undefined;
-    const captures = names
-      ? stops.map((length) => snapshots.capture(names, names.key(length, false), state, length === sequence.opening))
+    const keys =
+      stops.length > 0 ? snapshots.keysOf([...sequence.tokens, ...tokens], sequence.scope.cacheSalt) : undefined;
+    const captures = keys
+      ? stops.map((length) => snapshots.capture(keys, keys.snapshot(length, false), state, sequence.breakpoints))
       : [];
     this.parts.tracer?.clear(state);
     state.stops = stops;

@@ -4,7 +4,6 @@ import { describe, expect, spyOn, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { Scheduler } from "../../src/engine/scheduler.ts";
-import { NOTE_BYTES } from "../../src/engine/state/note-file.ts";
 import { Model, ModelFiles } from "../../src/index.ts";
 import { range } from "../../src/util/units.ts";
 import { KIMI, LLAMA, WIDE_KIMI } from "../support/checkpoints.ts";
@@ -103,7 +102,7 @@ describe("a large snapshot", () => {
         written(stateCache.folder).length,
         engine.memory.loans,
         writes.mock.calls.map((call) => call[3]),
-      ]).toEqual([1, 0, [NOTE_BYTES]]);
+      ]).toEqual([1, 0, []]);
     });
     expect(await reuses(folder, stateCache)).toBe(true);
   });

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
-import { makeRoom } from "../../src/engine/state/worth.ts";
+import { chooseVictims, prioritize } from "../../src/engine/state/eviction.ts";
 import { Model, ModelFiles } from "../../src/index.ts";
 import { chatModel } from "../support/chats.ts";
 import { KIMI } from "../support/checkpoints.ts";
@@ -136,10 +136,7 @@ describe("expensive state outlives cheap state", () => {
   ])("a system prompt outlasts a long conversation %s", async (_, format, reopens) => {
     const folder = await chatModel(format);
     const stateCache = { folder: freshPath(), bytes: Number.MAX_SAFE_INTEGER };
-    const held = () =>
-      fs
-        .readdirSync(stateCache.folder)
-        .reduce((sum, name) => sum + fs.statSync(path.join(stateCache.folder, name)).size + 4096, 0);
+    const held = () => folderBytes(stateCache.folder);
     const open = () => Model.open(folder, { stateCache, snapshots: false, threads: 1 });
     const ask = async (model, tokens) => {
       await using session = model.session();
@@ -163,30 +160,80 @@ describe("expensive state outlives cheap state", () => {
     expect(await ask(fresh, [...SYSTEM, ...randomTokens(9, 256, 7)])).toBe(9);
   });
 
-  const entry = (name, note = {}, hoursAgo = 0) => ({
-    name,
-    bytes: 1,
-    time: 1e12 - 3600_000 * hoursAgo,
-    note: { cost: 1, uses: 0, isOpening: false, ancestors: [], ...note },
-    stays: false,
-  });
-  const dropped = (entries, newcomer = entry("l-500-new")) =>
-    makeRoom(entries, newcomer, entries.length).victims[0]?.name;
+  const folderBytes = (folder) =>
+    fs.readdirSync(folder).reduce((sum, name) => sum + fs.statSync(path.join(folder, name)).size + 4096, 0);
 
-  test("by tokens, uses, the model's size and age", () => {
-    expect(dropped([entry("l-900-a", {}, 5), entry("l-100-b")])).toBe("l-100-b");
-    expect(dropped([entry("l-900-a"), entry("l-100-b", { uses: 20 })])).toBe("l-900-a");
-    expect(dropped([entry("l-900-a"), entry("l-100-b", { cost: 100 })])).toBe("l-900-a");
-    expect(dropped([entry("l-900-a", {}, 24 * 30), entry("l-100-b")])).toBe("l-900-a");
+  test.each(["kimi-linear", "jinja"])("short requests and many questions evict no document (%s)", async (format) => {
+    const [folder, stateCache] = [await chatModel(format), { folder: freshPath() }];
+    const open = () => Model.open(folder, { stateCache, snapshots: false, threads: 1 });
+    const ask = async (model, document, seed) => {
+      await using session = model.session();
+      return (await cost(session, [...document, ...randomTokens(12, 256, seed)], { marks: [document.length] }))[1];
+    };
+    const [popular, idle] = [SYSTEM, randomTokens(300, 256, 8)];
+    {
+      await using model = await open();
+      for (const document of [idle, popular]) await ask(model, document, 1);
+    }
+    stateCache.bytes = Math.ceil(1.3 * folderBytes(stateCache.folder));
+    await using model = await open();
+    for (let seed = 10; seed < 25; seed++) {
+      expect(await ask(model, popular, seed)).toBe(12);
+      await model.session().eval(randomTokens(30, 256, seed));
+    }
+    expect(await ask(model, idle, 2)).toBe(12);
+    expect((await cost(model.session(), randomTokens(30, 256, 10)))[1]).toBe(30);
   });
 
-  test("a block goes after what needs it, and first if nothing does", () => {
-    const blocks = [entry("b-0", { cost: 0 }), entry("b-1", { cost: 0, block: "b-0" })];
-    expect(dropped([...blocks, entry("l-600-a", { block: "b-1" })])).toBe("l-600-a");
-    expect(dropped([...blocks, entry("l-300-a", { block: "b-0" })])).toBe("b-1");
+  test("a file of an older format is evicted before any that can be used", async () => {
+    const stateCache = { folder: freshPath(), bytes: 100_000 };
+    const old = path.join(stateCache.folder, `l-9000-${"0".repeat(40)}.state`);
+    fs.mkdirSync(stateCache.folder);
+    fs.writeFileSync(old, Buffer.alloc(95_000));
+    await using model = await Model.open(await chatModel("kimi-linear"), { stateCache, snapshots: false });
+    await model.session().eval(TOKENS.slice(0, 20));
+    expect([fs.existsSync(old), fs.readdirSync(stateCache.folder).length]).toEqual([false, 1]);
+  });
+});
+
+describe("the eviction rule", () => {
+  /** The entries of one sequence. Each part is written as "KIND POSITION". */
+  function sequence(id, parts, { breakpoints = [], parameters = 1, daysAgo = 0 } = {}) {
+    const parsed = parts.map((part) => ({
+      name: `${id} ${part}`,
+      kind: part.split(" ")[0],
+      position: Number(part.split(" ")[1]),
+    }));
+    const priorities = prioritize(parsed, breakpoints, parameters, 1e12 - 24 * 3600_000 * daysAgo);
+    return [...priorities].map(([name, priority]) => ({ name, priority, bytes: 1, isPinned: false }));
+  }
+  const order = (...sequences) =>
+    chooseVictims(sequences.flat(), { bytes: 1, priority: 0 }, 0).victims.map(({ name }) => name);
+
+  test("weighs the tokens, the model's size and the time since the last use", () => {
+    const first = (long, short) => order(sequence("a", ["anchor 900"], long), sequence("b", ["anchor 100"], short))[0];
+    expect(first({ daysAgo: 3 }, {})).toBe("b anchor 100");
+    expect(first({ daysAgo: 4 }, {})).toBe("a anchor 900");
+    expect(first({}, { parameters: 10 })).toBe("a anchor 900");
   });
 
-  test("a cheap one is not written in the place of a dear one", () => {
-    expect(makeRoom([entry("l-9000-a")], entry("l-20-b"), 1)).toEqual({ victims: [], fits: false });
+  test("takes earlier turns first, the system prompt last, and each block after what needs it", () => {
+    const parts = ["block 0", "anchor 300", "earlier 400", "earlier 450", "block 512", "anchor 800"];
+    expect(order(sequence("a", parts, { breakpoints: [300, 800] }), sequence("b", ["anchor 200"]))).toEqual([
+      "a earlier 450",
+      "a earlier 400",
+      "b anchor 200",
+      "a anchor 800",
+      "a block 512",
+      "a anchor 300",
+      "a block 0",
+    ]);
+  });
+
+  test("admits no cheap entry in the place of a dear or a pinned one", () => {
+    const [[dear], [cheap], [middling]] = [9000, 20, 600].map((length) => sequence("a", [`anchor ${length}`]));
+    expect(chooseVictims([dear], cheap, 1)).toEqual({ victims: [], isAdmitted: false });
+    expect(chooseVictims([dear], middling, 1)).toEqual({ victims: [dear], isAdmitted: true });
+    expect(chooseVictims([{ ...cheap, isPinned: true }], dear, 1)).toEqual({ victims: [], isAdmitted: false });
   });
 });

@@ -1,5 +1,5 @@
-// Snapshots on disk, a file each, shared by every model and process of one user. A file's time says when it was last used.
-// Nothing here may fail a call: the worst that can happen is that tokens are computed again.
+// The prefix cache's tier on disk: a file for each entry, shared by every model and process of one user. A file's
+// modification time holds its eviction priority. No failure here fails a request: at worst, tokens are prefilled again.
 
 import fs from "node:fs";
 import path from "node:path";
@@ -7,38 +7,24 @@ import { freeBytes } from "../../container/folder.ts";
 import { type Notify, reasonOf } from "../../util/errors.ts";
 import { isRunning, openFile } from "../../util/files.ts";
 import { SNAPSHOT_FILE } from "../../util/folders.ts";
-import { GIB, sum } from "../../util/units.ts";
-import { NOTE_BYTES, readNote, writeNote } from "./note-file.ts";
-import { offsetsOf, readPieces, sizesOf, writePiece } from "./pieces.ts";
-import type { Draft, SnapshotStore } from "./snapshot-store.ts";
-import { type Entry, makeRoom, type Note, useClock } from "./worth.ts";
+import { GIB } from "../../util/units.ts";
+import { type CacheEntry, chooseVictims, totalBytes } from "./eviction.ts";
+import { offsetsOf, readPieces, writePiece } from "./pieces.ts";
+import type { EntryWriter, SnapshotStore } from "./snapshot-store.ts";
 import type { Copy, Writer } from "./writer.ts";
 
 const SUFFIX = ".state";
-/** The default cap is the smaller of this and a quarter of the room that the disk has. */
-const USUAL_BYTES = 32 * GIB;
-/** What a file costs on disk at the least. */
-const FILE_BYTES = 4096;
-
-/** Another process may have removed the file. */
-function noteIn(place: string): Note | undefined {
-  try {
-    using file = openFile(place);
-    return readNote(file.fd).note;
-  } catch {
-    return undefined;
-  }
-}
+/** The default capacity is the smaller of this and a quarter of the space that the disk has for the cache. */
+const DEFAULT_CAPACITY_BYTES = 32 * GIB;
+/** What a file costs on disk beside its content. */
+const FILE_OVERHEAD_BYTES = 4096;
 
 export class DiskStore implements SnapshotStore {
-  /** What can still be written before the folder is looked at again, since other processes write too. */
+  /** The bytes that may be written before the folder is listed again, since other processes write to it too. */
   private allowance = 0;
-  private readonly now = useClock();
-  /** For each file, its note when it had this time. */
-  private notes = new Map<string, Pick<Entry, "time" | "note">>();
-  private hasComplained = false;
-  /** Those that the writer has yet to finish, and when each was last used. They are read from their copies. */
-  private readonly pending = new Map<string, { copy: Copy; time: number }>();
+  private hasWarned = false;
+  /** The entries that the writer's thread has yet to finish. They are read from their copies in memory. */
+  private readonly pending = new Map<string, { copy: Copy; priority: number }>();
 
   constructor(
     private readonly folder: string,
@@ -52,51 +38,48 @@ export class DiskStore implements SnapshotStore {
     return [...written, ...this.pending.keys()];
   }
 
-  touch(name: string): boolean {
-    const [time, pending] = [this.now() / 1000, this.pending.get(name)];
-    if (pending) pending.time = time;
-    return pending !== undefined || this.stamp(name, time);
-  }
-
-  countUse(name: string): void {
+  priorityOf(name: string): number | undefined {
     try {
-      using file = openFile(this.pathOf(name), "r+");
-      const { note, start } = readNote(file.fd);
-      if (note) writeNote(file.fd, start + NOTE_BYTES, { ...note, uses: note.uses + 1 });
+      return this.pending.get(name)?.priority ?? fs.statSync(this.pathOf(name), { throwIfNoEntry: false })?.mtimeMs;
     } catch {
-      // It is in another store, or has yet to be written.
+      return undefined;
     }
   }
 
-  create(name: string, sizes: number[], note: Note, spared: ReadonlySet<string>): Draft | undefined {
+  setPriority(name: string, priority: number): void {
+    const pending = this.pending.get(name);
+    try {
+      if (pending) pending.priority = priority;
+      else fs.utimesSync(this.pathOf(name), priority / 1000, priority / 1000);
+    } catch {
+      // Another process has evicted the file, or the folder is read-only.
+    }
+  }
+
+  create(name: string, sizes: number[], priority: number, pinned: ReadonlySet<string>): EntryWriter | undefined {
     const offsets = offsetsOf(sizes);
     const temporary = `${this.pathOf(name)}.${process.pid}.${crypto.randomUUID().slice(0, 8)}.tmp`;
     let fd = this.guard(() => {
       fs.mkdirSync(this.folder, { recursive: true, mode: 0o700 });
-      const newcomer = {
-        name,
-        bytes: offsets[sizes.length] + NOTE_BYTES + FILE_BYTES,
-        time: this.now(),
-        note,
-        stays: false,
-      };
-      return this.makeRoom(newcomer, spared) ? fs.openSync(temporary, "wx", 0o600) : undefined;
+      const bytes = offsets[sizes.length] + FILE_OVERHEAD_BYTES;
+      return this.makeRoom(bytes, priority, pinned) ? fs.openSync(temporary, "wx", 0o600) : undefined;
     });
     if (fd === undefined) return undefined;
     const end = (keep: boolean): void => {
       if (fd === undefined) return;
       fs.closeSync(fd);
       fd = undefined;
-      // There is no sync: after a power cut the checksums tell.
+      // The file is not synced, since its checksums reveal any damage from a power cut.
       if (keep) this.guard(() => fs.renameSync(temporary, this.pathOf(name)));
       this.guard(() => fs.rmSync(temporary, { force: true }));
     };
-    if (!this.guard(() => writeNote(fd as number, offsets[sizes.length] + NOTE_BYTES, note) ?? true)) {
+    // The file has its full size from the start, so that it counts against the capacity while it is being written.
+    if (!this.guard(() => fs.ftruncateSync(fd as number, offsets[sizes.length]) ?? true)) {
       end(false);
       return undefined;
     }
     const copy = this.writer.roomFor(sizes);
-    if (copy) return this.draftIn(copy, name, fd, end);
+    if (copy) return this.backgroundWriter(copy, name, priority, fd, end);
     return {
       write: (index, bytes) => {
         const written =
@@ -105,7 +88,7 @@ export class DiskStore implements SnapshotStore {
       },
       commit: () => {
         end(true);
-        this.touch(name);
+        this.setPriority(name, priority);
       },
       abort: () => end(false),
     };
@@ -117,9 +100,7 @@ export class DiskStore implements SnapshotStore {
     if (pending) return true;
     try {
       using file = openFile(this.pathOf(name));
-      const { start } = readNote(file.fd);
-      const isWide = [false, true].find((isWide) => offsetsOf(sizesOf(into, isWide))[into.length] === start);
-      if (isWide !== undefined && readPieces(file.fd, name, 0, into, isWide)) return true;
+      if (readPieces(file.fd, name, 0, into)) return true;
     } catch {
       return false;
     }
@@ -137,20 +118,25 @@ export class DiskStore implements SnapshotStore {
     this.allowance = 0;
   }
 
-  /** A draft that the writer takes to its file. */
-  private draftIn(copy: Copy, name: string, fd: number, end: (keep: boolean) => void): Draft {
-    const pending = { copy, time: 0 };
+  /** Fills a copy in memory, which the writer's thread then writes to the file. */
+  private backgroundWriter(
+    copy: Copy,
+    name: string,
+    priority: number,
+    fd: number,
+    end: (keep: boolean) => void,
+  ): EntryWriter {
+    const pending = { copy, priority };
     const onWritten = (failure: unknown): void => {
       const isWanted = this.pending.get(name) === pending && this.pending.delete(name);
-      if (failure) this.complain(failure);
+      if (failure) this.warnOnce(failure);
       end(isWanted && !failure);
-      if (isWanted) this.stamp(name, pending.time);
+      if (isWanted) this.setPriority(name, pending.priority);
     };
     return {
       write: (index, bytes) => copy.pieces[index].set(bytes),
       commit: () => {
         this.pending.set(name, pending);
-        this.touch(name);
         this.writer.write(copy, { fd, name, start: 0 }, onWritten);
       },
       abort: () => {
@@ -158,16 +144,6 @@ export class DiskStore implements SnapshotStore {
         end(false);
       },
     };
-  }
-
-  /** Gives whether the file is there. */
-  private stamp(name: string, time: number): boolean {
-    try {
-      fs.utimesSync(this.pathOf(name), time, time);
-      return true;
-    } catch {
-      return fs.existsSync(this.pathOf(name));
-    }
   }
 
   private pathOf(name: string): string {
@@ -182,42 +158,29 @@ export class DiskStore implements SnapshotStore {
     }
   }
 
-  /** Every file, less those that dead writers left. One without a note counts as one that nothing is known of. */
-  private entries(spared: ReadonlySet<string>, cost: number): (Entry & { file: string })[] {
-    const entries = this.files().flatMap((file) => {
-      const [place, writer] = [path.join(this.folder, file), /\.(\d+)\.\w+\.tmp$/.exec(file)?.[1]];
-      if (writer && !isRunning(Number(writer))) fs.rmSync(place, { force: true });
+  /** Lists the folder, and deletes the temporary files of processes that have died. */
+  private entries(pinned: ReadonlySet<string>): CacheEntry[] {
+    return this.files().flatMap((file) => {
+      const place = path.join(this.folder, file);
+      const writerPid = /\.(\d+)\.\w+\.tmp$/.exec(file)?.[1];
+      if (writerPid && !isRunning(Number(writerPid))) fs.rmSync(place, { force: true });
       const stats = fs.statSync(place, { throwIfNoEntry: false });
       if (!stats) return [];
-      const [name, known] = [file.slice(0, file.indexOf(SUFFIX)), this.notes.get(file)];
-      const note =
-        known?.time === stats.mtimeMs
-          ? known.note
-          : (noteIn(place) ?? { cost, uses: 0, isOpening: false, ancestors: [] });
-      return {
-        file,
-        name,
-        bytes: stats.size + FILE_BYTES,
-        time: stats.mtimeMs,
-        note,
-        stays: !!writer || spared.has(name),
-      };
+      const name = file.slice(0, file.indexOf(SUFFIX));
+      const isPinned = writerPid !== undefined || pinned.has(name);
+      return { name, bytes: stats.size + FILE_OVERHEAD_BYTES, priority: stats.mtimeMs, isPinned };
     });
-    this.notes = new Map(entries.map((entry) => [entry.file, entry]));
-    return entries;
   }
 
-  private makeRoom(newcomer: Entry, spared: ReadonlySet<string>): boolean {
-    const { bytes } = newcomer;
+  private makeRoom(bytes: number, priority: number, pinned: ReadonlySet<string>): boolean {
     if (bytes > this.allowance) {
-      const entries = this.entries(spared, newcomer.note.cost || 1);
-      const total = (some: Entry[]): number => sum(some.map((entry) => entry.bytes));
-      const room = total(entries) + freeBytes(this.folder);
-      const capacity = Math.min(room, this.capacity ?? Math.min(USUAL_BYTES, room / 4));
-      const { victims, fits } = makeRoom(entries, newcomer, capacity);
+      const entries = this.entries(pinned);
+      const space = totalBytes(entries) + freeBytes(this.folder);
+      const capacity = Math.min(space, this.capacity ?? Math.min(DEFAULT_CAPACITY_BYTES, space / 4));
+      const { victims, isAdmitted } = chooseVictims(entries, { bytes, priority }, capacity);
       for (const { name } of victims) fs.rmSync(this.pathOf(name), { force: true });
-      if (!fits) return false;
-      this.allowance = Math.min(capacity - total(entries) + total(victims), bytes + capacity / 16);
+      if (!isAdmitted) return false;
+      this.allowance = Math.min(capacity - totalBytes(entries) + totalBytes(victims), bytes + capacity / 16);
     }
     this.allowance -= bytes;
     return true;
@@ -227,13 +190,13 @@ export class DiskStore implements SnapshotStore {
     try {
       return operation();
     } catch (error) {
-      this.complain(error);
+      this.warnOnce(error);
       return undefined;
     }
   }
 
-  private complain(error: unknown): void {
-    if (!this.hasComplained) this.notify(`cannot keep snapshots in ${this.folder}: ${reasonOf(error)}`);
-    this.hasComplained = true;
+  private warnOnce(error: unknown): void {
+    if (!this.hasWarned) this.notify(`cannot keep snapshots in ${this.folder}: ${reasonOf(error)}`);
+    this.hasWarned = true;
   }
 }

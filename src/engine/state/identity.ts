@@ -1,4 +1,4 @@
-// What a state belongs to: the weights, the arithmetic, and the layout of the state itself.
+// Hashes that tell whether a stored state fits a model: they cover the weights, the arithmetic and the state's layout.
 
 import fs from "node:fs";
 import { type Container, fileIn } from "../../container/container.ts";
@@ -7,7 +7,7 @@ import { CODEBOOK_FILE, formatManifest, TRUNK_FILE } from "../../container/manif
 import { attempt } from "../../util/errors.ts";
 import { readSmallFile } from "../../util/files.ts";
 
-/** Raise it when a kernel lays its state out differently, or a result is corrected. */
+/** Raise it when a kernel lays its state out differently, or a result is corrected. Saved sessions then lose their state. */
 const STATE_LAYOUT = 1;
 const HEADER_BYTES = 48;
 
@@ -18,7 +18,7 @@ export function stateIdentity(container: Container, arithmetic: unknown): string
   return hashWeights(container, JSON.stringify([STATE_LAYOUT, arithmetic]) + formatManifest(container), trunk);
 }
 
-/** Of the weights, the config and the tokenizer. It outlasts copying a container. */
+/** A digest of the weights, the config and the tokenizer, which stays the same when the container is copied. */
 export function weightsDigest(container: Container, routed: number): string {
   const tensors = container.trunk.map(({ name, format, crc }) => [name, format, crc]);
   const offsets = container.trunk.map(({ offset }) => offset);

@@ -1,83 +1,79 @@
-// Snapshots in memory, within their share of the budget.
+// The prefix cache's tier in memory, which has a fixed share of the budget.
 
 import { Arena, type Block } from "../../native/memory.ts";
 import { KIB, sum } from "../../util/units.ts";
-import type { Draft, SnapshotStore } from "./snapshot-store.ts";
-import { makeRoom, type Note, useClock } from "./worth.ts";
+import { chooseVictims, totalBytes } from "./eviction.ts";
+import type { EntryWriter, SnapshotStore } from "./snapshot-store.ts";
 
-/** What a blob costs beside its bytes: objects, and pages that it fills only in part. */
-const OVERHEAD = 32 * KIB;
+/** What an entry costs beside its pieces: objects, and pages that it fills only in part. */
+const OVERHEAD_BYTES = 32 * KIB;
 
-interface Blob {
+interface MemoryEntry {
   arena: Arena;
   pieces: Block[];
   bytes: number;
-  note: Note;
-  time: number;
+  priority: number;
 }
 
 export class MemoryStore implements SnapshotStore {
-  private readonly now = useClock();
-  private readonly blobs = new Map<string, Blob>();
-  /** Drafts included. */
-  private used = 0;
+  private readonly entries = new Map<string, MemoryEntry>();
+  /** Includes the entries that are not yet committed. */
+  private usedBytes = 0;
 
   constructor(private readonly capacity: number) {}
 
   names(): string[] {
-    return [...this.blobs.keys()];
+    return [...this.entries.keys()];
   }
 
-  touch(name: string): boolean {
-    const blob = this.blobs.get(name);
-    if (blob) blob.time = this.now();
-    return blob !== undefined;
+  priorityOf(name: string): number | undefined {
+    return this.entries.get(name)?.priority;
   }
 
-  countUse(name: string): void {
-    const blob = this.blobs.get(name);
-    if (blob) blob.note.uses++;
+  setPriority(name: string, priority: number): void {
+    const entry = this.entries.get(name);
+    if (entry) entry.priority = priority;
   }
 
-  create(name: string, sizes: number[], note: Note, spared: ReadonlySet<string>): Draft | undefined {
-    const [bytes, time] = [sum(sizes) + OVERHEAD, this.now()];
-    if (this.used + bytes > this.capacity) {
-      const entries = [...this.blobs].map(([name, blob]) => ({ ...blob, name, stays: spared.has(name) }));
-      const drafts = this.used - sum(entries.map((entry) => entry.bytes));
-      const { victims, fits } = makeRoom(entries, { name, bytes, time, note, stays: false }, this.capacity - drafts);
+  create(name: string, sizes: number[], priority: number, pinned: ReadonlySet<string>): EntryWriter | undefined {
+    const bytes = sum(sizes) + OVERHEAD_BYTES;
+    if (this.usedBytes + bytes > this.capacity) {
+      const entries = [...this.entries].map(([name, entry]) => ({ ...entry, name, isPinned: pinned.has(name) }));
+      const uncommitted = this.usedBytes - totalBytes(entries);
+      const { victims, isAdmitted } = chooseVictims(entries, { bytes, priority }, this.capacity - uncommitted);
       for (const victim of victims) this.remove(victim.name);
-      if (!fits) return undefined;
+      if (!isAdmitted) return undefined;
     }
     const arena = new Arena(bytes);
-    const blob = { arena, pieces: sizes.map((size) => arena.allocate(size, 4)), bytes, note, time };
-    this.used += bytes;
+    const entry = { arena, pieces: sizes.map((size) => arena.allocate(size, 4)), bytes, priority };
+    this.usedBytes += bytes;
     return {
-      write: (index, piece) => blob.pieces[index].bytes.set(piece),
+      write: (index, piece) => entry.pieces[index].bytes.set(piece),
       commit: () => {
         this.remove(name);
-        this.blobs.set(name, blob);
+        this.entries.set(name, entry);
       },
-      abort: () => this.free(blob),
+      abort: () => this.free(entry),
     };
   }
 
   read(name: string, into: Uint8Array[]): boolean {
-    const blob = this.blobs.get(name);
-    for (const [index, { bytes }] of blob?.pieces.entries() ?? []) into[index].set(bytes);
-    return blob !== undefined;
+    const entry = this.entries.get(name);
+    for (const [index, { bytes }] of entry?.pieces.entries() ?? []) into[index].set(bytes);
+    return entry !== undefined;
   }
 
   remove(name: string): void {
-    const blob = this.blobs.get(name);
-    if (blob && this.blobs.delete(name)) this.free(blob);
+    const entry = this.entries.get(name);
+    if (entry && this.entries.delete(name)) this.free(entry);
   }
 
   close(): void {
     for (const name of this.names()) this.remove(name);
   }
 
-  private free({ arena, bytes }: Blob): void {
+  private free({ arena, bytes }: MemoryEntry): void {
     arena.release();
-    this.used -= bytes;
+    this.usedBytes -= bytes;
   }
 }

@@ -1,12 +1,12 @@
-// One sequence of tokens on the engine's thread: what its state holds, and how it gets as near as it can to other tokens
-// without computing any.
+// One sequence of tokens on the engine's thread: the tokens that its state holds, and how it reuses that state or the
+// prefix cache for a new prompt.
 
 import type { Network } from "../../models/network.ts";
 import { WasteError } from "../../util/errors.ts";
 import { alignedCommonLength } from "../../util/prefix.ts";
 import { commonLength } from "../../util/units.ts";
 import type { DraftBlock } from "../speculation/block.ts";
-import type { SnapshotKey } from "./names.ts";
+import type { SnapshotKey } from "./keys.ts";
 import type { Snapshots } from "./snapshots.ts";
 import { State, type StatePlan } from "./state.ts";
 import type { SavedState } from "./state-file.ts";
@@ -21,9 +21,9 @@ export interface SequenceContext {
 
 /** Whose computed tokens a sequence may reuse. */
 export interface CacheScope {
-  /** It finds only the snapshots of sequences with the same salt. */
+  /** A sequence finds only the snapshots of sequences with the same salt. */
   cacheSalt?: string;
-  /** It serves several callers, so reuse that would end inside a message is rounded down to a whole block. */
+  /** The sequence serves several callers, so reuse that would end inside a message is rounded down to a whole block. */
   isShared?: boolean;
 }
 
@@ -34,17 +34,19 @@ export class Sequence {
   hasLogits = false;
   /** Undefined while the sequence is empty and holds no memory. */
   state: State | undefined;
-  /** A snapshot between two batches of a prefill, which is needed only until the next. */
+  /** The snapshot after the last batch of an unfinished prefill. The next batch's snapshot replaces it. */
   interim: SnapshotKey | undefined;
-  /** The length of its system prompt and tools, or 0. */
   opening = 0;
+  /** The lengths at which the latest prompt, and its system prompt, last message and document, end. */
+  breakpoints: readonly number[] = [];
   /** Whether its reader may be about to ask for the next token, and when its last request ended. */
   isReplying = false;
   servedAt = 0;
   /** Drafts after the tokens, or among their last. While there are any, the recurrent state may be behind. */
   block: DraftBlock | undefined;
+  /** The length at which a snapshot was last taken or restored. */
   private savedLength = 0;
-  /** The lengths at which its prompts, and their system prompts, messages and documents, end. */
+  /** The breakpoints of all the prompts that the tokens came from. Only a shared sequence records them. */
   private boundaries = new Set<number>();
 
   constructor(
@@ -52,65 +54,65 @@ export class Sequence {
     readonly scope: CacheScope,
   ) {}
 
-  /** How many of its tokens count as held for `target`. */
+  /** The length of the prefix that the sequence may reuse for `target`. */
   commonLength(target: readonly number[]): number {
     const { tokens, boundaries, scope } = this;
     return scope.isShared ? alignedCommonLength(tokens, boundaries, target) : commonLength(tokens, target);
   }
 
-  /** Call it once the tokens that it holds are the start of the prompt that has these boundaries. */
+  /** Records a prompt's cache breakpoints and its end. Call it once the sequence holds a prefix of that prompt. */
   addBoundaries(lengths: readonly number[]): void {
-    if (!this.scope.isShared) return;
-    this.boundaries = new Set([...[...this.boundaries].filter((end) => end <= this.tokens.length), ...lengths]);
+    this.breakpoints = lengths;
+    if (this.scope.isShared) this.boundaries = new Set([...this.boundariesWithin(this.tokens.length), ...lengths]);
   }
 
   /**
-   * Makes the state that of the longest start of `target` that it, or a snapshot, has. What it held is kept as a snapshot
-   * first, since a pass cannot be undone. Room must have been made for `target`.
+   * Sets the state to the longest prefix of `target` that the sequence or the prefix cache has. The old state is saved as a
+   * snapshot first. The budget must already have room for `target`.
    */
   reuseLongestPrefix(target: readonly number[], mayReuse: boolean): void {
     const { snapshots, network } = this.context;
     this.commit();
     this.state?.freeDraftMemory();
     const held = mayReuse ? this.commonLength(target) : 0;
-    const isStart = held === this.tokens.length && (held < target.length || this.hasLogits);
-    // One more token is how a caller decodes, and is worth no snapshot.
-    if (isStart && held > 0 && target.length - held <= 1) {
+    const isPrefix = held === this.tokens.length && (held < target.length || this.hasLogits);
+    // A decode step adds one token, and needs no snapshot.
+    if (isPrefix && held > 0 && target.length - held <= 1) {
       this.reserve(target.length);
       return;
     }
-    const usable = isStart ? held : network.states.length > 0 ? 0 : Math.min(held, target.length - 1);
-    const names = snapshots.isOn && mayReuse ? snapshots.namesOf(target, this.scope.cacheSalt) : undefined;
-    let key = names && snapshots.find(names, target.length, usable, held);
-    if (names) snapshots.sparing(names, key, () => this.keep());
+    const usable = isPrefix ? held : network.states.length > 0 ? 0 : Math.min(held, target.length - 1);
+    const keys = snapshots.isOn && mayReuse ? snapshots.keysOf(target, this.scope.cacheSalt) : undefined;
+    let key = keys && snapshots.find(keys, target.length, usable, held);
+    if (keys) snapshots.whilePinned(keys, key, () => this.keep());
     else this.keep();
     this.interim = undefined;
     this.tokens.length = held;
-    this.addBoundaries([]);
+    this.boundaries = new Set(this.boundariesWithin(held));
     const state = this.reserve(target.length);
-    if (!names || !key) {
-      if (!isStart) this.rewind(usable);
+    if (!keys || !key) {
+      if (!isPrefix) this.rewind(usable);
       return;
     }
     // A restore that fails has spoilt the state, so the next ones rely on none of it.
     for (let tries = 0; key && tries < RESTORE_TRIES; tries++) {
-      if (snapshots.restore(names, key, state, tries === 0 ? held : 0)) {
+      if (snapshots.restore(keys, key, state, tries === 0 ? held : 0)) {
         this.become(target.slice(0, key.length), key.hasLogits);
         return;
       }
-      key = snapshots.find(names, target.length, 0, 0);
+      key = snapshots.find(keys, target.length, 0, 0);
     }
     this.rewind(0);
   }
 
-  /** Takes one more token without a pass, if it is the next of the drafts. */
+  /** Appends a token without a pass, if it is the next draft token. */
   accept(token: number): boolean {
     const isDrafted = this.block?.accept(token) === true;
     if (isDrafted) this.tokens.push(token);
     return isDrafted;
   }
 
-  /** Makes all of the state that of the tokens, and drops the drafts that are left. */
+  /** Brings the recurrent state up to the accepted tokens, and drops the remaining draft tokens. */
   commit(): void {
     this.block?.commit();
     this.block = undefined;
@@ -124,20 +126,20 @@ export class Sequence {
     return this.state;
   }
 
-  /** Takes a snapshot, unless there is one. The state must not be in a pass. */
+  /** Saves a snapshot in the prefix cache, unless one was taken at this length. The state must not be in a pass. */
   keep(): SnapshotKey | undefined {
     const { snapshots } = this.context;
     if (!snapshots.isOn || !this.state || this.tokens.length === this.savedLength) return undefined;
     if (this.state.overflowError) return undefined;
     this.commit();
-    const names = snapshots.namesOf(this.tokens, this.scope.cacheSalt);
-    const key = names.key(this.tokens.length, this.hasLogits);
-    snapshots.save(names, key, this.state, this.tokens.length === this.opening);
+    const keys = snapshots.keysOf(this.tokens, this.scope.cacheSalt);
+    const key = keys.snapshot(this.tokens.length, this.hasLogits);
+    snapshots.save(keys, key, this.state, this.breakpoints);
     this.savedLength = this.tokens.length;
     return key;
   }
 
-  /** Room must have been made for its tokens. */
+  /** Replaces the state with one from a file. The budget must already have room for its tokens. */
   load(saved: SavedState): void {
     this.keep();
     this.rewind(0);
@@ -153,7 +155,7 @@ export class Sequence {
     this.savedLength = 0;
   }
 
-  /** Attention caches can be cut anywhere, but a recurrent state only goes back to the start. */
+  /** The KV cache can be truncated anywhere, but a recurrent state can only be reset to length 0. */
   rewind(length: number): void {
     if (length === 0) this.state?.clear();
     this.become(this.tokens.slice(0, length), false);
@@ -164,11 +166,15 @@ export class Sequence {
     this.rewind(this.context.network.states.length > 0 ? 0 : this.tokens.length);
   }
 
-  /** Gives its memory back. */
+  /** Frees the state's memory, which leaves the sequence empty. */
   release(): void {
     this.state?.release();
     this.state = undefined;
     this.become([], false);
+  }
+
+  private boundariesWithin(length: number): number[] {
+    return [...this.boundaries].filter((end) => end <= length);
   }
 
   private become(tokens: number[], hasLogits: boolean): void {

@@ -1,10 +1,8 @@
-// A place that holds blobs by name up to a size, and makes room by dropping what is worth least. A blob is a list of
-// pieces, and never changes.
+// One tier of the prefix cache, in memory or on disk. It holds entries (snapshots and KV blocks) by name, up to a capacity.
+// An entry is a list of byte arrays, called pieces, and never changes once it is committed.
 
-import type { Note } from "./worth.ts";
-
-/** A blob that is being written, in any order. */
-export interface Draft {
+/** Fills a new entry. Its pieces may be written in any order, and nobody can find it before `commit`. */
+export interface EntryWriter {
   write(index: number, bytes: Uint8Array): void;
   commit(): void;
   abort(): void;
@@ -12,12 +10,12 @@ export interface Draft {
 
 export interface SnapshotStore {
   names(): string[];
-  /** Whether it is there. If so, it counts as used. */
-  touch(name: string): boolean;
-  countUse(name: string): void;
-  /** Undefined if it is not worth the room. Nothing in `spared` is dropped. */
-  create(name: string, sizes: number[], note: Note, spared: ReadonlySet<string>): Draft | undefined;
-  /** False if it is missing or damaged, in which case `into` may hold anything. */
+  /** The entry's eviction priority, or undefined if the store does not have it. */
+  priorityOf(name: string): number | undefined;
+  setPriority(name: string, priority: number): void;
+  /** Evicts other entries to make room, but none in `pinned`. Gives undefined if the new entry is not admitted. */
+  create(name: string, sizes: number[], priority: number, pinned: ReadonlySet<string>): EntryWriter | undefined;
+  /** False if the entry is missing or damaged, in which case `into` may hold anything. */
   read(name: string, into: Uint8Array[]): boolean;
   remove(name: string): void;
   close(): void;

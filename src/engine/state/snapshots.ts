@@ -1,20 +1,20 @@
-// Snapshots of sequences, found again by their tokens.
+// The prefix cache: snapshots of sequences' states, found again by their tokens.
 //
-// The attention caches are stored in blocks of positions, each named by a hash of every token up to its end, so a
-// conversation's snapshots share them. Under a snapshot's own key is the rest of a state at one length: the recurrent
-// state, the caches after the last whole block, and the logits if they were computed.
+// The KV cache is stored in blocks of positions, each named by a hash of every token up to its end, so sequences with a
+// common prefix share them. A snapshot is the rest of the state at one length: the recurrent state, the KV cache after the
+// last whole block, and the logits if they were computed.
 
 import { BLOCK } from "../../util/prefix.ts";
-import { idOf, lengthOf, Names, type SnapshotKey } from "./names.ts";
+import { type PrefixPart, prioritize } from "./eviction.ts";
+import { lengthOf, PrefixKeys, type SnapshotKey } from "./keys.ts";
 import { sizesOf } from "./pieces.ts";
-import type { Draft, SnapshotStore } from "./snapshot-store.ts";
+import type { EntryWriter, SnapshotStore } from "./snapshot-store.ts";
 import type { State } from "./state.ts";
-import type { Note } from "./worth.ts";
 
-/** Of the kept starts of a snapshot, those that its note lists. An opening may come after a long prompt's intervals. */
-const [FIRST_ANCESTORS, LAST_ANCESTORS] = [10, 6];
+/** Two uses within a millisecond are told apart by this much. */
+const TICK_MILLISECONDS = 0.01;
 
-/** A snapshot whose recurrent state is handed over layer by layer, in the middle of a pass. */
+/** A snapshot that is taken in the middle of a pass, as each layer's recurrent state reaches its position. */
 export interface Capture {
   take(slot: number): void;
   /** Call it when the pass is over. */
@@ -23,110 +23,109 @@ export interface Capture {
 }
 
 export class Snapshots {
-  /** Nothing here is dropped to make room. */
-  private spared = new Set<string>();
+  /** The entries that must not be evicted for now. */
+  private pinned = new Set<string>();
+  private lastUse = 0;
 
-  /** A blob goes to every store that has room, and comes from the first that has it. */
+  /** An entry is written to every store that admits it, and read from the first that has it. */
   constructor(
     private readonly stores: SnapshotStore[],
     private readonly identity: string,
     private readonly isRecurrent: boolean,
-    /** The weights that a token meets. */
-    private readonly cost: number,
+    private readonly activeParameters: number,
   ) {}
 
   get isOn(): boolean {
     return this.stores.length > 0;
   }
 
-  /** Tokens with different salts have different names, so neither finds the other's snapshots. */
-  namesOf(tokens: readonly number[], cacheSalt: string = ""): Names {
-    return new Names(this.identity + cacheSalt, tokens);
+  /** Sequences with different salts have different keys, so neither finds the other's snapshots. */
+  keysOf(tokens: readonly number[], cacheSalt: string = ""): PrefixKeys {
+    return new PrefixKeys(this.identity + cacheSalt, tokens);
   }
 
   /**
-   * The longest start of a sequence of `length` tokens that can be restored, if it is longer than `beyond`. The caches
-   * of the first `held` positions are at hand already. Without recurrent state, blocks alone will do.
+   * The longest cached prefix of a sequence of `length` tokens, if it is longer than `beyond`. The caller already has the
+   * KV cache of the first `held` positions. A model without recurrent state can be restored from KV blocks alone.
    */
-  find(names: Names, length: number, beyond: number, held: number): SnapshotKey | undefined {
-    const present = this.present();
-    const blocks = names.blocks(length);
-    const missing = blocks.findIndex((name, index) => (index + 1) * BLOCK > held && !present.has(name));
+  find(keys: PrefixKeys, length: number, beyond: number, held: number): SnapshotKey | undefined {
+    const cached = this.cachedNames();
+    const blocks = keys.blocks(length);
+    const missing = blocks.findIndex((name, index) => (index + 1) * BLOCK > held && !cached.has(name));
     const covered = BLOCK * (missing < 0 ? blocks.length : missing);
-    const lengths = new Set([...present].map(lengthOf));
-    const candidates = [...lengths].filter((at) => at > beyond && at <= length && at < covered + BLOCK);
-    for (const at of candidates.sort((a, b) => b - a)) {
-      const key = [true, false].map((logits) => names.key(at, logits)).find(({ name }) => present.has(name));
-      if (key && (key.hasLogits || at < length) && (this.isRecurrent || at >= covered)) return key;
-    }
-    const bare = Math.min(covered, length - 1);
-    return !this.isRecurrent && bare > beyond ? { name: "", length: bare, hasLogits: false } : undefined;
+    const key = snapshotsAmong(cached, keys, beyond, Math.min(length, covered + BLOCK - 1)).findLast(
+      (key) => (key.hasLogits || key.length < length) && (this.isRecurrent || key.length >= covered),
+    );
+    if (key || this.isRecurrent) return key;
+    const fromBlocks = Math.min(covered, length - 1);
+    return fromBlocks > beyond ? { name: "", length: fromBlocks, hasLogits: false } : undefined;
   }
 
-  /** Runs `work`, and meanwhile drops nothing that `key` needs. */
-  sparing(names: Names, key: SnapshotKey | undefined, work: () => void): void {
-    const before = this.spared;
-    this.spared = new Set([...before, ...(key ? [key.name, ...names.blocks(key.length + BLOCK - 1)] : [])]);
+  /** Runs `work`, and meanwhile evicts neither the snapshot nor its KV blocks. */
+  whilePinned(keys: PrefixKeys, key: SnapshotKey | undefined, work: () => void): void {
+    const before = this.pinned;
+    this.pinned = new Set([...before, ...(key ? [key.name, ...blocksOf(keys, key)] : [])]);
     try {
       work();
     } finally {
-      this.spared = before;
+      this.pinned = before;
     }
   }
 
-  /** False if something was missing or damaged, in which case the state past `held` is lost. */
-  restore(names: Names, key: SnapshotKey, state: State, held: number): boolean {
-    const blocks = names.blocks(key.name ? key.length : key.length + BLOCK - 1);
+  /** False if an entry was missing or damaged, in which case the state past `held` is lost. */
+  restore(keys: PrefixKeys, key: SnapshotKey, state: State, held: number): boolean {
     const read = (name: string, into: Uint8Array[]): boolean => this.stores.some((store) => store.read(name, into));
-    const whole =
-      blocks.every((name, i) => (i + 1) * BLOCK <= held || read(name, state.cacheBytes(i * BLOCK, (i + 1) * BLOCK))) &&
-      (!key.name || read(key.name, piecesOf(state, key)));
-    if (!whole) {
-      this.remove(key);
-      return false;
-    }
-    for (const store of this.stores) store.countUse(key.name || blocks[blocks.length - 1]);
-    this.use([key.name, ...blocks.toReversed()]);
-    return true;
+    const isRestored =
+      blocksOf(keys, key).every(
+        (name, index) => (index + 1) * BLOCK <= held || read(name, blockPieces(state, index)),
+      ) &&
+      (!key.name || read(key.name, snapshotPieces(state, key)));
+    if (isRestored) this.markUsed(partsOf(keys, key, [], []), []);
+    else this.remove(key);
+    return isRestored;
   }
 
-  /** Keeps the state as it stands. */
-  save(names: Names, key: SnapshotKey, state: State, isOpening: boolean): void {
-    const capture = this.capture(names, key, state, isOpening);
+  /** Takes a snapshot of a state that is not in a pass. `breakpoints` are those of the sequence's latest prompt. */
+  save(keys: PrefixKeys, key: SnapshotKey, state: State, breakpoints: readonly number[]): void {
+    const capture = this.capture(keys, key, state, breakpoints);
     for (const slot of state.recurrentBytes.keys()) capture.take(slot);
     capture.finish();
   }
 
-  capture(names: Names, key: SnapshotKey, state: State, isOpening: boolean): Capture {
-    const better = key.hasLogits ? undefined : names.key(key.length, true).name;
-    const drafts = new Map<SnapshotStore, Draft>();
-    const refusing = new Set<SnapshotStore>();
-    const block = names.blocks(key.length).at(-1);
-    const note: Note = { cost: this.cost, uses: 0, isOpening, ancestors: this.ancestors(names, key.length), block };
-    this.sparing(names, key, () => {
+  capture(keys: PrefixKeys, key: SnapshotKey, state: State, breakpoints: readonly number[]): Capture {
+    const withLogits = keys.snapshot(key.length, true).name;
+    const priority = this.prioritize(partsOf(keys, key, [], breakpoints), breakpoints).get(key.name) as number;
+    const writers = new Map<SnapshotStore, EntryWriter>();
+    const storesForBlocks = new Set(this.stores);
+    this.whilePinned(keys, key, () => {
       for (const store of this.stores) {
-        if (store.touch(key.name) || (better && store.touch(better))) continue;
-        const draft = store.create(key.name, sizesOf(piecesOf(state, key)), { ...note }, this.spared);
-        if (draft) drafts.set(store, draft);
-        else if (this.isRecurrent) refusing.add(store);
+        if (has(store, key.name) || has(store, withLogits)) continue;
+        const writer = store.create(key.name, sizesOf(snapshotPieces(state, key)), priority, this.pinned);
+        if (writer) writers.set(store, writer);
+        // A recurrent model's KV blocks are of no use without the snapshot.
+        else if (this.isRecurrent) storesForBlocks.delete(store);
       }
     });
     return {
       take(slot) {
-        for (const draft of drafts.values()) draft.write(slot, state.recurrentBytes[slot]);
+        for (const writer of writers.values()) writer.write(slot, state.recurrentBytes[slot]);
       },
       finish: () => {
-        for (const [store, draft] of drafts) {
-          for (const [index, piece] of piecesOf(state, key).entries())
-            if (index >= state.recurrentBytes.length) draft.write(index, piece);
-          draft.commit();
-          if (key.hasLogits) store.remove(names.key(key.length, false).name);
+        for (const [store, writer] of writers) {
+          for (const [index, piece] of snapshotPieces(state, key).entries())
+            if (index >= state.recurrentBytes.length) writer.write(index, piece);
+          writer.commit();
+          if (key.hasLogits) store.remove(keys.snapshot(key.length, false).name);
         }
-        const stores = this.stores.filter((store) => !refusing.has(store));
-        this.sparing(names, key, () => this.saveBlocks(stores, names, key.length, state));
+        // Earlier turns are demoted first, so that they are the ones to make room for the new blocks.
+        const earlier = snapshotsAmong(this.cachedNames(), keys, 0, key.length).filter(({ name }) => name !== key.name);
+        const priorities = this.markUsed(partsOf(keys, key, earlier, breakpoints), breakpoints);
+        this.whilePinned(keys, key, () => {
+          for (const store of storesForBlocks) this.saveBlocks(store, keys.blocks(key.length), state, priorities);
+        });
       },
       abort() {
-        for (const draft of drafts.values()) draft.abort();
+        for (const writer of writers.values()) writer.abort();
       },
     };
   }
@@ -139,48 +138,72 @@ export class Snapshots {
     for (const store of this.stores) store.close();
   }
 
-  private present(): Set<string> {
+  private saveBlocks(store: SnapshotStore, blocks: string[], state: State, priorities: Map<string, number>): void {
+    for (const [index, name] of blocks.entries()) {
+      if (has(store, name)) continue;
+      const pieces = blockPieces(state, index);
+      const writer = store.create(name, sizesOf(pieces), priorities.get(name) as number, this.pinned);
+      if (!writer) return;
+      for (const [at, piece] of pieces.entries()) writer.write(at, piece);
+      writer.commit();
+    }
+  }
+
+  private cachedNames(): Set<string> {
     return new Set(this.stores.flatMap((store) => store.names()));
   }
 
-  private ancestors(names: Names, length: number): string[] {
-    const all = [...this.present()];
-    const present = new Set(all.map(idOf));
-    const lengths = [...new Set(all.map(lengthOf))].filter((at) => at > 0 && at < length);
-    const ids = lengths
-      .sort((a, b) => a - b)
-      .map((at) => idOf(names.key(at, false).name))
-      .filter((id) => present.has(id));
-    return ids.filter((_, i) => i < FIRST_ANCESTORS || i >= ids.length - LAST_ANCESTORS);
+  private prioritize(parts: PrefixPart[], breakpoints: readonly number[]): Map<string, number> {
+    this.lastUse = Math.max(Date.now(), this.lastUse + TICK_MILLISECONDS);
+    return prioritize(parts, breakpoints, this.activeParameters, this.lastUse);
   }
 
-  private saveBlocks(stores: SnapshotStore[], names: Names, length: number, state: State): void {
-    const blocks = names.blocks(length);
-    const cost = this.isRecurrent ? 0 : this.cost;
-    for (const store of stores) {
-      for (const [index, name] of blocks.entries()) {
-        if (store.touch(name)) continue;
-        const pieces = state.cacheBytes(index * BLOCK, (index + 1) * BLOCK);
-        const draft = store.create(
-          name,
-          sizesOf(pieces),
-          { cost, uses: 0, isOpening: false, ancestors: [], block: blocks[index - 1] },
-          this.spared,
-        );
-        if (!draft) break;
-        for (const [at, piece] of pieces.entries()) draft.write(at, piece);
-        draft.commit();
+  /** Only the priority of an earlier snapshot may fall, since other sequences may depend on the blocks and anchors. */
+  private markUsed(parts: PrefixPart[], breakpoints: readonly number[]): Map<string, number> {
+    const priorities = this.prioritize(parts, breakpoints);
+    for (const { name, kind } of parts) {
+      const priority = priorities.get(name) as number;
+      for (const store of this.stores) {
+        const before = store.priorityOf(name);
+        if (before !== undefined && (kind === "earlier" || priority > before)) store.setPriority(name, priority);
       }
     }
-    this.use(blocks.toReversed());
-  }
-
-  private use(names: string[]): void {
-    for (const store of this.stores) for (const name of names) if (name) store.touch(name);
+    return priorities;
   }
 }
 
-function piecesOf(state: State, { length, hasLogits }: SnapshotKey): Uint8Array[] {
+const has = (store: SnapshotStore, name: string): boolean => store.priorityOf(name) !== undefined;
+
+/** A sequence's cached snapshots with more than `above` tokens and at most `most`, from the shortest. */
+function snapshotsAmong(cached: Set<string>, keys: PrefixKeys, above: number, most: number): SnapshotKey[] {
+  const lengths = [...new Set([...cached].map(lengthOf))].filter((length) => length > above && length <= most);
+  return lengths
+    .sort((a, b) => a - b)
+    .flatMap((length) => [keys.snapshot(length, false), keys.snapshot(length, true)])
+    .filter(({ name }) => cached.has(name));
+}
+
+/** The KV blocks that a prefix is restored from. Without a snapshot, the last of them may be needed only in part. */
+const blocksOf = (keys: PrefixKeys, { name, length }: SnapshotKey): string[] =>
+  keys.blocks(name ? length : length + BLOCK - 1);
+
+function partsOf(
+  keys: PrefixKeys,
+  latest: SnapshotKey,
+  others: SnapshotKey[],
+  breakpoints: readonly number[],
+): PrefixPart[] {
+  const snapshots = [...others, latest].map(({ name, length }): PrefixPart => {
+    const isAnchor = length === latest.length || breakpoints.includes(length);
+    return { name, position: length, kind: isAnchor ? "anchor" : "earlier" };
+  });
+  const blocks = blocksOf(keys, latest).map((name, i): PrefixPart => ({ name, position: i * BLOCK, kind: "block" }));
+  return [...snapshots, ...blocks].sort((a, b) => a.position - b.position);
+}
+
+const blockPieces = (state: State, index: number): Uint8Array[] => state.cacheBytes(index * BLOCK, (index + 1) * BLOCK);
+
+function snapshotPieces(state: State, { length, hasLogits }: SnapshotKey): Uint8Array[] {
   const tail = state.cacheBytes(length - (length % BLOCK), length);
   return [...state.recurrentBytes, ...tail, ...(hasLogits ? [state.logitBytes] : [])];
 }

@@ -13,8 +13,9 @@ export interface StatePlace {
   offset: number;
 }
 
-// The bits of the head's second number.
-const [HAS_LOGITS, HAS_HALVES] = [1, 2];
+// The flags in the header's second number.
+const HAS_LOGITS = 1;
+const HAS_F16_KV_CACHE = 2;
 
 const bytesOf = (values: Float64Array): Uint8Array => new Uint8Array(values.buffer);
 const memoryOf = (state: State, length: number): Uint8Array[] => [
@@ -23,14 +24,14 @@ const memoryOf = (state: State, length: number): Uint8Array[] => [
   ...state.cacheBytes(0, length),
 ];
 
-/** The sequence may change as soon as this has been called. */
+/** The state is copied or written before this returns, so the sequence may change before the promise settles. */
 export async function writeState(
   { path, fd, offset }: StatePlace,
   identity: string,
   { tokens, hasLogits, state }: { tokens: number[]; hasLogits: boolean; state?: State },
   writer: Writer,
 ): Promise<void> {
-  const flags = (hasLogits ? HAS_LOGITS : 0) | (state?.plan.exact === false ? HAS_HALVES : 0);
+  const flags = (hasLogits ? HAS_LOGITS : 0) | (state?.plan.exact === false ? HAS_F16_KV_CACHE : 0);
   const head = [Float64Array.of(tokens.length, flags), Float64Array.from(tokens)].map(bytesOf);
   const pieces = [...head, ...(state && tokens.length > 0 ? memoryOf(state, tokens.length) : [])];
   const copy = writer.roomFor(sizesOf(pieces));
@@ -70,7 +71,7 @@ export function checkState(
     throw new WasteError("context", `${path} holds ${length} tokens, and the context is ${maxContext}`);
   const tokens = new Float64Array(length);
   const { vocab, states, caches } = network;
-  const valueBytes = flags & HAS_HALVES ? 2 : 4;
+  const valueBytes = flags & HAS_F16_KV_CACHE ? 2 : 4;
   const cacheSizes = caches.flatMap(({ heads, entry, every }) =>
     Array(heads).fill(valueBytes * Math.floor(length / every) * entry),
   );

@@ -1,4 +1,4 @@
-// The memory of one sequence: its recurrent state, its attention caches, which grow with it, and its last logits.
+// The memory of one sequence: its recurrent state, its KV cache, which grows with it, and its last logits.
 
 import type { Network, SequenceState } from "../../models/network.ts";
 import { Arena, type Block, MAX_BLOCK } from "../../native/memory.ts";
@@ -7,13 +7,13 @@ import { Tensor } from "../../native/tensor.ts";
 import { type MemoryPlan, stateBytes } from "../../plan/memory-plan.ts";
 import { WasteError } from "../../util/errors.ts";
 import { range, roundUp } from "../../util/units.ts";
-import { Halves } from "./pieces.ts";
+import { F16Piece } from "./pieces.ts";
 
-/** The caches are charged for, and grow by, this many positions at least. */
-const STEP = 256;
+/** The KV cache grows, and is charged to the budget, in steps of this many positions. */
+const GROWTH_POSITIONS = 256;
 
 export const chargedPositions = (positions: number, maxContext: number): number =>
-  Math.min(maxContext, roundUp(Math.max(1, positions), STEP));
+  Math.min(maxContext, roundUp(Math.max(1, positions), GROWTH_POSITIONS));
 
 export type StatePlan = Pick<MemoryPlan, "maxContext" | "exact">;
 
@@ -62,7 +62,7 @@ export class State implements SequenceState {
     return stateBytes(this.network, this.touched, this.plan.exact) + this.draftBytes;
   }
 
-  /** Those that there is room for without `reserve`. */
+  /** The positions that the KV cache has room for without `reserve`. */
   get positions(): number {
     return this.touched;
   }
@@ -100,12 +100,12 @@ export class State implements SequenceState {
     this.touched = needed;
   }
 
-  /** The caches' entries for some positions: a piece for each layer and head. */
+  /** The KV cache's bytes for a range of positions: a piece for each layer and head. */
   cacheBytes(from: number, to: number): Uint8Array[] {
     return this.stores.flatMap((_, slot) => this.rowsOf(slot, from, to));
   }
 
-  /** Its content is undefined. */
+  /** Uninitialised scratch memory for verifying draft tokens. */
   draftMemory(rows: number, cols: number): Tensor {
     const bytes = 4 * rows * cols;
     if (bytes > this.draftBytes) this.freeDraftMemory();
@@ -129,9 +129,9 @@ export class State implements SequenceState {
     for (const { arena } of this.stores) arena.release();
   }
 
-  /** A sequence that has become much shorter gives its memory back. */
+  /** Also false if the sequence has become much shorter, so that `reserve` frees the excess. */
   private fits(needed: number): boolean {
-    return needed <= this.capacity && this.touched <= 2 * needed + 4 * STEP;
+    return needed <= this.capacity && this.touched <= 2 * needed + 4 * GROWTH_POSITIONS;
   }
 
   private rowsOf(slot: number, from: number, to: number): Uint8Array[] {
@@ -140,7 +140,7 @@ export class State implements SequenceState {
     const at = (head: number, position: number): number =>
       valueBytes * (head * capacity + Math.floor(position / every)) * entry;
     const { buffer, byteOffset } = this.stores[slot].block.bytes;
-    const Piece = valueBytes === 2 ? Halves : Uint8Array;
+    const Piece = valueBytes === 2 ? F16Piece : Uint8Array;
     return range(heads).map((head) => new Piece(buffer, byteOffset + at(head, from), at(0, to) - at(0, from)));
   }
 }

@@ -7,7 +7,7 @@ import { startWorker, type Thread } from "../../util/workers.ts";
 import { writePieces } from "./pieces.ts";
 import { FAILED, QUEUED, WRITING, WRITTEN, type WriteJob } from "./write-job.ts";
 
-/** Less is written in the time that it takes to hand it over. */
+/** A smaller state is written faster than it can be handed to another thread. */
 const LEAST_BYTES = MIB;
 
 export interface Lender {
@@ -27,7 +27,7 @@ export class Writer {
 
   constructor(private readonly lender: Lender) {}
 
-  /** Room for pieces of these sizes, if it is worth having and the budget has it. */
+  /** Memory for a copy of pieces of these sizes. Undefined if they are small, or the budget has none to spare. */
   roomFor(sizes: readonly number[]): Copy | undefined {
     const bytes = sum(sizes);
     if (bytes < LEAST_BYTES) return undefined;
@@ -67,7 +67,7 @@ export class Writer {
     await this.idle.promise;
   }
 
-  /** The same, for a caller that cannot go on without the memory. */
+  /** Blocks until nothing is left to write, for a caller that needs the copies' memory at once. */
   finish(): void {
     for (const job of this.jobs.keys()) this.end(job);
   }

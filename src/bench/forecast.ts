@@ -1,10 +1,9 @@
 // How fast K3 and Kimi-Linear would run here. A few layers of each, at real dimensions, are written as noise and timed.
 // Each kind of work is then scaled up by its own size, and set against the disk.
 
-import fs from "node:fs";
+import { freeBytes } from "../container/folder.ts";
 import { outlineOf } from "../convert/plan-preview.ts";
 import type { MemoryPlan, ModelOutline } from "../index.ts";
-import { attempt } from "../util/errors.ts";
 import { clamp, sum } from "../util/units.ts";
 import type { BenchOptions } from "./benchmark.ts";
 import { type BlockForecast, bestBlock, blockReads, DISTINCT_EXPERTS } from "./blocks.ts";
@@ -199,7 +198,7 @@ function forecastModel(name: string, sample: Sample, bandwidth: number, options:
 
 export async function forecast(options: ForecastOptions): Promise<Forecast> {
   const { dir, supposed, onProgress } = options;
-  const { bavail, bsize } = attempt(`examine ${dir}`, () => fs.statfsSync(dir));
+  const free = freeBytes(dir);
   const names = Object.keys(SAMPLES);
   // A bad setting is refused before anything is written.
   for (const name of names) outline(name, options);
@@ -213,5 +212,5 @@ export async function forecast(options: ForecastOptions): Promise<Forecast> {
   const bandwidth = await memoryBandwidth(files.plan);
   const models = samples.map((sample, index) => forecastModel(names[index], sample, bandwidth, options));
   const { threads } = files.plan;
-  return { kernels, threads, bandwidth, disk, freeBytes: bavail * bsize, supposed, replayedCores, models };
+  return { kernels, threads, bandwidth, disk, freeBytes: free, supposed, replayedCores, models };
 }

@@ -1,8 +1,7 @@
 // Which models suit this machine, and the verdict on one.
 
-import fs from "node:fs";
-import path from "node:path";
 import { ROUGH_MACHINE, roughDecode, roughRate } from "../../bench/forecast.ts";
+import { freeBytes } from "../../container/folder.ts";
 import { type FormatChoice, KNOWN_MODELS, type KnownModel, type ModelOutline } from "../../index.ts";
 import { machineRam, type Ram, safeBytes, usableCores } from "../../native/os/machine.ts";
 import { dataFolder } from "../../util/folders.ts";
@@ -20,10 +19,7 @@ export interface Machine {
 }
 
 export function thisMachine(): Machine {
-  let folder = path.resolve(dataFolder());
-  while (!fs.existsSync(folder) && folder !== path.dirname(folder)) folder = path.dirname(folder);
-  const { bavail, bsize } = fs.statfsSync(folder);
-  return { ram: machineRam(), threads: usableCores(), freeDisk: bavail * bsize };
+  return { ram: machineRam(), threads: usableCores(), freeDisk: freeBytes(dataFolder()) };
 }
 
 export interface Suited extends KnownModel {

@@ -92,7 +92,6 @@ export class Scheduler {
     // A prompt that is asked only once needs a snapshot of its end only against a kill, which a short one can bear.
     const end = goal.isOneOff && intervals.length === 0 ? [] : [target.length];
     const stops = marks && this.parts.snapshots.isOn ? [...new Set([...marks, ...intervals, ...end])] : [];
-    if (marks) goal.sequence.opening = marks[0] ?? 0;
     const request: Request = { ...goal, stops: stops.sort((a, b) => a - b) };
     const pass = this.laneOf(goal.sequence)?.pass;
     if (pass && !goal.listener && pass.leadsTo(goal.sequence, target)) {

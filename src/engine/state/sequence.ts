@@ -36,7 +36,6 @@ export class Sequence {
   state: State | undefined;
   /** The snapshot after the last batch of an unfinished prefill. The next batch's snapshot replaces it. */
   interim: SnapshotKey | undefined;
-  opening = 0;
   /** The lengths at which the latest prompt, and its system prompt, last message and document, end. */
   breakpoints: readonly number[] = [];
   /** Whether its reader may be about to ask for the next token, and when its last request ended. */

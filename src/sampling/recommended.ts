@@ -22,6 +22,8 @@ const BY_ARCHITECTURE: Record<string, Recommendation> = {
   "glm-5": { temperature: 1, topP: 0.95 },
   "glm-5.3": { temperature: 1, topP: 0.95 },
   "gpt-oss": { temperature: 1 },
+  // The model card has none. These are the defaults of IBM's own hosted Granite 3. Greedy replies can repeat for ever.
+  "granite-moe": { temperature: 0.6, topP: 0.9, topK: 50 },
   "minimax-m2": { temperature: 1, topP: 0.95, topK: 40 },
   qwen3: QWEN3,
   "qwen3-moe": QWEN3,

@@ -44,7 +44,7 @@ def main(waste, checkpoint):
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=True, return_tensors="pt")
         length = prompt["input_ids"].shape[1]
         expected = model.generate(**prompt, max_new_tokens=32, do_sample=False)[0, length:].tolist()
-        reply = call("run", folder, QUESTION, "--exact", "--json", "-q", "-n", "32")
+        reply = call("run", folder, QUESTION, "--exact", "--json", "-q", "-n", "32", "--temp", "0")
         print(f"{checkpoint}: {reply['text']!r}")
         assert (reply["prompt_tokens"], reply["ids"]) == (length, expected), "the greedy replies differ"
 

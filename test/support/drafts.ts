@@ -53,7 +53,11 @@ export async function eagerModel(folder, { speculate = true, stateCache, ...opti
   const [service, notices] = [new Service(() => {}), []];
   await service.load({}, { container, plan, kernels: loadKernels(), stateCache, draftSize: small && 0.001 });
   const { engine } = service;
-  Object.assign(engine.speculation.gate, { level: Math.log(3.6e6), time() {}, cost: (drafts) => 1 + drafts / 100 });
+  Object.assign(engine.speculation.gate, {
+    logPassMilliseconds: Math.log(3.6e6),
+    time() {},
+    cost: (drafts) => 1 + drafts / 100,
+  });
   const client = { call: async (method, args, caller = {}) => service[method](caller, ...structuredClone(args)) };
   const side = ({ info, tokenizer }) => ({ vocab: info.vocab, tokenizer });
   const notify = (notice) => notices.push(notice);

@@ -207,7 +207,11 @@ test.each([
     ['[1, "1", [1], {"a": 1}, 10]'],
     ["[1, 1.0]", '[{"a": 1, "b": 2}, {"b": 2, "a": 1}]', '["\\"", "\\""]'],
   ],
-  [`{${DRAFT_7}, "$ref": "#/definitions/a", "maximum": 1, "definitions": {"a": {"type": "number"}}}`, ["2"], ["null"]],
+  [
+    `{${DRAFT_7}, "$ref": "#/definitions/a", "maximum": 1, "definitions": {"a": {"type": "number"}}}`,
+    ["1"],
+    ["2", "null"],
+  ],
   ['{"$ref": "#/$defs/a", "maximum": 1, "$defs": {"a": {"type": "number"}}}', ["1"], ["2", "null"]],
   [
     `{${DRAFT_7}, "$id": "urn:a", "allOf": [{"$id": "urn:b", "$ref": "#/definitions/n", "definitions": {"n": {"const": 2}}}], "definitions": {"n": {"const": 1}}}`,

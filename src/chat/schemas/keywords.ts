@@ -25,7 +25,7 @@ const SCHEMA_MAPS = ["properties", "patternProperties", "definitions", "$defs", 
 /** The other keywords whose value is a schema, or a list of them. */
 const APPLICATORS =
   /^(allOf|anyOf|oneOf|not|if|then|else|items|prefixItems|contains|propertyNames|(additional|unevaluated)(Items|Properties))$/;
-/** In these drafts, whatever stands beside a `$ref` is ignored. */
+/** In these drafts, an `$id` beside a `$ref` is ignored. */
 const EARLY_DRAFT = /json-schema\.org\/draft-0[3-7]\//;
 
 /** What a part of a schema takes from the parts around it. */
@@ -79,8 +79,8 @@ export class KeywordReader {
       if (this.depth >= 2 * MAX_DEPTH) throw new Refusal(`is over the limit of ${MAX_DEPTH} levels`);
       return this.read.getOrInsertComputed(schema, () => {
         terms.budget.spend(4);
-        const keys = schema.$ref !== undefined && this.contextOf(schema).isEarlyDraft ? ["$ref"] : keysOf(schema);
-        return terms.all(keys.map((key) => this.guarded(() => this.keyword(schema, key) ?? terms.always)));
+        // Early drafts ignore the keywords beside a `$ref`, and Ajv does not. A reply that heeds them is valid for both.
+        return terms.all(keysOf(schema).map((key) => this.guarded(() => this.keyword(schema, key) ?? terms.always)));
       });
     });
   }

@@ -7,7 +7,8 @@
 import fs from "node:fs";
 import path from "node:path";
 import { parseArgs } from "node:util";
-import { parseExactly, spellMember } from "../src/chat/json.ts";
+import { parseExactly } from "../src/chat/json.ts";
+import { pythonJsonAt } from "../src/chat/python-json.ts";
 import { enforceable } from "../src/chat/schemas/enforceable.ts";
 import type { Shape } from "../src/chat/schemas/schema.ts";
 import { reasonOf, WasteError } from "../src/util/errors.ts";
@@ -48,7 +49,7 @@ function judgeOf(schema: unknown): (value: unknown) => boolean {
 
 function check(file: string, { schema, tests = [] }: Sample, shape: Shape): void {
   for (const test of tests) {
-    const text = spellMember(test, "data", "spaced");
+    const text = pythonJsonAt(test, "data");
     if (test.valid ? reachesValue(shape, test, "data") : !reaches(shape, text))
       count(test.valid ? "valid tests taken" : "invalid tests refused");
     else count(test.valid ? "VALID TESTS OUT OF REACH" : "INVALID TESTS TAKEN", `${file} ${text}`);

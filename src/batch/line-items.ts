@@ -1,6 +1,7 @@
 // The items of a JSON Lines file. Only their places are kept, and each is read again in its turn.
 
-import { isObject, spellMember, tryParse } from "../chat/json.ts";
+import { isObject, tryParse } from "../chat/json.ts";
+import { pythonJsonAt } from "../chat/python-json.ts";
 import { BODY_COPIES, parseJsonBody, SMALL_BODY, valueBytes } from "../server/body.ts";
 import { WasteError } from "../util/errors.ts";
 import { encodingOf, MAX_SMALL_FILE, sizeOf } from "../util/files.ts";
@@ -39,7 +40,7 @@ function ownId(line: Line): string | undefined {
   const field = line.custom_id == null ? "id" : "custom_id";
   const own = line[field];
   // A double would round a long number.
-  return typeof own === "string" ? own : typeof own === "number" ? spellMember(line, field, "spaced") : undefined;
+  return typeof own === "string" ? own : typeof own === "number" ? pythonJsonAt(line, field) : undefined;
 }
 
 export class LineItems implements Items {

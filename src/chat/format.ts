@@ -49,7 +49,8 @@ export interface ChatFormat {
   /** Tokens and text that end the model's turn, besides the model's own end tokens. */
   stopTokens: number[];
   stop: string[];
-  /** The tokens that end the thinking. There are none if the model cannot think. */
+  canThink: boolean;
+  /** The tokens that are inserted to end the thinking. */
   endThinking: number[];
   /** The model has no mode without thinking, so `think: "off"` asks for its lowest effort. */
   alwaysThinks?: boolean;

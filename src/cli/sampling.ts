@@ -36,8 +36,6 @@ export function samplingFlags(values: CommonValues): ChatOptions {
   };
 }
 
-const canThink = (format: ChatFormat | undefined): boolean => Boolean(format?.endThinking.length);
-
 /**
  * The flags, over the sampling that the model's makers recommend. A reply has no limit unless `values.n` gives one.
  * `format` is undefined for raw text, and `think` for the model's own habit.
@@ -48,13 +46,13 @@ export function replyDefaults(
   format: ChatFormat | undefined,
   think: Think | undefined,
 ): ChatOptions {
-  const thinks = canThink(format) && (think !== "off" || format?.alwaysThinks === true);
+  const thinks = format?.canThink === true && (think !== "off" || format.alwaysThinks === true);
   const given = Object.entries(samplingFlags(values)).filter(([, value]) => value !== undefined);
   return { ...files.recommendedSampling(thinks), ...Object.fromEntries(given), think };
 }
 
 export function checkThinking(format: ChatFormat | undefined, think: Think): Think {
-  if (think !== "off" && !canThink(format)) throw new UsageError("this model cannot think, or this prompt is raw text");
+  if (think !== "off" && !format?.canThink) throw new UsageError("this model cannot think, or this prompt is raw text");
   return think;
 }
 

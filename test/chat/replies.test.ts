@@ -2,7 +2,8 @@
 
 import { describe, expect, test } from "bun:test";
 import * as fc from "fast-check";
-import { parseExactly, spell } from "../../src/chat/json.ts";
+import { parseExactly } from "../../src/chat/json.ts";
+import { COMPACT_SORTED, pythonJson } from "../../src/chat/python-json.ts";
 import { chat, chatFormat, Model } from "../../src/index.ts";
 import { chatFiles, chatModel, FORMATS, scripted, WEATHER } from "../support/chats.ts";
 
@@ -155,8 +156,8 @@ test("JSON is spelled as Python spells it", () => {
   const value = parseExactly(
     '{"b": [1.0, 1e2, 0.00001, 1e16, 12345678901234567890, -0.0], "2": {"1": 2.50, "0": ",\\"1\\":"}, "\u{1F642}": 1, "\uFFFD": 2}',
   );
-  expect(spell(value, "spaced")).toBe(
+  expect(pythonJson(value)).toBe(
     '{"b": [1.0, 100.0, 1e-05, 1e+16, 12345678901234567890, -0.0], "2": {"1": 2.5, "0": ",\\"1\\":"}, "🙂": 1, "\uFFFD": 2}',
   );
-  expect(spell(value, "sorted")).toMatch(/^{"2":{"0":.*,"b":.*,"\uFFFD":2,"🙂":1}$/);
+  expect(pythonJson(value, COMPACT_SORTED)).toMatch(/^{"2":{"0":.*,"b":.*,"\uFFFD":2,"🙂":1}$/);
 });

@@ -4,7 +4,8 @@ import { expect, test } from "bun:test";
 import * as fc from "fast-check";
 import { readElements } from "../../src/chat/calls/elements.ts";
 import { ELEMENT_TAGS } from "../../src/chat/calls/tagged.ts";
-import { parseExactly, spell } from "../../src/chat/json.ts";
+import { parseExactly } from "../../src/chat/json.ts";
+import { pythonJson } from "../../src/chat/python-json.ts";
 import { enforceable, parametersOf } from "../../src/chat/schemas/enforceable.ts";
 import { fits } from "../../src/chat/schemas/schema.ts";
 import { parseValue } from "../../src/chat/schemas/values.ts";
@@ -128,7 +129,7 @@ test("a schema is refused, or its grammar has just its values", () => {
       }
       const walks = range(3).flatMap((i) => walk(shape, seed + i, "json", 400) ?? []);
       for (const json of walks) expect([json, fits(shape, parseValue(json))]).toEqual([json, true]);
-      const texts = [...values.map((each) => spell(each, "spaced")), ...walks.filter(suitsDoubles)];
+      const texts = [...values.map((each) => pythonJson(each)), ...walks.filter(suitsDoubles)];
       const verdicts = verdictsOf(
         given,
         texts.map((json) => JSON.parse(json)),

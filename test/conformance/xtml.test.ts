@@ -4,7 +4,8 @@ import { describe, expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { xtmlSegments } from "../../src/chat/formats/xtml-segments.ts";
-import { parseExactly, spell } from "../../src/chat/json.ts";
+import { parseExactly } from "../../src/chat/json.ts";
+import { pythonJson } from "../../src/chat/python-json.ts";
 import { imageMarkup } from "../../src/chat/segments.ts";
 import { SHARED } from "../support/helpers.ts";
 
@@ -34,7 +35,7 @@ describe.skipIf(!SHARED)("XTML", () => {
         toolCalls: message.tool_calls?.map(({ id, function: call }) => ({
           id,
           name: call.name,
-          arguments: typeof call.arguments === "string" ? call.arguments : spell(call.arguments, "spaced"),
+          arguments: typeof call.arguments === "string" ? call.arguments : pythonJson(call.arguments),
         })),
       }));
       const options = {

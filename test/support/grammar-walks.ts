@@ -4,7 +4,8 @@ import Ajv7 from "ajv";
 import Ajv2020 from "ajv/dist/2020";
 import type { State } from "../../src/chat/constraints/automaton.ts";
 import { Grammar, type Style } from "../../src/chat/constraints/grammar.ts";
-import { isObject, keysOf, spellMember } from "../../src/chat/json.ts";
+import { isObject, keysOf } from "../../src/chat/json.ts";
+import { pythonJsonAt } from "../../src/chat/python-json.ts";
 import type { Shape } from "../../src/chat/schemas/schema.ts";
 import { Random } from "../../src/util/random.ts";
 
@@ -63,8 +64,7 @@ export function reachesValue(shape: Shape, holder: object, key: string): boolean
   }
   function* member(from: Written, container: object, name: string): Generator<Written> {
     const value = Object(container)[name];
-    if (typeof value !== "object" || value === null)
-      return yield* literal(from, spellMember(container, name, "spaced"));
+    if (typeof value !== "object" || value === null) return yield* literal(from, pythonJsonAt(container, name));
     for (const opened of literal(from, isObject(value) ? "{" : "[")) yield* entries(opened, value, keysOf(value), "");
   }
   const start = { state: grammar.stateAt([grammar.start("json")]), bytes: Buffer.alloc(0) };

@@ -1,7 +1,8 @@
 // Tools as a TypeScript namespace. Kimi K2.5's tokenizer class makes it in Python, and gives it to the template.
 
-import { isObject, spell, spellMember } from "../json.ts";
+import { isObject } from "../json.ts";
 import type { Tool } from "../messages.ts";
+import { pythonJson, pythonJsonAt } from "../python-json.ts";
 
 type Schema = Record<string, unknown>;
 
@@ -32,7 +33,7 @@ const comment = (text: unknown, indent: string): string =>
 /** As Python prints a scalar. */
 function printed(holder: object, key: string): string {
   const value = Object(holder)[key];
-  const json = spellMember(holder, key, "spaced");
+  const json = pythonJsonAt(holder, key);
   return typeof value === "string" ? value : (PYTHON_WORDS[json] ?? json);
 }
 
@@ -114,7 +115,7 @@ class Declaration {
       const value = Object(schema).default;
       const usual = ["number", "boolean"].includes(typeof value)
         ? printed(schema, "default")
-        : spell(sorted(value), "spaced");
+        : pythonJson(sorted(value));
       const mark = [required].flat().includes(name) ? "" : "?";
       const note = notes(schema, indent) + (value == null ? "" : `${indent}// Default: ${usual}\n`);
       return `${note}${indent}${name}${mark}: ${this.type(schema, indent)}`;

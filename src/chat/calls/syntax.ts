@@ -1,8 +1,9 @@
 // The ways in which models other than K3 write tool calls: [section] { open [head separator] body [close] } [end].
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
-import { isObject, spellMember, tryParse } from "../json.ts";
+import { isObject, tryParse } from "../json.ts";
 import type { Tool, ToolCall } from "../messages.ts";
+import { pythonJson } from "../python-json.ts";
 import { control, marked, type Segment } from "../segments.ts";
 import { endsInElement, FUNCTION_END, FUNCTION_START, readElements } from "./elements.ts";
 import {
@@ -87,7 +88,7 @@ function readObjects(_head: string, body: string): Omit<ToolCall, "id">[] {
     // Arguments under another key must not pass for none.
     const hasOthers = Object.keys(call).some((key) => !/^(name|arguments|parameters|type|id)$/.test(key));
     if (given === undefined && hasOthers) return [];
-    const text = typeof given === "string" ? given : spellMember({ given: given ?? {} }, "given", "spaced");
+    const text = typeof given === "string" ? given : pythonJson(given ?? {});
     return { name: call.name, arguments: text || "{}" };
   });
   return calls.length === objects.length ? calls : [];

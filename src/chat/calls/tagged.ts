@@ -1,8 +1,9 @@
 // Calls whose arguments are not one JSON object: each stands between tags, as bare text if it is a string.
 
 import { WasteError } from "../../util/errors.ts";
-import { isObject, keysOf, spellMember, tryParse } from "../json.ts";
+import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Tool, ToolCall } from "../messages.ts";
+import { pythonJsonAt } from "../python-json.ts";
 import { argumentsOf } from "../schemas/bare-arguments.ts";
 import { control, marked, type Segment } from "../segments.ts";
 import { ELEMENT_END, FUNCTION_END, spelt } from "./elements.ts";
@@ -144,8 +145,7 @@ export function writeTagged(json: string, tags: Tags): Segment[] {
   const values = membersOf(json);
   const members = keysOf(values).flatMap((key) => {
     const value = values[key];
-    const [middle, text] =
-      typeof value === "string" ? [tags.string, value] : [tags.other, spellMember(values, key, "spaced")];
+    const [middle, text] = typeof value === "string" ? [tags.string, value] : [tags.other, pythonJsonAt(values, key)];
     return [...marked(tags.key), { text: key }, ...marked(middle), { text }, ...marked(tags.end)];
   });
   return [...(members.length > 0 ? members : marked(tags.none ?? "")), ...marked(tags.last)];

@@ -6,9 +6,9 @@ import { DSML, dsmlCalls, writeCalls } from "../calls/syntax.ts";
 import { checkNames, type Tags } from "../calls/tagged.ts";
 import { markerScript } from "../constraints/marker-script.ts";
 import type { ChatFormat, RenderOptions } from "../format.ts";
-import { spell } from "../json.ts";
 import { type Message, textOf } from "../messages.ts";
 import { MarkerParser, THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
+import { pythonJson } from "../python-json.ts";
 import { encodeSegments, joinTexts, MARK, marked, type Segment } from "../segments.ts";
 import { type Dialect, FIRST_DIALECT, RESPONSE_FORMAT, SECOND_DIALECT } from "./dsml-dialects.ts";
 import { withInstructions, withOneSystem } from "./instructions.ts";
@@ -24,11 +24,11 @@ function* preamble(system: Message | undefined, options: RenderOptions, dialect:
   if (think === "max" && dialect.mostEffort) yield { text: dialect.mostEffort };
   if (system) yield { text: textOf(system) };
   if (tools.length > 0) {
-    const schemas = tools.map((tool) => spell(tool.function, "spaced")).join("\n");
+    const schemas = tools.map((tool) => pythonJson(tool.function)).join("\n");
     yield* [...marked(`\n\n${dialect.beforeTools}`), { text: schemas + dialect.afterTools }];
   }
   if (responseFormat?.type === "json_schema")
-    yield { text: `\n\n${RESPONSE_FORMAT}${spell(responseFormat.schema, "spaced")}` };
+    yield { text: `\n\n${RESPONSE_FORMAT}${pythonJson(responseFormat.schema)}` };
 }
 
 /** A user's message or a tool's result, which the second dialect joins to one before it. */
@@ -111,6 +111,7 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     parser: ({ thinking }, _, options) => new MarkerParser(tokenizer, { ...options, syntax, thinking }),
     stopTokens: tokenizer.encodeMarkup(END),
     stop: [],
+    canThink: true,
     endThinking,
     script: markerScript(syntax),
   };

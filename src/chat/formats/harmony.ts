@@ -4,9 +4,9 @@ import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { oneCallEach } from "../calls/history.ts";
 import { CHANNEL_SCRIPT, NEXT_MESSAGE } from "../constraints/channel-script.ts";
 import { type ChatFormat, withLeastThinking } from "../format.ts";
-import { spell } from "../json.ts";
 import { type Message, type Tool, textOf } from "../messages.ts";
 import { CALL, CHANNEL, CHANNEL_MARKERS, ChannelParser, MESSAGE, RETURN } from "../parsers/channel-parser.ts";
+import { pythonJson } from "../python-json.ts";
 import type { Schema } from "../schemas/schema.ts";
 import { Renderer } from "./renderer.ts";
 import { withoutStrayResults } from "./repairs.ts";
@@ -28,7 +28,7 @@ function printable(tool: Tool): Tool {
   const failing = Object.entries<Schema>(Object(properties)).filter(
     ([, schema]) => (schema?.enum || schema?.oneOf) && !["string", "undefined"].includes(typeof schema.default),
   );
-  const spelt = failing.map(([name, schema]) => [name, { ...schema, default: spell(schema.default, "spaced") }]);
+  const spelt = failing.map(([name, schema]) => [name, { ...schema, default: pythonJson(schema.default) }]);
   const mended = { ...Object(parameters), properties: { ...properties, ...Object.fromEntries(spelt) } };
   return {
     ...tool,
@@ -51,6 +51,7 @@ export function harmonyFormat(template: ChatTemplate, tokenizer: Tokenizer): Cha
     parser: (_prompt, _messages, options) => new ChannelParser(tokenizer, options?.continues),
     stopTokens: tokenizer.encodeMarkup(RETURN + CALL),
     stop: [],
+    canThink: true,
     endThinking: tokenizer.encodeMarkup(NEXT_MESSAGE),
     alwaysThinks: true,
     startAnswer: tokenizer.encodeMarkup(`${CHANNEL}final${MESSAGE}`),

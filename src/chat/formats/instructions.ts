@@ -1,9 +1,9 @@
 // What K3's format has notes for, and other formats have to say in words.
 
 import type { RenderOptions } from "../format.ts";
-import { spell } from "../json.ts";
 import type { Message, Tool } from "../messages.ts";
 import { hasImage, partsOf, preambleLength, textOf } from "../messages.ts";
+import { pythonJson } from "../python-json.ts";
 
 /** A reply is held to its format whatever the prompt says, but a model that was told writes a better one. */
 export function withInstructions(
@@ -11,8 +11,7 @@ export function withInstructions(
   { responseFormat, continues }: RenderOptions,
 ): readonly Message[] {
   if (!responseFormat || continues) return messages;
-  const schema =
-    "schema" in responseFormat ? ` It must fit this schema: ${spell(responseFormat.schema, "spaced")}` : "";
+  const schema = "schema" in responseFormat ? ` It must fit this schema: ${pythonJson(responseFormat.schema)}` : "";
   const instruction = `Answer with JSON and nothing else.${schema}`;
   const last = messages.at(-1);
   // Many templates want the roles to alternate.
@@ -25,7 +24,7 @@ export function withInstructions(
 
 /** For a model that can call tools, and whose template does not show them. */
 export function withToolList(messages: readonly Message[], tools: readonly Tool[]): readonly Message[] {
-  const list = `You can call these tools:\n${tools.map((tool) => spell(tool, "spaced")).join("\n")}`;
+  const list = `You can call these tools:\n${tools.map((tool) => pythonJson(tool)).join("\n")}`;
   const [first, ...rest] = messages;
   if (first?.role !== "system") return [{ role: "system", content: list }, ...messages];
   return [{ ...first, content: `${textOf(first)}\n\n${list}` }, ...rest];

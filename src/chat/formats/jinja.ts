@@ -50,6 +50,7 @@ function markerFormat(template: ChatTemplate, forTools: ChatTemplate, tokenizer:
     parser: ({ thinking }, _, options) => new MarkerParser(tokenizer, { ...options, syntax, thinking, ignored }),
     stopTokens: stopTokensOf(template, tokenizer),
     stop: [],
+    canThink: thinks,
     endThinking: thinks ? tokenizer.encodeMarkup(closing) : [],
     alwaysThinks,
     mayThinkUnasked: whenOff === "perhaps",

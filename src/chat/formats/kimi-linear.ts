@@ -5,10 +5,10 @@ import { withOwnIds } from "../calls/history.ts";
 import { findCallSyntax, writeCalls } from "../calls/syntax.ts";
 import { markerScript } from "../constraints/marker-script.ts";
 import type { ChatFormat, RenderOptions } from "../format.ts";
-import { spell } from "../json.ts";
 import type { Message } from "../messages.ts";
 import { preambleLength, refuseTools, textOf } from "../messages.ts";
 import { MarkerParser } from "../parsers/marker-parser.ts";
+import { COMPACT_SORTED, pythonJson } from "../python-json.ts";
 import { encodeSegments, joinTexts, MARK, type Segment } from "../segments.ts";
 import { withInstructions } from "./instructions.ts";
 
@@ -35,7 +35,11 @@ export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     if (!syntax) refuseTools(given, options, "this container's tokenizer");
     const messages = withInstructions(withOwnIds(given, syntax), options);
     if (options.tools?.length)
-      yield* [...opening("system", "tool_declare"), { text: spell(options.tools, "sorted") }, { markup: END }];
+      yield* [
+        ...opening("system", "tool_declare"),
+        { text: pythonJson(options.tools, COMPACT_SORTED) },
+        { markup: END },
+      ];
     const preamble = preambleLength(given);
     let calls = 0;
     for (const [at, message] of messages.entries()) {
@@ -59,6 +63,7 @@ export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
       new MarkerParser(tokenizer, { ...options, syntax, ignored: KIMI_TURN_MARKERS }),
     stopTokens: [end],
     stop: [],
+    canThink: false,
     endThinking: [],
     script: markerScript(syntax),
   };

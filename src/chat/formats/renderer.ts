@@ -9,7 +9,7 @@ import { withOwnIds } from "../calls/history.ts";
 import { type CallSyntax, writeCalls } from "../calls/syntax.ts";
 import { checkNames, membersOf } from "../calls/tagged.ts";
 import { effortAmong, type RenderOptions } from "../format.ts";
-import { str } from "../jinja/python/spelling.ts";
+import { str } from "../jinja/python/printing.ts";
 import { strip } from "../jinja/python/strings.ts";
 import { compare, type Dict, fromJson, type Value } from "../jinja/python/values.ts";
 import { tryParse } from "../json.ts";

@@ -3,8 +3,9 @@
 
 import { oneCallEach } from "../calls/history.ts";
 import { membersOf } from "../calls/tagged.ts";
-import { isObject, spell, tryParse } from "../json.ts";
+import { isObject, tryParse } from "../json.ts";
 import { hasImage, type Message, partsOf, preambleLength, type Tool, textOf } from "../messages.ts";
+import { pythonJson } from "../python-json.ts";
 
 export interface History {
   messages: readonly Message[];
@@ -32,7 +33,7 @@ function resultAsUser(result: Message): Message {
 function withObjectArguments(messages: readonly Message[]): Message[] {
   return messages.map((message) => {
     const toolCalls = message.toolCalls?.map((call) =>
-      isObject(tryParse(call.arguments)) ? call : { ...call, arguments: spell(membersOf(call.arguments), "spaced") },
+      isObject(tryParse(call.arguments)) ? call : { ...call, arguments: pythonJson(membersOf(call.arguments)) },
     );
     return toolCalls ? { ...message, toolCalls } : message;
   });

@@ -124,6 +124,7 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
     // A suffix that starts with a control token is matched by id, so that a reply may spell it.
     stopTokens: typeof first === "number" ? [first] : [],
     stop: typeof first === "string" ? [closing] : [],
+    canThink: markup.think !== undefined,
     endThinking: tokenizer.encodeMarkup(markup.think?.[1] ?? ""),
     alwaysThinks: markup.think !== undefined,
     script: markerScript(),

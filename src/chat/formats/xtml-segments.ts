@@ -1,15 +1,16 @@
 // K3's prompts, in XTML. Only its four structural tokens and images are markup, so nothing needs to be escaped.
 
 import { effortAmong, type RenderOptions } from "../format.ts";
-import { isObject, keysOf, spell, spellMember, tryParse } from "../json.ts";
+import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Message, ToolCall } from "../messages.ts";
 import { partsOf, preambleLength } from "../messages.ts";
+import { COMPACT_SORTED, pythonJson, pythonJsonAt } from "../python-json.ts";
 import { MARK, type Segment } from "../segments.ts";
 
 export const [OPEN, CLOSE, SEP, END] = ["<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"];
 
 // K3 was trained on these exact notes.
-const fenced = (value: unknown): string => `\`\`\`json\n${spell(value, "sorted")}\n\`\`\``;
+const fenced = (value: unknown): string => `\`\`\`json\n${pythonJson(value, COMPACT_SORTED)}\n\`\`\``;
 const TOOLS = "# Tools\nHere are the available tools, described in JSONSchema.\n\n";
 const MORE_TOOLS =
   "## New Tools Available\nThe system dynamically extends the toolset via lazy-loading.\nYou have access to all existing and extended tools.\nHere are the specs for the extended tools.\n\n";
@@ -54,7 +55,7 @@ function argumentsOf({ arguments: text }: ToolCall): Segment[] {
   if (!isObject(values)) return element("json", { type: "object" }, [{ text }]);
   return keysOf(values).flatMap((key) => {
     const value = values[key];
-    const text = typeof value === "string" ? value : spellMember(values, key, "spaced");
+    const text = typeof value === "string" ? value : pythonJsonAt(values, key);
     return element("argument", { key, type: typeOf(value) }, [{ text }]);
   });
 }

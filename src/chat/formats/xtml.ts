@@ -35,6 +35,7 @@ export function xtmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     parser: ({ thinking }) => new XtmlParser(tokenizer, thinking),
     stopTokens: [end],
     stop: [],
+    canThink: true,
     endThinking: encodeSegments([...close("think"), ...open("response")], tokenizer).ids,
     script: XTML_SCRIPT,
   };

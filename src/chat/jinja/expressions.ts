@@ -4,7 +4,7 @@ import { FILTERS } from "./filters.ts";
 import type { Tokens } from "./lexer.ts";
 import { attributeOf, itemOf, sliceOf } from "./python/members.ts";
 import { COMPARISONS, operate } from "./python/operators.ts";
-import { str } from "./python/spelling.ts";
+import { str } from "./python/printing.ts";
 import {
   asText,
   type Callable,

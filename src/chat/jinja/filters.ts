@@ -1,10 +1,11 @@
 // Jinja's filters of text and numbers, with transformers' own `tojson`, and the table of all filters.
 
+import { dumps } from "../python-json.ts";
 import { percentFormat } from "./python/formatting.ts";
 import { ownAttributeOf, sliceOf } from "./python/members.ts";
 import { magnitude, parseDecimal, parseInteger, round, toFloat } from "./python/numbers.ts";
 import { operate } from "./python/operators.ts";
-import { dumps, escapeHtml, str } from "./python/spelling.ts";
+import { escapeHtml, str } from "./python/printing.ts";
 import { capitalize, replace, SPACE, STRING_METHODS, splitFromRight, splitLines, strip } from "./python/strings.ts";
 import {
   asInteger,
@@ -45,8 +46,12 @@ function asNumber(value: Value): Numeric {
   return value;
 }
 
+/** An indentation is given as a string, or as a number of spaces. */
+const marginOf = (width: Value): string =>
+  isText(width) ? asPlainText(width) : " ".repeat(Math.max(0, asInteger(width)));
+
 function indent(value: Value, width: Value, first: Value, blank: Value): Value {
-  const margin = isText(width) ? asPlainText(width) : " ".repeat(Math.max(0, asInteger(width)));
+  const margin = marginOf(width);
   const lines = (text: string): string[] =>
     splitLines(`${text}\n`).map((line, at) =>
       (at === 0 ? isTrue(first) : isTrue(blank) || line) ? margin + line : line,
@@ -134,12 +139,12 @@ export const FILTERS: Record<string, Filter> = {
   forceescape: taking({}, (value) => escapeHtml(str(value))),
   tojson: taking(
     { ensure_ascii: false, indent: null, separators: null, sort_keys: false },
-    (value, isAscii, indent, separators, sortsKeys) =>
+    (value, ensureAscii, indent, separators, sortKeys) =>
       dumps(value, {
-        isAscii: isTrue(isAscii),
-        indent,
-        separators: separators === null ? undefined : itemsOf(separators),
-        sortsKeys: isTrue(sortsKeys),
+        ensureAscii: isTrue(ensureAscii),
+        indent: indent === null ? undefined : marginOf(indent),
+        separators: separators === null ? undefined : itemsOf(separators).map(asPlainText),
+        sortKeys: isTrue(sortKeys),
       }),
   ),
   int: taking({ default: 0n, base: 10n }, integerOf),

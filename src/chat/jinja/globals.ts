@@ -1,6 +1,6 @@
 // The functions that every template has: Jinja's, and transformers' `raise_exception` and `strftime_now`.
 
-import { str } from "./python/spelling.ts";
+import { str } from "./python/printing.ts";
 import {
   asInteger,
   asText,

@@ -6,7 +6,7 @@ import { type Application, type Expression, ExpressionParser, isConstant } from 
 import { globalsAt, setAttribute } from "./globals.ts";
 import { Tokens } from "./lexer.ts";
 import { Loop } from "./loop.ts";
-import { str } from "./python/spelling.ts";
+import { str } from "./python/printing.ts";
 import {
   asText,
   type Callable,

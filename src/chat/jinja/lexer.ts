@@ -1,6 +1,6 @@
 // Cuts a template into tokens, and drops white space as Jinja2 does with `trim_blocks` and `lstrip_blocks`.
 
-import { codeEscape } from "./python/spelling.ts";
+import { codeEscape } from "./python/printing.ts";
 import { SPACE, strip } from "./python/strings.ts";
 import { unsupported } from "./python/values.ts";
 

@@ -2,7 +2,7 @@
 
 import { Group, itemOf } from "./python/members.ts";
 import { operate } from "./python/operators.ts";
-import { str } from "./python/spelling.ts";
+import { str } from "./python/printing.ts";
 import {
   asInteger,
   asText,

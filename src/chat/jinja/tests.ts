@@ -1,7 +1,7 @@
 // Jinja's tests, as in `value is defined`.
 
 import { COMPARISONS, operate } from "./python/operators.ts";
-import { str } from "./python/spelling.ts";
+import { str } from "./python/printing.ts";
 import { isLower, isUpper } from "./python/strings.ts";
 import {
   contains,

@@ -72,7 +72,7 @@ export class Chat {
   async load(file: string): Promise<void> {
     const loaded = await loadConversation(file, this.session, this.out.notice);
     this.lastInSession = this.contextUsed = undefined;
-    this.conversation = { ...loaded, think: this.format.endThinking.length > 0 ? loaded.think : "off" };
+    this.conversation = { ...loaded, think: this.format.canThink ? loaded.think : "off" };
     const last = loaded.messages.at(-1);
     this.out.notice(
       `loaded ${loaded.messages.length} messages${last?.role === "user" ? ": /retry answers the last" : ""}`,

@@ -10,7 +10,7 @@ import { invalid, parseBody } from "../errors.ts";
 export const modelFacts = ({ files, plan }: Model, id: string): ModelFacts => ({
   id,
   context: plan.maxContext,
-  thinks: Boolean(chatFormat(files)?.endThinking.length),
+  thinks: Boolean(chatFormat(files)?.canThink),
   seesImages: plan.vision > 0,
 });
 

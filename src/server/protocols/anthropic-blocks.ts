@@ -1,7 +1,7 @@
 // The messages of Anthropic's /v1/messages, and their blocks.
 
 import { z } from "zod";
-import { spell } from "../../chat/json.ts";
+import { pythonJson } from "../../chat/python-json.ts";
 import { effort, jsonObject, maybe, textPart, toolName } from "./fields.ts";
 import type { WireMessage, WirePart } from "./protocol.ts";
 
@@ -49,7 +49,7 @@ const PARTS = [
   z
     .object({ type: z.literal("tool_reference"), tool_name: z.string() })
     .transform(({ tool_name }) => textPart(tool_name)),
-  z.looseObject({ type: z.literal("browser_state") }).transform((state) => textPart(spell(state, "spaced"))),
+  z.looseObject({ type: z.literal("browser_state") }).transform((state) => textPart(pythonJson(state))),
 ] as const;
 
 /** Texts are joined here, since formats differ in what they put between parts. */
@@ -150,7 +150,7 @@ function split(role: Given["role"], content: string | Block[]): WireMessage[] {
   const results = content.flatMap((each) => (each.type === "tool_result" ? resultOf(each) : []));
   const parts = content.filter((each): each is WirePart => each.type === "text" || "url" in each);
   const toolCalls = content.flatMap((each) =>
-    each.type === "tool_use" ? { id: each.id, name: each.name, arguments: spell(each.input, "spaced") } : [],
+    each.type === "tool_use" ? { id: each.id, name: each.name, arguments: pythonJson(each.input) } : [],
   );
   return (results.length > 0 || role === "system") && parts.length === 0
     ? results

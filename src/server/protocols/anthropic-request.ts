@@ -1,7 +1,7 @@
 // The request of Anthropic's /v1/messages.
 
 import { z } from "zod";
-import { spell } from "../../chat/json.ts";
+import { pythonJson } from "../../chat/python-json.ts";
 import type { Tool } from "../../index.ts";
 import { invalid } from "../errors.ts";
 import { message, messagesOf, text, tool, toolChangesOf } from "./anthropic-blocks.ts";
@@ -52,7 +52,7 @@ function toolOf(given: z.output<typeof tool>): Tool | undefined {
   if (/^(computer|browser)_toolset$/.test(kind))
     throw invalid(`the tools of a ${kind} are not known here: give each with its input_schema`, "tools");
   if (!parameters && (type === "" || type === "custom")) throw invalid("a tool has no input_schema", "tools");
-  const shown = examples.map((example) => `An example of its input: ${spell(example, "spaced")}`);
+  const shown = examples.map((example) => `An example of its input: ${pythonJson(example)}`);
   const description = [given.description, ...shown].filter(Boolean).join("\n") || given.description;
   const known = parameters
     ? { description, parameters }

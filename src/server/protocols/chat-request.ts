@@ -1,7 +1,7 @@
 // The request of OpenAI's /v1/chat/completions.
 
 import { z } from "zod";
-import { spell } from "../../chat/json.ts";
+import { pythonJson } from "../../chat/python-json.ts";
 import type { ChatOptions, Tool } from "../../index.ts";
 import { MAX_LOGPROBS } from "../../sampling/options.ts";
 import { customTool } from "./client-tools.ts";
@@ -91,7 +91,7 @@ const message = z
         ({ id = "", function: { name, arguments: values = "" } }) => ({
           id,
           name,
-          arguments: typeof values === "string" ? values : spell(values, "spaced"),
+          arguments: typeof values === "string" ? values : pythonJson(values),
         }),
       ),
       toolCallId: given.role === "function" ? "" : given.tool_call_id,

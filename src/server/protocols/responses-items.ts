@@ -1,7 +1,7 @@
 // The input items of /v1/responses, and the messages that they make.
 
 import { z } from "zod";
-import { spell } from "../../chat/json.ts";
+import { pythonJson } from "../../chat/python-json.ts";
 import { effort, fileFields, filePart, jsonObject, maybe, textPart } from "./fields.ts";
 import type { WireMessage, WirePart } from "./protocol.ts";
 import { type Toolbox, tools } from "./responses-tools.ts";
@@ -91,7 +91,7 @@ export const item = z.preprocess(
         call_id,
         name: type.replace(/_call$/, ""),
         toolType: type.replace(/_call$/, ""),
-        arguments: spell(action ?? operation ?? {}, "spaced"),
+        arguments: pythonJson(action ?? operation ?? {}),
       })),
     z
       .object({
@@ -102,7 +102,7 @@ export const item = z.preprocess(
         output: z.unknown().optional(),
       })
       .transform(({ id = "", call_id = id, status, output }) => {
-        const text = typeof output === "string" ? output : output ? spell(output, "spaced") : (status ?? "");
+        const text = typeof output === "string" ? output : output ? pythonJson(output) : (status ?? "");
         return {
           type: "function_call_output" as const,
           call_id,
@@ -161,7 +161,7 @@ export function messagesOf(items: Item[], toolbox: Toolbox): WireMessage[] {
       call(
         each.call_id,
         toolbox.nameOf({ type: "tool_search", name: "tool_search" }),
-        spell(each.arguments ?? {}, "spaced"),
+        pythonJson(each.arguments ?? {}),
       );
     else if (each.type === "tool_search_output" && each.call_id && each.execution !== "server") {
       const found = (each.tools ?? []).flatMap(({ type, name = type, tools: members }) =>

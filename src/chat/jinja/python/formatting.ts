@@ -1,7 +1,7 @@
 // Python's two ways to fill in a string: the % operator and `str.format`.
 
 import { isNegative, magnitude, scaled, toFloat } from "./numbers.ts";
-import { repr, str } from "./spelling.ts";
+import { repr, str } from "./printing.ts";
 import { type Dict, isInteger, isNumeric, isText, Tuple, typeOf, unsupported, type Value } from "./values.ts";
 
 interface Field {

@@ -2,7 +2,7 @@
 
 import { percentFormat } from "./formatting.ts";
 import { arithmetic } from "./numbers.ts";
-import { escapeHtml } from "./spelling.ts";
+import { escapeHtml } from "./printing.ts";
 import {
   asInteger,
   compare,

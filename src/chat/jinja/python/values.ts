@@ -1,7 +1,7 @@
 // A template's values, which behave as Python's. An integer is a bigint, a float a number, a dict a Map, and Jinja's
 // Undefined is undefined. Whatever is not done exactly as Python does it throws.
 
-import { isObject, keysOf, spellMember } from "../../json.ts";
+import { isObject, keysOf, numberSource } from "../../json.ts";
 
 export class Tuple extends Array<Value> {
   static override get [Symbol.species](): ArrayConstructor {
@@ -50,22 +50,23 @@ export type Numeric = boolean | bigint | number;
 type Scalar = undefined | null | Numeric | string;
 export type Value = Scalar | Value[] | Map<Value, Value> | Callable | Markup | View | Lazy | Instance;
 
-/** Unicode keeps these for a program's inner use. They mark content, and no spelling may escape them. */
-export const MARKS = ["\ufdd0", "\ufdd1", "\ufdd2"] as const;
+/** Unicode keeps these for a program's inner use. The renderer marks content with them, so nothing may escape them. */
+export const MARKS = "\ufdd0\ufdd1\ufdd2";
 
 export const tuple = (items: Iterable<Value>): Tuple => Tuple.from(items);
 
-/** From JSON as `parseExactly` gives it. `text` is applied to every string. */
-export function fromJson(json: unknown, text: (given: string) => string): Value {
-  const member = (holder: object, key: string): Value => {
-    const value = Object(holder)[key];
-    if (typeof value !== "number") return fromJson(value, text);
-    const spelling = spellMember(holder, key, "spaced");
-    return /^-?\d+$/.test(spelling) ? BigInt(spelling) : value;
-  };
-  if (Array.isArray(json)) return json.map((_, index) => member(json, String(index)));
-  if (isObject(json)) return new Map(keysOf(json).map((key) => [text(key), member(json, key)]));
-  return typeof json === "string" ? text(json) : (json as Value);
+/** Converts JSON as `parseExactly` returns it. `mapText` is applied to every key and string. */
+export const fromJson = (json: unknown, mapText?: (text: string) => string): Value =>
+  fromJsonAt({ json }, "json", mapText);
+
+/** Converts `holder[key]`. Only a number's holder knows whether it was written as an integer or as a float. */
+export function fromJsonAt(holder: object, key: string, mapText: (text: string) => string = String): Value {
+  const json = Object(holder)[key];
+  if (Array.isArray(json)) return json.map((_, index) => fromJsonAt(json, String(index), mapText));
+  if (isObject(json)) return new Map(keysOf(json).map((name) => [mapText(name), fromJsonAt(json, name, mapText)]));
+  if (typeof json !== "number") return typeof json === "string" ? mapText(json) : (json ?? null);
+  const source = numberSource(holder, key);
+  return /^-?\d+$/.test(source) ? BigInt(source) : json;
 }
 
 const SCALAR_TYPES: Record<string, string> = { boolean: "bool", bigint: "int", number: "float", string: "str" };

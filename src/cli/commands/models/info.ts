@@ -34,7 +34,7 @@ function abilitiesOf(files: ModelFiles): Record<"tools" | "thinking" | "images",
       function: { name: "f", description: "", parameters: { type: "object", properties: {} } },
     },
   ];
-  const thinking = unless(null, () => Boolean(chatFormat(files)?.endThinking.length));
+  const thinking = unless(null, () => Boolean(chatFormat(files)?.canThink));
   const calls = (): boolean => chatFormat(files)?.prompt([{ role: "user", content: "x" }], { tools }) !== undefined;
   return { tools: thinking === null ? null : unless(false, calls), thinking, images: files.plan.vision > 0 };
 }

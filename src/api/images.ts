@@ -3,15 +3,15 @@
 import fs from "node:fs";
 import { readVision } from "../engine/weights/vision.ts";
 import { BYTES_PER_PIXEL, imageSize } from "../image/decode.ts";
+import type { ImageApi } from "../image/image-worker.ts";
 import { MAX_IMAGE_TOKENS, type Picture } from "../image/picture.ts";
-import type { Preparation } from "../image/prepare.ts";
 import { targetSize } from "../image/settings.ts";
 import type { VisionConfig } from "../models/vision/config.ts";
 import { checkInteger } from "../util/checks.ts";
 import { Reservation, Semaphore } from "../util/concurrency/semaphore.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { formatBytes, KIB, MIB, sum } from "../util/units.ts";
-import { startWorker } from "../util/workers.ts";
+import { Thread } from "../util/workers.ts";
 import { Model, type ModelFiles } from "./model.ts";
 
 export interface ImageOptions {
@@ -55,15 +55,6 @@ function fileSize(path: string): number {
       throw new Error(`it is not a file of at most ${formatBytes(MAX_FILE)}`);
     return stats.size;
   });
-}
-
-function prepareInWorker(preparation: Preparation): Promise<Picture> {
-  const { promise, resolve, reject } = Promise.withResolvers<Picture>();
-  const worker = startWorker("image", reject);
-  worker.onmessage = ({ data }) =>
-    data.picture ? resolve(data.picture) : reject(new WasteError(data.code, data.message));
-  worker.postMessage(preparation);
-  return promise.finally(() => worker.terminate());
 }
 
 /** The pictures that were last decoded for a model. A chat sends its images again with every turn. */
@@ -129,9 +120,12 @@ export async function readImage(
   const needed = THREAD_BYTES + 2 * bytes.length - fileBytes + BYTES_PER_PIXEL * size.width * size.height;
   const purpose = `${name} has ${size.width}x${size.height} pixels, and decoding them`;
   using _decoding = await reservation.acquire(needed, purpose, signal);
-  const preparation = { bytes, name, settings, source: size, target: targetSize(size, settings, maxTokens) };
   // Another request may have decoded the same image while this one waited.
-  return cache.find(key) ?? cache.keep(key, await prepareInWorker(preparation));
+  const decoded = cache.find(key);
+  if (decoded) return decoded;
+  using thread = new Thread<ImageApi>("image");
+  const preparation = { bytes, name, settings, source: size, target: targetSize(size, settings, maxTokens) };
+  return cache.keep(key, await thread.call("prepare", [preparation]));
 }
 
 /** Puts each image's keys in the place of the next <|media_pad|>. */

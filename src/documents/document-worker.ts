@@ -1,9 +1,14 @@
 // The thread that takes the text out of one PDF or DOCX. Only here are their libraries loaded.
 
 import { reasonOf } from "../util/errors.ts";
-import type { Extracted, Extraction, Pages } from "./read.ts";
+import { type Call, serve } from "../util/workers.ts";
 
-const scope = globalThis as unknown as Worker;
+export interface Pages {
+  /** A DOCX is one page. */
+  pages: string[];
+  /** Some text was left out, because its font is damaged or has an unknown encoding. */
+  lacksFont?: boolean;
+}
 
 /** PDF.js asks here for the files that it ships beside its code. Text needs none of its fonts and image decoders. */
 class BinaryDataFactory {
@@ -53,12 +58,15 @@ async function readDocx(bytes: Uint8Array): Promise<Pages> {
   return { pages: [LAYOUT.reduce((text, [pattern, to]) => text.replace(pattern, to), value)] };
 }
 
-scope.onmessage = async ({ data: { kind, bytes } }: MessageEvent<Extraction>) => {
-  const answer: Extracted = await (kind === "pdf" ? readPdf : readDocx)(bytes).catch((error) => ({
-    failure:
-      error?.name === "PasswordException"
-        ? "it has a password, so save a copy without one"
-        : `it is damaged (${reasonOf(error)})`,
-  }));
-  scope.postMessage(answer);
+function explainFailure(error: Error | undefined): never {
+  if (error?.name === "PasswordException") throw new Error("it has a password, so save a copy without one");
+  throw new Error(`it is damaged (${reasonOf(error)})`);
+}
+
+const api = {
+  pdf: (_: Call, bytes: Uint8Array): Promise<Pages> => readPdf(bytes).catch(explainFailure),
+  docx: (_: Call, bytes: Uint8Array): Promise<Pages> => readDocx(bytes).catch(explainFailure),
 };
+
+export type DocumentApi = typeof api;
+serve(api);

@@ -2,24 +2,14 @@
 
 import { awakeTimer } from "../util/concurrency/awake-timer.ts";
 import { Reservation, type Semaphore } from "../util/concurrency/semaphore.ts";
-import { type Notify, WasteError } from "../util/errors.ts";
+import { type Notify, reasonOf, WasteError } from "../util/errors.ts";
 import { encodingOf } from "../util/files.ts";
 import { documentText } from "../util/text-input.ts";
 import { formatBytes, GIB, MIB } from "../util/units.ts";
-import { startWorker } from "../util/workers.ts";
+import { Thread } from "../util/workers.ts";
+import type { DocumentApi, Pages } from "./document-worker.ts";
 
 export type DocumentKind = "pdf" | "docx";
-export interface Extraction {
-  kind: DocumentKind;
-  bytes: Uint8Array;
-}
-export interface Pages {
-  /** A DOCX is one page. */
-  pages: string[];
-  /** Some text was left out, because its font is damaged or has an unknown encoding. */
-  lacksFont?: boolean;
-}
-export type Extracted = Pages | { failure: string };
 
 type Plan = Record<"budget" | "total" | "pool" | "cache" | "state", number>;
 
@@ -34,8 +24,8 @@ export interface DocumentOptions {
 }
 
 /** A small file can unpack to any size, so its reader is stopped when the process has grown by this much. */
-const MOST_MEMORY = GIB;
-const MOST_SECONDS = 120;
+const MAX_GROWTH_BYTES = GIB;
+const TIME_LIMIT_SECONDS = 120;
 /** A reader that has outgrown its reservation is stopped when the process comes this close to the budget. */
 const BUDGET_MARGIN = 32 * MIB;
 /** Measured: the thread and its libraries, and the copies of the file that they make. */
@@ -45,7 +35,7 @@ const usualMemory = (fileBytes: number): number => 128 * MIB + 4 * fileBytes;
 const ceilingOf = ({ budget, total, pool, cache, state }: Plan): number =>
   budget === total ? total + pool - cache - state : budget;
 
-/** Undefined for anything else. A zip lists its members' names in the clear. */
+/** Recognises a PDF by its signature, and a DOCX by a member's name, which a zip stores uncompressed. */
 export function documentKind(bytes: Uint8Array): DocumentKind | undefined {
   const all = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   const start = all.toString("latin1", encodingOf(bytes).markBytes, 1024);
@@ -54,46 +44,45 @@ export function documentKind(bytes: Uint8Array): DocumentKind | undefined {
   return start.startsWith("PK\x03\x04") && all.includes("word/document") ? "docx" : undefined;
 }
 
-/** On a thread of its own, which gives all its memory back, and leaves a server free to answer. */
-async function extract(job: Extraction, name: string, options: DocumentOptions): Promise<Extracted> {
+/** Extracts the text on a new thread, which leaves a server free to answer, and gives all its memory back when it ends. */
+async function extract(kind: DocumentKind, bytes: Uint8Array, name: string, options: DocumentOptions): Promise<Pages> {
   const { model, signal } = options;
   using own = model && new Reservation(model.inputMemory);
   const reservation = options.reservation ?? own;
   // Most documents take less than the estimate, so one is tried even if the reserve is smaller than that.
-  const reserved = Math.min(usualMemory(job.bytes.length), reservation?.headroom ?? 0);
+  const reserved = Math.min(usualMemory(bytes.length), reservation?.headroom ?? 0);
   using _reading = await reservation?.acquire(reserved, `reading ${name}`, signal);
-  const { promise, resolve, reject } = Promise.withResolvers<Extracted>();
   const [before, budget] = [process.memoryUsage.rss(), model ? ceilingOf(model.plan) : Infinity];
-  const thread = startWorker("document", ({ message }) => resolve({ failure: message }));
+  using thread = new Thread<DocumentApi>("document");
   const watch = setInterval(() => {
     const resident = process.memoryUsage.rss();
     const grown = resident - before;
-    if (signal?.aborted) reject(new WasteError("cancelled", `stopped reading ${name}`));
-    else if (grown > MOST_MEMORY)
-      resolve({ failure: `it takes over ${formatBytes(MOST_MEMORY)} of memory, so split it` });
+    if (signal?.aborted) thread.terminate(new WasteError("cancelled", `stopped reading ${name}`));
+    else if (grown > MAX_GROWTH_BYTES)
+      thread.terminate(new Error(`it takes over ${formatBytes(MAX_GROWTH_BYTES)} of memory, so split it`));
     else if (grown > reserved && resident > budget - BUDGET_MARGIN) {
-      const advice = "raise --budget, or split it";
-      reject(new WasteError("argument", `cannot read ${name} within a budget of ${formatBytes(budget)}: ${advice}`));
+      const problem = `cannot read ${name} within a budget of ${formatBytes(budget)}`;
+      thread.terminate(new WasteError("argument", `${problem}: raise --budget, or split it`));
     }
   }, 20);
-  using _limit = awakeTimer(1000 * MOST_SECONDS, () =>
-    resolve({ failure: `it takes over ${MOST_SECONDS} s, so split it` }),
+  using _limit = awakeTimer(1000 * TIME_LIMIT_SECONDS, () =>
+    thread.terminate(new Error(`it takes over ${TIME_LIMIT_SECONDS} s, so split it`)),
   );
-  thread.onmessage = ({ data }) => resolve(data);
-  thread.postMessage(job);
-  return await promise.finally(() => {
+  try {
+    return await thread.call(kind, [bytes]);
+  } catch (error) {
+    if (error instanceof WasteError) throw error;
+    throw new WasteError("argument", `${name} cannot be read as a ${kind.toUpperCase()}: ${reasonOf(error)}`);
+  } finally {
     clearInterval(watch);
-    thread.terminate();
-  });
+  }
 }
 
 /** `name` is for messages. */
 export async function readDocument(bytes: Uint8Array, name: string, options: DocumentOptions = {}): Promise<string> {
   const kind = documentKind(bytes);
   if (!kind) return documentText(bytes, name, options.keepLineEnds);
-  const result = await extract({ kind, bytes }, name, options);
-  if ("failure" in result)
-    throw new WasteError("argument", `${name} cannot be read as a ${kind.toUpperCase()}: ${result.failure}`);
+  const result = await extract(kind, bytes, name, options);
   const pages = result.pages.map((page) => page.trim());
   if (result.lacksFont) {
     const font = "a font that waste cannot read: copy it into a text file";

@@ -1,17 +1,10 @@
 // Prepares one image, off the caller's thread. Its memory goes back to the system with the thread.
 
-import { WasteError } from "../util/errors.ts";
+import { type Call, serve } from "../util/workers.ts";
+import type { Picture } from "./picture.ts";
 import { type Preparation, preparePicture } from "./prepare.ts";
 
-const scope = globalThis as unknown as Worker;
+const api = { prepare: (_: Call, image: Preparation): Promise<Picture> => preparePicture(image) };
 
-scope.onmessage = async ({ data }: MessageEvent<Preparation>) => {
-  try {
-    scope.postMessage({ picture: await preparePicture(data) });
-  } catch (error) {
-    scope.postMessage({
-      message: (error as Error).message,
-      code: error instanceof WasteError ? error.code : "argument",
-    });
-  }
-};
+export type ImageApi = typeof api;
+serve(api);

@@ -1,4 +1,7 @@
-// Starts the project's threads, from source or inside the compiled binary.
+// Calls to worker threads. A worker's module passes an object of methods to `serve`, and a `Thread` calls them by name.
+
+import { type ErrorCode, reasonOf, WasteError } from "./errors.ts";
+import { cancellation } from "./progress.ts";
 
 /** Paths below src/. The build lists each as an entry point. */
 export const WORKERS = {
@@ -18,27 +21,132 @@ const { timeOrigin } = performance;
 /** In milliseconds, the same on every thread. */
 export const sharedClock = (): number => timeOrigin + performance.now();
 
-export type Thread = Worker & { ref(): void; unref(): void };
-
-/** `onFailure` is called once if the thread throws or ends. Ending it with `terminate` counts too. */
-export function startWorker(name: keyof typeof WORKERS, onFailure: (error: Error) => void): Thread {
-  // A binary keeps the layout of src/, but this module is inlined into entry points in other folders.
-  const url = COMPILED
-    ? new URL(`./${WORKERS[name]}.js`, binaryRoot())
-    : new URL(`../${WORKERS[name]}.ts`, import.meta.url);
-  const worker = new Worker(url.href, { smol: true }) as Thread;
-  const { promise, resolve } = Promise.withResolvers<string>();
-  worker.onerror = ({ message }) => resolve(message);
-  worker.addEventListener("close", () => resolve(ENDED));
-  void promise.then((reason) => onFailure(failure(name, reason)));
-  return worker;
+/** The first argument of a worker's method. Both members lead to the options that the caller gave to `Thread.call`. */
+export interface Call<Event = never> {
+  signal: AbortSignal;
+  onProgress(event: Event): void;
 }
 
-const ENDED = "it ended without a word";
-const failure = (name: string, reason: string): Error => new Error(`the ${name} thread failed: ${reason}`);
+type Signature<Method> = Method extends (call: Call<infer Event>, ...args: infer Args) => infer Result
+  ? { args: Args; options: Partial<Call<Event>>; result: Awaited<Result> }
+  : never;
 
-function binaryRoot(): string {
-  return import.meta.url.replace(/\/root\/.*$/, "/root/");
+type Request = { id: number; method: string; args: unknown[] } | { id: number; cancel: true };
+type Reply = { id: number } & ({ result: unknown } | { event: unknown } | { error: string; code?: ErrorCode });
+type PendingCall = PromiseWithResolvers<unknown> & Partial<Call<unknown>>;
+
+function moduleUrl(name: keyof typeof WORKERS): URL {
+  // A binary keeps the layout of src/, but this module is inlined into entry points in other folders.
+  return COMPILED
+    ? new URL(`./${WORKERS[name]}.js`, import.meta.url.replace(/\/root\/.*$/, "/root/"))
+    : new URL(`../${WORKERS[name]}.ts`, import.meta.url);
+}
+
+const threadFailure = (name: string, reason: string = "it exited unexpectedly"): Error =>
+  new Error(`the ${name} thread failed: ${reason}`);
+
+/** A worker that serves the methods of `Api`. It keeps the process alive only while a call is pending. */
+export class Thread<Api> implements Disposable {
+  /** Set once the worker has died or been terminated. Pending and later calls reject with it. */
+  failure: Error | undefined;
+  private readonly worker: Worker & { ref(): void; unref(): void };
+  private readonly pending = new Map<number, PendingCall>();
+  private lastId = 0;
+
+  constructor(name: keyof typeof WORKERS) {
+    this.worker = new Worker(moduleUrl(name).href, { smol: true }) as typeof this.worker;
+    this.worker.onmessage = ({ data }) => this.receive(data);
+    this.worker.onerror = ({ message }) => this.abandon(threadFailure(name, message));
+    this.worker.addEventListener("close", () => this.abandon(threadFailure(name)));
+  }
+
+  /** Aborting the signal only tells the method, which decides how the call ends. */
+  async call<Name extends keyof Api & string>(
+    method: Name,
+    args: Signature<Api[Name]>["args"],
+    { signal, onProgress }: Signature<Api[Name]>["options"] = {},
+  ): Promise<Signature<Api[Name]>["result"]> {
+    if (this.failure) throw this.failure;
+    if (signal?.aborted) throw cancellation();
+    const id = ++this.lastId;
+    const call = { ...Promise.withResolvers<unknown>(), onProgress };
+    const cancel = (): void => this.send({ id, cancel: true });
+    this.send({ id, method, args });
+    this.pending.set(id, call);
+    signal?.addEventListener("abort", cancel);
+    this.worker.ref();
+    try {
+      return (await call.promise) as Signature<Api[Name]>["result"];
+    } finally {
+      signal?.removeEventListener("abort", cancel);
+      this.pending.delete(id);
+      if (this.pending.size === 0) this.worker.unref();
+    }
+  }
+
+  /** Rejects all calls and leaves the worker running. It is for one that is stuck in a system call. */
+  abandon(reason: Error = cancellation()): void {
+    this.failure ??= reason;
+    for (const { reject } of this.pending.values()) reject(this.failure);
+  }
+
+  terminate(reason?: Error): void {
+    this.abandon(reason);
+    this.worker.terminate();
+  }
+
+  [Symbol.dispose](): void {
+    this.terminate();
+  }
+
+  private send(request: Request): void {
+    if (!this.failure) this.worker.postMessage(request);
+  }
+
+  private receive(reply: Reply): void {
+    const call = this.pending.get(reply.id);
+    if ("result" in reply) call?.resolve(reply.result);
+    else if ("error" in reply)
+      call?.reject(reply.code ? new WasteError(reply.code, reply.error) : new Error(reply.error));
+    else
+      try {
+        call?.onProgress?.(reply.event);
+      } catch (error) {
+        // A listener that throws ends its call.
+        this.send({ id: reply.id, cancel: true });
+        call?.reject(error);
+      }
+  }
+}
+
+/** Answers a `Thread`'s calls. Methods start in the order of the calls. `afterReply` runs after each result or event. */
+export function serve(api: object, afterReply?: () => void): void {
+  const scope = globalThis as unknown as Worker;
+  const methods = api as Record<string, (call: Call<unknown>, ...args: unknown[]) => unknown>;
+  const running = new Map<number, AbortController>();
+  const send = (reply: Reply): void => {
+    scope.postMessage(reply);
+    afterReply?.();
+  };
+  scope.onmessage = async ({ data: request }: MessageEvent<Request>) => {
+    const { id } = request;
+    if ("cancel" in request) return running.get(id)?.abort();
+    const control = new AbortController();
+    const call: Call<unknown> = { signal: control.signal, onProgress: (event) => send({ id, event }) };
+    running.set(id, control);
+    try {
+      send({ id, result: await methods[request.method](call, ...request.args) });
+    } catch (error) {
+      send({ id, error: reasonOf(error), code: error instanceof WasteError ? error.code : undefined });
+    } finally {
+      running.delete(id);
+    }
+  };
+}
+
+interface LoopApi {
+  /** Its one event says that the loop is about to start. */
+  run(call: Call<void>, setup: unknown, hasExited: Int32Array): Promise<void>;
 }
 
 export interface Helper {
@@ -48,45 +156,44 @@ export interface Helper {
   done: Promise<void>;
   /** Throws if it has died, even if this thread has been too busy to be told. */
   assertAlive(): void;
-  /** For one that is stuck in a call: it no longer keeps the process alive. */
+  /** For one that is stuck in a system call: it no longer keeps the process alive. */
   abandon(): void;
 }
 
 /** Starts a thread that runs one blocking loop over shared memory. Its module calls `serveLoop`. */
 export function startHelper(name: "pool" | "reader", setup: unknown): Helper {
+  const thread = new Thread<LoopApi>(name);
   const ready = Promise.withResolvers<void>();
-  const done = Promise.withResolvers<void>();
-  const hasEnded = new Int32Array(new SharedArrayBuffer(4));
-  let death: Error | undefined;
-  const worker = startWorker(name, (error) => {
-    death = error;
-    ready.reject(error);
-    done.resolve();
-  });
-  worker.onmessage = ({ data }) => {
-    if (data === "ready") return ready.resolve();
-    worker.terminate();
-    done.resolve();
-  };
-  worker.postMessage({ setup, hasEnded });
+  const hasExited = new Int32Array(new SharedArrayBuffer(4));
+  const running = thread.call("run", [setup, hasExited], { onProgress: ready.resolve });
   return {
     ready: ready.promise,
-    done: done.promise,
+    done: running.then(() => thread.terminate(), ready.reject),
     assertAlive() {
-      if (death || Atomics.load(hasEnded, 0)) throw death ?? failure(name, ENDED);
+      if (thread.failure || Atomics.load(hasExited, 0)) throw thread.failure ?? threadFailure(name);
     },
-    abandon: () => worker.unref(),
+    abandon: () => thread.abandon(),
   };
 }
 
-/** `prepare` gets the setup and returns the loop. */
+/** `prepare` gets the setup and returns the loop. An exception in either ends the thread, and runs its exit handlers. */
 export function serveLoop<Setup>(prepare: (setup: Setup) => () => void): void {
-  const scope = globalThis as unknown as Worker;
-  scope.onmessage = ({ data: { setup, hasEnded } }) => {
-    process.on("exit", () => Atomics.store(hasEnded, 0, 1));
-    const loop = prepare(setup);
-    scope.postMessage("ready");
-    loop();
-    scope.postMessage("done");
-  };
+  serve({
+    run: (call, setup, hasExited) =>
+      new Promise((resolve) =>
+        setImmediate(() => {
+          process.on("exit", () => Atomics.store(hasExited, 0, 1));
+          const loop = prepare(setup as Setup);
+          call.onProgress();
+          resolve(loop());
+        }),
+      ),
+  } satisfies LoopApi);
+}
+
+export function startWorker(name: keyof typeof WORKERS, onFailure: (error: Error) => void) {
+  const worker = new Worker(moduleUrl(name).href, { smol: true }) as Worker & { ref(): void; unref(): void };
+  worker.onerror = ({ message }) => onFailure(threadFailure(name, message));
+  worker.addEventListener("close", () => onFailure(threadFailure(name)));
+  return worker;
 }

@@ -1,18 +1,29 @@
 // The thread that finds the tokens which a schema allows. That is a walk over the vocabulary for each token of a reply.
 
 import { collector } from "../../util/concurrency/collector.ts";
+import { type Call, serve } from "../../util/workers.ts";
 import type { Shape } from "../schemas/schema.ts";
 import type { State } from "./automaton.ts";
 import { Grammar, type Style } from "./grammar.ts";
-import type { GrammarReply, GrammarRequest } from "./grammars.ts";
 import type { Mask } from "./masks.ts";
-import { SortedVocabulary } from "./vocabulary.ts";
+import { type PackedTokens, SortedVocabulary } from "./vocabulary.ts";
+
+export interface NextTokens {
+  /** The tokens that may come next. */
+  mask: Mask;
+  /** The subset that the plain grammar allows too. */
+  preferred?: Mask;
+  /** Whether the value may end here. */
+  isComplete: boolean;
+  /** The text that will probably come next. */
+  expected?: string;
+}
 
 const MOST_EXPECTED_BYTES = 256;
 
-const scope = globalThis as unknown as Worker;
-const matchers = new Map<number, { text: Buffer; exact: Walk; plain: Walk }>();
-const collect = collector(64);
+type MatcherState = { text: Buffer; exact: Walk; plain: Walk };
+
+const matchers = new Map<number, MatcherState>();
 let vocabulary: SortedVocabulary;
 
 /** A reply's way through one grammar. */
@@ -46,30 +57,29 @@ class Walk {
   }
 }
 
-function serve(request: GrammarRequest): GrammarReply {
-  if ("vocabulary" in request) vocabulary = new SortedVocabulary(request.vocabulary);
-  if ("forget" in request) matchers.delete(request.forget);
-  if (!("matcher" in request)) return {};
-  const walk = (isPlain: boolean): Walk => new Walk(new Grammar(request.shape as Shape, isPlain), request.style);
-  const matcher = matchers.getOrInsertComputed(request.matcher, () => ({
-    text: Buffer.alloc(0),
-    exact: walk(false),
-    plain: walk(true),
-  }));
-  const { exact, plain, text: before } = matcher;
-  matcher.text = Buffer.concat([before, ...request.tokens.map((token) => vocabulary.bytesOf(token))]);
-  const [mask, preferred] = [exact, plain].map((each) => each.advance(matcher.text, before.length));
-  if (!exact.state) throw new Error("a token was written that the schema does not allow");
-  const likely = plain.state ? plain : exact;
-  const expected = Buffer.from(likely.grammar.expected(likely.state as State, MOST_EXPECTED_BYTES)).toString();
-  return { mask, preferred, isComplete: exact.state.isComplete, expected };
-}
+const api = {
+  load(_: Call, tokens: PackedTokens): void {
+    vocabulary = new SortedVocabulary(tokens);
+  },
 
-scope.onmessage = ({ data }: MessageEvent<GrammarRequest>) => {
-  try {
-    scope.postMessage(serve(data));
-  } catch (error) {
-    scope.postMessage({ failure: (error as Error).message });
-  }
-  collect();
+  open(_: Call, id: number, shape: Shape, style: Style): void {
+    const walk = (isPlain: boolean): Walk => new Walk(new Grammar(shape, isPlain), style);
+    matchers.set(id, { text: Buffer.alloc(0), exact: walk(false), plain: walk(true) });
+  },
+
+  advance(_: Call, id: number, tokens: number[]): NextTokens {
+    const matcher = matchers.get(id) as MatcherState;
+    const { exact, plain, text: before } = matcher;
+    matcher.text = Buffer.concat([before, ...tokens.map((token) => vocabulary.bytesOf(token))]);
+    const [mask, preferred] = [exact, plain].map((each) => each.advance(matcher.text, before.length));
+    if (!mask || !exact.state) throw new Error("a token was written that the schema does not allow");
+    const likely = plain.state ? plain : exact;
+    const expected = Buffer.from(likely.grammar.expected(likely.state as State, MOST_EXPECTED_BYTES)).toString();
+    return { mask, preferred, isComplete: exact.state.isComplete, expected };
+  },
+
+  close: (_: Call, id: number): boolean => matchers.delete(id),
 };
+
+export type GrammarApi = typeof api;
+serve(api, collector(64));

@@ -1,11 +1,10 @@
 // The thread that writes states to their files.
 
 import { collector } from "../../util/concurrency/collector.ts";
+import { type Call, serve } from "../../util/workers.ts";
 import { writePieces } from "./pieces.ts";
 import { FAILED, QUEUED, WRITING, WRITTEN, type WriteJob } from "./write-job.ts";
 
-const scope = globalThis as unknown as Worker;
-const collect = collector(8);
 let current: Int32Array | undefined;
 
 function end(outcome: number): void {
@@ -16,7 +15,8 @@ function end(outcome: number): void {
 }
 
 process.on("exit", () => end(FAILED));
-scope.onmessage = ({ data: { fd, name, start, pieces, status } }: MessageEvent<WriteJob>) => {
+
+function write(_: Call, { fd, name, start, pieces, status }: WriteJob): void {
   if (Atomics.compareExchange(status, 0, QUEUED, WRITING) !== QUEUED) return;
   current = status;
   try {
@@ -25,6 +25,7 @@ scope.onmessage = ({ data: { fd, name, start, pieces, status } }: MessageEvent<W
   } catch {
     end(FAILED);
   }
-  scope.postMessage(null);
-  collect();
-};
+}
+
+export type WriterApi = { write: typeof write };
+serve({ write }, collector(8));

@@ -3,9 +3,10 @@
 
 import { Arena } from "../../native/memory.ts";
 import { MIB, sum } from "../../util/units.ts";
-import { startWorker, type Thread } from "../../util/workers.ts";
+import { Thread } from "../../util/workers.ts";
 import { writePieces } from "./pieces.ts";
-import { FAILED, QUEUED, WRITING, WRITTEN, type WriteJob } from "./write-job.ts";
+import { FAILED, QUEUED, WRITING, type WriteJob } from "./write-job.ts";
+import type { WriterApi } from "./writer-worker.ts";
 
 /** A smaller state is written faster than it can be handed to another thread. */
 const LEAST_BYTES = MIB;
@@ -21,7 +22,7 @@ export interface Copy {
 }
 
 export class Writer {
-  private thread: Thread | undefined;
+  private thread: Thread<WriterApi> | undefined;
   private readonly jobs = new Map<WriteJob, (error?: unknown) => void>();
   private idle: PromiseWithResolvers<void> | undefined;
 
@@ -50,14 +51,9 @@ export class Writer {
       copy.release();
       done(error);
     });
-    this.thread ??= startWorker("writer", () => {
-      this.thread = undefined;
-      this.finish();
-    });
-    this.thread.onmessage = () => {
-      for (const job of this.jobs.keys()) if (Atomics.load(job.status, 0) >= WRITTEN) this.end(job);
-    };
-    this.thread.postMessage(sent);
+    if (!this.thread || this.thread.failure) this.thread = new Thread("writer");
+    const end = (): void => this.end(sent);
+    this.thread.call("write", [sent]).then(end, end);
   }
 
   /** Settles when nothing is left to write. */
@@ -79,6 +75,8 @@ export class Writer {
 
   /** A job that the thread has not begun, or has failed at, is done here. That also gives the failure's reason. */
   private end(job: WriteJob): void {
+    const done = this.jobs.get(job);
+    if (!done) return;
     Atomics.compareExchange(job.status, 0, QUEUED, FAILED);
     Atomics.wait(job.status, 0, WRITING);
     let failure: unknown;
@@ -87,9 +85,8 @@ export class Writer {
     } catch (error) {
       failure = error;
     }
-    const done = this.jobs.get(job);
     this.jobs.delete(job);
-    done?.(failure);
+    done(failure);
     if (this.jobs.size > 0) return;
     this.idle?.resolve();
     this.idle = undefined;

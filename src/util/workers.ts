@@ -1,6 +1,6 @@
 // Calls to worker threads. A worker's module passes an object of methods to `serve`, and a `Thread` calls them by name.
 
-import { type ErrorCode, reasonOf, WasteError } from "./errors.ts";
+import { type ErrorCode, type Notify, reasonOf, WasteError } from "./errors.ts";
 import { cancellation } from "./progress.ts";
 
 /** Paths below src/. The build lists each as an entry point. */
@@ -53,9 +53,10 @@ export class Thread<Api> implements Disposable {
   private readonly pending = new Map<number, PendingCall>();
   private lastId = 0;
 
-  constructor(name: keyof typeof WORKERS) {
+  /** `notify` receives what the worker passes to `notifyCaller`. */
+  constructor(name: keyof typeof WORKERS, notify?: Notify) {
     this.worker = new Worker(moduleUrl(name).href, { smol: true }) as typeof this.worker;
-    this.worker.onmessage = ({ data }) => this.receive(data);
+    this.worker.onmessage = ({ data }) => (typeof data === "string" ? notify?.(data) : this.receive(data));
     this.worker.onerror = ({ message }) => this.abandon(threadFailure(name, message));
     this.worker.addEventListener("close", () => this.abandon(threadFailure(name)));
   }
@@ -118,6 +119,9 @@ export class Thread<Api> implements Disposable {
       }
   }
 }
+
+/** For a worker: sends a notice that belongs to no call. */
+export const notifyCaller: Notify = (notice) => (globalThis as unknown as Worker).postMessage(notice);
 
 /** Answers a `Thread`'s calls. Methods start in the order of the calls. `afterReply` runs after each result or event. */
 export function serve(api: object, afterReply?: () => void): void {

@@ -273,7 +273,7 @@ export function checkPrompt(
   if (tokens.length + room > plan.maxContext) {
     const problem = tokens.length > plan.maxContext ? "does not fit" : "leaves no room for a reply in";
     const what = `the prompt of ${tokens.length} tokens ${problem} the context of ${plan.maxContext}`;
-    throw new Overflow(`${what}: ${contextAdvice({ info, plan })}`, tokens.length, plan.maxContext - room);
+    throw new Overflow(what, contextAdvice({ info, plan }), tokens.length, plan.maxContext - room);
   }
 }
 
@@ -285,7 +285,8 @@ export function checkTextLength(model: Planned, characters: number): void {
   const { maxContext } = model.plan;
   if (characters > mostCharacters(maxContext))
     throw new Overflow(
-      `the prompt of ${characters} characters or more does not fit the context of ${maxContext}: ${contextAdvice(model)}`,
+      `the prompt of ${characters} characters or more does not fit the context of ${maxContext}`,
+      contextAdvice(model),
       Math.ceil(characters / 4),
       maxContext - 1,
     );

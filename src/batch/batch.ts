@@ -1,7 +1,7 @@
 // Works through a batch's items, several at a time.
 
-import type { ChatOptions, Model, Progress } from "../index.ts";
-import { type HttpError, httpErrorOf, invalid, openAiError } from "../server/errors.ts";
+import { type ChatOptions, type Model, type Progress, WasteError } from "../index.ts";
+import { httpErrorOf, invalid, openAiError } from "../server/errors.ts";
 import { type Ask, type Exchange, newId, type Outcome } from "../server/protocols/protocol.ts";
 import { PROTOCOLS } from "../server/protocols/routes.ts";
 import { withSystemPrompt } from "../server/system-prompt.ts";
@@ -39,21 +39,8 @@ interface Job {
 /** A shorter prefix is not worth a snapshot. */
 const LEAST_SHARED = 16;
 
-/** Preparing computes nothing, so what goes wrong in it is the item's fault, and would stop every later run too. */
-function asItsOwn(error: unknown): HttpError {
-  const failure = httpErrorOf(error);
-  return failure.status === 500 ? invalid(failure.message) : failure;
-}
-
 const hasOpening = ({ input, options }: Ask): boolean =>
   "messages" in input && (input.messages[0]?.role === "system" || Boolean(options.tools?.length));
-
-/** Another budget, context or moment may have no such error. */
-const mayPass = ({ status, message, details }: HttpError): boolean =>
-  status === 413 ||
-  status === 429 ||
-  details.code === "context_length_exceeded" ||
-  /^cannot read |s for one token/.test(message);
 
 /** An item that asked for JSON and got only its start has failed. With a higher limit it may not. */
 function brokenJsonError(
@@ -132,7 +119,7 @@ export class Batch {
       return await this.prepare(item, request, reservation);
     } catch (error) {
       reservation[Symbol.dispose]();
-      return this.fail(item, undefined, asItsOwn(error));
+      return this.fail(item, undefined, error);
     }
   }
 
@@ -197,13 +184,17 @@ export class Batch {
   }
 
   private fail(item: Item, key: string | undefined, error: unknown): undefined {
-    const failure = httpErrorOf(error);
+    let failure = httpErrorOf(error);
+    // Preparing computes nothing, so an error before the item has a key is its own, and would stop every later run too.
+    if (failure.status === 500 && key === undefined) failure = invalid(failure.message);
     if (failure.status >= 500) throw error;
+    const isTransient =
+      error instanceof WasteError && (error.details.isTransient || ["budget", "context", "io"].includes(error.code));
     const message = failure.message.startsWith(`${item.where} `)
       ? failure.message
       : `${item.where}: ${failure.message}`;
     const own = {
-      error: { code: failure.details.code ?? "invalid_request", message, retry: mayPass(failure) || undefined },
+      error: { code: failure.details.code ?? "invalid_request", message, retry: isTransient || undefined },
     };
     this.results.add(
       item,

@@ -3,7 +3,7 @@
 // The flags above keep a folder's .env from redirecting downloads and their token, and its bunfig.toml from running code.
 
 import { renderUsage, runCommand } from "citty";
-import { reasonOf, WasteError } from "../util/errors.ts";
+import { messageWithFlags, WasteError } from "../util/errors.ts";
 import { exampleLines } from "./command.ts";
 import { UsageError } from "./flags.ts";
 import { Output, oneLine, PipeClosed, writeError } from "./output.ts";
@@ -51,6 +51,6 @@ try {
   process.exit(0);
 } catch (error) {
   if (error instanceof PipeClosed) process.exit(0);
-  writeError(`waste: ${oneLine(reasonOf(error))}\n`);
+  writeError(`waste: ${oneLine(messageWithFlags(error))}\n`);
   process.exit(error instanceof UsageError || (error instanceof WasteError && error.code === "argument") ? 2 : 1);
 }

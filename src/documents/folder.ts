@@ -2,13 +2,13 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { attempt, type Notify, reasonOf } from "../util/errors.ts";
+import { attempt, messageWithFlags, type Notify } from "../util/errors.ts";
 import { listFolder } from "../util/files.ts";
 import { type IgnoreRules, inheritedRules, isIgnored, rulesInside } from "./gitignore.ts";
 
 /** Most reasons start with the file's name already. */
 export function skipping(name: string, error: unknown): string {
-  const reason = reasonOf(error);
+  const reason = messageWithFlags(error);
   return `skipping ${name}: ${reason.startsWith(`${name} `) ? `it${reason.slice(name.length)}` : reason}`;
 }
 

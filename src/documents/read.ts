@@ -2,7 +2,7 @@
 
 import { awakeTimer } from "../util/concurrency/awake-timer.ts";
 import { Reservation, type Semaphore } from "../util/concurrency/semaphore.ts";
-import { type Notify, reasonOf, WasteError } from "../util/errors.ts";
+import { type Notify, type OptionNames, reasonOf, WasteError } from "../util/errors.ts";
 import { encodingOf } from "../util/files.ts";
 import { documentText } from "../util/text-input.ts";
 import { formatBytes, GIB, MIB } from "../util/units.ts";
@@ -62,7 +62,8 @@ async function extract(kind: DocumentKind, bytes: Uint8Array, name: string, opti
       thread.terminate(new Error(`it takes over ${formatBytes(MAX_GROWTH_BYTES)} of memory, so split it`));
     else if (grown > reserved && resident > budget - BUDGET_MARGIN) {
       const problem = `cannot read ${name} within a budget of ${formatBytes(budget)}`;
-      thread.terminate(new WasteError("argument", `${problem}: raise --budget, or split it`));
+      const advice = (names: OptionNames): string => `raise ${names.budget}, or split it`;
+      thread.terminate(new WasteError("argument", problem, { advice, isTransient: true }));
     }
   }, 20);
   using _limit = awakeTimer(1000 * TIME_LIMIT_SECONDS, () =>

@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import type { Part } from "../chat/messages.ts";
 import { imageSettings, type Message, type Model, readDocument, readImage } from "../index.ts";
 import type { Reservation } from "../util/concurrency/semaphore.ts";
-import { httpErrorOf, invalid } from "./errors.ts";
+import { HttpError, httpErrorOf, invalid } from "./errors.ts";
 import type { Attachment, WireMessage } from "./protocols/protocol.ts";
 
 export interface ImageSettings {
@@ -43,6 +43,10 @@ async function read(
     const text = await readDocument(bytes, "the document", { model, reservation, signal, onNotice });
     return { type: "text", text: [text, ...notices].join("\n") };
   }
+  if (!hasTower(model))
+    throw new HttpError(400, `${name} cannot be read: this model has no image tower that works`, {
+      code: "vision_disabled",
+    });
   const source = bytes ?? (url.startsWith("file:") ? fileURLToPath(url) : url);
   return {
     type: "image",

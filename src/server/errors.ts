@@ -2,7 +2,7 @@
 
 import type { z } from "zod";
 import { MemoryBusy } from "../util/concurrency/semaphore.ts";
-import { Overflow, WasteError } from "../util/errors.ts";
+import { messageWithFlags, Overflow, WasteError } from "../util/errors.ts";
 
 export class HttpError extends Error {
   constructor(
@@ -22,7 +22,7 @@ export const crowded = (message: string, seconds: number = 1): HttpError =>
 /** Once a reply has been accepted, what the engine refuses is no longer the request's fault. */
 export function httpErrorOf(error: unknown, isAccepted: boolean = false): HttpError {
   if (error instanceof HttpError) return error;
-  const { message } = error as Error;
+  const message = messageWithFlags(error);
   const code = error instanceof WasteError ? error.code : undefined;
   if (code === "context")
     return new HttpError(400, message, {
@@ -33,7 +33,7 @@ export function httpErrorOf(error: unknown, isAccepted: boolean = false): HttpEr
   if (error instanceof MemoryBusy) return crowded(message);
   if (code === "budget") return new HttpError(413, message);
   if (isAccepted || (code !== "argument" && code !== "unsupported")) return new HttpError(500, message);
-  return new HttpError(400, message, { code: message.includes("no image tower") ? "vision_disabled" : undefined });
+  return invalid(message);
 }
 
 /** The model's folders become its id, and of any other path only the last name is left. */

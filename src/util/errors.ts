@@ -9,26 +9,42 @@ export type ErrorCode =
   | "unsupported" // valid input that this engine cannot handle
   | "cancelled";
 
+/** What a caller calls the options that an error's advice mentions. */
+export type OptionNames = Record<"budget" | "context", string>;
+
+const LIBRARY_NAMES: OptionNames = { budget: "`budget`", context: "`context`" };
+/** For the front ends, which all get these options from the command line. */
+export const FLAG_NAMES: OptionNames = { budget: "--budget", context: "--ctx" };
+
+export interface ErrorDetails {
+  /** What to do about the problem. */
+  advice?(names: OptionNames): string;
+  /** The same input may succeed at another time or with other settings, though the code blames the input. */
+  isTransient?: boolean;
+}
+
 /** Its message is one line that says what was wrong, where, and what to do. */
 export class WasteError extends Error {
   override readonly name = "WasteError";
 
   constructor(
     readonly code: ErrorCode,
-    message: string,
+    readonly problem: string,
+    readonly details: ErrorDetails = {},
   ) {
-    super(message);
+    super(details.advice ? `${problem}: ${details.advice(LIBRARY_NAMES)}` : problem);
   }
 }
 
-/** A prompt that leaves no room in the context. `tokens` is a guess if it was too long to encode. */
+/** A prompt that leaves no room in the context. `tokens` is an estimate if the prompt was too long to encode. */
 export class Overflow extends WasteError {
   constructor(
-    message: string,
+    problem: string,
+    advice: ErrorDetails["advice"],
     readonly tokens: number,
     readonly most: number,
   ) {
-    super("context", message);
+    super("context", problem, { advice });
   }
 }
 
@@ -54,6 +70,12 @@ export function errno(error: unknown): string | undefined {
 export function reasonOf(error: unknown): string {
   return REASONS[errno(error) ?? ""] ?? (error instanceof Error ? error.message : String(error));
 }
+
+/** An error's message for the user of a front end, whose advice names flags. */
+export const messageWithFlags = (error: unknown): string =>
+  error instanceof WasteError && error.details.advice
+    ? `${error.problem}: ${error.details.advice(FLAG_NAMES)}`
+    : reasonOf(error);
 
 /** Runs a file operation, and turns its failure into `cannot <doing>: <reason>`. */
 export function attempt<T>(doing: string, operation: () => T): T {

@@ -57,7 +57,7 @@ test.each([
     look();
   });
   await expect(readDocument(bytes, "a.pdf", { model: { plan, inputMemory } })).rejects.toThrow(
-    "cannot read a.pdf within a budget of 1.00 GiB: raise --budget",
+    "cannot read a.pdf within a budget of 1.00 GiB: raise `budget`",
   );
   expect(acquired.mock.calls.map(([{ bytes: held }, asked]) => [asked, held])).toEqual([
     [128 * MIB + 4 * bytes.length, 0],

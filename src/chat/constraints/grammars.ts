@@ -21,7 +21,9 @@ const TIME_LIMIT_SECONDS = 20;
 
 const closed = (): WasteError => new WasteError("cancelled", "the model was closed");
 const tooSlow = (): WasteError =>
-  new WasteError("argument", `a schema takes over ${TIME_LIMIT_SECONDS} s for one token: simplify its patterns`);
+  new WasteError("argument", `a schema takes over ${TIME_LIMIT_SECONDS} s for one token: simplify its patterns`, {
+    isTransient: true,
+  });
 
 export class Grammars implements Disposable {
   readonly masks: Masks;

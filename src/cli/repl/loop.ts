@@ -1,7 +1,7 @@
 // Reads messages and commands until the input ends. A line that fails is reported, and the chat goes on.
 
 import fs from "node:fs";
-import { reasonOf } from "../../util/errors.ts";
+import { messageWithFlags } from "../../util/errors.ts";
 import { UsageError } from "../flags.ts";
 import { OutputFailed, oneLine, PipeClosed, writeError } from "../output.ts";
 import type { Chat } from "./chat.ts";
@@ -43,7 +43,7 @@ export async function runLoop(chat: Chat, reader: LineReader): Promise<number> {
     } catch (error) {
       if (error instanceof PipeClosed || error instanceof OutputFailed) throw error;
       const advice = Object(error).code === "context" ? ", or use /undo or /reset" : "";
-      writeError(`waste: ${oneLine(reasonOf(error))}${advice}\n`);
+      writeError(`waste: ${oneLine(messageWithFlags(error))}${advice}\n`);
       failures++;
     }
   }

@@ -2,6 +2,7 @@
 
 import type { Model, Statistics, Token } from "../../index.ts";
 import { contextAdvice } from "../../plan/context-advice.ts";
+import { FLAG_NAMES } from "../../util/errors.ts";
 import { formatBytes } from "../../util/units.ts";
 
 /** A point in time, and the model's totals then. */
@@ -70,7 +71,7 @@ export class ReplyStats {
   cutNotice(reason: string | undefined, advice: string = "raise -n"): string | undefined {
     if (reason === "length") return `the reply was cut at ${this.tokens.length} tokens: ${advice} for more`;
     return reason === "context"
-      ? `the reply was cut because the context of ${this.model.plan.maxContext} is full: ${contextAdvice(this.model)}`
+      ? `the reply was cut because the context of ${this.model.plan.maxContext} is full: ${contextAdvice(this.model)(FLAG_NAMES)}`
       : undefined;
   }
 

@@ -4,6 +4,7 @@ import { z } from "zod";
 import { chatFormat, checkTextLength, type Model, readDocument, type Tokenizer, WasteError } from "../../index.ts";
 import type { DocumentText, EngineNews, ModelFacts } from "../../page/wire.ts";
 import { MemoryBusy, type Reservation } from "../../util/concurrency/semaphore.ts";
+import { messageWithFlags } from "../../util/errors.ts";
 import type { Activity } from "../activity.ts";
 import { invalid, parseBody } from "../errors.ts";
 
@@ -57,7 +58,7 @@ export async function documentText(
   const text = await readDocument(Buffer.from(base64, "base64"), name, { model, reservation, onNotice, signal }).catch(
     (error) => {
       throw error instanceof WasteError && error.code !== "cancelled" && !(error instanceof MemoryBusy)
-        ? invalid(error.message)
+        ? invalid(messageWithFlags(error))
         : error;
     },
   );

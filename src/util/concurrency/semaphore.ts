@@ -9,7 +9,9 @@ import { collector } from "./collector.ts";
 /** The reserve could hold the request, but not beside the others that are uploading or waiting. A retry may succeed. */
 export class MemoryBusy extends WasteError {
   constructor() {
-    super("budget", "other requests hold the memory that this one needs: try again, or raise --budget");
+    super("budget", "other requests hold the memory that this one needs", {
+      advice: ({ budget }) => `try again, or raise ${budget}`,
+    });
   }
 }
 
@@ -114,7 +116,8 @@ export class Reservation implements Disposable {
     if (bytes > this.headroom)
       throw new WasteError(
         "budget",
-        `${purpose} takes ${formatBytes(this.bytes + bytes)}, which the budget has no room for: raise --budget, or send less`,
+        `${purpose} takes ${formatBytes(this.bytes + bytes)}, which the budget has no room for`,
+        { advice: ({ budget }) => `raise ${budget}, or send less` },
       );
     if (bytes > 0) await this.semaphore.acquire(this, bytes, signal);
     return { [Symbol.dispose]: () => this.release(bytes) };

@@ -8,10 +8,10 @@ import { parseArgs } from "node:util";
 import { setEnvironmentData } from "node:worker_threads";
 import { spreadOf } from "../src/bench/spread.ts";
 import { size } from "../src/cli/flags.ts";
+import { resolveContainer } from "../src/convert/resolved-container.ts";
 import { Engine } from "../src/engine/engine.ts";
 import { ModelFiles } from "../src/index.ts";
 import { loadKernels } from "../src/native/kernels.ts";
-import { resolveModel } from "../src/plan/resolved-model.ts";
 import { readPart } from "../src/util/files.ts";
 import { Random } from "../src/util/random.ts";
 import { range } from "../src/util/units.ts";
@@ -34,7 +34,7 @@ const options = { threads: Number(values.threads), snapshots: false };
 const prompt = Number(values.prefill);
 
 function simulate({ container }: ModelFiles, drive: DriveSpec): void {
-  const { banks, record: layout } = resolveModel(container);
+  const [{ banks }, layout] = [container, resolveContainer(container).record];
   const files = banks.map(({ file }) => path.join(container.folder, file));
   const simulation: Simulation = {
     drive,
@@ -50,8 +50,8 @@ function simulate({ container }: ModelFiles, drive: DriveSpec): void {
 /** The median milliseconds of a pass, and the bytes that one needs from the disk: wrong prefetches do not count. */
 async function time(files: ModelFiles, drive: DriveSpec): Promise<{ milliseconds: number; bytes: number }> {
   simulate(files, drive);
-  const { container, plan, info } = files;
-  const engine = await Engine.load({ container, plan, kernels: loadKernels(), verify: values.verify });
+  const { stored, plan, info } = files;
+  const engine = await Engine.load({ stored, plan, kernels: loadKernels(), verify: values.verify });
   const { weights } = engine;
   const [sequence, random] = [engine.newSequence(), new Random(1)];
   const pass = (): void => {

@@ -4,7 +4,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { openContainer } from "../src/container/container.ts";
-import { formatUsage, USAGE_FILE } from "../src/container/usage.ts";
+import { formatUsage, USAGE_FILE } from "../src/experts/use-counts.ts";
 import { range } from "../src/util/units.ts";
 
 export interface Work {

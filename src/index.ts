@@ -2,6 +2,7 @@
 
 export { type ImageOptions, imageSettings, placeImages, readImage } from "./api/images.ts";
 export { type FilesOptions, type LoadOptions, Model, ModelFiles, type OpenOptions, type Session } from "./api/model.ts";
+export { openTokenizer } from "./api/open-tokenizer.ts";
 export {
   checkPrompt,
   checkTextLength,
@@ -54,7 +55,6 @@ export { KNOWN_MODELS, type KnownModel } from "./store/catalogue.ts";
 export { forget } from "./store/chats.ts";
 export { findModel, listModels, removeModel, type StoredModel } from "./store/models.ts";
 export { type SynthOptions, synth } from "./synth/synth.ts";
-export { openTokenizer } from "./tokenizer/load.ts";
 export type { Tokenizer } from "./tokenizer/tokenizer.ts";
 export { type ErrorCode, WasteError } from "./util/errors.ts";
 export type { CallOptions, Progress } from "./util/progress.ts";

@@ -30,13 +30,10 @@ const THREAD_BYTES = 16 * MIB;
 const CACHE_BYTES = 26 * MIB;
 
 /** Throws if the model takes no images. */
-export function imageSettings({ container, info }: ModelFiles): VisionConfig {
-  const vision = readVision(container, info.hidden);
+export function imageSettings({ stored, info }: ModelFiles): VisionConfig {
+  const vision = readVision(stored, info.hidden);
   if (!vision)
-    throw new WasteError(
-      "unsupported",
-      `${container.folder} (${info.arch}) has no image tower, so it cannot take images`,
-    );
+    throw new WasteError("unsupported", `${stored.folder} (${info.arch}) has no image tower, so it cannot take images`);
   return vision.config;
 }
 

@@ -1,11 +1,12 @@
 // A model as callers hold it: read-only weights and the expert cache, on a thread of their own.
 
 import fs from "node:fs";
-import { storedBookKind } from "../container/book-kind.ts";
-import { type Container, checkFileSizes, fileIn, openContainer, readOptionalFile } from "../container/container.ts";
+import { storedBookKind } from "../container/codebook-file.ts";
+import { type Container, checkFileSizes, fileIn, openContainer } from "../container/container.ts";
 import { GENERATION_FILE, type Recommended, samplingIn } from "../container/generation.ts";
+import { weightsDigest } from "../container/identity.ts";
+import { storedContainer } from "../container/stored-container.ts";
 import type { Statistics } from "../engine/engine.ts";
-import { weightsDigest } from "../engine/state/identity.ts";
 import type { CacheScope } from "../engine/state/sequence.ts";
 import type { BookKind } from "../native/formats/paired-books.ts";
 import { loadKernels } from "../native/kernels.ts";
@@ -15,8 +16,8 @@ import { budgetError, type MemoryPlan, type PlanOptions, planMemory, streamingCo
 import { resolveModel } from "../plan/resolved-model.ts";
 import { familySampling } from "../sampling/recommended.ts";
 import { locateModel } from "../store/models.ts";
-import { saveUsage } from "../store/usage-files.ts";
-import { containerTokenizer } from "../tokenizer/load.ts";
+import type { StoredModel } from "../tensors/stored-model.ts";
+import { modelTokenizer } from "../tokenizer/load.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { checkNumber } from "../util/checks.ts";
 import { Semaphore } from "../util/concurrency/semaphore.ts";
@@ -64,6 +65,7 @@ export interface LoadOptions extends CallOptions {
 /** What can be known of a model without reading its weights. */
 export class ModelFiles {
   readonly container: Container;
+  readonly stored: StoredModel;
   readonly info: ModelInfo;
   readonly plan: MemoryPlan;
   readonly work: Work;
@@ -74,7 +76,8 @@ export class ModelFiles {
   /** `path` is a container's folder, or the name of a model in the store. */
   constructor(path: string, options: FilesOptions = {}) {
     this.container = { ...openContainer(locateModel(path)), expertsPerToken: options.expertsPerToken };
-    const resolved = resolveModel(this.container);
+    this.stored = storedContainer(this.container);
+    const resolved = resolveModel(this.stored);
     checkFileSizes(this.container);
     this.info = describe(resolved);
     this.work = workOf(resolved);
@@ -84,8 +87,8 @@ export class ModelFiles {
 
   /** The plan for the same options at a precision. */
   planAt(exact: boolean): MemoryPlan {
-    const { plan, container, options } = this;
-    return exact === plan.exact ? plan : planMemory(resolveModel(container), { ...options, exact }, plan.ram);
+    const { plan, stored, options } = this;
+    return exact === plan.exact ? plan : planMemory(resolveModel(stored), { ...options, exact }, plan.ram);
   }
 
   /** The container's folder, the same by whatever name it was opened. */
@@ -105,7 +108,7 @@ export class ModelFiles {
 
   /** From its generation_config.json, or if that sets no temperature, from the model cards of its family. */
   recommendedSampling(thinks: boolean): Recommended {
-    const [bytes, name] = [readOptionalFile(this.container, GENERATION_FILE), fileIn(this.container, GENERATION_FILE)];
+    const [bytes, name] = [this.stored.readFile(GENERATION_FILE), fileIn(this.container, GENERATION_FILE)];
     const own = bytes ? samplingIn(parseJson(bytes, name), name) : {};
     return own.temperature === undefined ? { ...familySampling(this.info.arch, thinks), ...own } : own;
   }
@@ -117,7 +120,7 @@ export class ModelFiles {
 
   /** Undefined if the container has none, in which case it works on ids alone. */
   get tokenizer(): Tokenizer | undefined {
-    this.text ??= { tokenizer: containerTokenizer(this.container) };
+    this.text ??= { tokenizer: modelTokenizer(this.stored) };
     return this.text.tokenizer;
   }
 }
@@ -155,7 +158,6 @@ export class Model implements AsyncDisposable {
     readonly kernels: string,
     /** Whether reads pass the page cache by. */
     readonly directIo: boolean,
-    private readonly usageFile: string | undefined,
     speculates: boolean,
     private readonly draft: Model | undefined,
     notify: Notify,
@@ -219,7 +221,7 @@ export class Model implements AsyncDisposable {
         });
         await draft.preload({ signal: options.signal });
       }
-      const model = new Model(files, plan, client, kernels.tier, directIo, usage, speculate, draft, onNotice);
+      const model = new Model(files, plan, client, kernels.tier, directIo, speculate, draft, onNotice);
       if (stateCache) model.own(client.flushBeforeExit());
       return model;
     } catch (error) {
@@ -234,8 +236,8 @@ export class Model implements AsyncDisposable {
   }
 
   /** Saves how often each expert was used, so that later runs start with the right ones. Gives the file's path. */
-  async saveUsage(): Promise<string> {
-    return saveUsage(this.files.container.folder, await this.client.call("usage", []), this.usageFile);
+  saveUsage(): Promise<string> {
+    return this.client.call("saveUsage", []);
   }
 
   /** Waits for the cache to be warm: with every expert if they all fit, and otherwise with the most used. */

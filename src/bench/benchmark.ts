@@ -2,10 +2,10 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { dropCached } from "../container/direct-file.ts";
 import { TRUNK_FILE } from "../container/manifest.ts";
 import { type FilesOptions, type LoadOptions, Model, ModelFiles } from "../index.ts";
 import { peakMemory } from "../native/os/machine.ts";
+import { dropCached } from "../tensors/direct-file.ts";
 import { contextFor, type Measurement, measure, type Workload, withStreamedTrunk } from "./measure.ts";
 import { type DiskRate, type DriveFiles, diskRate, memoryBandwidth } from "./probes.ts";
 import type { Spread } from "./spread.ts";

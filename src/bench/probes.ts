@@ -1,8 +1,6 @@
 // This machine's limits: how fast its cores read memory, and how fast a disk gives expert records.
 
 import fs from "node:fs";
-import { closeWeights, dropCached, openWeights } from "../container/direct-file.ts";
-import { FAULTS } from "../container/faults.ts";
 import type { BankFile, ReadWork } from "../experts/read-work.ts";
 import { Readers, readersFor } from "../experts/readers.ts";
 import type { MemoryPlan } from "../index.ts";
@@ -11,6 +9,8 @@ import { loadKernels } from "../native/kernels.ts";
 import { Arena } from "../native/memory.ts";
 import { scan } from "../native/ops/encode.ts";
 import { machineRam } from "../native/os/machine.ts";
+import { closeWeights, dropCached, openWeights } from "../tensors/direct-file.ts";
+import { FAULTS } from "../tensors/faults.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { Random } from "../util/random.ts";
 import { clamp, GIB, MIB, PAGE, range, sum } from "../util/units.ts";

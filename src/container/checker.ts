@@ -3,13 +3,14 @@
 import fs from "node:fs";
 import path from "node:path";
 import { Arena, type Block } from "../native/memory.ts";
+import { closeWeights, openWeights, readPages, type WeightFile } from "../tensors/direct-file.ts";
+import { FAULTS } from "../tensors/faults.ts";
+import { extentsOf } from "../tensors/stored-model.ts";
+import { PIECE_BYTES, readTensor, type TensorRead } from "../tensors/tensor-reader.ts";
 import { errno, reasonOf } from "../util/errors.ts";
 import { PAGE } from "../util/units.ts";
-import { closeWeights, openWeights, readPages, type WeightFile } from "./direct-file.ts";
-import { FAULTS } from "./faults.ts";
-import { type Bank, extentsOf, TRUNK_FILE, type TrunkEntry } from "./manifest.ts";
+import { type Bank, TRUNK_FILE, type TrunkEntry } from "./manifest.ts";
 import { checkRecord, type RecordLayout, statedChecksum } from "./record.ts";
-import { PIECE_BYTES, readTensor, type TensorRead } from "./trunk-reader.ts";
 
 /** Each check gives undefined, or what is wrong, in words that can follow a name. */
 export class Checker implements Disposable {

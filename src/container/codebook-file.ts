@@ -1,10 +1,13 @@
 // codebooks.bin: equal-sized books. A layer owns three runs of `stages` books, for gate, up and down.
 
 import { formatOf, VECTOR_DIM } from "../native/formats/formats.ts";
+import { arePaired, type BookKind } from "../native/formats/paired-books.ts";
+import { type BankBooks, EXPERT_KINDS } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
+import { type Container, fileIn, readSideFile } from "./container.ts";
 import type { Bank, ExpertFormat } from "./manifest.ts";
-import { EXPERT_KINDS } from "./record.ts";
+import { CODEBOOK_FILE } from "./manifest.ts";
 
 const HEADER_BYTES = 16;
 const MAGIC = 0x4b424357; // "WCBK"
@@ -40,9 +43,6 @@ function parseBook(file: Uint8Array, index: number, entries: number, name: strin
   return centroids;
 }
 
-/** A bank's books: for gate, up and down, each stage's centroids. */
-export type BankBooks = Float32Array[][];
-
 /** There are none unless the experts are RVQ. */
 export function parseBankBooks(
   file: Uint8Array,
@@ -55,6 +55,23 @@ export function parseBankBooks(
   return EXPERT_KINDS.map((_, kind) =>
     range(stages).map((stage) => parseBook(file, bank.codebookBase + kind * stages + stage, entries, name)),
   );
+}
+
+/** Each bank's codebooks. */
+export function readCodebooks(container: Container): BankBooks[] {
+  const [file, name] = [readSideFile(container, CODEBOOK_FILE), fileIn(container, CODEBOOK_FILE)];
+  return container.banks.map((bank) => parseBankBooks(file, bank, container.experts, name));
+}
+
+/** Only their values tell. Undefined if it has no codebooks, or if they are damaged, which loading and `verify` report. */
+export function storedBookKind(container: Container): BookKind | undefined {
+  try {
+    const books = readCodebooks(container).flat();
+    return books.length === 0 ? undefined : books.every(arePaired) ? "paired" : "free";
+  } catch (error) {
+    if (error instanceof WasteError) return undefined;
+    throw error;
+  }
 }
 
 export function formatBankBooks(bank: Bank, books: BankBooks): Uint8Array {

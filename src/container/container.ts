@@ -2,9 +2,10 @@
 
 import fs from "node:fs";
 import path from "node:path";
+import { entryBytes } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { parseJson, readSmallFile } from "../util/files.ts";
-import { CODEBOOK_FILE, entryBytes, MANIFEST_FILE, type Manifest, parseManifest, TRUNK_FILE } from "./manifest.ts";
+import { CODEBOOK_FILE, MANIFEST_FILE, type Manifest, parseManifest, TRUNK_FILE } from "./manifest.ts";
 
 /** Present in a container's folder until its manifest is. */
 export const UNFINISHED_FILE = "unfinished.json";

@@ -6,18 +6,16 @@ import {
   type Encoding,
   formatOf,
   GROUP,
-  matrixBytes,
   SOURCE_FORMAT_NAMES,
   TRUNK_FORMAT_NAMES,
   VECTOR_DIM,
 } from "../native/formats/formats.ts";
+import { entryBytes, extentsOf, type StoredTensor } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { validate } from "../util/files.ts";
-import { product } from "../util/units.ts";
 
 export const MANIFEST_FILE = "manifest.json";
 export const TRUNK_FILE = "trunk.bin";
-export const VISION_FILE = "vision.json";
 export const CODEBOOK_FILE = "codebooks.bin";
 /** 0 is the C engine's format. 1 has the same layout, and holds what that engine would misread. */
 export const LATEST_VERSION = 1;
@@ -25,16 +23,8 @@ export const LATEST_VERSION = 1;
 export type TrunkFormat = (typeof TRUNK_FORMAT_NAMES)[number];
 export type Config = Record<string, unknown>;
 
-export interface TrunkEntry {
-  name: string;
-  format: TrunkFormat;
-  shape: number[];
-  offset: number;
-  /** Where the scales are, if the format has any. */
-  scaleOffset: number;
-  /** Of the data, then the scales. */
-  crc?: number;
-}
+/** A tensor in trunk.bin. */
+export type TrunkEntry = Omit<StoredTensor, "file"> & { format: TrunkFormat };
 
 export interface Bank {
   layer: number;
@@ -261,23 +251,6 @@ function checkOverlaps(trunk: TrunkEntry[], source: string): void {
       throw new WasteError("malformed", `${source}: ${name} and ${extents[i].name} overlap in ${TRUNK_FILE}`);
     }
   }
-}
-
-/** Where a tensor's data is, and its scales if it has any. */
-export function extentsOf(entry: TrunkEntry): { position: number; length: number }[] {
-  const { data, scales } = entryBytes(entry);
-  const extents = [{ position: entry.offset, length: data }];
-  return scales > 0 ? [...extents, { position: entry.scaleOffset, length: scales }] : extents;
-}
-
-/** A tensor is rows as wide as its last dimension. */
-export function matrixShape(shape: readonly number[]): { rows: number; cols: number } {
-  return { rows: product(shape.slice(0, -1)), cols: shape.at(-1) ?? 1 };
-}
-
-export function entryBytes({ format, shape }: Pick<TrunkEntry, "format" | "shape">): ReturnType<typeof matrixBytes> {
-  const { rows, cols } = matrixShape(shape);
-  return matrixBytes({ format }, rows, cols);
 }
 
 export function formatManifest(manifest: Manifest): string {

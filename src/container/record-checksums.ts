@@ -5,8 +5,8 @@
 import fs from "node:fs";
 import path from "node:path";
 import { Arena } from "../native/memory.ts";
+import { PartReader, readPages, stampOf, type WeightFile } from "../tensors/direct-file.ts";
 import { PAGE, range } from "../util/units.ts";
-import { PartReader, readPages, stampOf, type WeightFile } from "./direct-file.ts";
 import type { Bank } from "./manifest.ts";
 import { crcOf, type RecordLayout, statedChecksum } from "./record.ts";
 

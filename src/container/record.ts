@@ -2,16 +2,12 @@
 
 import type { Codebooks } from "../native/formats/codebooks.ts";
 import { formatOf, KNOWN_CODES, matrixBytes } from "../native/formats/formats.ts";
-import { Matrix } from "../native/formats/matrix.ts";
 import type { Block } from "../native/memory.ts";
+import { bindExpert, EXPERT_KINDS, type Expert, type ExpertMatrix } from "../tensors/stored-model.ts";
 import { PAGE, roundUp } from "../util/units.ts";
 import type { ExpertFormat } from "./manifest.ts";
 
-export const EXPERT_KINDS = ["gate", "up", "down"] as const;
-export type ExpertKind = (typeof EXPERT_KINDS)[number];
-export type Expert = Record<ExpertKind, Matrix>;
-
-const HEADER_BYTES = 48;
+export const HEADER_BYTES = 48;
 const MAGIC = 0x50584557; // "WEXP"
 const FORMAT_AT = 8;
 const CRC_AT = 36;
@@ -50,17 +46,16 @@ export function recordLayout(format: ExpertFormat, inner: number, outer: number)
   };
 }
 
-/** The matrices inside a record. `books` has each kind's codebooks, for RVQ. */
-export function expertIn(record: Block, layout: RecordLayout, books: readonly Codebooks[]): Expert {
-  const { inner, outer, encoding, dataOffsets, scaleOffsets } = layout;
-  const bind = (matrix: Matrix, kind: number): Matrix =>
-    matrix.bind(encoding, record.slice(dataOffsets[kind]), record.slice(scaleOffsets[kind]), books[kind]);
-  return {
-    gate: bind(new Matrix(inner, outer), 0),
-    up: bind(new Matrix(inner, outer), 1),
-    down: bind(new Matrix(outer, inner), 2),
-  };
+export function recordMatrices({ inner, outer, encoding, dataOffsets, scaleOffsets }: RecordLayout): ExpertMatrix[] {
+  return EXPERT_KINDS.map((kind, index) => {
+    const [rows, cols] = kind === "down" ? [outer, inner] : [inner, outer];
+    return { rows, cols, encoding, slice: 0, offset: dataOffsets[index], scaleOffset: scaleOffsets[index] };
+  });
 }
+
+/** The matrices inside a record. `books` has each kind's codebooks, for RVQ. */
+export const expertIn = (record: Block, layout: RecordLayout, books: readonly Codebooks[]): Expert =>
+  bindExpert(recordMatrices(layout), [record], books);
 
 /** The header up to the CRC, as 32-bit words. */
 function headerWords({ encoding, bytes, dataOffsets, scaleOffsets }: RecordLayout, id: RecordIdentity): number[] {

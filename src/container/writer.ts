@@ -4,17 +4,16 @@
 import fs from "node:fs";
 import path from "node:path";
 import { system } from "../native/os/os.ts";
+import { type BankBooks, entryBytes, matrixShape } from "../tensors/stored-model.ts";
 import { attempt } from "../util/errors.ts";
 import { readAt, writeAt, writeAtomically } from "../util/files.ts";
-import { type BankBooks, bookBytes, formatBankBooks } from "./codebook-file.ts";
+import { bookBytes, formatBankBooks } from "./codebook-file.ts";
 import {
   type Bank,
   CODEBOOK_FILE,
-  entryBytes,
   formatManifest,
   MANIFEST_FILE,
   type Manifest,
-  matrixShape,
   TRUNK_FILE,
   type TrunkEntry,
 } from "./manifest.ts";

@@ -3,18 +3,18 @@
 import { bookBytes } from "../container/codebook-file.ts";
 import {
   type ExpertFormat,
-  entryBytes,
   LATEST_VERSION,
   type Manifest,
   type TrunkEntry,
   type TrunkFormat,
 } from "../container/manifest.ts";
-import { EXPERT_KINDS, type RecordLayout, recordLayout } from "../container/record.ts";
+import { type RecordLayout, recordLayout } from "../container/record.ts";
 import { isAlwaysFloats } from "../models/builder.ts";
 import { countParameters } from "../models/families/registry.ts";
 import type { Network, Weight } from "../models/network.ts";
 import { storedVisionShape } from "../models/vision/tensors.ts";
 import { type Encoding, formatOf } from "../native/formats/formats.ts";
+import { EXPERT_KINDS, entryBytes } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { product, range, roundUp, sum } from "../util/units.ts";
 

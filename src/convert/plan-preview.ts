@@ -10,11 +10,11 @@ import { PRESETS } from "../models/presets.ts";
 import { type Encoding, formatOf } from "../native/formats/formats.ts";
 import { describe, type ModelInfo, type Work, workOf } from "../plan/info.ts";
 import { type MemoryPlan, type PlanOptions, planMemory } from "../plan/memory-plan.ts";
-import { resolveModel } from "../plan/resolved-model.ts";
 import { findModel } from "../store/models.ts";
 import { hubNameOf } from "../store/names.ts";
 import { sum } from "../util/units.ts";
 import { defaultFormats, expertFormat, type Formats, layOutContainer, type TrunkChoice } from "./container-layout.ts";
+import { resolveContainer } from "./resolved-container.ts";
 import { Checkpoint, completeShards, readConfig, whyNoWeights } from "./source/checkpoint.ts";
 import { openSource } from "./source/open-source.ts";
 import { publishedFormat } from "./source/published-format.ts";
@@ -53,7 +53,7 @@ function outline(
   trunk: TrunkChoice,
 ): ModelOutline {
   const { manifest, bytes } = layOutContainer(network, { experts, trunk, prefix: "", favoursSensitive: true });
-  const resolved = resolveModel({ ...manifest, folder: name, expertsPerToken: options.expertsPerToken });
+  const resolved = resolveContainer({ ...manifest, folder: name, expertsPerToken: options.expertsPerToken });
   return { info: describe(resolved), plan: planMemory(resolved, options), work: workOf(resolved), diskBytes: bytes };
 }
 
@@ -97,7 +97,7 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
   const source = await openSource(name);
   if (holdsContainer(source)) {
     const shared = await openShared(source);
-    const resolved = resolveModel({ ...shared.resolved.container, expertsPerToken: options.expertsPerToken });
+    const resolved = resolveContainer({ ...shared.resolved.container, expertsPerToken: options.expertsPerToken });
     const diskBytes = sum([...shared.files.values()]);
     return { info: describe(resolved), plan: planMemory(resolved, options), work: workOf(resolved), diskBytes };
   }

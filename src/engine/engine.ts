@@ -1,7 +1,6 @@
 // A loaded model, on the thread that computes it: this file builds its parts and gives each what it needs.
 // Nothing here is shared with any other model in the process.
 
-import type { Container } from "../container/container.ts";
 import { countParameters } from "../models/families/registry.ts";
 import { Decoder } from "../models/forward/decoder.ts";
 import type { Network } from "../models/network.ts";
@@ -13,6 +12,7 @@ import { system } from "../native/os/os.ts";
 import type { Phase } from "../native/pool/phases.ts";
 import { type MemoryPlan, passSizes } from "../plan/memory-plan.ts";
 import { resolveModel } from "../plan/resolved-model.ts";
+import type { StoredModel } from "../tensors/stored-model.ts";
 import type { Notify } from "../util/errors.ts";
 import { formatBytes, sum } from "../util/units.ts";
 import { MemoryBudget } from "./memory-budget.ts";
@@ -30,7 +30,7 @@ import { ImageEmbeddingCache } from "./weights/image-embedding-cache.ts";
 import { type WeightOptions, Weights } from "./weights/weights.ts";
 
 export interface EngineSetup extends WeightOptions {
-  container: Container;
+  stored: StoredModel;
   kernels: Kernels;
   trace?: string;
   preferCached?: number;
@@ -97,17 +97,17 @@ export class Engine {
     private readonly setup: EngineSetup,
     notify: Notify,
   ) {
-    const { container, plan, stateCache } = setup;
+    const { stored, plan, stateCache } = setup;
     const { cache, readTrunk } = weights;
     this.plan = plan;
-    this.identity = stateIdentity(container, {
+    this.identity = stateIdentity(stored, {
       tier: arithmeticOf(setup.kernels.tier),
       exact: plan.exact,
       routed: network.experts.perToken,
       preferCached: setup.preferCached || undefined,
       version: network.arithmeticVersion,
     });
-    this.imageCache = new ImageEmbeddingCache({ cpu, container, hidden: network.hidden, readTrunk });
+    this.imageCache = new ImageEmbeddingCache({ cpu, stored, hidden: network.hidden, readTrunk });
     this.memory = new MemoryBudget(plan, network, cache, this.imageCache, () => this.writer.finish());
     this.writer = new Writer(this.memory);
     const stores = [
@@ -149,9 +149,9 @@ export class Engine {
   }
 
   static async load(setup: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
-    const { container, plan, kernels } = setup;
+    const { stored, plan, kernels } = setup;
     const { notify = () => {}, pause = async () => {} } = hooks;
-    const resolved = resolveModel(container);
+    const resolved = resolveModel(stored);
     const cpu = await Compute.start(kernels, { threads: plan.threads, cpus: plan.cpus, exact: plan.exact });
     let weights: Weights | undefined;
     try {

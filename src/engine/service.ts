@@ -1,6 +1,7 @@
 // What the engine's thread does on request. One session's requests run in order, and different sessions' share passes.
 
-import type { Usage } from "../container/usage.ts";
+import type { Container } from "../container/container.ts";
+import { storedContainer } from "../container/stored-container.ts";
 import type { Picture } from "../image/picture.ts";
 import { Sampler } from "../sampling/sampler.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
@@ -59,7 +60,12 @@ export class Service {
 
   constructor(private readonly notify: Notify) {}
 
-  load(caller: CallOptions, setup: EngineSetup): Promise<{ directIo: boolean }> {
+  /** A StoredModel has methods, so it cannot be sent to this thread, and is made again from its container. */
+  load(
+    caller: CallOptions,
+    sent: Omit<EngineSetup, "stored"> & { container: Container },
+  ): Promise<{ directIo: boolean }> {
+    const setup = { ...sent, stored: storedContainer(sent.container) };
     const pace = pacer(caller);
     return this.chore(async () => {
       this.engine = await Engine.load(setup, { notify: this.notify, pause: (done) => pace({ done, total: 1 }) });
@@ -176,8 +182,8 @@ export class Service {
     return this.engine.writer.flush();
   }
 
-  async usage(): Promise<Usage[]> {
-    return this.engine.weights.usage();
+  async saveUsage(): Promise<string> {
+    return this.engine.weights.useCounts.save();
   }
 
   async statistics(): Promise<Statistics> {

@@ -10,10 +10,11 @@
 // 3. The caller computes each expert as it arrives (`gateUpGeneration`, `isReady`, `expert`) and calls `release`, which
 //    unpins it. It stays cached until it is evicted.
 
-import { FAULTS } from "../container/faults.ts";
-import { type Expert, expertIn } from "../container/record.ts";
+import { expertIn } from "../container/record.ts";
 import type { Codebooks } from "../native/formats/codebooks.ts";
 import type { Block } from "../native/memory.ts";
+import { FAULTS } from "../tensors/faults.ts";
+import type { Expert } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
 import { EvictionPolicy } from "./eviction-policy.ts";

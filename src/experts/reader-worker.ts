@@ -1,8 +1,8 @@
 // A reader thread.
 
-import { isDeleted, readPages } from "../container/direct-file.ts";
 import { RecordChecksums } from "../container/record-checksums.ts";
 import { system } from "../native/os/os.ts";
+import { isDeleted, readPages } from "../tensors/direct-file.ts";
 import { collector } from "../util/concurrency/collector.ts";
 import { serveLoop } from "../util/workers.ts";
 import { type Fault, ReadQueue } from "./read-queue.ts";

@@ -2,11 +2,11 @@
 // hang.
 
 import path from "node:path";
-import { FAULTS } from "../container/faults.ts";
 import { checkRecord, coveredBy, type RecordLayout } from "../container/record.ts";
 import { type ChecksumTable, hasChanged, newChecksumTable } from "../container/record-checksums.ts";
-import { PIECE_BYTES, tensorPieces } from "../container/trunk-reader.ts";
 import { Arena, type Block } from "../native/memory.ts";
+import { FAULTS } from "../tensors/faults.ts";
+import { PIECE_BYTES, tensorPieces } from "../tensors/tensor-reader.ts";
 import type { Notify } from "../util/errors.ts";
 import { MIB, PAGE, range, sum } from "../util/units.ts";
 import { type Helper, sharedClock, startHelper } from "../util/workers.ts";

@@ -1,14 +1,14 @@
 // A container beside the checkpoint that it came from: how far its weights are from the published ones.
 
 import { Checker } from "../container/checker.ts";
-import { type BankBooks, parseBankBooks } from "../container/codebook-file.ts";
+import { parseBankBooks } from "../container/codebook-file.ts";
 import { fileIn } from "../container/container.ts";
-import { PartReader } from "../container/direct-file.ts";
-import { CODEBOOK_FILE, matrixShape, TRUNK_FILE } from "../container/manifest.ts";
-import { EXPERT_KINDS, expertIn } from "../container/record.ts";
+import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
+import { expertIn } from "../container/record.ts";
 import { Transcoder } from "../convert/encode/transcoder.ts";
 import { reportProgress, startCompute, type WriteOptions } from "../convert/job/job.ts";
 import { type BankPart, type Part, partsOf, pieces, type TensorPart } from "../convert/job/parts.ts";
+import type { ResolvedContainer } from "../convert/resolved-container.ts";
 import { Checkpoint, type RawRows } from "../convert/source/checkpoint.ts";
 import { openSource } from "../convert/source/open-source.ts";
 import type { Source } from "../convert/source/source.ts";
@@ -20,7 +20,8 @@ import { Matrix } from "../native/formats/matrix.ts";
 import { Arena, Staging } from "../native/memory.ts";
 import { dequantize } from "../native/ops/encode.ts";
 import { Tensor } from "../native/tensor.ts";
-import type { ResolvedModel } from "../plan/resolved-model.ts";
+import { PartReader } from "../tensors/direct-file.ts";
+import { type BankBooks, EXPERT_KINDS, matrixShape } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { readSmallFile } from "../util/files.ts";
 import { range, sum } from "../util/units.ts";
@@ -33,7 +34,7 @@ export interface SourceChoice extends WriteOptions {
 
 /** Opens the checkpoint, and checks that it has the container's tensors. */
 export async function openOriginal(
-  resolved: ResolvedModel,
+  resolved: ResolvedContainer,
   options: SourceChoice,
 ): Promise<{ source: Source; parts: Part[] }> {
   const { container, network } = resolved;
@@ -69,7 +70,7 @@ export class Comparer implements Disposable {
 
   constructor(
     private readonly cpu: Compute,
-    private readonly resolved: ResolvedModel,
+    private readonly resolved: ResolvedContainer,
   ) {
     this.transcoder = new Transcoder(cpu);
     this.checker = new Checker(resolved.container.folder, resolved.record);

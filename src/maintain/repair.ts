@@ -2,7 +2,7 @@
 // unless its codebooks are lost.
 
 import fs from "node:fs";
-import { type BankBooks, formatBankBooks } from "../container/codebook-file.ts";
+import { formatBankBooks } from "../container/codebook-file.ts";
 import { fileIn, readOptionalFile } from "../container/container.ts";
 import { lockFolder } from "../container/folder.ts";
 import { type Calibration, CODEBOOK_FILE, formatManifest, MANIFEST_FILE } from "../container/manifest.ts";
@@ -14,13 +14,14 @@ import { bookKindFor } from "../convert/encode/gaussian-books.ts";
 import { checkCancelled, reportProgress, startCompute } from "../convert/job/job.ts";
 import type { BankPart, TensorPart } from "../convert/job/parts.ts";
 import { Pipeline, type Task } from "../convert/job/pipeline.ts";
+import type { ResolvedContainer } from "../convert/resolved-container.ts";
 import { readConfig } from "../convert/source/checkpoint.ts";
 import { EDITABLE_FILES, sideFilesOf } from "../convert/source/side-files.ts";
 import type { Source } from "../convert/source/source.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
-import type { ResolvedModel } from "../plan/resolved-model.ts";
 import { locateModel } from "../store/models.ts";
 import { readReceipt } from "../store/receipt.ts";
+import type { BankBooks } from "../tensors/stored-model.ts";
 import { range, sum } from "../util/units.ts";
 import { Comparer, checkSameModel, openOriginal, type SourceChoice } from "./comparison.ts";
 import { mend } from "./pull/mend.ts";
@@ -47,7 +48,7 @@ export async function repair(model: string, damage: Damage[], options: RepairOpt
   if (rest.length > 0) await repairParts(resolveStored(folder), rest, options);
 }
 
-async function repairParts(resolved: ResolvedModel, damage: Damage[], options: RepairOptions): Promise<void> {
+async function repairParts(resolved: ResolvedContainer, damage: Damage[], options: RepairOptions): Promise<void> {
   const { container, record } = resolved;
   using _lock = lockFolder(container.folder);
   const receipt = options.source === undefined ? readReceipt(container.folder) : undefined;
@@ -119,7 +120,7 @@ async function repairParts(resolved: ResolvedModel, damage: Damage[], options: R
 
 /** Any text gives a sound repair, and the same text gives the same bytes. */
 function corpusOf(
-  { container, network }: ResolvedModel,
+  { container, network }: ResolvedContainer,
   { text, sha256 }: Calibration,
   options: RepairOptions,
 ): Corpus {
@@ -138,7 +139,7 @@ function rmsOf(stages: Float32Array[]): number {
 
 /** A file that users may edit is replaced only if it is damaged, and is then kept under another name. */
 async function restoreSideFiles(
-  { container, network }: ResolvedModel,
+  { container, network }: ResolvedContainer,
   source: Source,
   writer: ContainerWriter,
   damage: Damage[],
@@ -170,7 +171,7 @@ interface BookTools {
  * gave the same. Banks whose books are `fresh` need all their experts encoded again before the books are written.
  */
 async function restoreBooks(
-  { container }: ResolvedModel,
+  { container }: ResolvedContainer,
   banks: BankPart[],
   areHurt: boolean,
   { comparer, encoder, writer }: BookTools,

@@ -14,12 +14,12 @@ const [WARM_TOKENS, TIMED_TOKENS] = [8, 7];
 
 /** For each token its jobs, cut for `cores`. */
 export async function recordTasks(
-  { container, plan, info }: ModelFiles,
+  { stored, plan, info }: ModelFiles,
   cores: number,
   { kernels, verify = true }: Pick<LoadOptions, "kernels" | "verify">,
 ): Promise<LoggedJob[][]> {
   const alone = { ...plan, threads: 1, cpus: undefined };
-  const engine = await Engine.load({ container, plan: alone, kernels: loadKernels(kernels), verify });
+  const engine = await Engine.load({ stored, plan: alone, kernels: loadKernels(kernels), verify });
   try {
     const [sequence, random] = [engine.newSequence(), new Random(1)];
     const { cache, readers } = engine.weights;

@@ -3,7 +3,7 @@
 import { chatFormat } from "../chat/formats/detect.ts";
 import { compileTemplate } from "../chat/jinja/interpreter.ts";
 import { Checker } from "../container/checker.ts";
-import { parseBankBooks } from "../container/codebook-file.ts";
+import { readCodebooks } from "../container/codebook-file.ts";
 import {
   type Container,
   fileIn,
@@ -12,11 +12,13 @@ import {
   readOptionalFile,
   readSideFile,
 } from "../container/container.ts";
-import { CODEBOOK_FILE, entryBytes, MANIFEST_FILE, TRUNK_FILE, type TrunkEntry } from "../container/manifest.ts";
+import { CODEBOOK_FILE, MANIFEST_FILE, TRUNK_FILE, type TrunkEntry } from "../container/manifest.ts";
 import { reportProgress } from "../convert/job/job.ts";
-import { allowedZeros, type ResolvedModel, resolveModel } from "../plan/resolved-model.ts";
+import { type ResolvedContainer, resolveContainer } from "../convert/resolved-container.ts";
+import { allowedZeros } from "../plan/resolved-model.ts";
 import { locateModel } from "../store/models.ts";
-import { containerTokenizer, TOOL_TEMPLATE_FILE } from "../tokenizer/load.ts";
+import { entryBytes } from "../tensors/stored-model.ts";
+import { modelTokenizer, TOOL_TEMPLATE_FILE } from "../tokenizer/load.ts";
 import { reasonOf, WasteError } from "../util/errors.ts";
 import { decodeText } from "../util/files.ts";
 import type { CallOptions } from "../util/progress.ts";
@@ -42,7 +44,7 @@ export interface Verdict {
   damage: Damage[];
 }
 
-export const resolveStored = (model: string): ResolvedModel => resolveModel(openContainer(locateModel(model)));
+export const resolveStored = (model: string): ResolvedContainer => resolveContainer(openContainer(locateModel(model)));
 
 /**
  * Progress is counted in bytes. Nothing can be checked without the manifest. If that is damaged it is the only damage
@@ -51,10 +53,10 @@ export const resolveStored = (model: string): ResolvedModel => resolveModel(open
 export async function verify(model: string, options: CallOptions = {}): Promise<Verdict> {
   const folder = locateModel(model);
   let container: Container | undefined;
-  let resolved: ResolvedModel;
+  let resolved: ResolvedContainer;
   try {
     container = openContainer(folder);
-    resolved = resolveModel(container);
+    resolved = resolveContainer(container);
   } catch (error) {
     const isDamage = error instanceof WasteError && (error.code === "malformed" || container?.isAltered);
     if (!isDamage || !holdsWeights(folder) || !pulledFrom(folder)) throw error;
@@ -65,16 +67,17 @@ export async function verify(model: string, options: CallOptions = {}): Promise<
 }
 
 /** The folder need not hold the manifest yet. */
-export async function verifyResolved(resolved: ResolvedModel, options: CallOptions): Promise<Verdict> {
-  const { container, weights, banks, record } = resolved;
+export async function verifyResolved(resolved: ResolvedContainer, options: CallOptions): Promise<Verdict> {
+  const { container, weights, record } = resolved;
+  const { banks } = container;
   const damage = smallFileDamage(resolved);
   const sizeOf = (entry: TrunkEntry): number => entryBytes(entry).data + entryBytes(entry).scales;
   const bytes = sum(container.trunk.map(sizeOf)) + sum(banks.map((bank) => bank.bytes));
-  const zeros = new Map(weights.map(({ weight, entry }) => [entry, allowedZeros(weight)]));
+  const zeros = new Map(weights.map(({ weight, entry }) => [entry.name, allowedZeros(weight)]));
   using checker = new Checker(container.folder, record);
   let done = 0;
   for (const entry of container.trunk) {
-    const fault = checker.tensor(entry, zeros.get(entry) ?? "rows");
+    const fault = checker.tensor(entry, zeros.get(entry.name) ?? "rows");
     if (fault) damage.push({ file: TRUNK_FILE, tensor: entry.name, message: `${entry.name} (${TRUNK_FILE}) ${fault}` });
     done += sizeOf(entry);
     await reportProgress(options, done, bytes);
@@ -98,8 +101,8 @@ export async function verifyResolved(resolved: ResolvedModel, options: CallOptio
   };
 }
 
-function smallFileDamage(resolved: ResolvedModel): Damage[] {
-  const { container, banks, record } = resolved;
+function smallFileDamage(resolved: ResolvedContainer): Damage[] {
+  const { container, stored } = resolved;
   const damage: Damage[] = [];
   const check = (file: string, read: () => unknown): void => {
     try {
@@ -110,14 +113,11 @@ function smallFileDamage(resolved: ResolvedModel): Damage[] {
     }
   };
   for (const name of Object.keys(container.checksums)) check(name, () => readSideFile(container, name));
-  check(CODEBOOK_FILE, () => {
-    const file = readSideFile(container, CODEBOOK_FILE);
-    for (const bank of banks) parseBankBooks(file, bank, record, fileIn(container, CODEBOOK_FILE));
-  });
+  check(CODEBOOK_FILE, () => readCodebooks(container));
   check("tokenizer", () => {
-    const tokenizer = containerTokenizer(container);
+    const tokenizer = modelTokenizer(stored);
     check("chat format", () => {
-      const format = chatFormat({ container, tokenizer });
+      const format = chatFormat({ stored, tokenizer });
       format?.prompt([{ role: "user", content: "" }]);
       const forTools = readOptionalFile(container, TOOL_TEMPLATE_FILE);
       try {

@@ -2,13 +2,13 @@
 // all read, holding the functions that compute it.
 
 import type { Config, FirstPosition } from "../container/manifest.ts";
-import type { ExpertKind } from "../container/record.ts";
 import type { Compute } from "../native/compute.ts";
 import type { Matrix } from "../native/formats/matrix.ts";
 import type { Block } from "../native/memory.ts";
 import type { AttentionCache } from "../native/ops/attention.ts";
 import type { Activation } from "../native/ops/rowwise.ts";
 import type { Tensor } from "../native/tensor.ts";
+import type { ExpertKind } from "../tensors/stored-model.ts";
 
 export const MOST_DRAFTS = 31;
 

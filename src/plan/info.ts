@@ -1,4 +1,4 @@
-// A description of a model, from its manifest alone.
+// A description of a model, from its config and its list of tensors alone.
 
 import { countParameters } from "../models/families/registry.ts";
 import { formatOf, TRUNK_FORMAT_NAMES } from "../native/formats/formats.ts";
@@ -28,13 +28,15 @@ export interface ModelInfo {
   synthetic: boolean;
 }
 
-export function describe({ container, network, weights }: ResolvedModel): ModelInfo {
+export function describe({ stored, network, weights, banks }: ResolvedModel): ModelInfo {
   const { total, active } = countParameters(network);
   const formats = TRUNK_FORMAT_NAMES.filter((format) => weights.some(({ entry }) => entry.format === format));
-  const experts = network.banks.length > 0 ? formatOf(container.experts.encoding).name : "none";
+  const expertFormats = new Set(
+    banks.flatMap(({ matrices }) => matrices.map(({ encoding }) => formatOf(encoding).name)),
+  );
   return {
     arch: network.name,
-    formatVersion: container.version,
+    formatVersion: stored.formatVersion,
     layers: network.layers.length,
     experts: network.experts.count,
     expertsPerToken: network.experts.perToken,
@@ -43,10 +45,10 @@ export function describe({ container, network, weights }: ResolvedModel): ModelI
     maxContext: network.maxPositions,
     parameters: total,
     activeParameters: active,
-    quantization: `experts ${experts}, trunk ${formats.join("/")}`,
+    quantization: `experts ${[...expertFormats].join("/") || "none"}, trunk ${formats.join("/")}`,
     endTokens: network.endTokens,
     beginToken: [network.storedConfig.bos_token_id].find(Number.isInteger) as number | undefined,
-    synthetic: container.synthetic,
+    synthetic: stored.synthetic,
   };
 }
 

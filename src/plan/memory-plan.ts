@@ -1,8 +1,7 @@
 // The memory plan: what a model needs, and how a budget is shared out.
 
 import path from "node:path";
-import { entryBytes } from "../container/manifest.ts";
-import { PIECE_BYTES } from "../container/trunk-reader.ts";
+import { slotBytes } from "../experts/expert-layout.ts";
 import { readersFor } from "../experts/readers.ts";
 import { Decoder, type PassSizes } from "../models/forward/decoder.ts";
 import type { Network } from "../models/network.ts";
@@ -12,6 +11,8 @@ import { cacheValueBytes, MAX_POSITIONS } from "../native/ops/attention.ts";
 import { checkCpus, machineRam, type Ram, safeBytes, usableCores } from "../native/os/machine.ts";
 import { WORKSPACE_BYTES } from "../native/pool/dispatcher.ts";
 import { SCRATCH_BYTES } from "../native/pool/pool.ts";
+import { entryBytes } from "../tensors/stored-model.ts";
+import { PIECE_BYTES } from "../tensors/tensor-reader.ts";
 import { tokenizerMemory } from "../tokenizer/memory.ts";
 import { checkInteger } from "../util/checks.ts";
 import { WasteError } from "../util/errors.ts";
@@ -65,7 +66,7 @@ export interface MemoryPlan {
   /** Activations, the kernels' room, and the runtime itself. */
   scratch: number;
   minimumCache: number;
-  /** One expert. */
+  /** One slot of the expert cache, which holds any one expert. */
   record: number;
   /** The experts that one token uses. */
   workingSet: number;
@@ -168,15 +169,15 @@ function settingsOf(
 
 /** For each drive. */
 export const readerCount = (resolved: ResolvedModel): number =>
-  readersFor(trunkBytes(resolved) + resolved.banks.length * resolved.network.experts.count * resolved.record.bytes);
+  readersFor(trunkBytes(resolved) + resolved.banks.length * resolved.network.experts.count * slotBytes(resolved.banks));
 
 /** The process apart from the model's own tensors. */
 function runtimeBytes(resolved: ResolvedModel, threads: number, drives: number): number {
-  const { container, network, banks } = resolved;
+  const { stored, network, banks } = resolved;
   const helpers =
     threads * (THREAD_BYTES + SCRATCH_BYTES) + readerCount(resolved) * drives * (THREAD_BYTES + PIECE_BYTES);
   const tables = TENSOR_BYTES * network.weights.length + EXPERT_BYTES * banks.length * network.experts.count;
-  return RUNTIME_BYTES + tokenizerMemory(container.folder, network.vocab) + WORKSPACE_BYTES + helpers + tables;
+  return RUNTIME_BYTES + tokenizerMemory(stored.folder, network.vocab) + WORKSPACE_BYTES + helpers + tables;
 }
 
 const automaticCeiling = (ram: Ram): number => Math.floor(Math.min(safeBytes(ram), ram.available - ram.usable / 32));
@@ -197,13 +198,14 @@ function inputShare(spare: number, takesImages: boolean): number {
 }
 
 export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
-  const { network, banks, record, container } = resolved;
+  const { network, banks, stored } = resolved;
+  const slot = slotBytes(banks);
   const settings = settingsOf(resolved, options);
   const { context, exact, threads, mirrors } = settings;
   const stateAt = (positions: number): number => stateBytes(network, positions, exact);
-  const allExperts = banks.length * network.experts.count * record.bytes;
-  const workingSet = banks.length * network.experts.perToken * record.bytes;
-  const minimumCache = Math.min(allExperts, 2 * network.experts.perToken * record.bytes);
+  const allExperts = banks.length * network.experts.count * slot;
+  const workingSet = banks.length * network.experts.perToken * slot;
+  const minimumCache = Math.min(allExperts, 2 * network.experts.perToken * slot);
   const moreExperts = allExperts - minimumCache;
 
   const [least, most] = [BASE_BATCH, MAX_BATCH].map((batch) => Math.min(context, options.batch ?? batch));
@@ -226,7 +228,7 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
   const minimum = floor - leanest.saving;
   const ceiling = options.budget ?? Math.max(minimum, automaticCeiling(ram));
 
-  const tower = container.trunk.filter(({ name }) => isVisionTensor(name)).map(entryBytes);
+  const tower = stored.tensors.filter(({ name }) => isVisionTensor(name)).map(entryBytes);
   const takesImages = tower.length > 0;
   // The input reserve never pushes the trunk out of a budget that can hold all of it.
   const required = ceiling >= floor ? floor : minimum;
@@ -243,7 +245,7 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
   const snapshots =
     options.snapshots === false ? 0 : snapshotShare(stateAt(0), usualState, spare - growth(batch), moreExperts);
   const room = spare - growth(batch) - snapshots;
-  const step = options.budget === undefined ? workingSet : record.bytes;
+  const step = options.budget === undefined ? workingSet : slot;
   const cache = minimumCache + (room >= moreExperts ? moreExperts : Math.floor(room / (step || 1)) * step);
   const total = floor - streaming.saving + growth(batch) + snapshots + inputs + cache - minimumCache;
   const pool = cache + state + headroom + ceiling - total;
@@ -260,7 +262,7 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
     attentionCache: state - stateAt(0),
     scratch,
     minimumCache,
-    record: record.bytes,
+    record: slot,
     workingSet,
     minimum,
     floor,
@@ -271,7 +273,7 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
     cache: spare < 0 ? -1 : cache,
     maxContext: options.context ?? longest,
     pool,
-    mostCache: Math.min(allExperts, cache + record.bytes * Math.floor((state - usualState) / (record.bytes || 1))),
+    mostCache: Math.min(allExperts, cache + slot * Math.floor((state - usualState) / (slot || 1))),
     snapshots,
     inputs: BASE_INPUT_BYTES + inputs,
     cachesAll: spare >= 0 && cache >= allExperts,

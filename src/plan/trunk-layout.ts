@@ -1,28 +1,26 @@
 // How much memory the trunk takes, and which of its layers are read from disk for each pass when it does not all fit.
 
-import { extentsOf, type TrunkEntry } from "../container/manifest.ts";
-import { EXPERT_KINDS } from "../container/record.ts";
-import { extentRoom } from "../container/trunk-reader.ts";
 import { CODEBOOK_BYTES } from "../native/formats/codebooks.ts";
 import { formatOf } from "../native/formats/formats.ts";
+import { extentsOf, type StoredTensor } from "../tensors/stored-model.ts";
+import { extentRoom } from "../tensors/tensor-reader.ts";
 import { range, sum } from "../util/units.ts";
 import type { ResolvedModel, StoredWeight } from "./resolved-model.ts";
 
 /** One layer is computed while the next is read. */
 export const LAYER_BUFFERS = 2;
 
-export const roomsOf = (entry: TrunkEntry): number[] =>
+export const roomsOf = (entry: StoredTensor): number[] =>
   extentsOf(entry).map(({ position, length }) => extentRoom(position, length));
 
 /** The layer that a weight can be streamed with. Routers stay, as they are run ahead of their layer, and so do vectors. */
 export const streamingLayer = ({ weight }: StoredWeight): number | undefined =>
   weight.role === "matrix" ? weight.layer : undefined;
 
-export function trunkBytes({ weights, banks, record }: ResolvedModel): number {
-  const { stages } = formatOf(record.encoding);
+export function trunkBytes({ weights, banks }: ResolvedModel): number {
+  const codebooks = sum(banks.flatMap(({ matrices }) => matrices.map(({ encoding }) => formatOf(encoding).stages)));
   return (
-    sum(weights.filter(({ resident }) => resident).flatMap(({ entry }) => roomsOf(entry))) +
-    banks.length * EXPERT_KINDS.length * stages * CODEBOOK_BYTES
+    sum(weights.filter(({ resident }) => resident).flatMap(({ entry }) => roomsOf(entry))) + codebooks * CODEBOOK_BYTES
   );
 }
 

@@ -1,7 +1,7 @@
 // Fills a container with seeded noise, written straight in the stored formats and scaled so that every product keeps
 // the size of its input, apart from those that write to the residual stream.
 
-import { type Bank, matrixShape, type TrunkEntry } from "../container/manifest.ts";
+import type { Bank, TrunkEntry } from "../container/manifest.ts";
 import { addressRecord, type RecordLayout, sealRecord } from "../container/record.ts";
 import type { ContainerWriter } from "../container/writer.ts";
 import { pieces } from "../convert/job/parts.ts";
@@ -11,6 +11,7 @@ import { formatOf, matrixBytes, VECTOR_DIM } from "../native/formats/formats.ts"
 import { HALF_ENTRIES, pairUp } from "../native/formats/paired-books.ts";
 import { type Block, Staging } from "../native/memory.ts";
 import { fillNoise } from "../native/ops/encode.ts";
+import { matrixShape } from "../tensors/stored-model.ts";
 import { Random } from "../util/random.ts";
 import { PAGE, range, roundUp } from "../util/units.ts";
 

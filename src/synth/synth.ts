@@ -2,7 +2,7 @@
 
 import { IMAGE_PLACE } from "../chat/segments.ts";
 import { bytesHeld } from "../container/folder.ts";
-import { entryBytes, type TrunkEntry, VISION_FILE } from "../container/manifest.ts";
+import type { TrunkEntry } from "../container/manifest.ts";
 import { ContainerWriter } from "../container/writer.ts";
 import { expertFormat, layOutContainer, RVQ_FORMATS } from "../convert/container-layout.ts";
 import { checkSpace, reportProgress, startCompute, type WriteOptions, writeSideFiles } from "../convert/job/job.ts";
@@ -11,7 +11,9 @@ import { jsonFile, kimiSideFiles } from "../convert/source/side-files.ts";
 import { defineNetwork } from "../models/families/registry.ts";
 import { PRESETS, type Scaling } from "../models/presets.ts";
 import { visionSchema } from "../models/vision/config.ts";
+import { VISION_FILE } from "../models/vision/tensors.ts";
 import { Tower } from "../models/vision/tower.ts";
+import { entryBytes } from "../tensors/stored-model.ts";
 import { RESERVED_IDS } from "../tokenizer/kimi.ts";
 import { checkInteger } from "../util/checks.ts";
 import { WasteError } from "../util/errors.ts";

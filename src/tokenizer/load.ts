@@ -1,10 +1,9 @@
-// Finds a tokenizer in a container, in a checkpoint's folder, or in a bare file.
+// Finds a tokenizer in a stored model, in a checkpoint's folder, or in a bare file.
 
 import fs from "node:fs";
 import path from "node:path";
 import { z } from "zod";
-import { type Container, openContainer, readOptionalFile } from "../container/container.ts";
-import { type Config, MANIFEST_FILE } from "../container/manifest.ts";
+import type { StoredModel } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { decodeText, parseJson, readSmallFile, validate } from "../util/files.ts";
 import type { Control } from "./added-tokens.ts";
@@ -82,8 +81,8 @@ function fromJson(bytes: Uint8Array, source: string, isWord: IsWord): Tokenizer 
   return new Tokenizer(huggingFaceVocabulary(parseJson(bytes, source), source, isWord));
 }
 
-/** `folder` is for messages, and `config` is a container's. */
-export function folderTokenizer(read: ReadFile, folder: string, config: Config = {}): Tokenizer | undefined {
+/** `folder` is for messages. A stored model's config may say how text is split for a rank file. */
+export function folderTokenizer(read: ReadFile, folder: string, stored?: StoredModel): Tokenizer | undefined {
   const isWord = wordTest(() => markupSources(read, folder));
   for (const name of [RELEASE_RANK_FILE, TOKENIZER_FILE, RANK_FILE]) {
     const bytes = read(name);
@@ -95,40 +94,25 @@ export function folderTokenizer(read: ReadFile, folder: string, config: Config =
         "malformed",
         `${path.join(folder, SPECIALS_FILE)} is missing, so the control tokens have no names`,
       );
-    return fromRanks(
-      bytes,
-      path.join(folder, name),
-      named,
-      isWord,
-      rankSplitOf(config, path.join(folder, MANIFEST_FILE)),
-    );
+    return fromRanks(bytes, path.join(folder, name), named, isWord, stored && rankSplitOf(stored.config, stored.index));
   }
   return undefined;
 }
 
-export function containerTokenizer(container: Container): Tokenizer | undefined {
-  return folderTokenizer((name) => readOptionalFile(container, name), container.folder, container.config);
-}
+export const modelTokenizer = (stored: StoredModel): Tokenizer | undefined =>
+  folderTokenizer(stored.readFile, stored.folder, stored);
 
 function filesIn(folder: string): ReadFile {
   return (name) => (fs.existsSync(path.join(folder, name)) ? readSmallFile(path.join(folder, name)) : undefined);
 }
 
-/** Reads no weights. A bare rank file takes the names of its control tokens from the files beside it, if there are any. */
-export function openTokenizer(location: string): Tokenizer {
-  if (!attempt(`open ${location}`, () => fs.statSync(location)).isDirectory()) {
-    const bytes = readSmallFile(location);
-    const isJson = decodeText(bytes, location).trimStart().startsWith("{");
-    const folder = path.dirname(location);
-    const belongs = [RANK_FILE, RELEASE_RANK_FILE].includes(path.basename(location));
-    return isJson
-      ? fromJson(bytes, location, wordTest())
-      : fromRanks(bytes, location, (belongs && namedControls(filesIn(folder), folder)) || [], wordTest());
-  }
-  const isContainer = fs.existsSync(path.join(location, "manifest.json"));
-  const tokenizer = isContainer
-    ? containerTokenizer(openContainer(location))
-    : folderTokenizer(filesIn(location), location);
-  if (!tokenizer) throw new WasteError("malformed", `${location} has no ${RANK_FILE} or ${TOKENIZER_FILE}`);
-  return tokenizer;
+/** For a checkpoint's folder or one file. A rank file takes its control tokens' names from the files beside it, if any. */
+export function pathTokenizer(location: string): Tokenizer | undefined {
+  if (attempt(`open ${location}`, () => fs.statSync(location)).isDirectory())
+    return folderTokenizer(filesIn(location), location);
+  const bytes = readSmallFile(location);
+  if (decodeText(bytes, location).trimStart().startsWith("{")) return fromJson(bytes, location, wordTest());
+  const folder = path.dirname(location);
+  const belongs = [RANK_FILE, RELEASE_RANK_FILE].includes(path.basename(location));
+  return fromRanks(bytes, location, (belongs && namedControls(filesIn(folder), folder)) || [], wordTest());
 }

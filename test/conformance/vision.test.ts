@@ -26,7 +26,7 @@ describe.skipIf(!SHARED).each(["container", "checkpoint"])("%s", (form) => {
     const folder = form === "container" ? at(form) : await converted(at(form), LOSSLESS);
     const expected = readJson(at(form === "container" ? "container-expected.json" : "expected.json"));
     const files = new ModelFiles(folder);
-    const { config } = readVision(files.container, files.info.hidden);
+    const { config } = readVision(files.stored, files.info.hidden);
     await withEngine(folder, { kernels }, async (engine) => {
       for (const [name, { grid_thw, pixels, embeddings }] of Object.entries(expected.images)) {
         const image = await readImage(files, at(name));

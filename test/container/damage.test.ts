@@ -3,8 +3,8 @@
 import { beforeAll, describe, expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
-import { openWeights } from "../../src/container/direct-file.ts";
 import { chatFormat, Model, WasteError } from "../../src/index.ts";
+import { openWeights } from "../../src/tensors/direct-file.ts";
 import { WIDE_KIMI } from "../support/checkpoints.ts";
 import { copyOf, editFile, editJson, randomContainer, randomTokens } from "../support/helpers.ts";
 import { readJson } from "../support/plain-formats.ts";

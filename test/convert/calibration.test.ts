@@ -1,10 +1,10 @@
 import { beforeAll, expect, test } from "bun:test";
 import fs from "node:fs";
-import { entryBytes } from "../../src/container/manifest.ts";
 import { layOutContainer, RVQ_FORMATS } from "../../src/convert/container-layout.ts";
 import { convert, plan, repair, verify } from "../../src/index.ts";
 import { defineNetwork } from "../../src/models/families/registry.ts";
 import { PRESETS } from "../../src/models/presets.ts";
+import { entryBytes } from "../../src/tensors/stored-model.ts";
 import { sum } from "../../src/util/units.ts";
 import { KIMI, LLAMA, WIDE_KIMI, writeCheckpoint } from "../support/checkpoints.ts";
 import {

@@ -54,7 +54,7 @@ test("a checkpoint's plan is that of its container", async () => {
 });
 
 test.skipIf(!HAS_SPARSE_FILES)("the automatic budget", () => {
-  const resolved = resolveModel(new ModelFiles(sparse).container);
+  const resolved = resolveModel(new ModelFiles(sparse).stored);
   const plan = (usable, available = usable) => planMemory(resolved, { threads: 2 }, { usable, available });
   expect(plan(64 * GIB)).toMatchObject({ cachesAll: true });
   for (const [tight, ceiling] of [

@@ -4,10 +4,10 @@ import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { openContainer } from "../../src/container/container.ts";
-import { closeWeights, openBuffered } from "../../src/container/direct-file.ts";
 import { newChecksumTable, RecordChecksums } from "../../src/container/record-checksums.ts";
+import { resolveContainer } from "../../src/convert/resolved-container.ts";
 import { ModelFiles, readImage } from "../../src/index.ts";
-import { resolveModel } from "../../src/plan/resolved-model.ts";
+import { closeWeights, openBuffered } from "../../src/tensors/direct-file.ts";
 import { PAGE } from "../../src/util/units.ts";
 import { KIMI, writeCheckpoint } from "../support/checkpoints.ts";
 import {
@@ -71,7 +71,10 @@ test("a list of checksums of the wrong length is refused", async () => {
 
 test("without a list, a bank that is touched before its headers are read is told from one that is overwritten", () => {
   const folder = withoutChecksums(ours);
-  const { banks, record } = resolveModel(openContainer(folder));
+  const {
+    container: { banks },
+    record,
+  } = resolveContainer(openContainer(folder));
   const file = { ...openBuffered(path.join(folder, BANK)), ...banks[0] };
   const checksums = new RecordChecksums(newChecksumTable([file], 8, record), new Uint8Array(PAGE));
   const isForeign = () => checksums.isForeign(file, 0, 5, fs.readFileSync(file.path).subarray(5 * RECORD));

@@ -10,13 +10,13 @@ import { enforceable } from "../../src/chat/schemas/enforceable.ts";
 import { parseBankBooks } from "../../src/container/codebook-file.ts";
 import { parseManifest } from "../../src/container/manifest.ts";
 import { checkRecord } from "../../src/container/record.ts";
-import { parseUsage } from "../../src/container/usage.ts";
+import { resolveContainer } from "../../src/convert/resolved-container.ts";
 import { Checkpoint } from "../../src/convert/source/checkpoint.ts";
 import { checkState } from "../../src/engine/state/state-file.ts";
+import { parseUsage } from "../../src/experts/use-counts.ts";
 import { chatFormat, imageSize, Model, ModelFiles, WasteError } from "../../src/index.ts";
 import { machineRam } from "../../src/native/os/machine.ts";
 import { planMemory } from "../../src/plan/memory-plan.ts";
-import { resolveModel } from "../../src/plan/resolved-model.ts";
 import { parseJsonBody } from "../../src/server/body.ts";
 import { HttpError } from "../../src/server/errors.ts";
 import { PROTOCOLS } from "../../src/server/protocols/routes.ts";
@@ -94,13 +94,17 @@ test("manifests", async () => {
   const unsealed = JSON.stringify({ ...JSON.parse(await read("manifest.json")), crc32: undefined });
   await fuzz(
     Buffer.from(unsealed),
-    (bytes) => planMemory(resolveModel({ ...parseManifest(parseJson(bytes, "m"), "m"), folder }), { threads: 1 }, ram),
+    (bytes) =>
+      planMemory(resolveContainer({ ...parseManifest(parseJson(bytes, "m"), "m"), folder }), { threads: 1 }, ram),
     3000,
   );
 });
 
 test("records, codebooks and use counts", async () => {
-  const { record, banks } = resolveModel((await chatFiles("xtml")).container);
+  const {
+    record,
+    container: { banks },
+  } = resolveContainer((await chatFiles("xtml")).container);
   const whole = (await read(banks[0].file)).subarray(0, record.bytes);
   await fuzz(whole, (bytes) => {
     const slot = Buffer.concat([bytes], record.bytes);

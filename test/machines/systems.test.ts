@@ -3,7 +3,6 @@
 import { describe, expect, spyOn, test } from "bun:test";
 import fs from "node:fs";
 import { diskRate } from "../../src/bench/probes.ts";
-import { closeWeights, openWeights } from "../../src/container/direct-file.ts";
 import { PressureWatch } from "../../src/engine/pressure.ts";
 import { ModelFiles, synth } from "../../src/index.ts";
 import { Arena } from "../../src/native/memory.ts";
@@ -13,6 +12,7 @@ import { system } from "../../src/native/os/os.ts";
 import { windowsMemory } from "../../src/native/os/windows.ts";
 import { planMemory } from "../../src/plan/memory-plan.ts";
 import { resolveModel } from "../../src/plan/resolved-model.ts";
+import { closeWeights, openWeights } from "../../src/tensors/direct-file.ts";
 import { GIB, MIB } from "../../src/util/units.ts";
 import { freshPath, HAS_SPARSE_FILES } from "../support/helpers.ts";
 
@@ -55,8 +55,7 @@ describe("macOS", () => {
     async () => {
       const folder = freshPath();
       await synth("kimi-linear", folder, { layers: 5, experts: 8000, vocab: 1024, sparse: true });
-      const total = (ram) =>
-        planMemory(resolveModel(new ModelFiles(folder).container), { threads: 8 }, ram).total / GIB;
+      const total = (ram) => planMemory(resolveModel(new ModelFiles(folder).stored), { threads: 8 }, ram).total / GIB;
       const busy = mac(16, { free: 2, active: 7, files: 4, speculative: 1, purgeable: 0.5 });
       expect(busy.available).toBe(5.625 * GIB);
       expect(total(busy)).toBeWithin(4.5, 5.2);

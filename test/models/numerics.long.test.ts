@@ -132,7 +132,7 @@ describe("MLA's latent norms", () => {
     ["GLM-5.3", true],
   ])("whether %s still takes the states that the first release saved: %p", async (family, takesThem) => {
     const folder = await scaled(FAMILIES[family]);
-    const released = stateIdentity(new ModelFiles(folder).container, { tier: "portable", exact: true, routed: 2 });
+    const released = stateIdentity(new ModelFiles(folder).stored, { tier: "portable", exact: true, routed: 2 });
     const identity = await withEngine(folder, { kernels: loadKernels("portable") }, (engine) => engine.identity);
     expect(identity === released).toBe(takesThem);
   });

@@ -1,8 +1,8 @@
 // Tiny models of the families whose arithmetic test/crosscheck/families.py compares with transformers. Their tensors
 // come from the declarations, so they serve to compare one way of running a model with another.
 
-import { EXPERT_KINDS } from "../../src/container/record.ts";
 import { defineNetwork } from "../../src/models/families/registry.ts";
+import { EXPERT_KINDS } from "../../src/tensors/stored-model.ts";
 import { Random } from "../../src/util/random.ts";
 import { product, range } from "../../src/util/units.ts";
 import { writeCheckpoint } from "./checkpoints.ts";

@@ -82,8 +82,8 @@ export function randomTokens(count, vocab, seed = 1) {
 
 /** Runs `use` on an engine on this thread, where a test can see every position's logits. */
 export async function withEngine(folder, { kernels = loadKernels(), exact = true, verify = true, ...options }, use) {
-  const { container, plan } = new ModelFiles(folder, { snapshots: false, exact, ...options });
-  const engine = await Engine.load({ container, plan, kernels, verify, stateCache: options.stateCache });
+  const { stored, plan } = new ModelFiles(folder, { snapshots: false, exact, ...options });
+  const engine = await Engine.load({ stored, plan, kernels, verify, stateCache: options.stateCache });
   try {
     return await use(engine);
   } finally {

@@ -2,7 +2,6 @@
 
 import path from "node:path";
 import type { ModelFiles } from "../../api/model.ts";
-import { readOptionalFile } from "../../container/container.ts";
 import type { ReadFile } from "../../tokenizer/load.ts";
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import type { ChatFormat } from "../format.ts";
@@ -15,10 +14,9 @@ import { xtmlFormat } from "./xtml.ts";
 const found = new WeakMap<object, ChatFormat | undefined>();
 
 /** Undefined for a model that only continues text. */
-export function chatFormat(files: Pick<ModelFiles, "container" | "tokenizer">): ChatFormat | undefined {
-  const { container, tokenizer } = files;
-  const read: ReadFile = (name) => readOptionalFile(container, name);
-  if (!found.has(files)) found.set(files, tokenizer && detectFormat(read, container.folder, tokenizer));
+export function chatFormat(files: Pick<ModelFiles, "stored" | "tokenizer">): ChatFormat | undefined {
+  const { stored, tokenizer } = files;
+  if (!found.has(files)) found.set(files, tokenizer && detectFormat(stored.readFile, stored.folder, tokenizer));
   return found.get(files);
 }
 

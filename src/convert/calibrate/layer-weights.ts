@@ -1,12 +1,13 @@
 // One layer's trunk in memory twice, each bound to a network of its own: as published, and as the container has it.
 
-import { entryBytes, matrixShape, TRUNK_FILE, type TrunkEntry } from "../../container/manifest.ts";
+import { TRUNK_FILE, type TrunkEntry } from "../../container/manifest.ts";
 import type { ContainerWriter } from "../../container/writer.ts";
 import { isAlwaysFloats } from "../../models/builder.ts";
 import type { Weight } from "../../models/network.ts";
 import { matrixBytes } from "../../native/formats/formats.ts";
 import type { Matrix } from "../../native/formats/matrix.ts";
 import { Arena } from "../../native/memory.ts";
+import { entryBytes, matrixShape } from "../../tensors/stored-model.ts";
 import type { Transcoder } from "../encode/transcoder.ts";
 import type { TensorPart } from "../job/parts.ts";
 import type { RawRows } from "../source/checkpoint.ts";

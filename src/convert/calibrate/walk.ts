@@ -1,7 +1,6 @@
 // Sequences that go through a model one sublayer at a time, while the model is still being made.
 
 import type { FirstPosition } from "../../container/manifest.ts";
-import type { Expert } from "../../container/record.ts";
 import { LAYER_SLOTS } from "../../models/builder.ts";
 import { restoreFirstPosition } from "../../models/forward/first-position.ts";
 import type { Moe, Network, PreNorm, Routes, SequenceState, Span, Stream, Sublayer } from "../../models/network.ts";
@@ -11,6 +10,7 @@ import { Picks } from "../../native/ops/product.ts";
 import { copy, gatedUnit, scatterAdd } from "../../native/ops/rowwise.ts";
 import { sumSquares } from "../../native/ops/statistics.ts";
 import { Tensor, tensorIn } from "../../native/tensor.ts";
+import type { Expert } from "../../tensors/stored-model.ts";
 import { clamp, range, sum } from "../../util/units.ts";
 import { type Corpus, countTokens, LONGEST_SEQUENCE } from "./corpus.ts";
 import type { Sample } from "./moments.ts";

@@ -1,12 +1,13 @@
 // Turns one expert's published rows into its record.
 
-import type { BankBooks } from "../../container/codebook-file.ts";
-import { EXPERT_KINDS, type Expert, type ExpertKind, expertIn, type RecordLayout } from "../../container/record.ts";
+import { expertIn, type RecordLayout } from "../../container/record.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Codebooks } from "../../native/formats/codebooks.ts";
 import type { BookKind } from "../../native/formats/paired-books.ts";
 import { Arena, type Block } from "../../native/memory.ts";
 import type { Feedback } from "../../native/ops/statistics.ts";
+import type { BankBooks } from "../../tensors/stored-model.ts";
+import { EXPERT_KINDS, type Expert, type ExpertKind } from "../../tensors/stored-model.ts";
 import { MIB } from "../../util/units.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 import { gaussianBooks } from "./gaussian-books.ts";

@@ -1,9 +1,9 @@
 // A conversion as parts, each a trunk tensor or a bank. A part is a run of steps, each a
 // piece of the tensor or an expert, and knows where they are in the checkpoint.
 
-import { type Bank, entryBytes, type Manifest, matrixShape, type TrunkEntry } from "../../container/manifest.ts";
-import { EXPERT_KINDS, type ExpertKind } from "../../container/record.ts";
+import type { Bank, Manifest, TrunkEntry } from "../../container/manifest.ts";
 import type { Network } from "../../models/network.ts";
+import { EXPERT_KINDS, type ExpertKind, entryBytes, matrixShape } from "../../tensors/stored-model.ts";
 import { range, sum } from "../../util/units.ts";
 import { type Checkpoint, type RawRows, sourceBytes } from "../source/checkpoint.ts";
 import { sliceOf, transposed } from "../source/slices.ts";

@@ -2,9 +2,10 @@
 
 import path from "node:path";
 import { bytesHeld } from "../../container/folder.ts";
-import { type Config, formatManifest, VISION_FILE } from "../../container/manifest.ts";
+import { type Config, formatManifest } from "../../container/manifest.ts";
 import { defineNetwork } from "../../models/families/registry.ts";
 import type { Network } from "../../models/network.ts";
+import { VISION_FILE } from "../../models/vision/tensors.ts";
 import { WasteError } from "../../util/errors.ts";
 import { sum } from "../../util/units.ts";
 import { gainsFromCalibration } from "../calibrate/calibrator.ts";

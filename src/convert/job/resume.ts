@@ -2,8 +2,9 @@
 
 import path from "node:path";
 import { parseBankBooks } from "../../container/codebook-file.ts";
-import { CODEBOOK_FILE, entryBytes, matrixShape, TRUNK_FILE } from "../../container/manifest.ts";
+import { CODEBOOK_FILE, TRUNK_FILE } from "../../container/manifest.ts";
 import type { RecordLayout } from "../../container/record.ts";
+import { entryBytes, matrixShape } from "../../tensors/stored-model.ts";
 import type { Notify } from "../../util/errors.ts";
 import { readSmallFile, sizeOf } from "../../util/files.ts";
 import { range } from "../../util/units.ts";

@@ -3,9 +3,9 @@
 import { type Container, neededSizes } from "../../container/container.ts";
 import { isSharedFile } from "../../container/folder.ts";
 import { MANIFEST_FILE, parseManifest, TRUNK_FILE } from "../../container/manifest.ts";
-import { type ResolvedModel, resolveModel } from "../../plan/resolved-model.ts";
 import { WasteError } from "../../util/errors.ts";
 import { MAX_SMALL_FILE, parseJson } from "../../util/files.ts";
+import { type ResolvedContainer, resolveContainer } from "../resolved-container.ts";
 import { readSourceFile } from "./checkpoint.ts";
 import { digestCheck } from "./hub/digest.ts";
 import type { Source } from "./source.ts";
@@ -13,7 +13,7 @@ import type { Source } from "./source.ts";
 export interface SharedContainer {
   source: Source;
   /** Its folder is the repository's name. */
-  resolved: ResolvedModel;
+  resolved: ResolvedContainer;
   /** The manifest, as it was published. */
   manifest: Uint8Array;
   /** The size of each other file. */
@@ -50,7 +50,7 @@ export async function openShared(source: Source): Promise<SharedContainer> {
   const where = `${source.name}/${MANIFEST_FILE}`;
   const manifest = await readChecked(source, MANIFEST_FILE);
   const container = { ...parseManifest(parseJson(manifest, where), where), folder: source.name };
-  const resolved = resolveModel(container);
+  const resolved = resolveContainer(container);
   return { source, resolved, manifest, files: filesOf(source, container) };
 }
 

@@ -5,7 +5,7 @@ import { K3_MARKUP } from "../../chat/formats/role-markup.ts";
 import { readTemplate } from "../../chat/formats/template.ts";
 import { GENERATION_FILE, samplingIn } from "../../container/generation.ts";
 import type { Config } from "../../container/manifest.ts";
-import { VISION_FILE } from "../../container/manifest.ts";
+import { VISION_FILE } from "../../models/vision/tensors.ts";
 import type { Control } from "../../tokenizer/added-tokens.ts";
 import {
   folderTokenizer,

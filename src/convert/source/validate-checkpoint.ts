@@ -1,13 +1,13 @@
 // Checks every tensor of a checkpoint against its config, before any work is done.
 
 import type { ExpertFormat } from "../../container/manifest.ts";
-import { EXPERT_KINDS } from "../../container/record.ts";
 import { fitsShape } from "../../models/builder.ts";
 import type { ExpertSource, Network } from "../../models/network.ts";
 import { HEAD_NAME } from "../../models/stacks/stack.ts";
 import { visionSchema } from "../../models/vision/config.ts";
 import { isVisionTensor } from "../../models/vision/tensors.ts";
 import { fitsTower, Tower } from "../../models/vision/tower.ts";
+import { EXPERT_KINDS } from "../../tensors/stored-model.ts";
 import { type Notify, WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
 import type { Checkpoint } from "./checkpoint.ts";

@@ -1,13 +1,13 @@
 // Reads a token's row of the embedding from trunk.bin. On K3 that keeps over a gigabyte out of memory.
 
-import { entryBytes, matrixShape } from "../../container/manifest.ts";
-import { checkedRoom, type Extent, type ReadAt, readChecked, type TensorRead } from "../../container/trunk-reader.ts";
 import type { WeightSource } from "../../models/forward/decoder.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Matrix } from "../../native/formats/matrix.ts";
 import type { Arena } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
 import type { StoredWeight } from "../../plan/resolved-model.ts";
+import { entryBytes, matrixShape } from "../../tensors/stored-model.ts";
+import { checkedRoom, type Extent, type ReadAt, readChecked, type TensorRead } from "../../tensors/tensor-reader.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { PAGE } from "../../util/units.ts";
 

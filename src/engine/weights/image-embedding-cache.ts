@@ -1,11 +1,11 @@
 // The embeddings of images, kept so that none is encoded twice. They are charged to the budget like a session's state.
 
-import type { Container } from "../../container/container.ts";
-import type { ReadAt } from "../../container/trunk-reader.ts";
 import type { Picture } from "../../image/picture.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Arena } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";
+import type { StoredModel } from "../../tensors/stored-model.ts";
+import type { ReadAt } from "../../tensors/tensor-reader.ts";
 import { WasteError } from "../../util/errors.ts";
 import { MIB, sum } from "../../util/units.ts";
 import { readVision, type Vision } from "./vision.ts";
@@ -29,7 +29,7 @@ export class ImageEmbeddingCache {
   private vision: Vision | undefined;
   private working = 0;
 
-  constructor(private readonly parts: { cpu: Compute; container: Container; hidden: number; readTrunk: ReadAt }) {}
+  constructor(private readonly parts: { cpu: Compute; stored: StoredModel; hidden: number; readTrunk: ReadAt }) {}
 
   get bytes(): number {
     return this.working + sum([...this.embeddings.values()].map(({ bytes }) => bytes));
@@ -86,9 +86,9 @@ export class ImageEmbeddingCache {
   }
 
   private tower(): Vision {
-    const { container, hidden } = this.parts;
-    this.vision ??= readVision(container, hidden);
-    if (!this.vision) throw new WasteError("unsupported", `${container.folder} has no image tower`);
+    const { stored, hidden } = this.parts;
+    this.vision ??= readVision(stored, hidden);
+    if (!this.vision) throw new WasteError("unsupported", `${stored.folder} has no image tower`);
     return this.vision;
   }
 }

@@ -1,6 +1,5 @@
 // The trunk in memory. Layers that the budget has no room for share two buffers, and are read ahead for each pass.
 
-import { type TensorRead, unitCrcsFor } from "../../container/trunk-reader.ts";
 import type { Readers } from "../../experts/readers.ts";
 import type { Steps } from "../../models/forward/expert-runner.ts";
 import type { Compute } from "../../native/compute.ts";
@@ -8,6 +7,7 @@ import type { Arena, Block } from "../../native/memory.ts";
 import type { ResolvedModel } from "../../plan/resolved-model.ts";
 import { allowedZeros } from "../../plan/resolved-model.ts";
 import { LAYER_BUFFERS, roomsOf, type Streaming, streamingLayer } from "../../plan/trunk-layout.ts";
+import { type TensorRead, unitCrcsFor } from "../../tensors/tensor-reader.ts";
 import type { WasteError } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
 import { place, tensorError } from "./stored-tensor.ts";
@@ -118,6 +118,6 @@ export class Trunk {
   private failure(readers: Readers, job: number): WasteError | undefined {
     const outcome = readers.queue.outcome(job);
     if (outcome === "pending" || outcome === "ready") return undefined;
-    return tensorError(this.resolved.container, this.resolved.weights[job].entry, outcome);
+    return tensorError(this.resolved.weights[job].entry, outcome);
   }
 }

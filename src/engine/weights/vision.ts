@@ -1,15 +1,13 @@
-// A container's image tower. Its weights are read a block at a time for each image, which takes a twentieth of the time
+// A model's image tower. Its weights are read a block at a time for each image, which takes a twentieth of the time
 // that the arithmetic does, and spares the expert cache their 434 MiB.
 
-import { type Container, fileIn, readOptionalFile } from "../../container/container.ts";
-import { MANIFEST_FILE, matrixShape, TRUNK_FILE, type TrunkEntry, VISION_FILE } from "../../container/manifest.ts";
-import { type ReadAt, readTensor } from "../../container/trunk-reader.ts";
+import path from "node:path";
 import type { Picture } from "../../image/picture.ts";
 import { MERGE } from "../../image/settings.ts";
 import { isAlwaysFloats } from "../../models/builder.ts";
 import type { Weight } from "../../models/network.ts";
 import { type VisionConfig, visionSchema } from "../../models/vision/config.ts";
-import { isVisionTensor } from "../../models/vision/tensors.ts";
+import { isVisionTensor, VISION_FILE } from "../../models/vision/tensors.ts";
 import { fitsTower, isReshaped, Tower } from "../../models/vision/tower.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Matrix } from "../../native/formats/matrix.ts";
@@ -17,33 +15,35 @@ import { Arena, type Block } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
 import { Tensor } from "../../native/tensor.ts";
 import { roomsOf } from "../../plan/trunk-layout.ts";
+import { matrixShape, type StoredModel, type StoredTensor } from "../../tensors/stored-model.ts";
+import { type ReadAt, readTensor } from "../../tensors/tensor-reader.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
 import { PAGE, product, roundUp, sum } from "../../util/units.ts";
 import { place, tensorError } from "./stored-tensor.ts";
 
-interface Stored {
+interface TowerWeight {
   weight: Weight;
-  entry: TrunkEntry;
+  entry: StoredTensor;
   /** For its data, its scales, and its floats if it is reshaped. */
   rooms: number[];
 }
 
 export class Vision {
   private readonly tower: Tower;
-  private readonly stored = new Map<Matrix, Stored>();
+  private readonly stored = new Map<Matrix, TowerWeight>();
   private readonly stageBytes: number;
 
   constructor(
-    private readonly container: Container,
+    model: StoredModel,
     readonly config: VisionConfig,
   ) {
-    this.tower = new Tower(config, container.trunk);
+    this.tower = new Tower(config, model.tensors);
     const entries = new Map(
-      container.trunk.filter(({ name }) => isVisionTensor(name)).map((entry) => [entry.name, entry]),
+      model.tensors.filter(({ name }) => isVisionTensor(name)).map((entry) => [entry.name, entry]),
     );
     const inconsistent = (what: string): WasteError =>
-      new WasteError("malformed", `${fileIn(container, MANIFEST_FILE)}: ${what} ${VISION_FILE}`);
+      new WasteError("malformed", `${model.index}: ${what} ${VISION_FILE}`);
     for (const weight of this.tower.weights) {
       const entry = entries.get(weight.name);
       if (!entry || !fitsTower(weight, entry.shape) || (isAlwaysFloats(weight) && entry.format !== "F32"))
@@ -85,7 +85,7 @@ export class Vision {
           used += bytes;
           return buffer.slice(used - bytes, bytes);
         };
-        for (const stored of stage.map((matrix) => this.stored.get(matrix) as Stored))
+        for (const stored of stage.map((matrix) => this.stored.get(matrix) as TowerWeight))
           this.load(cpu, stored, stored.rooms.map(take), read);
       });
     } finally {
@@ -93,13 +93,12 @@ export class Vision {
     }
   }
 
-  private load(cpu: Compute, { weight, entry }: Stored, rooms: Block[], read: ReadAt): void {
+  private load(cpu: Compute, { weight, entry }: TowerWeight, rooms: Block[], read: ReadAt): void {
     const { rows, cols } = matrixShape(entry.shape);
     const stored = isReshaped(weight) ? new Matrix(rows, cols) : weight.matrix;
     const tensor = place(stored, entry, rooms, isReshaped(weight) ? "rows" : "none");
-    const file = fileIn(this.container, TRUNK_FILE);
-    const fault = attempt(`read ${file}`, () => readTensor(read, tensor, new Uint8Array(0)));
-    if (fault) throw tensorError(this.container, entry, fault);
+    const fault = attempt(`read ${entry.file}`, () => readTensor(read, tensor, new Uint8Array(0)));
+    if (fault) throw tensorError(entry, fault);
     if (stored === weight.matrix) return;
     const floats = rooms[tensor.extents.length];
     dequantize(cpu, Tensor.over(floats, rows, cols), stored);
@@ -107,13 +106,13 @@ export class Vision {
   }
 }
 
-/** Undefined if the container has no tower. `hidden` is the text model's width. */
-export function readVision(container: Container, hidden: number): Vision | undefined {
-  if (!container.trunk.some(({ name }) => isVisionTensor(name))) return undefined;
-  const [bytes, file] = [readOptionalFile(container, VISION_FILE), fileIn(container, VISION_FILE)];
+/** Undefined if the model has no tower. `hidden` is the text model's width. */
+export function readVision(model: StoredModel, hidden: number): Vision | undefined {
+  if (!model.tensors.some(({ name }) => isVisionTensor(name))) return undefined;
+  const [bytes, file] = [model.readFile(VISION_FILE), path.join(model.folder, VISION_FILE)];
   if (!bytes) throw new WasteError("malformed", `${file} is missing, and images need it`);
   const config = validate(visionSchema, parseJson(bytes, file), file);
   if (config.text_hidden_size !== hidden)
     throw new WasteError("malformed", `${file}: text_hidden_size is not the model's ${hidden}`);
-  return new Vision(container, config);
+  return new Vision(model, config);
 }

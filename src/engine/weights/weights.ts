@@ -1,22 +1,12 @@
 // A model's weights at run time: the trunk, the expert cache, and the files and threads that feed them.
 
-import { parseBankBooks } from "../../container/codebook-file.ts";
-import { fileIn, readSideFile } from "../../container/container.ts";
-import {
-  closeWeights,
-  openBuffered,
-  openWeights,
-  readPages,
-  stampOf,
-  type WeightFile,
-} from "../../container/direct-file.ts";
-import { FAULTS } from "../../container/faults.ts";
-import { CODEBOOK_FILE, TRUNK_FILE } from "../../container/manifest.ts";
-import type { ReadAt } from "../../container/trunk-reader.ts";
-import type { Usage } from "../../container/usage.ts";
+import type { Bank } from "../../container/manifest.ts";
+import { type RecordLayout, recordLayout } from "../../container/record.ts";
 import { ExpertCache } from "../../experts/cache.ts";
+import { slotBytes } from "../../experts/expert-layout.ts";
 import { openMirror } from "../../experts/mirrors/open.ts";
 import { Readers } from "../../experts/readers.ts";
+import { UseCounts } from "../../experts/use-counts.ts";
 import type { WeightSource } from "../../models/forward/decoder.ts";
 import { isVisionTensor } from "../../models/vision/tensors.ts";
 import type { Compute } from "../../native/compute.ts";
@@ -25,7 +15,16 @@ import { Arena, type Block, MAX_BLOCK } from "../../native/memory.ts";
 import { crc32 } from "../../native/ops/checksum.ts";
 import { type MemoryPlan, readerCount } from "../../plan/memory-plan.ts";
 import type { ResolvedModel } from "../../plan/resolved-model.ts";
-import { loadUsage } from "../../store/usage-files.ts";
+import {
+  closeWeights,
+  openBuffered,
+  openWeights,
+  readPages,
+  stampOf,
+  type WeightFile,
+} from "../../tensors/direct-file.ts";
+import { FAULTS } from "../../tensors/faults.ts";
+import type { ReadAt } from "../../tensors/tensor-reader.ts";
 import { attempt, type Notify, WasteError } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
 import { embeddingReader } from "./embedding.ts";
@@ -41,6 +40,7 @@ export interface WeightOptions {
 export class Weights implements WeightSource {
   readonly cache: ExpertCache;
   readonly readers: Readers;
+  readonly useCounts: UseCounts;
   readonly embed: WeightSource["embed"];
   readonly enter: WeightSource["enter"];
   readonly directIo: boolean;
@@ -53,10 +53,12 @@ export class Weights implements WeightSource {
   constructor(
     private readonly cpu: Compute,
     private readonly resolved: ResolvedModel,
-    private readonly setup: WeightOptions,
+    setup: WeightOptions,
     notify: Notify,
   ) {
-    const { container, network, weights, record } = resolved;
+    const { stored, network, weights } = resolved;
+    const records = resolved.banks.map(({ records }) => records as Bank & { layout: RecordLayout });
+    const record = records[0]?.layout ?? recordLayout({ encoding: { format: "F32" }, entries: 256 }, 1, 1);
     const { plan, verify, directIo = true } = setup;
     const { count, perToken } = network.experts;
     this.arena = new Arena(plan.trunk + plan.mostCache + plan.scratch, true);
@@ -67,10 +69,10 @@ export class Weights implements WeightSource {
         this.files.push(file);
         return file;
       };
-      const trunk = open(fileIn(container, TRUNK_FILE));
+      const trunk = open(weights[0].entry.file);
       const read: ReadAt = (into, position) => readPages(trunk, into, position);
       // Where the tower has no checksums, the first page of each of its tensors tells a trunk that was only touched from another.
-      const unchecked = container.trunk.filter(({ name, crc }) => crc === undefined && isVisionTensor(name));
+      const unchecked = stored.tensors.filter(({ name, crc }) => crc === undefined && isVisionTensor(name));
       const sample = (): string =>
         unchecked.map(({ offset }) => Bun.hash.crc32(page.subarray(0, read(page, offset - (offset % PAGE))))).join();
       const opened = attempt(`read ${trunk.path}`, sample);
@@ -83,8 +85,8 @@ export class Weights implements WeightSource {
         stamp = now;
         return count;
       };
-      const banks = resolved.banks.map(({ file, layer, codebookBase, crcs }) => ({
-        ...open(fileIn(container, file)),
+      const banks = records.map(({ layer, codebookBase, crcs }, bank) => ({
+        ...open(resolved.banks[bank].slices[0].file),
         layer,
         codebookBase,
         crcs,
@@ -92,13 +94,13 @@ export class Weights implements WeightSource {
       const request = { own: banks, experts: count, recordBytes: record.bytes, directIo };
       const mirrors = plan.mirrors.flatMap((folder) => openMirror({ ...request, folder }, notify) ?? []);
       this.files.push(...mirrors.flatMap((mirror) => mirror.banks.flatMap((bank) => bank ?? [])));
-      const drives = [{ folder: container.folder, banks }, ...mirrors];
+      const drives = [{ folder: stored.folder, banks }, ...mirrors];
       const buffered = drives.filter((drive) => drive.banks.some((bank) => bank && !bank.direct));
       for (const { folder } of directIo ? buffered : [])
         notify(`the filesystem of ${folder} refuses direct I/O, so reads go through the page cache`);
       this.directIo = trunk.direct && buffered.length === 0;
 
-      const books = this.loadCodebooks();
+      const books = stored.readCodebooks().map((bank) => bank.map((stages) => new Codebooks(this.arena, stages)));
       this.trunk = new Trunk(resolved, plan.streaming, this.arena);
       const embedding = weights.findIndex(({ weight }) => weight.matrix === network.embedding);
       const source = { path: trunk.path, read };
@@ -126,6 +128,7 @@ export class Weights implements WeightSource {
         verify,
         crc: (bytes) => crc32(cpu, bytes),
       });
+      this.useCounts = new UseCounts(this.cache.policy.totals, resolved.banks, stored.folder, setup.usage);
       if (plan.streaming.layers.length > 0) this.enter = (layer) => this.trunk.enter(cpu, this.readers, layer);
     } catch (error) {
       this.release();
@@ -136,38 +139,19 @@ export class Weights implements WeightSource {
   /** Reads the trunk, then starts on the experts that earlier runs used most. */
   async load(pause: (progress: number) => Promise<void>): Promise<void> {
     await this.trunk.load(this.cpu, this.readers, pause);
-    const { container, banks, network } = this.resolved;
-    const bankOf = new Map(banks.map(({ layer }, bank) => [layer, bank]));
-    for (const { layer, expert, count } of loadUsage(container.folder, this.setup.usage)) {
-      const bank = bankOf.get(layer);
-      if (bank !== undefined && expert < network.experts.count)
-        this.cache.policy.totals[this.cache.key(bank, expert)] = Math.max(1, count);
-    }
+    const { banks, network } = this.resolved;
+    this.useCounts.load();
     this.cache.policy.inherit(banks.length * network.experts.perToken);
     this.cache.warm(false);
   }
 
-  usage(): Usage[] {
-    const { banks, network } = this.resolved;
-    const { cache } = this;
-    return banks
-      .flatMap(({ layer }, bank) =>
-        range(network.experts.count).map((expert) => ({
-          layer,
-          expert,
-          count: cache.policy.totals[cache.key(bank, expert)],
-        })),
-      )
-      .filter(({ count }) => count > 0);
-  }
-
+  /** For each layer with experts, how often each has been used, or -1 for one that is not in the cache. */
   cachedExperts(): { layer: number; uses: Float64Array }[] {
     const { cache } = this;
-    const usesOf = (key: number): number =>
-      cache.slots.has(key) && cache.slots.outcome(key) === "ready" ? cache.policy.totals[key] : -1;
+    const isCached = (key: number): boolean => cache.slots.has(key) && cache.slots.outcome(key) === "ready";
     return this.resolved.banks.map(({ layer }, bank) => ({
       layer,
-      uses: new Float64Array(cache.policy.expertsPerBank).map((_, expert) => usesOf(cache.key(bank, expert))),
+      uses: this.useCounts.ofBank(bank).map((count, expert) => (isCached(cache.key(bank, expert)) ? count : -1)),
     }));
   }
 
@@ -182,17 +166,8 @@ export class Weights implements WeightSource {
   }
 
   private cacheSlabs(bytes: number): Block[] {
-    const { record } = this.resolved;
-    const most = Math.floor(MAX_BLOCK / record.bytes) * record.bytes;
+    const slot = slotBytes(this.resolved.banks);
+    const most = Math.floor(MAX_BLOCK / slot) * slot;
     return range(Math.ceil(bytes / most)).map((i) => this.arena.allocate(Math.min(most, bytes - i * most), PAGE));
-  }
-
-  private loadCodebooks(): Codebooks[][] {
-    const { container, banks, record } = this.resolved;
-    const file = readSideFile(container, CODEBOOK_FILE);
-    const name = fileIn(container, CODEBOOK_FILE);
-    return banks.map((bank) =>
-      parseBankBooks(file, bank, record, name).map((stages) => new Codebooks(this.arena, stages)),
-    );
   }
 }

@@ -2,10 +2,10 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { closeWeights, openBuffered, openWeights } from "../../container/direct-file.ts";
 import { type BankFile, readChecksum } from "../../container/record-checksums.ts";
 import { Arena } from "../../native/memory.ts";
 import { system } from "../../native/os/os.ts";
+import { closeWeights, openBuffered, openWeights } from "../../tensors/direct-file.ts";
 import { attempt, reasonOf } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
 import { FINISHED, type MirrorMessage, type MirrorRequest, type OpenedMirror } from "./open.ts";

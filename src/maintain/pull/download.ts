@@ -7,7 +7,7 @@ import { type DownloadPlan, planDownload } from "../../convert/job/download-plan
 import { checkSpace } from "../../convert/job/job.ts";
 import { Output } from "../../convert/job/journal.ts";
 import type { ConvertOptions } from "../../convert/job/prepare.ts";
-import { resolveModel } from "../../plan/resolved-model.ts";
+import { resolveContainer } from "../../convert/resolved-container.ts";
 import { writeReceipt } from "../../store/receipt.ts";
 import { WasteError } from "../../util/errors.ts";
 import { writeAtomically } from "../../util/files.ts";
@@ -97,6 +97,6 @@ async function fetchMissing(
 }
 
 async function findDamage({ resolved }: DownloadPlan, folder: string, options: DownloadOptions): Promise<Damage[]> {
-  const here = resolveModel({ ...resolved.container, folder });
+  const here = resolveContainer({ ...resolved.container, folder });
   return (await verifyResolved(here, { signal: options.signal, onProgress: options.onCheck })).damage;
 }

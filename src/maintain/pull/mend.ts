@@ -2,22 +2,23 @@
 
 import fs from "node:fs";
 import { type Container, fileIn } from "../../container/container.ts";
-import { CODEBOOK_FILE, extentsOf } from "../../container/manifest.ts";
-import { USAGE_FILE } from "../../container/usage.ts";
+import { CODEBOOK_FILE } from "../../container/manifest.ts";
 import { reportProgress, type WriteOptions } from "../../convert/job/job.ts";
+import type { ResolvedContainer } from "../../convert/resolved-container.ts";
 import { hubSource } from "../../convert/source/hub/source.ts";
 import { openShared, readChecked, type SharedContainer } from "../../convert/source/shared-container.ts";
 import { EDITABLE_FILES } from "../../convert/source/side-files.ts";
 import { readInPieces } from "../../convert/source/source.ts";
-import type { ResolvedModel } from "../../plan/resolved-model.ts";
+import { USAGE_FILE } from "../../experts/use-counts.ts";
 import type { Receipt } from "../../store/receipt.ts";
+import { extentsOf } from "../../tensors/stored-model.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { openFile, readSmallFile, writeAt, writeAtomically } from "../../util/files.ts";
 import type { Damage } from "../verify.ts";
 
 /** The caller holds the folder's lock. Progress is counted in tensors and records. */
 export async function mend(
-  { container, record }: ResolvedModel,
+  { container, record }: ResolvedContainer,
   { hub, revision }: Receipt,
   damage: Damage[],
   options: WriteOptions,

@@ -4,33 +4,27 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { storedBookKind } from "../../container/book-kind.ts";
 import { Checker } from "../../container/checker.ts";
+import { storedBookKind } from "../../container/codebook-file.ts";
 import { neededSizes } from "../../container/container.ts";
-import { PartReader } from "../../container/direct-file.ts";
 import { namesIn } from "../../container/folder.ts";
-import {
-  CODEBOOK_FILE,
-  extentsOf,
-  formatManifest,
-  MANIFEST_FILE,
-  TRUNK_FILE,
-  type TrunkEntry,
-} from "../../container/manifest.ts";
+import { CODEBOOK_FILE, formatManifest, MANIFEST_FILE, TRUNK_FILE, type TrunkEntry } from "../../container/manifest.ts";
 import { storedChecksums } from "../../container/record-checksums.ts";
-import { PIECE_BYTES } from "../../container/trunk-reader.ts";
 import { layOutContainer, RVQ_FORMATS, TRUNK_FORMATS, type TrunkChoice } from "../../convert/container-layout.ts";
 import { checkCancelled, startCompute } from "../../convert/job/job.ts";
 import { partsOf } from "../../convert/job/parts.ts";
 import { prepare } from "../../convert/job/prepare.ts";
+import { resolveContainer } from "../../convert/resolved-container.ts";
 import { Checkpoint } from "../../convert/source/checkpoint.ts";
 import { hubSource } from "../../convert/source/hub/source.ts";
 import { ConvertedAlready, openShared } from "../../convert/source/shared-container.ts";
 import { EDITABLE_FILES } from "../../convert/source/side-files.ts";
 import { validateCheckpoint } from "../../convert/source/validate-checkpoint.ts";
-import { resolveModel } from "../../plan/resolved-model.ts";
 import { readReceipt, writeReceipt } from "../../store/receipt.ts";
 import { readSpareManifest } from "../../store/spare-manifest.ts";
+import { PartReader } from "../../tensors/direct-file.ts";
+import { extentsOf } from "../../tensors/stored-model.ts";
+import { PIECE_BYTES } from "../../tensors/tensor-reader.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { readSmallFile, sizeOf, writeAtomically } from "../../util/files.ts";
 import { range } from "../../util/units.ts";
@@ -105,7 +99,7 @@ async function rebuild(folder: string, hub: string, options: SourceChoice): Prom
   manifest.config = containerLayout.manifest.config;
   const container = { ...manifest, folder };
 
-  const resolved = resolveModel(container);
+  const resolved = resolveContainer(container);
   await using cpu = await startCompute(options);
   using comparer = new Comparer(cpu, resolved);
   using checker = new Checker(folder, resolved.record);

@@ -4,13 +4,13 @@
 // fit the scratch buffers. Within a wave the experts may finish in any order, but their outputs are added in the pairs'
 // order, so the sum never depends on the disk's timing.
 
-import type { ExpertKind } from "../../container/record.ts";
 import { Demand, type ExpertCache } from "../../experts/cache.ts";
 import type { Compute } from "../../native/compute.ts";
 import type { Arena, Block } from "../../native/memory.ts";
 import { Picks } from "../../native/ops/product.ts";
 import { gatedUnit, scatterAdd } from "../../native/ops/rowwise.ts";
 import { Tensor } from "../../native/tensor.ts";
+import type { ExpertKind } from "../../tensors/stored-model.ts";
 import type { WasteError } from "../../util/errors.ts";
 import type { Drafted, ExpertShape, Moe, Routes } from "../network.ts";
 

@@ -8,3 +8,6 @@ export function storedVisionShape(name: string, shape: number[]): number[] {
   if (name.endsWith("patch_embed.pos_emb.weight") && shape.length === 3) return [shape[0] * shape[1], shape[2]];
   return shape;
 }
+
+/** The side file with the tower's settings. */
+export const VISION_FILE = "vision.json";

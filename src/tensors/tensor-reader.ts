@@ -1,8 +1,8 @@
-// Reads a tensor from trunk.bin in whole pages, and checks it.
+// Reads a tensor of the trunk in whole pages, and checks it.
 
 import { shiftCrc } from "../util/crc.ts";
 import { KIB, MIB, PAGE, range, roundUp, sum } from "../util/units.ts";
-import type { TrunkFormat } from "./manifest.ts";
+import type { StoredTensor } from "./stored-model.ts";
 
 /** Fills `into` from a position, and gives the count read, which is short only at the end of the file. */
 export type ReadAt = (into: Uint8Array, position: number) => number;
@@ -18,7 +18,7 @@ export interface Extent {
 }
 
 export interface TensorRead {
-  format: TrunkFormat;
+  format: StoredTensor["format"];
   /** The data, then the scales if there are any. */
   extents: Extent[];
   crc: number | undefined;

@@ -1,8 +1,8 @@
 // This machine's limits: how fast its cores read memory, and how fast a disk gives expert records.
 
 import fs from "node:fs";
-import type { BankFile, ReadWork } from "../experts/read-work.ts";
-import { Readers, readersFor } from "../experts/readers.ts";
+import type { BankFile, ReadWork } from "../experts/io/read-work.ts";
+import { Readers, readersFor } from "../experts/io/readers.ts";
 import type { MemoryPlan } from "../index.ts";
 import { Compute } from "../native/compute.ts";
 import { loadKernels } from "../native/kernels.ts";

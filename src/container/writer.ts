@@ -18,7 +18,7 @@ import {
   type TrunkEntry,
 } from "./manifest.ts";
 import { type RecordLayout, sealRecord, statedChecksum } from "./record.ts";
-import { storedChecksums } from "./record-checksums.ts";
+import { storedChecksums } from "./record-checks.ts";
 
 export class ContainerWriter implements Disposable {
   private readonly files = new Map<string, number>();

@@ -18,8 +18,8 @@ import type { Expert } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
 import { EvictionPolicy } from "./eviction-policy.ts";
+import type { Checking, Readers } from "./io/readers.ts";
 import { Prefetcher } from "./prefetcher.ts";
-import type { Checking, Readers } from "./readers.ts";
 import { Slots } from "./slots.ts";
 
 /** The most cache misses that may be loading or loaded but not yet computed. More would evict useful experts in a prefill. */

@@ -4,8 +4,8 @@
 // run. Then `resolve` unpins them all and cancels the wrong reads, and the cache pins the right ones for its demand.
 
 import type { EvictionPolicy } from "./eviction-policy.ts";
+import type { ReadQueue } from "./io/read-queue.ts";
 import { Lookahead } from "./lookahead.ts";
-import type { ReadQueue } from "./read-queue.ts";
 import type { Slots } from "./slots.ts";
 
 export class Prefetcher {

@@ -2,10 +2,10 @@
 
 import type { Block } from "../native/memory.ts";
 import type { EvictionPolicy } from "./eviction-policy.ts";
-import { NONE } from "./job-lists.ts";
+import { NONE } from "./io/job-lists.ts";
+import type { Outcome, Priority } from "./io/read-queue.ts";
+import type { Readers } from "./io/readers.ts";
 import { Ranking } from "./ranking.ts";
-import type { Outcome, Priority } from "./read-queue.ts";
-import type { Readers } from "./readers.ts";
 
 const UNEVICTABLE = Number.POSITIVE_INFINITY;
 

@@ -2,7 +2,7 @@
 
 import path from "node:path";
 import { slotBytes } from "../experts/expert-layout.ts";
-import { readersFor } from "../experts/readers.ts";
+import { readersFor } from "../experts/io/readers.ts";
 import { Decoder, type PassSizes } from "../models/forward/decoder.ts";
 import type { Network } from "../models/network.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";

@@ -6,8 +6,8 @@ import { cancellation } from "./progress.ts";
 /** Paths below src/. The build lists each as an entry point. */
 export const WORKERS = {
   pool: "native/pool/pool-worker",
-  reader: "experts/reader-worker",
-  mirror: "experts/mirrors/open-worker",
+  reader: "experts/io/reader-worker",
+  mirror: "experts/io/mirror-worker",
   engine: "engine/engine-worker",
   writer: "engine/state/writer-worker",
   image: "image/image-worker",

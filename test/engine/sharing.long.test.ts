@@ -149,9 +149,9 @@ describe("a thread that dies gives an error", () => {
     const folder = await randomContainer(KIMI);
     using _ = preloading(
       "reader",
-      `import { Reader } from ${JSON.stringify(path.join(import.meta.dir, "../../src/experts/reader.ts"))};
+      `import { Reader } from ${JSON.stringify(path.join(import.meta.dir, "../../src/experts/io/reader.ts"))};
       const { complete } = Reader.prototype;
-      Reader.prototype.complete = function (read, result) { if (read.file.layer) ${death}; complete.call(this, read, result); };`,
+      Reader.prototype.complete = function (read, result) { if (read.file.path.includes("experts-")) ${death}; complete.call(this, read, result); };`,
     );
     await withEngine(folder, {}, (engine) =>
       expect(() => allLogits(engine, [1, 2])).toThrow("the reader thread failed"),

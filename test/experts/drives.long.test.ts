@@ -2,7 +2,7 @@
 
 import { expect, test } from "bun:test";
 import { DRIVES } from "../../bench/drive-model.ts";
-import { HUNG_MILLISECONDS } from "../../src/experts/readers.ts";
+import { HUNG_MILLISECONDS } from "../../src/experts/io/readers.ts";
 import { Random } from "../../src/util/random.ts";
 import { range, sum } from "../../src/util/units.ts";
 import { cacheRig } from "../support/cache-rig.ts";

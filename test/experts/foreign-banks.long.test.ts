@@ -4,7 +4,7 @@ import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { openContainer } from "../../src/container/container.ts";
-import { newChecksumTable, RecordChecksums } from "../../src/container/record-checksums.ts";
+import { newChecksumTable, RecordChecksums } from "../../src/container/record-checks.ts";
 import { resolveContainer } from "../../src/convert/resolved-container.ts";
 import { ModelFiles, readImage } from "../../src/index.ts";
 import { closeWeights, openBuffered } from "../../src/tensors/direct-file.ts";

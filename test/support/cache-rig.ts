@@ -3,9 +3,9 @@
 import { DRIVES, scheduleRead } from "../../bench/drive-model.ts";
 import { recordLayout, sealRecord } from "../../src/container/record.ts";
 import { Demand, ExpertCache } from "../../src/experts/cache.ts";
-import { MAX_QUEUE_DEPTH } from "../../src/experts/queue-depth.ts";
-import { Reader } from "../../src/experts/reader.ts";
-import { Readers } from "../../src/experts/readers.ts";
+import { MAX_QUEUE_DEPTH } from "../../src/experts/io/queue-depth.ts";
+import { Reader } from "../../src/experts/io/reader.ts";
+import { Readers } from "../../src/experts/io/readers.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { PAGE, range } from "../../src/util/units.ts";
 

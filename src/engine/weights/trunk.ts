@@ -1,6 +1,6 @@
 // The trunk in memory. Layers that the budget has no room for share two buffers, and are read ahead for each pass.
 
-import type { Readers } from "../../experts/readers.ts";
+import type { Readers } from "../../experts/io/readers.ts";
 import type { Steps } from "../../models/forward/expert-runner.ts";
 import type { Compute } from "../../native/compute.ts";
 import type { Arena, Block } from "../../native/memory.ts";

@@ -9,7 +9,7 @@ import { storedBookKind } from "../../container/codebook-file.ts";
 import { neededSizes } from "../../container/container.ts";
 import { namesIn } from "../../container/folder.ts";
 import { CODEBOOK_FILE, formatManifest, MANIFEST_FILE, TRUNK_FILE, type TrunkEntry } from "../../container/manifest.ts";
-import { storedChecksums } from "../../container/record-checksums.ts";
+import { storedChecksums } from "../../container/record-checks.ts";
 import { layOutContainer, RVQ_FORMATS, TRUNK_FORMATS, type TrunkChoice } from "../../convert/container-layout.ts";
 import { checkCancelled, startCompute } from "../../convert/job/job.ts";
 import { partsOf } from "../../convert/job/parts.ts";

@@ -2,11 +2,11 @@
 // that a drive which never answers is dropped as it would be later.
 
 import { MessageChannel, type MessagePort, receiveMessageOnPort } from "node:worker_threads";
-import type { BankFile } from "../../container/record-checksums.ts";
+import type { BankFile } from "../../container/record-checks.ts";
 import type { Notify } from "../../util/errors.ts";
 import { startWorker } from "../../util/workers.ts";
-import type { Drive } from "../read-work.ts";
-import { HUNG_MILLISECONDS } from "../readers.ts";
+import type { Drive } from "./read-work.ts";
+import { HUNG_MILLISECONDS } from "./readers.ts";
 
 export interface MirrorRequest {
   folder: string;

@@ -1,8 +1,8 @@
 // What a reader thread does: claim the piece of highest priority and read it. It verifies tensors, and the cache
 // verifies records.
 
-import type { ChecksumTable } from "../container/record-checksums.ts";
-import type { WeightFile } from "../tensors/direct-file.ts";
+import type { ChecksumTable } from "../../container/record-checks.ts";
+import type { WeightFile } from "../../tensors/direct-file.ts";
 import {
   examinePiece,
   type Finding,
@@ -10,7 +10,7 @@ import {
   locatePiece,
   type TensorPiece,
   tensorPieces,
-} from "../tensors/tensor-reader.ts";
+} from "../../tensors/tensor-reader.ts";
 import type { Fault, QueueMemory, ReadQueue } from "./read-queue.ts";
 import { type BankFile, HOME, type ReadWork, type RecordPieces, recordPieces } from "./read-work.ts";
 

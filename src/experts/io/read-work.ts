@@ -1,10 +1,10 @@
 // What there is to read. A job is a trunk tensor, or a slot of the expert cache, and is read in pieces.
 
-import type { RecordLayout } from "../container/record.ts";
-import type { BankFile } from "../container/record-checksums.ts";
-import type { WeightFile } from "../tensors/direct-file.ts";
-import { PIECE_BYTES, type TensorRead } from "../tensors/tensor-reader.ts";
-import { PAGE, range, roundUp } from "../util/units.ts";
+import type { RecordLayout } from "../../container/record.ts";
+import type { BankFile } from "../../container/record-checks.ts";
+import type { WeightFile } from "../../tensors/direct-file.ts";
+import { PIECE_BYTES, type TensorRead } from "../../tensors/tensor-reader.ts";
+import { PAGE, range, roundUp } from "../../util/units.ts";
 
 /** The container's own drive. The others are mirrors. */
 export const HOME = 0;

@@ -2,13 +2,13 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { type BankFile, readChecksum } from "../../container/record-checksums.ts";
+import { type BankFile, readChecksum } from "../../container/record-checks.ts";
 import { Arena } from "../../native/memory.ts";
 import { system } from "../../native/os/os.ts";
 import { closeWeights, openBuffered, openWeights } from "../../tensors/direct-file.ts";
 import { attempt, reasonOf } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
-import { FINISHED, type MirrorMessage, type MirrorRequest, type OpenedMirror } from "./open.ts";
+import { FINISHED, type MirrorMessage, type MirrorRequest, type OpenedMirror } from "./mirror.ts";
 
 /** The records that are compared here. Each record is compared again when it is read. */
 const SAMPLES = 3;

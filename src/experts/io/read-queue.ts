@@ -4,10 +4,10 @@
 // highest priority that its drive has. So several readers load a record in parallel, and a job can be overtaken or
 // withdrawn between two pieces. A job that fails starts again, as a new attempt.
 
-import type { Arena } from "../native/memory.ts";
-import type { Finding } from "../tensors/tensor-reader.ts";
-import { Mutex } from "../util/concurrency/mutex.ts";
-import { sharedClock } from "../util/workers.ts";
+import type { Arena } from "../../native/memory.ts";
+import type { Finding } from "../../tensors/tensor-reader.ts";
+import { Mutex } from "../../util/concurrency/mutex.ts";
+import { sharedClock } from "../../util/workers.ts";
 import { type DriveMemory, Drives } from "./drives.ts";
 import { JobLists, type ListMemory, NONE } from "./job-lists.ts";
 import { HOME } from "./read-work.ts";

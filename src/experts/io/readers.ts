@@ -2,14 +2,14 @@
 // hang.
 
 import path from "node:path";
-import { checkRecord, coveredBy, type RecordLayout } from "../container/record.ts";
-import { type ChecksumTable, hasChanged, newChecksumTable } from "../container/record-checksums.ts";
-import { Arena, type Block } from "../native/memory.ts";
-import { FAULTS } from "../tensors/faults.ts";
-import { PIECE_BYTES, tensorPieces } from "../tensors/tensor-reader.ts";
-import type { Notify } from "../util/errors.ts";
-import { MIB, PAGE, range, sum } from "../util/units.ts";
-import { type Helper, sharedClock, startHelper } from "../util/workers.ts";
+import { checkRecord, coveredBy, type RecordLayout } from "../../container/record.ts";
+import { type ChecksumTable, hasChanged, newChecksumTable } from "../../container/record-checks.ts";
+import { Arena, type Block } from "../../native/memory.ts";
+import { FAULTS } from "../../tensors/faults.ts";
+import { PIECE_BYTES, tensorPieces } from "../../tensors/tensor-reader.ts";
+import type { Notify } from "../../util/errors.ts";
+import { MIB, PAGE, range, sum } from "../../util/units.ts";
+import { type Helper, sharedClock, startHelper } from "../../util/workers.ts";
 import { MAX_QUEUE_DEPTH, QueueDepthTuner } from "./queue-depth.ts";
 import { type Priority, ReadQueue } from "./read-queue.ts";
 import { type BankFile, HOME, type ReadWork, type RecordPieces, recordPieces } from "./read-work.ts";

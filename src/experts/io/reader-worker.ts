@@ -1,10 +1,10 @@
 // A reader thread.
 
-import { RecordChecksums } from "../container/record-checksums.ts";
-import { system } from "../native/os/os.ts";
-import { isDeleted, readPages } from "../tensors/direct-file.ts";
-import { collector } from "../util/concurrency/collector.ts";
-import { serveLoop } from "../util/workers.ts";
+import { RecordChecksums } from "../../container/record-checks.ts";
+import { system } from "../../native/os/os.ts";
+import { isDeleted, readPages } from "../../tensors/direct-file.ts";
+import { collector } from "../../util/concurrency/collector.ts";
+import { serveLoop } from "../../util/workers.ts";
 import { type Fault, ReadQueue } from "./read-queue.ts";
 import { HOME } from "./read-work.ts";
 import { type Read, Reader, type ReaderSetup } from "./reader.ts";

@@ -3,15 +3,12 @@
 export { type ImageOptions, imageSettings, placeImages, readImage } from "./api/images.ts";
 export { type FilesOptions, type LoadOptions, Model, ModelFiles, type OpenOptions, type Session } from "./api/model.ts";
 export { openTokenizer } from "./api/open-tokenizer.ts";
-export {
-  checkPrompt,
-  checkTextLength,
-  type FinishReason,
-  type GenerateOptions,
-  mostCharacters,
-  type PromptOptions,
-  type Steer,
-  type Token,
+export { checkPrompt, checkTextLength, mostCharacters } from "./api/prompt-checks.ts";
+export type {
+  GenerateOptions,
+  PromptOptions,
+  Steer,
+  Token,
 } from "./api/session.ts";
 export { type Conversation, loadConversation, saveConversation } from "./chat/conversation.ts";
 export type {
@@ -33,6 +30,7 @@ export type { ReclaimChoice } from "./convert/job/reclaim.ts";
 export { type FormatChoice, type ModelOutline, plan } from "./convert/plan-preview.ts";
 export { type DocumentOptions, readDocument } from "./documents/read.ts";
 export type { Statistics } from "./engine/engine.ts";
+export type { FinishReason } from "./engine/generation.ts";
 export type { Scores } from "./engine/scoring.ts";
 export { imageSize } from "./image/decode.ts";
 export type { Picture } from "./image/picture.ts";

@@ -1,6 +1,6 @@
 // A small model that writes drafts for a large one. If their tokenizers differ, they meet in the text.
 
-import type { Expected } from "../engine/speculation/drafter.ts";
+import type { CallerDrafts } from "../engine/speculation/drafter.ts";
 import type { CacheScope } from "../engine/state/sequence.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import type { Notify } from "../util/errors.ts";
@@ -65,7 +65,7 @@ export class DraftModel {
     count: number,
     signal?: AbortSignal,
     scope: CacheScope = {},
-  ): Promise<Expected["written"]> {
+  ): Promise<CallerDrafts["modelDraft"]> {
     if (this.isBusy || this.isRetired) return undefined;
     const started = performance.now();
     this.isBusy = true;

@@ -1,41 +1,34 @@
-// One sequence. Every call takes the whole sequence of tokens that it wants, and only what is new is computed.
+// A session on the caller's thread. Every call names the whole sequence of tokens, and the engine computes only what is new.
 
-import type { Statistics } from "../engine/engine.ts";
-import type { Sampled } from "../engine/generation.ts";
+import { EventEmitter, on } from "node:events";
+import type { GeneratedToken, ReplyEvent, ReplySettings, Steering } from "../engine/generation.ts";
 import type { ScoreFiles, Scores } from "../engine/scoring.ts";
 import type { Prompt, SessionRef } from "../engine/service.ts";
 import type { CacheScope } from "../engine/state/sequence.ts";
 import type { Picture } from "../image/picture.ts";
-import { contextAdvice } from "../plan/context-advice.ts";
-import type { ModelInfo } from "../plan/info.ts";
-import type { MemoryPlan } from "../plan/memory-plan.ts";
 import { checkSampling, MAX_LOGPROBS, type SamplingOptions } from "../sampling/options.ts";
-import type { Logprobs } from "../sampling/sampler.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { checkInteger, checkTokens } from "../util/checks.ts";
-import { Overflow, WasteError } from "../util/errors.ts";
-import type { CallOptions } from "../util/progress.ts";
+import { WasteError } from "../util/errors.ts";
+import { type CallOptions, cancellation, type Progress } from "../util/progress.ts";
 import type { Client } from "./client.ts";
 import type { DraftModel } from "./draft-model.ts";
+import { checkPrompt, type Planned } from "./prompt-checks.ts";
 import { plainParser, ReplyReader } from "./reply-reader.ts";
 import { type Attachment, SavedFile, saveFile } from "./saved-file.ts";
 
 export interface PromptOptions extends CallOptions {
-  /** Lengths at which later prompts may part from this one, and a snapshot is worth taking. Its end always is. */
-  marks?: readonly number[];
-  /** No later prompt will start with all of this one, so its end gets a snapshot only if it is long. */
-  isOneOff?: boolean;
-  /** The images whose keys are among the tokens. */
+  /** Lengths at which later prompts may diverge from this one. The prefix cache takes a snapshot at each, and at the end. */
+  cacheBreakpoints?: readonly number[];
+  /** No later prompt will extend this one, so its end gets a snapshot only if the prefill is long enough to be worth resuming. */
+  skipFinalSnapshot?: boolean;
+  /** The images whose placeholder tokens are in the prompt. */
   images?: readonly Picture[];
 }
 
-/** How a reply goes on: with these tokens, or with one sampled from those whose bit is set. */
-export interface Steer {
-  insert?: readonly number[];
-  allowed?: Uint32Array;
-  /** An allowed token whose bit is not set here is sampled only if the model all but insists on it. */
-  preferred?: Uint32Array;
-  /** The text that the sampled tokens will probably start with. It is only used for drafts. */
+/** A grammar's say in the next token. */
+export interface Steer extends Pick<Steering, "insert" | "allowed" | "preferred"> {
+  /** The text that the sampled tokens will probably start with. It is only used as a draft. */
   expected?: string;
 }
 
@@ -50,32 +43,18 @@ export interface GenerateOptions extends SamplingOptions, PromptOptions {
   stopTokens?: readonly number[];
   /** Go on past the model's own end tokens. */
   ignoreEnd?: boolean;
-  /** The start of this same reply, from a run that was cut off. It is given again, and computed like a prompt. */
+  /** The start of this same reply, from a run that was cut off. Its tokens are yielded again, and prefilled. */
   replay?: readonly number[];
-  /** Whether to check several guessed tokens in one pass, which changes none. The default is as the model was opened. */
+  /** Whether to use speculative decoding, which changes no token. The default is as the model was opened. */
   speculate?: boolean;
-  /** Asked before each token that is not settled yet, once the one before it has been read. */
+  /** Puts the reply in lock-step: it is called before each token that it has not inserted, once the one before has been read. */
   steer?(): Steer | undefined | Promise<Steer | undefined>;
 }
 
-/** The reply ended by itself or at a stop; it reached `maxTokens`; or the context is full. */
-export type FinishReason = "stop" | "length" | "context";
-
-export interface Token {
-  id: number;
+export interface Token extends GeneratedToken {
   /** Whole characters that cannot be part of a stop string, so it may be empty, or longer than the token. */
   text: string;
-  /** Set on the last token. */
-  finishReason?: FinishReason;
-  /** If they were asked for, and the token was sampled. */
-  logprobs?: Logprobs;
-  /** The prompt's tokens that did not have to be computed. */
-  reused: number;
-  /** The model's totals when the token was picked. */
-  statistics: Statistics;
 }
-
-type Planned = { info: ModelInfo; plan: MemoryPlan };
 
 /** Frees the state of a session that was dropped without being closed. */
 const forgotten = new FinalizationRegistry<{ client: Client; ref: SessionRef }>(({ client, ref }) => {
@@ -117,76 +96,15 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     );
   }
 
-  /** Continues `tokens`. The state holds no token after the one that is being read. */
+  /** Continues `tokens`. The engine decodes while the reader handles a token, but its state never gets past that token. */
   async *generate(tokens: readonly number[], options: GenerateOptions = {}): AsyncGenerator<Token, void, void> {
-    const { model, client, ref } = this;
-    const sampling = checkSampling(options, model.info.vocab);
-    const limit = checkInteger(
-      "the token limit",
-      options.maxTokens ?? Number.MAX_SAFE_INTEGER,
-      0,
-      Number.MAX_SAFE_INTEGER,
-    );
-    checkTokens(options.replay ?? [], model.info.vocab);
-    const turn = this.start(tokens, 1, options.images);
-    const room = model.plan.maxContext - tokens.length;
-    const ends = new Set([...(options.ignoreEnd ? [] : model.info.endTokens), ...(options.stopTokens ?? [])]);
-    const stoppers = model.tokenizer?.idsContaining([options.mayStopAt ?? options.stop ?? []].flat()) ?? [];
-    const ending = { tokens: new Set([...ends, ...stoppers]), length: tokens.length + Math.min(limit, room) };
+    const { model } = this;
     const reader = new ReplyReader(plainParser(model.tokenizer), [options.stop]);
-    const cancelAhead = (): void => void (turn === this.turn && client.call("cancelAhead", [ref]).catch(() => {}));
-    options.signal?.addEventListener("abort", cancelAhead);
-    using _listening = { [Symbol.dispose]: () => options.signal?.removeEventListener("abort", cancelAhead) };
-
-    /** Tokens to put in, and those that were put in since the last was sampled. */
-    const [inserts, inserted]: number[][] = [[], []];
-    const speculates = options.speculate ?? this.drafting.isOn;
-    const text = this.drafting.model ? [...tokens] : [];
-    let last: Sampled | undefined;
-    for (let count = 1; count <= limit; count++) {
-      if (turn !== this.turn) throw takenOver();
-      const { insert = [], allowed, preferred, expected } = (inserts.length === 0 && (await options.steer?.())) || {};
-      checkTokens(insert, model.info.vocab);
-      inserts.push(...insert);
-      const forced = inserts.shift() ?? options.replay?.[count - 1];
-      if (!last)
-        last = await client.call(
-          "begin",
-          [
-            ref,
-            promptOf(tokens, options, this.ref.scope),
-            { sampling, ending, speculates },
-            { token: forced, allowed, preferred },
-          ],
-          options,
-        );
-      else if (forced === undefined) {
-        const pick = {
-          allowed,
-          preferred,
-          forced:
-            speculates && expected
-              ? model.tokenizer?.encode(expected).filter((id) => id < model.info.vocab)
-              : undefined,
-          written:
-            last.wanted > 0
-              ? await this.drafting.model?.write(text, last.wanted, options.signal, ref.scope)
-              : undefined,
-        };
-        if (turn !== this.turn) throw takenOver();
-        last = await client.call("next", [ref, inserted.splice(0), pick], { signal: options.signal });
-      } else {
-        inserted.push(forced);
-        last = { ...last, token: forced, logprobs: undefined };
-      }
-      const { token, logprobs, reused, statistics } = last;
-      if (this.drafting.model) text.push(token);
-      const ended = ends.has(token);
-      const events = ended ? [] : reader.push(token);
-      const isStopped = ended || reader.stopString !== undefined;
-      const finishReason = isStopped ? "stop" : count === limit ? "length" : count === room ? "context" : undefined;
+    for await (const token of this.receiveTokens(tokens, options)) {
+      const events = token.finishReason === "stop" ? [] : reader.push(token.id);
+      const finishReason = reader.stopString === undefined ? token.finishReason : "stop";
       if (finishReason) events.push(...reader.end());
-      yield { id: token, text: events.map(({ text }) => text).join(""), finishReason, logprobs, reused, statistics };
+      yield { ...token, text: events.map(({ text }) => text).join(""), finishReason };
       if (finishReason) return;
     }
   }
@@ -201,7 +119,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
   /** Takes a snapshot now. One is taken anyway before the session moves on to other tokens, or is closed. */
   async keep(options: CallOptions = {}): Promise<void> {
     this.checkOpen();
-    await this.client.call("keep", [this.ref], options);
+    await this.client.call("saveSnapshot", [this.ref], options);
   }
 
   /** Writes the session's state to a file, with anything else that JSON can hold. It replaces no other kind of file. */
@@ -230,6 +148,83 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     return this.close();
   }
 
+  /** Starts the engine's decode loop, yields the tokens that it pushes, and resumes it whenever it pauses. */
+  private async *receiveTokens(tokens: readonly number[], options: GenerateOptions): AsyncGenerator<GeneratedToken> {
+    const { client, ref } = this;
+    const settings = this.replySettings(options);
+    const turn = this.start(tokens, 1, options.images);
+    if (settings.maxTokens === 0) return;
+    const text = [...tokens];
+    const checkTurn = (): void => {
+      if (turn !== this.turn) throw takenOver();
+    };
+    const steering = async (draftTokens: number): Promise<Steering> => {
+      const result = await this.steering(options, settings.speculates, text, draftTokens);
+      checkTurn();
+      return result;
+    };
+    const events = new EventEmitter();
+    const fail = (error: unknown): void => void (events.listenerCount("error") > 0 && events.emit("error", error));
+    const call = {
+      signal: options.signal,
+      onProgress: (event: Progress | ReplyEvent): void =>
+        "total" in event ? options.onProgress?.(event) : void events.emit("event", event),
+    };
+    const received = on(events, "event") as AsyncIterable<[ReplyEvent]>;
+    client.call("generate", [ref, promptOf(tokens, options, ref.scope), settings, await steering(0)], call).catch(fail);
+    let hasEnded = false;
+    try {
+      for await (const [event] of received) {
+        checkTurn();
+        if ("pause" in event) {
+          client.call("resume", [ref, await steering(event.pause.draftTokens)], call).catch(fail);
+          continue;
+        }
+        text.push(event.token.id);
+        hasEnded = event.token.finishReason !== undefined;
+        yield event.token;
+        if (options.signal?.aborted) throw cancellation();
+        Atomics.add(settings.tokensRead, 0, 1);
+      }
+    } finally {
+      if (!hasEnded && turn === this.turn) client.call("endReply", [ref]).catch(() => {});
+    }
+  }
+
+  private replySettings(options: GenerateOptions): ReplySettings {
+    const { info, tokenizer } = this.model;
+    const { maxTokens = Number.MAX_SAFE_INTEGER, replay = [], stopTokens = [] } = options;
+    checkTokens(replay, info.vocab);
+    return {
+      sampling: checkSampling(options, info.vocab),
+      maxTokens: checkInteger("the token limit", maxTokens, 0, Number.MAX_SAFE_INTEGER),
+      endTokens: new Set([...(options.ignoreEnd ? [] : info.endTokens), ...stopTokens]),
+      stopStringTokens: new Set(tokenizer?.idsContaining([options.mayStopAt ?? options.stop ?? []].flat())),
+      replay,
+      speculates: options.speculate ?? this.drafting.isOn,
+      isLockStep: options.steer !== undefined,
+      tokensRead: new Int32Array(new SharedArrayBuffer(4)),
+    };
+  }
+
+  /** Asks the grammar about the token after `text`, and the draft model for `draftTokens` tokens. */
+  private async steering(
+    { steer, signal }: GenerateOptions,
+    speculates: boolean,
+    text: readonly number[],
+    draftTokens: number,
+  ): Promise<Steering> {
+    const { info, tokenizer } = this.model;
+    const { insert = [], allowed, preferred, expected } = (await steer?.()) ?? {};
+    checkTokens(insert, info.vocab);
+    if (insert.length > 0) return { insert };
+    const grammarDraft =
+      speculates && expected ? tokenizer?.encode(expected).filter((id) => id < info.vocab) : undefined;
+    const modelDraft =
+      draftTokens > 0 ? await this.drafting.model?.write(text, draftTokens, signal, this.ref.scope) : undefined;
+    return { allowed, preferred, grammarDraft, modelDraft };
+  }
+
   private checkOpen(): void {
     if (this.closed) throw new WasteError("argument", "the session is closed");
   }
@@ -246,48 +241,16 @@ const takenOver = (): WasteError => new WasteError("cancelled", "another call to
 /** The engine caches an image's embedding under its keys, so with a salt an image gets other keys, which are negative too. */
 function promptOf(
   tokens: readonly number[],
-  { marks = [], images = [], isOneOff }: PromptOptions,
+  { cacheBreakpoints = [], images = [], skipFinalSnapshot = false }: PromptOptions,
   { cacheSalt }: CacheScope,
 ): Prompt {
   const shift =
     cacheSalt && images.length > 0 ? Number.parseInt(Bun.SHA256.hash(cacheSalt, "hex").slice(0, 12), 16) : 0;
   const salted = (token: number): number => (token < 0 ? token - shift : token);
   return {
-    isOneOff,
+    skipFinalSnapshot,
     images: images.map((image) => ({ ...image, keys: image.keys.map(salted) })),
-    tokens: tokens.map(salted),
-    marks: marks.map((mark) => checkInteger("a mark", mark, 0, tokens.length)),
+    target: tokens.map(salted),
+    cacheBreakpoints: cacheBreakpoints.map((length) => checkInteger("a cache breakpoint", length, 0, tokens.length)),
   };
-}
-
-/** Refuses a prompt that is empty, has a foreign id, or leaves fewer than `room` positions of the context. */
-export function checkPrompt(
-  { info, plan }: Planned,
-  tokens: readonly number[],
-  room: number,
-  images: readonly Picture[] = [],
-): void {
-  if (tokens.length === 0) throw new WasteError("argument", "the prompt is empty");
-  const keys = new Set(images.flatMap((image) => image.keys));
-  checkTokens(keys.size > 0 ? tokens.filter((token) => !keys.has(token)) : tokens, info.vocab);
-  if (tokens.length + room > plan.maxContext) {
-    const problem = tokens.length > plan.maxContext ? "does not fit" : "leaves no room for a reply in";
-    const what = `the prompt of ${tokens.length} tokens ${problem} the context of ${plan.maxContext}`;
-    throw new Overflow(what, contextAdvice({ info, plan }), tokens.length, plan.maxContext - room);
-  }
-}
-
-/** No real text has 24 characters in its average token. */
-export const mostCharacters = (tokens: number): number => 24 * tokens + 2 ** 16;
-
-/** Refuses a text that is far too long, before the time and memory are spent to encode it. */
-export function checkTextLength(model: Planned, characters: number): void {
-  const { maxContext } = model.plan;
-  if (characters > mostCharacters(maxContext))
-    throw new Overflow(
-      `the prompt of ${characters} characters or more does not fit the context of ${maxContext}`,
-      contextAdvice(model),
-      Math.ceil(characters / 4),
-      maxContext - 1,
-    );
 }

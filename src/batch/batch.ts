@@ -145,7 +145,7 @@ export class Batch {
       {
         signal: AbortSignal.any([options.signal, this.stop.signal]),
         replay: [...written],
-        isOneOff: true,
+        skipFinalSnapshot: true,
       },
     );
     // Of a chat's marks, only that after its system prompt can be of use again.

@@ -1,16 +1,11 @@
 // One turn of a chat: messages go in, and reasoning, text and tool calls come out as they are written.
 
 import type { Model, Session } from "../api/model.ts";
+import { checkPrompt, checkTextLength } from "../api/prompt-checks.ts";
 import { ReplyReader } from "../api/reply-reader.ts";
-import {
-  checkPrompt,
-  checkTextLength,
-  type FinishReason,
-  type GenerateOptions,
-  type Steer,
-  type Token,
-} from "../api/session.ts";
+import type { GenerateOptions, Steer, Token } from "../api/session.ts";
 import type { Statistics } from "../engine/engine.ts";
+import type { FinishReason } from "../engine/generation.ts";
 import { checkSampling } from "../sampling/options.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { checkInteger } from "../util/checks.ts";
@@ -29,7 +24,7 @@ import type { ChatPrompt } from "./segments.ts";
 
 export interface ChatOptions
   extends ConstraintOptions,
-    Omit<GenerateOptions, "marks" | "images" | "steer" | "ignoreEnd" | "mayStopAt"> {
+    Omit<GenerateOptions, "cacheBreakpoints" | "images" | "steer" | "ignoreEnd" | "mayStopAt"> {
   /** Ends the thinking after this many tokens. */
   thinkTokens?: number;
   /** In the last message's text, where a question on a document starts. The default is its last part or paragraph. */
@@ -180,9 +175,9 @@ export class Reply implements AsyncIterable<ChatEvent> {
     try {
       for await (const token of session.generate(prompt.ids, {
         ...options,
-        marks,
+        cacheBreakpoints: marks,
         images,
-        steer,
+        steer: script || (format.canThink && Number.isFinite(limit)) ? steer : undefined,
         stop: [],
         mayStopAt: [options.stop ?? [], format.stop].flat(),
         stopTokens: this.ends,

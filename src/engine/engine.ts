@@ -17,7 +17,8 @@ import type { Notify } from "../util/errors.ts";
 import { formatBytes, sum } from "../util/units.ts";
 import { MemoryBudget } from "./memory-budget.ts";
 import { PressureWatch } from "./pressure.ts";
-import { type Goal, Scheduler } from "./scheduler.ts";
+import type { Request } from "./request.ts";
+import { Scheduler } from "./scheduler.ts";
 import { Speculation } from "./speculation/speculation.ts";
 import { DiskStore } from "./state/disk-store.ts";
 import { stateIdentity } from "./state/identity.ts";
@@ -42,29 +43,29 @@ export interface EngineSetup extends WeightOptions {
 
 /** Totals since the model was opened. */
 export interface Statistics {
-  /** Positions that went through the model, apart from drafts that were not accepted. */
+  /** Positions computed, apart from rejected draft tokens. */
   tokens: number;
-  /** Tokens of replies. */
+  /** Tokens generated for replies. */
   generated: number;
-  /** Tokens that were computed on a guess, and those of them that replies took. */
+  /** Draft tokens that were verified, and those of them that were accepted. */
   drafted: number;
   accepted: number;
-  /** Images that went through the tower, and the time that they took. */
+  /** Images that the vision tower encoded, and the time that they took. */
   images: number;
   imageSeconds: number;
-  /** Experts that a pass needed and found cached or on their way, and those that it had to ask for. */
+  /** Expert cache hits, which include experts that were still being read, and misses. */
   expertsHit: number;
   expertsMissed: number;
-  /** The hits that were read on a guess, rather than kept from an earlier use. */
+  /** The hits that were prefetched, and not left from an earlier use. */
   expertsPrefetched: number;
-  /** Experts that a router picked a layer early, for each position, and those that it picked again in its turn. */
+  /** Experts that were predicted a layer early, counted for each position, and the predictions that were right. */
   expertsGuessed: number;
   expertsGuessedRight: number;
-  /** Of expert records. */
+  /** Bytes of experts read from disk. */
   bytesRead: number;
-  /** The same, for the container and then each mirror that opened. */
+  /** The same bytes by drive: the model's own, and then each mirror that opened. */
   bytesByDrive: number[];
-  /** In the kernels, and waiting for the disk. */
+  /** The time spent in each kind of kernel, and in waiting for the disk. */
   seconds: Record<Phase, number>;
 }
 
@@ -87,7 +88,7 @@ export class Engine {
   readonly plan: MemoryPlan;
   pressure: PressureWatch = new PressureWatch();
   private readonly arena: Arena;
-  /** What a state of this engine belongs to. It is read at once, since the container may be overwritten later. */
+  /** A hash of the weights and the arithmetic, which a saved state must match. The files may change later, so it is taken now. */
   readonly identity: string;
 
   private constructor(
@@ -170,11 +171,11 @@ export class Engine {
     return new Sequence({ network: this.network, plan: this.plan, snapshots: this.snapshots }, scope);
   }
 
-  /** Blocks until the goal is reached. It is for a caller that has the engine to itself. */
-  computeNow(goal: Omit<Goal, "done">): void {
+  /** Blocks until the request has been computed. It is for a caller that has the engine to itself. */
+  computeNow(request: Request): void {
     let failure: unknown;
-    this.scheduler.add({ ...goal, done: (error) => (failure = error) });
-    while (this.scheduler.requests.length > 0) this.scheduler.step();
+    this.scheduler.add(request, (error) => (failure = error));
+    while (this.scheduler.step());
     if (failure) throw failure;
   }
 
@@ -220,7 +221,7 @@ export class Engine {
   }
 
   async close(): Promise<void> {
-    this.scheduler.dropPass();
+    this.scheduler.abortPasses();
     await this.writer.close();
     this.snapshots.close();
     this.tracer?.close();

@@ -1,110 +1,183 @@
-// One reply on the engine's thread: its tokens so far, and how the next is picked. Drafts only spare a token its pass.
-// Each is still sampled from its own logits in its turn, so they change nothing that is written.
+// The decode loop of one reply. It samples a token, pushes it to the caller, and computes the next, until an end token or a
+// limit stops it. It waits for the caller's thread only when that has something to add to the next token: a grammar's mask
+// or a draft model's tokens.
+//
+// The loop also pauses for a reader who falls a whole pass behind. A recurrent state cannot be rewound, so it must never get
+// past the token at which the reader may leave.
 
-import type { Picture } from "../image/picture.ts";
 import type { Sampling } from "../sampling/options.ts";
 import { History, type Logprobs, type Sampler } from "../sampling/sampler.ts";
 import { Random } from "../util/random.ts";
+import type { Call } from "../util/workers.ts";
 import type { Engine, Statistics } from "./engine.ts";
-import type { Goal } from "./scheduler.ts";
-import type { Drafter, Ending, Expected } from "./speculation/drafter.ts";
-import type { Sequence } from "./state/sequence.ts";
+import type { Request } from "./request.ts";
+import type { Runner } from "./runner.ts";
+import type { CallerDrafts, Drafter } from "./speculation/drafter.ts";
 import type { State } from "./state/state.ts";
 
 export interface ReplySettings {
   sampling: Sampling;
-  ending: Ending;
+  maxTokens: number;
+  /** The tokens that end the reply. */
+  endTokens: ReadonlySet<number>;
+  /** Tokens that contain a stop string. The caller may drop one, so it enters the state only once the reader has gone on. */
+  stopStringTokens: ReadonlySet<number>;
+  /** The start of the reply, from an earlier run that was cut off. */
+  replay: readonly number[];
   speculates: boolean;
+  /** The caller gives a `Steering` before each token, as a grammar does. */
+  isLockStep: boolean;
+  /** Shared memory, in which the caller's thread counts the tokens that its reader has finished with. */
+  tokensRead: Int32Array;
 }
 
-/** A token that is put in, or a bit for each one that may be sampled. */
-export interface Pick extends Expected {
-  token?: number;
+/** The caller's say in the next token. */
+export interface Steering extends CallerDrafts {
+  /** Tokens to append without sampling. */
+  insert?: readonly number[];
+  /** A bit for each token that may be sampled. */
   allowed?: Uint32Array;
+  /** An allowed token whose bit is not set here is sampled only if the model all but insists on it. */
   preferred?: Uint32Array;
 }
 
-export interface Sampled {
-  token: number;
-  logprobs: Logprobs | undefined;
+/** The reply ended by itself or at a stop; it reached `maxTokens`; or the context is full. */
+export type FinishReason = "stop" | "length" | "context";
+
+export interface GeneratedToken {
+  id: number;
+  /** Set on the last token. */
+  finishReason?: FinishReason;
+  /** If they were asked for, and the token was sampled. */
+  logprobs?: Logprobs;
   /** The prompt's tokens that did not have to be computed. */
   reused: number;
+  /** The model's totals when the token was picked. */
   statistics: Statistics;
-  /** The tokens that the draft model should write before the next is asked for. */
-  wanted: number;
 }
 
+/** After a `pause`, the loop goes on only when it is called again. It asks the draft model for `draftTokens` tokens. */
+export type ReplyEvent = { token: GeneratedToken } | { pause: { draftTokens: number } };
+
 export class Generation {
+  /** The prompt, and the reply so far. */
+  private readonly tokens: number[];
   private readonly random: Random;
   private readonly history: History;
-  private drafter: Drafter | undefined;
-  private reused: number | undefined;
+  private readonly drafter: Drafter | undefined;
+  /** The length of the reply so far. */
+  private count = 0;
 
-  /** `tokens` is the prompt, and grows by the reply. */
+  /** `prompt` is the request that prefilled the sequence. */
   constructor(
-    private readonly engine: Engine,
-    private readonly sampler: Sampler,
-    readonly tokens: number[],
-    private readonly images: readonly Picture[],
+    private readonly parts: { engine: Engine; runner: Runner; sampler: Sampler },
+    private readonly prompt: Request,
     private readonly settings: ReplySettings,
   ) {
-    this.random = new Random(settings.sampling.seed);
-    this.history = new History(tokens);
+    const { speculation, tracer, plan } = parts.engine;
+    const { sampling, maxTokens, endTokens, stopStringTokens } = settings;
+    this.tokens = [...prompt.target];
+    this.random = new Random(sampling.seed);
+    this.history = new History(this.tokens);
+    const limits = {
+      stopTokens: new Set([...endTokens, ...stopStringTokens]),
+      maxLength: Math.min(this.tokens.length + maxTokens, plan.maxContext),
+    };
+    // A trace has a line for each position of a pass, so it allows no draft tokens.
+    if (settings.speculates && !tracer)
+      this.drafter = speculation.drafter(this.tokens, prompt.cachedTokens ?? 0, limits);
   }
 
-  /** Call it when the prompt has been computed. A trace has a line for each position of a pass, so it allows no drafts. */
-  start(reused: number): void {
-    const { engine, settings } = this;
-    this.reused = reused;
-    if (settings.speculates && !engine.tracer)
-      this.drafter = engine.speculation.drafter(this.tokens, reused, settings.ending);
+  /** Decodes until the reply ends or has to pause, and gives whether it has ended. `isInterrupted` asks for a pause. */
+  async decode(call: Call<ReplyEvent>, steering: Steering, isInterrupted: () => boolean): Promise<boolean> {
+    const { isLockStep, stopStringTokens, tokensRead, replay } = this.settings;
+    const pause = (draftTokens: number): void => call.onProgress({ pause: { draftTokens } });
+    const { insert = [], allowed, preferred } = steering;
+    const forced = insert.length > 0 ? insert : replay.slice(this.count, isLockStep ? this.count + 1 : undefined);
+    this.drafter?.offer(steering);
+    if (forced.length > 0) {
+      for (const id of forced) if (this.push(call, id, undefined, true)) return true;
+      pause(0);
+      return false;
+    }
+    for (;;) {
+      const { id, logprobs } = await this.compute(call, () => this.sample(allowed, preferred));
+      if (this.push(call, id, logprobs, false)) return true;
+      const mayBeDropped = stopStringTokens.has(id);
+      const mayDraft = !mayBeDropped && !this.acceptDrafts() && this.drafter !== undefined && this.isAlone();
+      const draftTokens = (mayDraft && this.drafter?.wantedFromDraftModel()) || 0;
+      const needsCaller = isLockStep || mayBeDropped || draftTokens > 0;
+      if (needsCaller) pause(draftTokens);
+      // The pass overlaps with the caller's work, unless it has to wait for draft tokens from a grammar or a draft model.
+      const awaitsDrafts = draftTokens > 0 || (mayDraft && allowed !== undefined);
+      if (!mayBeDropped && !awaitsDrafts) await this.compute(call, () => {});
+      if (needsCaller) return false;
+      if (Atomics.load(tokensRead, 0) === this.count && !isInterrupted()) continue;
+      pause(0);
+      return false;
+    }
   }
 
-  /** Takes the tokens that the caller puts in, and what it expects after them. */
-  steer(inserted: readonly number[], expected: Expected): void {
-    for (const token of inserted) this.append(token, true);
-    this.drafter?.expect(expected);
+  private isAlone(): boolean {
+    return this.parts.engine.scheduler.isAlone(this.prompt.sequence);
   }
 
-  /** The pass that a sequence needs to hold every token, after it has taken those that it has as drafts. */
-  goalFor(sequence: Sequence): Omit<Goal, "done"> | undefined {
-    const { tokens, images, drafter } = this;
-    while (sequence.tokens.length < tokens.length && sequence.accept(tokens[sequence.tokens.length]))
-      this.engine.speculation.accepted++;
-    if (sequence.tokens.length === tokens.length) return undefined;
-    return { sequence, target: tokens, images, continues: true, draft: drafter && ((most) => drafter.draft(most)) };
+  /** Takes tokens into the sequence without a pass, as far as they equal its draft tokens. True if none is left to compute. */
+  private acceptDrafts(): boolean {
+    const { sequence } = this.prompt;
+    while (sequence.tokens.length < this.tokens.length && sequence.acceptDraft(this.tokens[sequence.tokens.length]))
+      this.parts.engine.speculation.accepted++;
+    return sequence.tokens.length === this.tokens.length;
   }
 
-  /**
-   * Picks a token, and gives the pass over it if that should start at once, while the token is on its way to the caller.
-   * It waits if the caller may have drafts for it. No draft is accepted before its token is picked, since a recurrent
-   * state could not go back to where a reader leaves off.
-   */
-  pick(
-    sequence: Sequence,
-    { token: forced, allowed, preferred }: Pick,
-  ): { sampled: Sampled; ahead?: Omit<Goal, "done"> } {
-    const { engine, sampler, drafter } = this;
-    const { sampling, ending } = this.settings;
-    const { logits } = sequence.state as State;
-    const token = forced ?? sampler.sample(logits, sampling, this.random, this.history, allowed, preferred);
-    this.append(token, forced !== undefined);
-    const logprobs = sampling.logprobs === undefined ? undefined : sampler.logprobs(logits, token, sampling.logprobs);
-    const sampled = { token, logprobs, reused: this.reused ?? 0, statistics: engine.statistics(), wanted: 0 };
-    sequence.isReplying = this.tokens.length < ending.length;
-    const goesOn = forced === undefined && !ending.tokens.has(token) && sequence.isReplying;
-    const ahead = goesOn ? this.goalFor(sequence) : undefined;
-    if (!ahead || !drafter || !engine.scheduler.isAlone(sequence)) return { sampled, ahead };
-    sampled.wanted = drafter.wanted();
-    return { sampled, ahead: allowed || sampled.wanted > 0 ? undefined : ahead };
+  /** Brings the sequence up to the reply's last token, and then calls `onComputed`. */
+  private async compute<T>({ signal }: Call<ReplyEvent>, onComputed: () => T): Promise<T> {
+    if (this.acceptDrafts()) return onComputed();
+    const { sequence, images } = this.prompt;
+    const draft = this.drafter?.draft.bind(this.drafter);
+    return this.parts.runner.compute(
+      { sequence, target: this.tokens, images, continues: true, draft },
+      { signal },
+      onComputed,
+    );
   }
 
-  /** A token that was put in uses up a random number too, so a seed gives the same reply however it was resumed. */
-  private append(token: number, isForced: boolean): void {
+  /** Every token is sampled from its own logits, drafted or not, so speculation never changes a reply. */
+  private sample(allowed?: Uint32Array, preferred?: Uint32Array): Pick<GeneratedToken, "id" | "logprobs"> {
+    const { sampler } = this.parts;
+    const { sampling } = this.settings;
+    const { logits } = this.prompt.sequence.state as State;
+    const id = sampler.sample(logits, sampling, this.random, this.history, allowed, preferred);
+    return {
+      id,
+      logprobs: sampling.logprobs === undefined ? undefined : sampler.logprobs(logits, id, sampling.logprobs),
+    };
+  }
+
+  /** Appends a token to the reply and sends it. Gives the reason if that ends the reply. */
+  private push(
+    call: Call<ReplyEvent>,
+    id: number,
+    logprobs: Logprobs | undefined,
+    isForced: boolean,
+  ): FinishReason | undefined {
+    const { engine } = this.parts;
+    // A forced token uses up a random number too, so a seed gives the same reply however it was resumed.
     if (isForced) this.random.next();
-    this.tokens.push(token);
-    this.history.add(token);
-    this.drafter?.see(token);
-    this.engine.generated++;
+    this.tokens.push(id);
+    this.history.add(id);
+    this.drafter?.see(id);
+    this.count++;
+    const finishReason = this.finishReasonAt(id);
+    engine.generated++;
+    const statistics = engine.statistics();
+    call.onProgress({ token: { id, finishReason, logprobs, reused: this.prompt.cachedTokens ?? 0, statistics } });
+    return finishReason;
+  }
+
+  private finishReasonAt(id: number): FinishReason | undefined {
+    if (this.settings.endTokens.has(id)) return "stop";
+    if (this.count === this.settings.maxTokens) return "length";
+    return this.tokens.length === this.parts.engine.plan.maxContext ? "context" : undefined;
   }
 }

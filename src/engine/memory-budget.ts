@@ -11,7 +11,7 @@ export class MemoryBudget {
   /** Bytes that the snapshot writer has borrowed, for the copies that it is writing to disk. */
   loans = 0;
   /** Bytes that the expert cache has given up for an allocation that may not have happened yet. */
-  private coming = 0;
+  private reserved = 0;
   /** The sequences that hold memory, the least recently used first. */
   private readonly residents = new Set<Sequence>();
 
@@ -21,7 +21,7 @@ export class MemoryBudget {
     private readonly cache: ExpertCache,
     private readonly images: { bytes: number },
     /** Makes the snapshot writer finish its writes, and so return what it has borrowed. */
-    private readonly recall: () => void,
+    private readonly finishWrites: () => void,
   ) {}
 
   /** The bytes that are available when the expert cache is at its minimum. */
@@ -40,10 +40,6 @@ export class MemoryBudget {
     return this.room - cached + (this.cache.holdsAll ? 0 : cached / 16);
   }
 
-  holders(): Sequence[] {
-    return [...this.residents].filter(({ state }) => state);
-  }
-
   /** The further bytes that a sequence needs to reach this length. Asking marks it as recently used. */
   growth(sequence: Sequence, length: number): number {
     const { network, plan } = this;
@@ -55,46 +51,46 @@ export class MemoryBudget {
       : stateBytes(network, chargedPositions(length, plan.maxContext), plan.exact);
   }
 
-  /** Makes room at the cost of idle sequences, which go to snapshots and are given to `onEvict`. False if there is none. */
-  claim(bytes: number, isIdle: (sequence: Sequence) => boolean, onEvict: (sequence: Sequence) => void): boolean {
+  /** Makes room by evicting sequences to the prefix cache, the least recently used first. False if that is not enough. */
+  claim(bytes: number, isEvictable: (sequence: Sequence) => boolean, onEvict: (sequence: Sequence) => void): boolean {
     if (bytes <= 0) return true;
-    if (bytes > this.room) this.recall();
-    const idle = bytes > this.room ? [...this.residents].filter(isIdle) : [];
-    if (bytes > idle.reduce((free, { state }) => free + (state?.bytes ?? 0), this.room)) return false;
-    for (const sequence of idle) {
+    if (bytes > this.room) this.finishWrites();
+    const evictable = bytes > this.room ? [...this.residents].filter(isEvictable) : [];
+    if (bytes > evictable.reduce((free, { state }) => free + (state?.bytes ?? 0), this.room)) return false;
+    for (const sequence of evictable) {
       if (bytes <= this.room) break;
-      sequence.keep();
-      this.recall();
+      sequence.saveSnapshot();
+      this.finishWrites();
       this.release(sequence);
       onEvict(sequence);
     }
-    this.settle(bytes);
+    this.resizeExpertCache(bytes);
     return true;
   }
 
   /** Takes bytes for the snapshot writer from the expert cache, and evicts no sequence for them. */
   lend(bytes: number): boolean {
-    if (bytes > this.room - this.coming) return false;
+    if (bytes > this.room - this.reserved) return false;
     this.repay(-bytes);
     return true;
   }
 
   repay(bytes: number): void {
     this.loans -= bytes;
-    this.settle(this.coming);
+    this.resizeExpertCache(this.reserved);
   }
 
   release(sequence: Sequence): void {
     sequence.release();
     this.residents.delete(sequence);
-    this.settle();
+    this.resizeExpertCache();
   }
 
   /** Fits the expert cache into what is left, less what is about to be taken. */
-  settle(coming: number = 0): void {
+  resizeExpertCache(reserved: number = 0): void {
     const { plan, cache } = this;
-    this.coming = coming;
-    if (plan.record > 0) cache.limit(Math.floor((plan.minimumCache + Math.max(0, this.room - coming)) / plan.record));
+    this.reserved = reserved;
+    if (plan.record > 0) cache.limit(Math.floor((plan.minimumCache + Math.max(0, this.room - reserved)) / plan.record));
   }
 
   private held(): number {

@@ -1,24 +1,21 @@
-// A pass through the model that has been started, for one sequence or several. In mid-pass the layers stand at different
-// positions, so it must be finished, or its sequences lose their recurrent state.
+// One forward pass in progress, over a batch of tokens from one sequence or several. It runs layer by layer and can be
+// suspended between steps. Until it ends, the early layers are ahead of the late ones, so a sequence that leaves it loses
+// its recurrent state.
 
 import type { Decoder, Segment } from "../models/forward/decoder.ts";
 import type { Steps } from "../models/forward/expert-runner.ts";
+import { type Request, SHORT_REQUEST_TOKENS } from "./request.ts";
 import { type BlockParts, DraftBlock } from "./speculation/block.ts";
 import type { Sequence } from "./state/sequence.ts";
 import type { Capture, Snapshots } from "./state/snapshots.ts";
 import type { State } from "./state/state.ts";
 import type { Tracer } from "./tracer.ts";
 
-export type LogitsListener = (position: number, logits: Float32Array) => void;
-
-/** The tokens that a pass adds to one sequence. */
-export interface BatchEntry {
-  sequence: Sequence;
+/** The part of a request that goes into one pass. It outlives a cancelled request, so that a later one can finish the pass. */
+export interface BatchEntry extends Pick<Request, "sequence" | "listener"> {
   tokens: number[];
-  /** Lengths at which to take a snapshot, ascending, after the first of the tokens and before the last. */
-  stops: number[];
-  /** Gets the logits of every position. */
-  listener?: LogitsListener;
+  /** The checkpoint positions that lie strictly inside `tokens`, where the pass itself has to take the snapshot. */
+  checkpoints: number[];
   /** Draft tokens to verify after `tokens`. Only a reply that has the pass to itself has them. */
   drafts?: number[];
 }
@@ -29,76 +26,61 @@ export interface PassParts extends BlockParts {
   tracer: Tracer | undefined;
 }
 
-interface Member extends BatchEntry {
-  segment: Segment;
-  captures: Capture[];
-  block: DraftBlock | undefined;
-}
-
 export class Pass {
-  readonly members = new Map<Sequence, Member>();
-  readonly steps: Steps;
+  readonly entries = new Map<Sequence, BatchEntry & { segment: Segment; captures: Capture[]; block?: DraftBlock }>();
+  private readonly steps: Steps;
 
   constructor(
     private readonly parts: PassParts,
     entries: BatchEntry[],
   ) {
-    for (const entry of entries) this.members.set(entry.sequence, this.enrol(entry));
-    const segments = [...this.members.values()].map(({ segment }) => segment);
+    for (const entry of entries) this.add(entry);
+    const segments = [...this.entries.values()].map(({ segment }) => segment);
     // A pass with draft tokens is batch-invariant, so speculation changes no bit of a reply, in any precision.
     this.steps = parts.decoder.pass(segments, entries[0].drafts !== undefined);
   }
 
-  /** Whether the sequence will hold a prefix of `target` when the pass is over. */
-  leadsTo(sequence: Sequence, target: readonly number[]): boolean {
-    const starts = (part: readonly number[], at: number): boolean => part.every((token, i) => token === target[at + i]);
-    return starts(sequence.tokens, 0) && starts(this.members.get(sequence)?.tokens ?? [], sequence.tokens.length);
+  /** Whether a new request can take over its sequence's entry: the pass leaves the sequence with a prefix of the target. */
+  canServe({ sequence, target, listener }: Request): boolean {
+    const entry = this.entries.get(sequence);
+    if (!entry || entry.segment.isLeaving || entry.listener || listener) return false;
+    return sequence.tokens.concat(entry.tokens).every((token, i) => token === target[i]);
   }
 
-  finish(): void {
-    this.parts.tracer?.write(this.members.values());
-    for (const { sequence, tokens, captures, block } of this.members.values()) {
-      for (const token of tokens) sequence.tokens.push(token);
-      sequence.hasLogits = true;
-      sequence.block = block;
-      for (const capture of captures) {
-        if (sequence.state?.overflowError) capture.abort();
-        else capture.finish();
-      }
+  /**
+   * Computes one step for the requests that are still waiting for the pass. A read error is returned and not thrown, since
+   * the pass can go on after it. A cancelled entry stays in the batch if it is short, and otherwise leaves at the next layer.
+   */
+  step(requests: readonly Request[]): { isFinished: boolean; readError?: unknown } {
+    for (const { sequence, tokens, listener, segment } of this.entries.values()) {
+      const isCostly = tokens.length > SHORT_REQUEST_TOKENS || listener !== undefined;
+      if (isCostly && !requests.some((request) => request.sequence === sequence)) segment.isLeaving = true;
     }
+    const { done, value } = this.steps.next();
+    for (const [sequence, { segment }] of this.entries) if (segment.hasLeft) this.remove(sequence, false);
+    if (!done) return { isFinished: false, readError: value };
+    this.finish();
+    return { isFinished: true };
+  }
+
+  /** Gives the pass up. `isUntouched` says that no layer has changed any state yet. */
+  abort(isUntouched: boolean): void {
+    for (const sequence of this.entries.keys()) this.remove(sequence, isUntouched);
     this.parts.cache.abandon();
   }
 
-  /** Takes a sequence out. The decoder lets go of its state at the next layer. */
-  evict(sequence: Sequence): void {
-    const member = this.members.get(sequence);
-    if (member) member.segment.isLeaving = true;
-  }
-
-  /** Settles the sequences that the decoder has let go of, or all of them if the pass is given up. */
-  dismiss(all: boolean, isUntouched: boolean = false): void {
-    for (const { sequence, segment, captures } of this.members.values()) {
-      if (!all && !segment.hasLeft) continue;
-      for (const capture of captures) capture.abort();
-      if (!isUntouched) sequence.forgetPass();
-      this.members.delete(sequence);
-    }
-    if (all) this.parts.cache.abandon();
-  }
-
-  private enrol(entry: BatchEntry): Member {
+  private add(entry: BatchEntry): void {
     const { snapshots } = this.parts;
-    const { sequence, tokens, stops, listener, drafts = [] } = entry;
-    sequence.commit();
+    const { sequence, tokens, checkpoints, listener, drafts = [] } = entry;
+    sequence.commitDrafts();
     const state = sequence.state as State;
     const position = sequence.tokens.length;
-    const keys =
-      stops.length > 0 ? snapshots.keysOf([...sequence.tokens, ...tokens], sequence.scope.cacheSalt) : undefined;
+    const keys = checkpoints.length > 0 && snapshots.keysOf([...sequence.tokens, ...tokens], sequence.scope.cacheSalt);
     const captures = keys
-      ? stops.map((length) => snapshots.capture(keys, keys.snapshot(length, false), state, sequence.breakpoints))
+      ? checkpoints.map((length) => snapshots.capture(keys, keys.snapshot(length, false), state, sequence.breakpoints))
       : [];
     this.parts.tracer?.clear(state);
-    state.stops = stops;
+    state.stops = checkpoints;
     state.onStop = (index, slot) => captures[index].take(slot);
     const end = position + tokens.length;
     const block = drafts.length > 0 ? new DraftBlock(this.parts, state, end, drafts) : undefined;
@@ -108,11 +90,27 @@ export class Pass {
       if (at >= end - 1) (block && at >= end ? block.logits.row(at - end) : state.logits.row(0)).set(logits);
     };
     const outputs = listener ? tokens.length : 1 + drafts.length;
-    return {
-      ...entry,
-      captures,
-      block,
-      segment: { state, position, tokens: block ? tokens.concat(drafts) : tokens, outputs, onLogits },
-    };
+    const segment = { state, position, tokens: block ? tokens.concat(drafts) : tokens, outputs, onLogits };
+    this.entries.set(sequence, { ...entry, segment, captures, block });
+  }
+
+  private remove(sequence: Sequence, isUntouched: boolean): void {
+    for (const capture of this.entries.get(sequence)?.captures ?? []) capture.abort();
+    if (!isUntouched) sequence.discardPartialPass();
+    this.entries.delete(sequence);
+  }
+
+  private finish(): void {
+    this.parts.tracer?.write(this.entries.values());
+    for (const { sequence, tokens, captures, block } of this.entries.values()) {
+      for (const token of tokens) sequence.tokens.push(token);
+      sequence.hasLogits = true;
+      sequence.block = block;
+      for (const capture of captures) {
+        if (sequence.state?.overflowError) capture.abort();
+        else capture.finish();
+      }
+    }
+    this.parts.cache.abandon();
   }
 }

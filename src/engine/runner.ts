@@ -1,22 +1,31 @@
-// Drives the scheduler on the engine's thread, and lets messages in between its steps.
+// The engine's event loop: it steps the scheduler while there is work, and takes in the thread's messages between steps.
 
 import { stayAwake } from "../native/os/awake.ts";
 import { type CallOptions, cancellation, pause } from "../util/progress.ts";
-import type { Goal, Request, Scheduler } from "./scheduler.ts";
+import type { Request } from "./request.ts";
+import type { Scheduler } from "./scheduler.ts";
+import type { Sequence } from "./state/sequence.ts";
 
-/** How long work goes on before the thread looks at its messages. */
-export const PAUSE_EVERY_MILLISECONDS = 100;
+/** How long the engine computes before it takes in messages and reports progress. */
+export const YIELD_INTERVAL_MILLISECONDS = 100;
 
-/** The machine is kept awake for a prompt with this many new tokens, or once any work has gone on for this long. */
-const LONG_PROMPT_TOKENS = 512;
+/** How long a paused reply keeps its memory. Without a limit, two replies that one loop reads in turn could deadlock. */
+const MAX_PAUSE_MILLISECONDS = 1000;
+
+/** The machine is kept awake for a prefill of this many tokens. */
+const LONG_PREFILL_TOKENS = 512;
+/** It is also kept awake once any work has gone on for this long. */
 const LONG_WORK_MILLISECONDS = 10_000;
-/** A shorter gap, such as that between two tokens of a reply, does not end the work. */
+/** A gap between two requests that is shorter than this counts as work. */
 const IDLE_MILLISECONDS = 2000;
 
 export class Runner {
   private readonly callers = new Map<Request, CallOptions>();
-  private ended = 0;
-  private running: Promise<void> | undefined;
+  private readonly pauseTimers = new Map<Sequence, Timer>();
+  /** Once the engine is closing, it tells the requests that are to be cancelled. */
+  private isRefused: ((request: Request) => boolean) | undefined;
+  private hasRequestEnded = false;
+  private loop: Promise<void> | undefined;
   private busySince: number | undefined;
   private idleTimer: Timer | undefined;
   /** Empty where the system offers no way to stay awake. */
@@ -28,42 +37,79 @@ export class Runner {
     private readonly upkeep: () => void,
   ) {}
 
-  /** `use` runs before anything else can touch the sequence, with the number of tokens that were not computed. */
-  computeTo<T>(caller: CallOptions, goal: Omit<Goal, "done">, use?: (reused: number) => T): Promise<T> {
+  /** Schedules a request, and gives the result of `onComputed`, which runs before the sequence can be evicted. */
+  compute<T = void>(request: Request, caller: CallOptions, onComputed?: () => T): Promise<T> {
     const { promise, resolve, reject } = Promise.withResolvers<T>();
     const cancel = (): void => this.scheduler.end(request, cancellation());
-    const request = this.scheduler.add({
-      ...goal,
-      done: (error) => {
-        caller.signal?.removeEventListener("abort", cancel);
-        this.callers.delete(request);
-        this.ended++;
-        if (error) reject(error);
-        else resolve(Promise.try(() => use?.(request.reused ?? 0) as T));
-      },
+    this.scheduler.add(request, (error) => {
+      caller.signal?.removeEventListener("abort", cancel);
+      this.callers.delete(request);
+      this.hasRequestEnded = true;
+      if (error) reject(error);
+      else resolve(Promise.try(() => onComputed?.() as T));
     });
     this.callers.set(request, caller);
     caller.signal?.addEventListener("abort", cancel);
-    if (caller.signal?.aborted) cancel();
-    this.running ??= this.run();
+    if (caller.signal?.aborted || this.isRefused?.(request)) cancel();
+    this.loop ??= this.run();
     return promise;
   }
 
+  /** Protects a sequence from preemption while its reply waits for the caller. */
+  pause(sequence: Sequence): void {
+    this.scheduler.paused.add(sequence);
+    this.pauseTimers.set(sequence, setTimeout(() => this.unpause(sequence), MAX_PAUSE_MILLISECONDS).unref());
+  }
+
+  unpause(sequence: Sequence): void {
+    clearTimeout(this.pauseTimers.get(sequence));
+    this.pauseTimers.delete(sequence);
+    if (this.scheduler.paused.delete(sequence)) this.loop ??= this.run();
+  }
+
+  /** Cancels the requests that match, and all later ones that do. */
+  refuse(matches: (request: Request) => boolean): void {
+    this.isRefused = matches;
+    for (const request of this.callers.keys()) if (matches(request)) this.scheduler.end(request, cancellation());
+  }
+
+  /** Call it once every request has ended. */
   async stop(): Promise<void> {
-    for (const request of [...this.callers.keys()]) this.scheduler.end(request, cancellation());
-    await this.running;
+    for (const sequence of this.pauseTimers.keys()) this.unpause(sequence);
+    await this.loop;
     this.allowSleep();
   }
 
-  private preventSleepIfLong(): void {
+  /** The loop yields whenever a request ends, so that every reply of a pass has its next request in before the next pass. */
+  private async run(): Promise<void> {
     const { scheduler } = this;
+    clearTimeout(this.idleTimer);
+    for (let hasWork = true; hasWork; ) {
+      await pause();
+      const due = performance.now() + YIELD_INTERVAL_MILLISECONDS;
+      this.hasRequestEnded = false;
+      try {
+        hasWork = scheduler.step();
+        this.preventSleepIfLong();
+        while (hasWork && !this.hasRequestEnded && performance.now() < due) hasWork = scheduler.step();
+      } catch (error) {
+        scheduler.abortPasses();
+        for (const request of this.callers.keys()) scheduler.end(request, error);
+      }
+      this.upkeep();
+      for (const [request, caller] of performance.now() >= due ? this.callers : [])
+        if (!request.continues) caller.onProgress?.(scheduler.progress(request));
+    }
+    this.loop = undefined;
+    this.idleTimer = setTimeout(() => this.allowSleep(), IDLE_MILLISECONDS);
+  }
+
+  private preventSleepIfLong(): void {
     this.busySince ??= performance.now();
     if (this.wakeLock) return;
-    const hasLongPrompt = scheduler.requests.some(
-      (request) =>
-        request.marks && request.reused !== undefined && scheduler.progress(request).total >= LONG_PROMPT_TOKENS,
-    );
-    if (!hasLongPrompt && performance.now() - this.busySince < LONG_WORK_MILLISECONDS) return;
+    const isLongPrefill = ({ cacheBreakpoints, target, cachedTokens = target.length }: Request): boolean =>
+      cacheBreakpoints !== undefined && target.length - cachedTokens >= LONG_PREFILL_TOKENS;
+    if (!this.callers.keys().some(isLongPrefill) && performance.now() - this.busySince < LONG_WORK_MILLISECONDS) return;
     this.wakeLock = new DisposableStack();
     this.wakeLock.use(stayAwake());
   }
@@ -72,28 +118,5 @@ export class Runner {
     clearTimeout(this.idleTimer);
     this.wakeLock?.dispose();
     this.wakeLock = this.busySince = undefined;
-  }
-
-  /** The pause after a request ends lets every reply of a pass pick its token, so they all join the next. */
-  private async run(): Promise<void> {
-    const { scheduler } = this;
-    clearTimeout(this.idleTimer);
-    for (await pause(); scheduler.requests.length > 0; await pause()) {
-      const [before, due] = [this.ended, performance.now() + PAUSE_EVERY_MILLISECONDS];
-      try {
-        scheduler.step();
-        this.preventSleepIfLong();
-        while (this.ended === before && !scheduler.isWaiting && performance.now() < due) scheduler.step();
-      } catch (error) {
-        scheduler.dropPass();
-        for (const request of [...scheduler.requests]) scheduler.end(request, error);
-      }
-      if (scheduler.isWaiting) await Bun.sleep(2);
-      this.upkeep();
-      for (const [request, caller] of performance.now() >= due ? this.callers : [])
-        if (!request.continues) caller.onProgress?.(scheduler.progress(request));
-    }
-    this.running = undefined;
-    this.idleTimer = setTimeout(() => this.allowSleep(), IDLE_MILLISECONDS);
   }
 }

@@ -1,5 +1,8 @@
-// Takes sequences to the tokens that callers want, in passes that they share. While the main lane is in a long pass, or an
-// image is in the tower, replies take their turns in a side lane.
+// Turns requests into forward passes, with continuous batching: each pass takes the decode steps that are waiting, and
+// fills the rest of its batch with chunks of prefill.
+//
+// A prefill pass can take minutes. So while the main lane is in a long pass, or an image is being encoded, decode steps
+// run in a second, small lane, which gets a fixed share of the time.
 
 import type { Picture } from "../image/picture.ts";
 import type { Decoder } from "../models/forward/decoder.ts";
@@ -7,37 +10,15 @@ import { largest } from "../native/ops/rowwise.ts";
 import { stateBytes } from "../plan/memory-plan.ts";
 import { WasteError } from "../util/errors.ts";
 import type { Progress } from "../util/progress.ts";
-import { commonLength, formatBytes, range } from "../util/units.ts";
-import { CARRIED_ROWS, Lane } from "./lane.ts";
+import { commonLength, formatBytes } from "../util/units.ts";
+import { Lane } from "./lane.ts";
 import type { MemoryBudget } from "./memory-budget.ts";
-import type { BatchEntry, LogitsListener, Pass, PassParts } from "./pass.ts";
+import type { BatchEntry, Pass, PassParts } from "./pass.ts";
+import { checkpointPositions, isDecode, missingTokens, type Request, SHORT_REQUEST_TOKENS } from "./request.ts";
 import type { Speculation } from "./speculation/speculation.ts";
 import type { Sequence } from "./state/sequence.ts";
 import type { State } from "./state/state.ts";
 import type { ImageEmbeddingCache } from "./weights/image-embedding-cache.ts";
-
-export interface Goal {
-  sequence: Sequence;
-  target: readonly number[];
-  /** For a prompt: the lengths at which it is worth a snapshot, besides its end and intervals. */
-  marks?: readonly number[];
-  /** No later prompt will start with all of this one. */
-  isOneOff?: boolean;
-  images?: readonly Picture[];
-  /** Gets the logits of every position, so nothing is reused. */
-  listener?: LogitsListener;
-  /** The target is known to start with what the sequence held at the end of its last goal. */
-  continues?: boolean;
-  /** Gives up to `most` tokens that may follow the target. */
-  draft?(most: number): number[];
-  done(error?: unknown): void;
-}
-
-export interface Request extends Goal {
-  /** The tokens that did not have to be computed. Undefined until the sequence has been placed. */
-  reused?: number;
-  stops: number[];
-}
 
 export interface SchedulerParts extends PassParts {
   memory: MemoryBudget;
@@ -46,33 +27,30 @@ export interface SchedulerParts extends PassParts {
   speculation: Speculation;
 }
 
-/** A long prompt gets a snapshot at intervals of at least this, and at most MOST_INTERVALS of them. */
-export const SNAPSHOT_INTERVAL = 512;
-const MOST_INTERVALS = 8;
-/** The time that the side lane may take for each unit of the main lane's, and how much of it can be saved up. */
-const [SIDE_SHARE, MOST_CREDIT_MILLISECONDS] = [1 / 8, 200];
+/** The time that the side lane earns for each unit of time in a long pass. */
+const SIDE_LANE_SHARE = 1 / 8;
+/** The most time that the side lane can save up. */
+const MAX_SIDE_CREDIT_MILLISECONDS = 200;
 
-/** How long a reply keeps its memory from others while its reader is not asking for a token. */
-const READER_MILLISECONDS = 1000;
-
-/** The tokens of its target that a request's sequence lacks, whatever a snapshot may have. */
-const missingFrom = ({ sequence, target, continues, reused }: Request): number =>
-  target.length - (continues || reused !== undefined ? sequence.tokens.length : sequence.commonLength(target));
-
-const isReply = (request: Request): boolean =>
-  request.sequence.tokens.length > 0 && missingFrom(request) <= (request.continues ? CARRIED_ROWS : 1);
+/** Whether a batch is too long for a decode step to wait for. A batch of decode steps never is, however many it has. */
+function isLongBatch(entries: Iterable<BatchEntry>): boolean {
+  let prefillTokens = 0;
+  for (const { tokens } of entries) prefillTokens += tokens.length - 1;
+  return prefillTokens >= 2 * SHORT_REQUEST_TOKENS;
+}
 
 export class Scheduler {
-  readonly requests: Request[] = [];
-  /** Positions computed, apart from drafts. */
+  /** The unfinished requests, oldest first, each with the function to call when it ends. */
+  readonly requests = new Map<Request, (error?: unknown) => void>();
+  /** Sequences in mid-reply that are waiting for their caller. They have no request, but are not preempted. */
+  readonly paused = new Set<Sequence>();
+  /** Positions computed, apart from draft tokens. */
   tokens = 0;
-  /** Whether every request is now waiting for memory that is about to be free. */
-  isWaiting = false;
   private readonly main: Lane;
   private readonly side: Lane;
-  /** The milliseconds that the side lane has earned. A pass of its runs to the end, and may leave it in debt. */
-  private credit = 0;
-  /** The image that is going through the tower, which it does between passes. */
+  /** A side pass always runs to its end, which may leave this negative. */
+  private sideCreditMilliseconds = 0;
+  /** The image that the vision tower is encoding, which it does between two passes of the main lane. */
   private encoding: { picture: Picture; steps: Generator<number, void, void>; done: number } | undefined;
 
   constructor(
@@ -84,139 +62,118 @@ export class Scheduler {
     this.side = new Lane({ ...parts, decoder: parts.sideDecoder }, free);
   }
 
-  /** A sequence has one goal at a time. */
-  add(goal: Goal): Request {
-    const { target, marks } = goal;
-    const interval = Math.max(SNAPSHOT_INTERVAL, 2 ** Math.ceil(Math.log2(target.length / MOST_INTERVALS)));
-    const intervals = range(Math.floor(target.length / interval)).map((index) => (index + 1) * interval);
-    // A prompt that is asked only once needs a snapshot of its end only against a kill, which a short one can bear.
-    const end = goal.isOneOff && intervals.length === 0 ? [] : [target.length];
-    const stops = marks && this.parts.snapshots.isOn ? [...new Set([...marks, ...intervals, ...end])] : [];
-    const request: Request = { ...goal, stops: stops.sort((a, b) => a - b) };
-    const pass = this.laneOf(goal.sequence)?.pass;
-    if (pass && !goal.listener && pass.leadsTo(goal.sequence, target)) {
-      const { segment, listener } = pass.members.get(goal.sequence) ?? {};
-      if (!segment?.isLeaving && !listener) request.reused = goal.sequence.tokens.length;
-      if (marks && request.reused !== undefined) goal.sequence.addBoundaries([...marks, target.length]);
+  /** A sequence has one request at a time. `onEnd` runs before anything else can touch the sequence. */
+  add(request: Request, onEnd: (error?: unknown) => void): void {
+    const { sequence, target, cacheBreakpoints } = request;
+    if (this.laneOf(sequence)?.pass?.canServe(request)) {
+      request.cachedTokens = sequence.tokens.length;
+      if (cacheBreakpoints) sequence.addBoundaries([...cacheBreakpoints, target.length]);
     }
-    this.requests.push(request);
-    return request;
+    this.requests.set(request, onEnd);
   }
 
-  /** Ends a request, whether it is met or not. */
+  /** Ends a request: finished, or with an error failed or cancelled. */
   end(request: Request, error?: unknown): void {
-    const index = this.requests.indexOf(request);
-    if (index < 0) return;
-    this.requests.splice(index, 1);
-    request.sequence.servedAt = this.now();
-    request.done(error);
+    const onEnd = this.requests.get(request);
+    this.requests.delete(request);
+    onEnd?.(error);
   }
 
-  /** The positions that a request has had computed, and all that it needs. */
-  progress({ sequence, target, reused }: Request): Progress {
-    if (reused === undefined) return { done: 0, total: target.length };
-    const running = (this.pending(sequence)?.length ?? 0) * (this.laneOf(sequence)?.parts.decoder.progress ?? 0);
+  /** The positions of a request that have been computed, and all that it has to compute. */
+  progress({ sequence, target, cachedTokens }: Request): Progress {
+    if (cachedTokens === undefined) return { done: 0, total: target.length };
+    const inPass = (this.tokensInPass(sequence)?.length ?? 0) * (this.laneOf(sequence)?.parts.decoder.progress ?? 0);
     return {
-      done: sequence.tokens.length - reused + running,
-      total: target.length - reused,
+      done: sequence.tokens.length - cachedTokens + inPass,
+      total: target.length - cachedTokens,
       image: this.encoding?.done,
     };
   }
 
-  /** The tokens of an unfinished pass that a sequence is in. */
-  pending(sequence: Sequence): readonly number[] | undefined {
-    return this.laneOf(sequence)?.pass?.members.get(sequence)?.tokens;
+  /** A sequence's tokens in an unfinished pass, if it is in one. */
+  tokensInPass(sequence: Sequence): readonly number[] | undefined {
+    return this.laneOf(sequence)?.pass?.entries.get(sequence)?.tokens;
   }
 
-  /** Does a short stretch of work. There must be a request. */
-  step(): void {
+  /** Does a few milliseconds of work. False if there is none: every request, if any, waits for a paused sequence's memory. */
+  step(): boolean {
+    if (this.requests.size === 0) return false;
     const { main, side, encoding } = this;
-    const [inMain, inSide, started] = [this.served(main), this.served(side), this.now()];
-    this.isWaiting = false;
-    const isLong = encoding !== undefined || (inMain.length > 0 && this.isLong(main.pass?.members.values() ?? []));
-    if (inSide.length > 0 || (isLong && this.credit > 0 && this.startSidePass())) {
-      this.stepLane(side, this.served(side));
-      this.credit -= this.now() - started;
-      return;
+    const started = this.now();
+    const isMainRunning = this.runningIn(main).length > 0;
+    const isLong = encoding !== undefined || (isMainRunning && isLongBatch(main.pass?.entries.values() ?? []));
+    if (this.runningIn(side).length > 0 || (isLong && this.sideCreditMilliseconds > 0 && this.scheduleSidePass())) {
+      this.stepLane(side);
+      this.sideCreditMilliseconds -= this.now() - started;
+      return true;
     }
     if (encoding) this.stepImage(encoding);
-    else if (inMain.length > 0) this.stepLane(main, inMain);
-    else {
-      this.dropPass();
-      this.startPass();
-    }
-    this.credit = isLong ? Math.min(MOST_CREDIT_MILLISECONDS, this.credit + SIDE_SHARE * (this.now() - started)) : 0;
+    else if (isMainRunning) this.stepLane(main);
+    else if (!this.scheduleMainPass()) return false;
+    const earned = this.sideCreditMilliseconds + SIDE_LANE_SHARE * (this.now() - started);
+    this.sideCreditMilliseconds = isLong ? Math.min(MAX_SIDE_CREDIT_MILLISECONDS, earned) : 0;
+    return true;
   }
 
-  /** Frees a sequence's memory. If others are in a pass with it, that waits for the pass to end. */
+  /** Frees a sequence's memory. If it shares a pass with others, that waits for the pass to end. */
   release(sequence: Sequence): void {
     (this.laneOf(sequence) ?? this.parts.memory).release(sequence);
   }
 
-  /** Frees these bytes of the budget, at the cost of images and sequences that are not in use. False if it cannot. */
-  makeRoom(bytes: number, busy: readonly Sequence[] = this.inUse()): boolean {
+  /**
+   * Frees this many bytes, by evicting image embeddings and then the sequences that are not `spared`. An evicted sequence
+   * goes to the prefix cache, and its request, if it has one, has to be admitted again. False if there is no room.
+   */
+  makeRoom(bytes: number, spared: readonly Sequence[] = this.activeSequences()): boolean {
+    if (bytes <= 0) return true;
     const { memory, imageCache } = this.parts;
-    const isIdle = (sequence: Sequence): boolean => !busy.includes(sequence) && !this.pending(sequence);
+    const requests = [...this.requests.keys()];
+    const isEvictable = (sequence: Sequence): boolean => !spared.includes(sequence) && !this.laneOf(sequence);
     const onEvict = (sequence: Sequence): void => {
-      for (const request of this.requests) if (request.sequence === sequence) request.reused = undefined;
+      for (const request of requests) if (request.sequence === sequence) request.cachedTokens = undefined;
     };
-    return (
-      bytes <= 0 ||
-      imageCache.trim(
-        this.requests.flatMap(({ images = [] }) => images),
-        () => memory.claim(bytes, isIdle, onEvict),
-      )
-    );
+    const neededImages = requests.flatMap(({ images = [] }) => images);
+    return imageCache.trim(neededImages, () => memory.claim(bytes, isEvictable, onEvict));
   }
 
-  /** Whether no other sequence is being computed, or is about to be. */
+  /** Whether no other sequence has a request or is paused in mid-reply. */
   isAlone(sequence: Sequence): boolean {
-    return this.inUse().every((other) => other === sequence);
+    return this.activeSequences().every((other) => other === sequence);
   }
 
   /** Gives up the unfinished passes. */
-  dropPass(): void {
-    this.main.drop();
-    this.side.drop();
+  abortPasses(): void {
+    this.main.abort();
+    this.side.abort();
   }
 
-  /** Those that are between two tokens of a reply. */
-  private aboutToAsk(): Sequence[] {
-    const isDue = ({ isReplying, servedAt }: Sequence): boolean =>
-      isReplying && this.now() - servedAt < READER_MILLISECONDS;
-    return this.parts.memory
-      .holders()
-      .filter((held) => isDue(held) && !this.requests.some(({ sequence }) => sequence === held));
-  }
-
-  private inUse(): Sequence[] {
-    return [...this.requests.map(({ sequence }) => sequence), ...this.aboutToAsk()];
+  private activeSequences(): Sequence[] {
+    return [...this.requests.keys().map(({ sequence }) => sequence), ...this.paused];
   }
 
   private laneOf(sequence: Sequence): Lane | undefined {
     return [this.main, this.side].find((lane) => lane.has(sequence));
   }
 
-  private served(lane: Lane): Request[] {
-    return this.requests.filter(({ sequence, reused }) => reused !== undefined && lane.has(sequence));
+  /** The requests that a lane's pass is working for. */
+  private runningIn(lane: Lane): Request[] {
+    return [...this.requests.keys()].filter((request) => isAdmitted(request) && lane.has(request.sequence));
   }
 
-  /** Whether a reply should not have to wait for these. One token for each sequence is a pass of replies. */
-  private isLong(entries: Iterable<BatchEntry>): boolean {
-    let rows = 0;
-    for (const { tokens } of entries) rows += tokens.length - 1;
-    return rows >= 2 * CARRIED_ROWS;
+  private checkpointsOf(request: Request): number[] {
+    return this.parts.snapshots.isOn ? checkpointPositions(request) : [];
   }
 
-  private stepLane(lane: Lane, served: Request[]): void {
-    const { finished, failure } = lane.step(served);
-    if (finished) this.finishPass(finished, served);
-    if (failure) for (const request of served) this.end(request, failure);
+  private stepLane(lane: Lane): void {
+    const running = this.runningIn(lane);
+    const { finished, error } = lane.step(running);
+    if (finished) this.finishPass(finished, running);
+    if (error) for (const request of running) this.end(request, error);
   }
 
-  /** An image that nobody wants any more is given up. */
+  /** Encodes a little more of the image, or gives it up if no request needs it any more. */
   private stepImage(encoding: NonNullable<Scheduler["encoding"]>): void {
-    const waiting = this.requests.filter(({ images }) =>
+    const waiting = [...this.requests.keys()].filter(({ images }) =>
       images?.some(({ keys }) => keys[0] === encoding.picture.keys[0]),
     );
     try {
@@ -227,52 +184,59 @@ export class Scheduler {
       for (const request of waiting) this.end(request, error);
     }
     this.encoding = undefined;
-    this.parts.memory.settle();
+    this.parts.memory.resizeExpertCache();
   }
 
   /**
-   * A request waits for memory as long as another can go on, since taking it would throw that one's work away. When none
-   * can, and none is about to be freed, the first takes what it needs.
+   * Starts the next pass, with decode steps ahead of prefills. A request that lacks memory waits while any other can run or
+   * is paused, since preemption throws work away. Otherwise the first request preempts the others. False if all must wait.
    */
-  private startPass(): void {
-    const replies = this.requests.filter(isReply);
-    const order = [...replies, ...this.requests.filter((other) => !replies.includes(other))];
-    this.fillPass(order, replies, false);
-    // One that needed no pass has ended, and may already have put its next token's request in its place.
-    if (this.main.pass || this.encoding || order.some((request) => !this.requests.includes(request))) return;
-    this.isWaiting = this.aboutToAsk().length > 0;
-    if (!this.isWaiting) this.fillPass(order.slice(0, 1), replies, true);
+  private scheduleMainPass(): boolean {
+    this.abortPasses();
+    const requests = [...this.requests.keys()];
+    const queue = [...requests.filter(isDecode), ...requests.filter((request) => !isDecode(request))];
+    this.fillBatch(queue, false);
+    if (this.main.pass || this.encoding || queue.some((request) => !this.requests.has(request))) return true;
+    if (this.paused.size > 0) return false;
+    this.fillBatch(queue.slice(0, 1), true);
+    return true;
   }
 
-  /** Replies go first, so that prompts leave them rows and memory. They are left out of a long pass, for the side lane. */
-  private fillPass(order: Request[], replies: Request[], isLastResort: boolean): void {
-    const entries: BatchEntry[] = [];
-    const taken: Request[] = [];
+  /** Starts a pass in the main lane with what fits of `queue`, or starts to encode an image that one of them needs first. */
+  private fillBatch(queue: Request[], mayPreempt: boolean): void {
+    const decodes = new Set(queue.filter(isDecode));
+    const batch = new Map<Request, BatchEntry>();
     let rows = this.parts.decoder.sizes.batch;
-    for (const request of order) {
-      const entry = rows > 0 ? this.entryFor(request, taken, rows, isLastResort) : undefined;
+    for (const request of queue) {
+      const entry = rows > 0 ? this.entryFor(request, [...batch.keys()], rows, mayPreempt) : undefined;
       if (!entry) continue;
       const picture = this.parts.imageCache.missing(entry.tokens, request.images ?? []);
-      if (picture && this.startImage(request, picture, isLastResort)) return;
+      if (picture && this.startImage(request, picture, mayPreempt)) return;
       if (picture) continue;
-      entries.push(entry);
-      taken.push(request);
+      batch.set(request, entry);
       rows -= entry.tokens.length;
     }
-    const prompts = entries.filter(({ tokens }, i) => !replies.includes(taken[i]) || tokens.length > CARRIED_ROWS);
-    const [only] = taken;
-    if (only?.continues && this.isAlone(only.sequence)) this.parts.speculation.addDrafts(entries[0], only);
-    this.main.start(this.isLong(prompts) ? prompts : entries);
+    const prefills: BatchEntry[] = [];
+    for (const [request, entry] of batch) {
+      if (!decodes.has(request) || entry.tokens.length > SHORT_REQUEST_TOKENS) prefills.push(entry);
+      if (request.continues && this.isAlone(request.sequence)) this.parts.speculation.addDrafts(entry, request);
+    }
+    // Decode steps stay out of a long pass, and run in the side lane instead.
+    this.main.start(isLongBatch(prefills) ? prefills : [...batch.values()]);
   }
 
-  /** False if the request has to wait, or has been ended. */
-  private startImage(request: Request, picture: Picture, isLastResort: boolean): boolean {
+  /** False if the request has to wait for memory, or has failed. */
+  private startImage(request: Request, picture: Picture, mayPreempt: boolean): boolean {
     const { imageCache, memory } = this.parts;
     try {
       const needed = imageCache.bytesFor(picture);
-      if (this.makeRoom(needed, isLastResort ? [request.sequence] : undefined))
+      if (this.makeRoom(needed, mayPreempt ? [request.sequence] : undefined)) {
         this.encoding = { picture, steps: imageCache.encode(picture), done: 0 };
-      else if (isLastResort || needed > memory.capacity)
+        // The first step allocates the memory, before another request can take it.
+        this.stepImage(this.encoding);
+        return true;
+      }
+      if (mayPreempt || needed > memory.capacity)
         throw new WasteError(
           "budget",
           `the budget has no room for the ${formatBytes(needed)} that an image of ${picture.keys.length} tokens takes: raise --budget, or lower --image-tokens`,
@@ -280,23 +244,21 @@ export class Scheduler {
     } catch (error) {
       this.end(request, error);
     }
-    const hasStarted = this.encoding !== undefined;
-    // Its first step takes the memory.
-    if (this.encoding) this.stepImage(this.encoding);
-    return hasStarted;
+    return false;
   }
 
-  /** Takes the requests that need only a few more tokens, and gives whether there are any. */
-  private startSidePass(): boolean {
+  /** Starts a pass in the side lane for the requests that lack only a few tokens. False if there are none. */
+  private scheduleSidePass(): boolean {
+    const requests = [...this.requests.keys()];
     const entries: BatchEntry[] = [];
     let rows = this.parts.sideDecoder.sizes.batch;
-    for (const request of this.requests.filter((request) => !this.main.has(request.sequence))) {
-      if (!isReply(request) && missingFrom(request) > rows) continue;
-      if (entries.length === 0) this.side.drop();
-      const others = this.requests.filter((other) => other !== request);
+    for (const request of requests.filter(({ sequence }) => !this.main.has(sequence))) {
+      if (!isDecode(request) && missingTokens(request) > rows) continue;
+      if (entries.length === 0) this.side.abort();
+      const others = requests.filter((other) => other !== request && this.requests.has(other));
       const entry = rows > 0 ? this.entryFor(request, others, rows, false) : undefined;
-      // A sequence may have had to start again.
-      if (!entry || missingFrom(request) > CARRIED_ROWS) continue;
+      // Admission may have found that a recurrent state has to be computed again from the start.
+      if (!entry || missingTokens(request) > SHORT_REQUEST_TOKENS) continue;
       if (this.parts.imageCache.missing(entry.tokens, request.images ?? [])) continue;
       entries.push(entry);
       rows -= entry.tokens.length;
@@ -305,88 +267,90 @@ export class Scheduler {
     return entries.length > 0;
   }
 
-  /** A request's part of a pass, in at most these rows. Undefined if it has to wait, or has been ended. */
-  private entryFor(request: Request, ahead: Request[], rows: number, isLastResort: boolean): BatchEntry | undefined {
+  /** The next chunk of a request, of at most `rows` tokens. Undefined if the request has to wait, or has ended. */
+  private entryFor(request: Request, ahead: Request[], rows: number, mayPreempt: boolean): BatchEntry | undefined {
     const { sequence, target, listener } = request;
     try {
-      // One that has taken over an unfinished pass has only the room that the pass had.
-      const isPlaced = request.reused !== undefined && target.length <= (sequence.state?.positions ?? 0);
-      if (!isPlaced && !this.place(request, ahead, isLastResort)) return undefined;
+      // A request that took over an unfinished pass has only the KV cache that was reserved for that pass.
+      const hasMemory = isAdmitted(request) && target.length <= (sequence.state?.positions ?? 0);
+      if (!hasMemory && !this.admit(request, ahead, mayPreempt)) return undefined;
     } catch (error) {
       this.end(request, error);
       return undefined;
     }
     const from = sequence.tokens.length;
     if (from === target.length) {
-      this.arrive(request);
+      this.finish(request);
       return undefined;
     }
     const tokens = target.slice(from, from + rows);
-    return {
-      sequence,
-      tokens,
-      listener,
-      stops: request.stops.filter((stop) => stop > from && stop < from + tokens.length),
-    };
+    const checkpoints = this.checkpointsOf(request).filter((length) => length > from && length < from + tokens.length);
+    return { sequence, tokens, listener, checkpoints };
   }
 
-  /** False if the request has to wait: for memory, or for one ahead of it to leave a snapshot of a start that they share. */
-  private place(request: Request, ahead: Request[], isLastResort: boolean): boolean {
-    const { sequence, target, listener } = request;
-    const continues = (request.continues || request.reused !== undefined) && sequence.tokens.length > 0;
-    const own = continues ? target.length : sequence.commonLength(target);
-    const willShare = (other: Request): boolean => {
-      if (other.sequence.scope.cacheSalt !== sequence.scope.cacheSalt) return false;
-      const common = other.stops.length > 0 && own < target.length ? commonLength(other.target, target) : 0;
-      return other.stops.some(
-        (stop) => stop <= common && stop > Math.max(own, other.sequence.tokens.length) + CARRIED_ROWS,
-      );
+  /**
+   * Reserves a request's KV cache and restores its longest cached prefix. False if it has to wait: for memory, or for a
+   * request `ahead` of it that is about to put a prefix that they share into the prefix cache.
+   */
+  private admit(request: Request, ahead: Request[], mayPreempt: boolean): boolean {
+    const { sequence, target, listener, cacheBreakpoints } = request;
+    const continues = (request.continues || isAdmitted(request)) && sequence.tokens.length > 0;
+    const held = continues ? target.length : sequence.commonLength(target);
+    const willCachePrefix = (other: Request): boolean => {
+      if (other.sequence.scope.cacheSalt !== sequence.scope.cacheSalt || !other.cacheBreakpoints) return false;
+      const common = commonLength(other.target, target);
+      const worthWaiting = Math.max(held, other.sequence.tokens.length) + SHORT_REQUEST_TOKENS;
+      return this.checkpointsOf(other).some((length) => length > worthWaiting && length <= common);
     };
-    if (!listener && ahead.some(willShare)) return false;
+    if (!listener && held < target.length && ahead.some(willCachePrefix)) return false;
     const { memory } = this.parts;
     const growth = memory.growth(sequence, target.length);
-    if (growth > 0 && !this.makeRoom(growth, isLastResort ? [sequence] : undefined)) {
-      if (!isLastResort) return false;
+    if (!this.makeRoom(growth, mayPreempt ? [sequence] : undefined)) {
+      if (!mayPreempt) return false;
       const needed = formatBytes(stateBytes(this.parts.network, target.length, this.parts.cpu.exact));
       throw new WasteError("budget", `the budget has no room for the ${needed} that ${target.length} tokens take`);
     }
     if (continues) sequence.reserve(target.length);
     else sequence.reuseLongestPrefix(target, !listener);
-    if (request.marks) sequence.addBoundaries([...request.marks, target.length]);
-    if (!continues || growth > 0) memory.settle();
-    request.reused ??= sequence.tokens.length;
+    if (cacheBreakpoints) sequence.addBoundaries([...cacheBreakpoints, target.length]);
+    if (!continues || growth > 0) memory.resizeExpertCache();
+    request.cachedTokens ??= sequence.tokens.length;
     return true;
   }
 
-  private finishPass(pass: Pass, served: Request[]): void {
-    for (const member of pass.members.values()) {
-      this.tokens += member.tokens.length;
-      if (member.drafts) this.parts.speculation.timePass(member);
+  private finishPass(pass: Pass, running: Request[]): void {
+    for (const entry of pass.entries.values()) {
+      this.tokens += entry.tokens.length;
+      if (entry.drafts) this.parts.speculation.timePass(entry);
     }
-    for (const request of served) {
-      const { sequence, target, stops } = request;
+    for (const request of running) {
+      const { sequence, target } = request;
       const { logits, overflowError } = sequence.state as State;
       if (overflowError || Number.isNaN(largest(this.parts.cpu, logits))) {
         sequence.rewind(0);
-        this.end(
-          request,
-          overflowError ??
-            new WasteError("malformed", "the model gave logits that are not finite: its weights are damaged"),
+        const damaged = new WasteError(
+          "malformed",
+          "the model gave logits that are not finite: its weights are damaged",
         );
+        this.end(request, overflowError ?? damaged);
         continue;
       }
-      if (stops.some((stop) => stop >= sequence.tokens.length)) {
+      // Each chunk of a prefill ends with a snapshot. Unless it is at a checkpoint, the next chunk's replaces it.
+      const checkpoints = this.checkpointsOf(request);
+      if (checkpoints.some((length) => length >= sequence.tokens.length)) {
         const { interim } = sequence;
-        const key = sequence.keep();
-        sequence.interim = stops.includes(sequence.tokens.length) ? undefined : key;
+        const key = sequence.saveSnapshot();
+        sequence.interim = checkpoints.includes(sequence.tokens.length) ? undefined : key;
         if (interim) this.parts.snapshots.remove(interim);
       }
-      if (sequence.tokens.length === target.length) this.arrive(request);
+      if (sequence.tokens.length === target.length) this.finish(request);
     }
   }
 
-  private arrive(request: Request): void {
-    if (request.stops.includes(request.target.length)) request.sequence.keep();
+  private finish(request: Request): void {
+    if (this.checkpointsOf(request).includes(request.target.length)) request.sequence.saveSnapshot();
     this.end(request);
   }
 }
+
+const isAdmitted = ({ cachedTokens }: Request): boolean => cachedTokens !== undefined;

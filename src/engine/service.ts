@@ -1,25 +1,22 @@
-// What the engine's thread does on request. One session's requests run in order, and different sessions' share passes.
+// The methods that the caller's thread invokes on the engine's thread. One session's calls run in order, and the calls of
+// different sessions are batched together by the scheduler.
 
 import type { Container } from "../container/container.ts";
 import { storedContainer } from "../container/stored-container.ts";
-import type { Picture } from "../image/picture.ts";
 import { Sampler } from "../sampling/sampler.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
 import { type CallOptions, cancellation, type Progress, pause } from "../util/progress.ts";
+import type { Call } from "../util/workers.ts";
 import { Engine, type EngineSetup, type Statistics } from "./engine.ts";
-import { Generation, type Pick, type ReplySettings, type Sampled } from "./generation.ts";
-import { PAUSE_EVERY_MILLISECONDS, Runner } from "./runner.ts";
+import { Generation, type ReplyEvent, type ReplySettings, type Steering } from "./generation.ts";
+import { isDecode, type Request } from "./request.ts";
+import { Runner, YIELD_INTERVAL_MILLISECONDS } from "./runner.ts";
 import { type ScoreFiles, Scorer, type Scores } from "./scoring.ts";
 import type { CacheScope, Sequence } from "./state/sequence.ts";
 import type { State } from "./state/state.ts";
 import { checkState, type StatePlace, writeState } from "./state/state-file.ts";
 
-export interface Prompt {
-  tokens: number[];
-  marks: number[];
-  isOneOff?: boolean;
-  images: readonly Picture[];
-}
+export type Prompt = Required<Pick<Request, "target" | "images" | "cacheBreakpoints" | "skipFinalSnapshot">>;
 
 /** Names a session, whose state is made at its first call. */
 export interface SessionRef {
@@ -29,24 +26,12 @@ export interface SessionRef {
 
 interface SessionState {
   sequence: Sequence;
+  /** The reply that is paused, if there is one. */
   generation?: Generation;
-  /** The pass over the token that was sampled last. It gives its error, if it fails. */
-  ahead?: { control: AbortController; outcome: Promise<unknown> };
+  /** Settles when the session's latest call has ended. */
   queue: Promise<unknown>;
-  /** The calls in its queue. */
-  waiting: number;
-}
-
-/** For long work outside the scheduler: reports progress and lets messages in, when it is time to. */
-function pacer(caller: CallOptions): (progress: Progress) => Promise<void> {
-  let paused = performance.now();
-  return async (progress) => {
-    if (performance.now() - paused < PAUSE_EVERY_MILLISECONDS) return;
-    caller.onProgress?.(progress);
-    await pause();
-    paused = performance.now();
-    if (caller.signal?.aborted) throw cancellation();
-  };
+  /** The calls that are running or queued. */
+  calls: number;
 }
 
 export class Service {
@@ -54,126 +39,132 @@ export class Service {
   private runner!: Runner;
   private sampler!: Sampler;
   private readonly sessions = new Map<number, SessionState>();
-  /** What has to end before the engine can close. */
-  private chores: Promise<unknown> = Promise.resolve();
-  private warmed = false;
+  /** Settles when loading and preloading have ended. */
+  private loading: Promise<unknown> = Promise.resolve();
+  private hasWarmedCache = false;
+  private isClosing = false;
 
   constructor(private readonly notify: Notify) {}
 
   /** A StoredModel has methods, so it cannot be sent to this thread, and is made again from its container. */
   load(
-    caller: CallOptions,
+    call: CallOptions,
     sent: Omit<EngineSetup, "stored"> & { container: Container },
   ): Promise<{ directIo: boolean }> {
     const setup = { ...sent, stored: storedContainer(sent.container) };
-    const pace = pacer(caller);
-    return this.chore(async () => {
-      this.engine = await Engine.load(setup, { notify: this.notify, pause: (done) => pace({ done, total: 1 }) });
+    return this.whileLoading(call, async (report) => {
+      this.engine = await Engine.load(setup, { notify: this.notify, pause: (done) => report({ done, total: 1 }) });
       this.runner = new Runner(this.engine.scheduler, () => this.engine.checkMemoryAndDrives(this.notify));
       this.sampler = new Sampler(this.engine.cpu, this.engine.network.vocab);
       return { directIo: this.engine.weights.directIo };
     });
   }
 
-  evaluate(caller: CallOptions, ref: SessionRef, { tokens, marks, images, isOneOff }: Prompt): Promise<Float32Array> {
-    return this.inTurn(caller, ref, async ({ sequence }) => {
-      const isStep = tokens.length === sequence.tokens.length + 1 && marks.length === 0;
-      const goal = { sequence, target: tokens, images, isOneOff, marks: isStep ? undefined : marks };
-      return this.runner.computeTo(caller, goal, () => (sequence.state as State).logits.row(0).slice());
-    });
-  }
-
-  score(caller: CallOptions, ref: SessionRef, tokens: number[], files: ScoreFiles): Promise<Scores> {
-    const scorer = new Scorer(tokens, this.engine.network.vocab, files);
-    // The files may be closed once the call has ended, and a shared pass can outlast it.
-    const listener: Scorer["take"] = (position, logits) =>
-      caller.signal?.aborted ? undefined : scorer.take(position, logits);
-    return this.inTurn(caller, ref, async ({ sequence }) => {
-      await this.runner.computeTo(caller, { sequence, target: tokens.slice(0, -1), listener });
-      return scorer.scores;
-    });
-  }
-
-  /** Samples the first token after a prompt. */
-  begin(caller: CallOptions, ref: SessionRef, prompt: Prompt, settings: ReplySettings, pick: Pick): Promise<Sampled> {
-    return this.inTurn(caller, ref, async (session) => {
-      const { tokens, marks, images, isOneOff } = prompt;
-      const generation = new Generation(this.engine, this.sampler, tokens, images, settings);
-      session.generation = generation;
-      const goal = { sequence: session.sequence, target: tokens, images, marks, isOneOff };
-      const sampled = await this.runner.computeTo(caller, goal, (reused) => {
-        generation.start(reused);
-        return this.sample(session, generation, pick);
-      });
-      const { cache } = this.engine.weights;
-      if (!this.warmed && cache.holdsAll) cache.warm(true);
-      this.warmed = true;
-      return sampled;
-    });
-  }
-
-  /** Samples the next token, after any that the caller puts in. Without those, its logits are usually there already. */
-  next(caller: CallOptions, ref: SessionRef, inserted: number[], pick: Pick): Promise<Sampled> {
-    return this.inTurn(caller, ref, async (session, failure) => {
-      const { sequence, generation } = session;
-      if (!generation) throw new WasteError("argument", "the session has no reply to continue");
-      if (failure) throw failure;
-      generation.steer(inserted, pick);
-      const sample = (): Sampled => this.sample(session, generation, pick);
-      const goal = generation.goalFor(sequence);
-      return goal ? this.runner.computeTo(caller, goal, sample) : sample();
-    });
-  }
-
-  async cancelAhead(_caller: CallOptions, ref: SessionRef): Promise<void> {
-    this.sessions.get(ref.id)?.ahead?.control.abort();
-  }
-
-  /** Takes a snapshot of the session as it stands. */
-  keep(caller: CallOptions, ref: SessionRef): Promise<void> {
-    return this.inTurn(caller, ref, async ({ sequence }) => {
-      sequence.isReplying = false;
-      if (this.engine.snapshots.isOn && (await this.settle(caller, sequence))) sequence.keep();
-      await this.engine.writer.flush();
-    });
-  }
-
-  /** A session in the middle of a long pass has no state to give, and is saved as empty. */
-  saveState(caller: CallOptions, ref: SessionRef, place: StatePlace): Promise<void> {
-    return this.inTurn(caller, ref, async ({ sequence }) => {
-      const isSettled = await this.settle(caller, sequence);
-      const { engine } = this;
-      sequence.commit();
-      await writeState(place, engine.identity, isSettled ? sequence : engine.newSequence(), engine.writer);
-    });
-  }
-
-  /** Gives the tokens that the session now holds. */
-  loadState(caller: CallOptions, ref: SessionRef, place: StatePlace): Promise<number[]> {
-    return this.inTurn(caller, ref, async (session) => {
-      const { network, plan, scheduler, memory } = this.engine;
-      const saved = checkState(place, this.engine.identity, network, plan);
-      if (await this.settle(caller, session.sequence)) session.sequence.keep();
-      scheduler.release(session.sequence);
-      session.sequence = this.engine.newSequence(ref.scope);
-      if (!scheduler.makeRoom(memory.growth(session.sequence, saved.tokens.length)))
-        throw new WasteError("budget", `the budget has no room for the state in ${place.path}`);
-      session.sequence.load(saved);
-      memory.settle();
-      return saved.tokens;
-    });
-  }
-
-  preload(caller: CallOptions): Promise<void> {
-    const pace = pacer(caller);
-    return this.chore(async () => {
+  preload(call: CallOptions): Promise<void> {
+    return this.whileLoading(call, async (report) => {
       const { cache, readers } = this.engine.weights;
       cache.warm(cache.holdsAll);
       const total = readers.queue.unfinished;
       for (let left = total; left > 0; left = readers.queue.unfinished) {
         cache.wait();
-        await pace({ done: total - left, total });
+        await report({ done: total - left, total });
       }
+    });
+  }
+
+  evaluate(call: CallOptions, ref: SessionRef, prompt: Prompt): Promise<Float32Array> {
+    return this.enqueue(ref, (session) => {
+      const sequence = this.takeOver(session);
+      // A caller that decodes by itself, a token at a time, should not pay for a snapshot of each.
+      const isStep = prompt.target.length === sequence.tokens.length + 1 && prompt.cacheBreakpoints.length === 0;
+      const request = { ...prompt, sequence, cacheBreakpoints: isStep ? undefined : prompt.cacheBreakpoints };
+      return this.runner.compute(request, call, () => (sequence.state as State).logits.row(0).slice());
+    });
+  }
+
+  score(call: CallOptions, ref: SessionRef, tokens: number[], files: ScoreFiles): Promise<Scores> {
+    const scorer = new Scorer(tokens, this.engine.network.vocab, files);
+    // The files may be closed once the call has ended, and a shared pass can outlast it.
+    const listener: Scorer["take"] = (position, logits) =>
+      call.signal?.aborted ? undefined : scorer.take(position, logits);
+    return this.enqueue(ref, (session) => {
+      const request = { sequence: this.takeOver(session), target: tokens.slice(0, -1), listener };
+      return this.runner.compute(request, call, () => scorer.scores);
+    });
+  }
+
+  /** Prefills a prompt, and then decodes until the reply ends or pauses. */
+  generate(
+    call: Call<Progress | ReplyEvent>,
+    ref: SessionRef,
+    prompt: Prompt,
+    settings: ReplySettings,
+    steering: Steering,
+  ): Promise<void> {
+    return this.enqueue(ref, async (session) => {
+      const { engine, runner, sampler } = this;
+      const request = { ...prompt, sequence: this.takeOver(session) };
+      await runner.compute(request, call, () => runner.pause(request.sequence));
+      const { cache } = engine.weights;
+      if (!this.hasWarmedCache && cache.holdsAll) cache.warm(true);
+      this.hasWarmedCache = true;
+      session.generation = new Generation({ engine, runner, sampler }, request, settings);
+      await this.decode(call, session, steering);
+    });
+  }
+
+  /** Goes on with a reply that has paused. */
+  resume(call: Call<ReplyEvent>, ref: SessionRef, steering: Steering): Promise<void> {
+    return this.enqueue(ref, (session) => this.decode(call, session, steering));
+  }
+
+  /** Ends a reply whose reader has left. */
+  endReply(_call: CallOptions, ref: SessionRef): Promise<void> {
+    return this.enqueue(ref, (session) => void this.takeOver(session));
+  }
+
+  /** Puts the session's state in the prefix cache. */
+  saveSnapshot(call: CallOptions, ref: SessionRef): Promise<void> {
+    return this.enqueue(ref, async ({ sequence }) => {
+      if (this.engine.snapshots.isOn && (await this.leavePass(call, sequence))) sequence.saveSnapshot();
+      await this.engine.writer.flush();
+    });
+  }
+
+  /** A session in the middle of a long pass has no consistent state, and is saved as empty. */
+  saveState(call: CallOptions, ref: SessionRef, place: StatePlace): Promise<void> {
+    return this.enqueue(ref, async ({ sequence }) => {
+      const { engine } = this;
+      const isConsistent = await this.leavePass(call, sequence);
+      sequence.commitDrafts();
+      await writeState(place, engine.identity, isConsistent ? sequence : engine.newSequence(), engine.writer);
+    });
+  }
+
+  /** Gives the tokens that the session now holds. */
+  loadState(call: CallOptions, ref: SessionRef, place: StatePlace): Promise<number[]> {
+    return this.enqueue(ref, async (session) => {
+      const { network, plan, scheduler, memory } = this.engine;
+      const saved = checkState(place, this.engine.identity, network, plan);
+      if (await this.leavePass(call, session.sequence)) session.sequence.saveSnapshot();
+      scheduler.release(this.takeOver(session));
+      session.sequence = this.engine.newSequence(ref.scope);
+      if (!scheduler.makeRoom(memory.growth(session.sequence, saved.tokens.length)))
+        throw new WasteError("budget", `the budget has no room for the state in ${place.path}`);
+      session.sequence.load(saved);
+      memory.resizeExpertCache();
+      return saved.tokens;
+    });
+  }
+
+  /** Frees a session's state. A call that is queued behind this one starts from an empty sequence. */
+  closeSession(_call: CallOptions, ref: SessionRef, savesSnapshot: boolean = true): Promise<void> {
+    return this.enqueue(ref, (session) => {
+      const sequence = this.takeOver(session);
+      session.sequence = this.engine.newSequence(ref.scope);
+      if (savesSnapshot && !this.engine.scheduler.tokensInPass(sequence)) sequence.saveSnapshot();
+      this.engine.scheduler.release(sequence);
+      if (session.calls === 1) this.sessions.delete(ref.id);
     });
   }
 
@@ -182,90 +173,90 @@ export class Service {
     return this.engine.writer.flush();
   }
 
-  async saveUsage(): Promise<string> {
+  saveUsage(): string {
     return this.engine.weights.useCounts.save();
   }
 
-  async statistics(): Promise<Statistics> {
+  statistics(): Statistics {
     return this.engine.statistics();
   }
 
-  async cachedExperts(): Promise<{ layer: number; uses: Float64Array }[]> {
+  cachedExperts(): { layer: number; uses: Float64Array }[] {
     return this.engine.weights.cachedExperts();
   }
 
-  closeSession(caller: CallOptions, ref: SessionRef, keeps: boolean = true): Promise<void> {
-    if (!keeps) void this.cancelAhead(caller, ref);
-    return this.inTurn(caller, ref, (session) => {
-      const { sequence } = session;
-      // A call that is waiting behind this one starts from nothing.
-      session.sequence = this.engine.newSequence(ref.scope);
-      if (keeps && !this.engine.scheduler.pending(sequence)) sequence.keep();
-      this.engine.scheduler.release(sequence);
-      if (this.sessions.get(ref.id)?.waiting === 1) this.sessions.delete(ref.id);
-    });
-  }
-
+  /** Cancels every call. If the prefix cache is on disk, decode steps finish first, so that their state can be saved. */
   async close(): Promise<void> {
-    await this.chores;
-    // A pass that is given up would take its recurrent state with it.
-    if (this.engine?.keepsOnDisk) await Promise.all([...this.sessions.values()].map(({ ahead }) => ahead?.outcome));
-    await this.runner?.stop();
+    this.isClosing = true;
+    await this.loading;
+    const { engine, runner } = this;
+    if (!engine) return;
+    runner.refuse((request) => !(engine.keepsOnDisk && request.continues && isDecode(request)));
     await Promise.all([...this.sessions.values()].map(({ queue }) => queue));
-    this.engine?.scheduler.dropPass();
+    await runner.stop();
+    engine.scheduler.abortPasses();
     for (const { sequence } of this.sessions.values()) {
-      if (this.engine.keepsOnDisk) sequence.keep();
+      if (engine.keepsOnDisk) sequence.saveSnapshot();
       sequence.release();
     }
-    await this.engine?.close();
+    await engine.close();
   }
 
-  private chore<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.chores.then(work);
-    this.chores = result.catch(() => {});
+  /** Runs long work that does not go through the scheduler. `report` gives progress, and now and then takes in messages. */
+  private whileLoading<T>(
+    call: CallOptions,
+    work: (report: (done: Progress) => Promise<void>) => Promise<T>,
+  ): Promise<T> {
+    let yieldedAt = performance.now();
+    const report = async (progress: Progress): Promise<void> => {
+      if (performance.now() - yieldedAt < YIELD_INTERVAL_MILLISECONDS) return;
+      call.onProgress?.(progress);
+      await pause();
+      yieldedAt = performance.now();
+      if (call.signal?.aborted || this.isClosing) throw cancellation();
+    };
+    const result = this.loading.then(() => work(report));
+    this.loading = result.catch(() => {});
     return result;
   }
 
-  /** `work` runs after the session's earlier calls, and after its pass ahead, whose error it gets. */
-  private inTurn<T>(
-    caller: CallOptions,
-    ref: SessionRef,
-    work: (session: SessionState, failure: unknown) => T | Promise<T>,
-  ): Promise<T> {
+  /** Runs `work` after the session's earlier calls. */
+  private enqueue<T>(ref: SessionRef, work: (session: SessionState) => T | Promise<T>): Promise<T> {
     const session = this.sessions.get(ref.id) ?? {
       sequence: this.engine.newSequence(ref.scope),
       queue: Promise.resolve(),
-      waiting: 0,
+      calls: 0,
     };
     this.sessions.set(ref.id, session);
-    session.waiting++;
-    const run = async (): Promise<T> => {
-      const { ahead } = session;
-      session.ahead = undefined;
-      if (caller.signal?.aborted) ahead?.control.abort();
-      caller.signal?.addEventListener("abort", () => ahead?.control.abort());
-      return work(session, await ahead?.outcome);
-    };
-    const result = session.queue.then(run).finally(() => session.waiting--);
+    session.calls++;
+    const result = session.queue.then(() => work(session)).finally(() => session.calls--);
     session.queue = result.catch(() => {});
     return result;
   }
 
-  /** Finishes the token that a cancel left half computed. False if the sequence is in a longer pass. */
-  private async settle(caller: CallOptions, sequence: Sequence): Promise<boolean> {
-    const pending = this.engine.scheduler.pending(sequence);
-    if (pending?.length === 1)
-      await this.runner.computeTo(caller, { sequence, target: [...sequence.tokens, ...pending] });
-    return !this.engine.scheduler.pending(sequence);
+  /** Ends the session's paused reply, if it has one, and gives its sequence. */
+  private takeOver(session: SessionState): Sequence {
+    session.generation = undefined;
+    this.runner.unpause(session.sequence);
+    return session.sequence;
   }
 
-  private sample(session: SessionState, generation: Generation, pick: Pick): Sampled {
-    const { sampled, ahead } = generation.pick(session.sequence, pick);
-    if (ahead) {
-      const control = new AbortController();
-      const outcome = this.runner.computeTo({ signal: control.signal }, ahead).catch((error) => error);
-      session.ahead = { control, outcome };
-    }
-    return sampled;
+  /** The decode loop pauses for any other call on its session, such as one that saves the state in mid-reply. */
+  private async decode(call: Call<ReplyEvent>, session: SessionState, steering: Steering): Promise<void> {
+    const { generation } = session;
+    if (!generation) throw new WasteError("cancelled", "the session has no reply to continue");
+    const sequence = this.takeOver(session);
+    const hasEnded = await generation.decode(call, steering, () => session.calls > 1 || this.isClosing);
+    if (hasEnded || this.isClosing) return;
+    session.generation = generation;
+    this.runner.pause(sequence);
+  }
+
+  /** Finishes a decode step that a cancel left half computed. False if the sequence is in a longer pass. */
+  private async leavePass(call: CallOptions, sequence: Sequence): Promise<boolean> {
+    const { scheduler } = this.engine;
+    const tokens = scheduler.tokensInPass(sequence);
+    if (tokens?.length === 1) await this.runner.compute({ sequence, target: [...sequence.tokens, ...tokens] }, call);
+    return !scheduler.tokensInPass(sequence);
   }
 }

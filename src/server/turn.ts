@@ -49,11 +49,17 @@ const NOTHING: Pick<Outcome, "text" | "reasoning" | "calls" | "finishReason" | "
 /** For a limit of no tokens: the prompt is computed, and kept. */
 async function warm(
   session: Session,
-  { ids, ...rest }: Turn["prompt"],
+  { ids, marks, ...rest }: Turn["prompt"],
   options: ChatOptions,
 ): ReturnType<Prompted["answer"]> {
   const [{ reused, statistics }] = await Array.fromAsync(
-    session.generate(ids, { ...rest, signal: options.signal, onProgress: options.onProgress, maxTokens: 1 }),
+    session.generate(ids, {
+      ...rest,
+      cacheBreakpoints: marks,
+      signal: options.signal,
+      onProgress: options.onProgress,
+      maxTokens: 1,
+    }),
   );
   return {
     ...NOTHING,
@@ -105,8 +111,8 @@ async function continuation(
       let [text, last] = ["", {} as Token];
       for await (last of session.generate(ids, {
         ...options,
-        marks: prompt.marks,
-        isOneOff: options.isOneOff || isScored,
+        cacheBreakpoints: prompt.marks,
+        skipFinalSnapshot: options.skipFinalSnapshot || isScored,
       })) {
         Object.assign(usage, { reusedTokens: isScored ? 0 : last.reused, tokens: usage.tokens + 1 });
         text += last.text;

@@ -51,7 +51,7 @@ export class Thread<Api> implements Disposable {
   failure: Error | undefined;
   private readonly worker: Worker & { ref(): void; unref(): void };
   private readonly pending = new Map<number, PendingCall>();
-  private lastId = 0;
+  protected lastId = 0;
 
   /** `notify` receives what the worker passes to `notifyCaller`. */
   constructor(name: keyof typeof WORKERS, notify?: Notify) {

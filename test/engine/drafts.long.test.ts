@@ -32,9 +32,10 @@ const WAYS = ["finish", "leave", "cancel", "cancel in mid-pass", "save", "keep",
 /** Cancels a few steps into the next pass that has drafts. */
 function cancelInPass({ scheduler }, control, steps) {
   scheduler.step = () => {
-    Object.getPrototypeOf(scheduler).step.call(scheduler);
-    const [member] = scheduler.main.pass?.members.values() ?? [];
+    const hasWork = Object.getPrototypeOf(scheduler).step.call(scheduler);
+    const [member] = scheduler.main.pass?.entries.values() ?? [];
     if (member?.block && steps-- === 0) control.abort();
+    return hasWork;
   };
   return { [Symbol.dispose]: () => delete scheduler.step };
 }
@@ -119,7 +120,7 @@ test("a read that fails in a pass with drafts ends the reply, and the next call 
       if (text.push(id) === breaksAt) fs.truncateSync(bank, 0);
   };
   await expect(write(14)).rejects.toThrow(container.banks[1].file);
-  expect([...model.engine.scheduler.main.pass.members.values()][0].block).toBeDefined();
+  expect([...model.engine.scheduler.main.pass.entries.values()][0].block).toBeDefined();
   while (model.engine.weights.readers.queue.unfinished > 0) await Bun.sleep(1);
   fs.writeFileSync(bank, whole);
   await write();

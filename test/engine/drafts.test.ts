@@ -39,8 +39,8 @@ test("rejected drafts count as no use of an expert, and accepted ones as they wo
       computeTo(engine, sequence, TEXT.slice(0, 5));
       computeTo(engine, sequence, TEXT.slice(0, 6), { continues: true, draft: () => drafts });
       for (const end of range(accepted).map((i) => 7 + i))
-        if (!sequence.accept(TEXT[end - 1])) computeTo(engine, sequence, TEXT.slice(0, end), { continues: true });
-      sequence.commit();
+        if (!sequence.acceptDraft(TEXT[end - 1])) computeTo(engine, sequence, TEXT.slice(0, end), { continues: true });
+      sequence.commitDrafts();
       return range(policy.totals.length).map((key) => policy.worth(key));
     });
   expect(await worths([...TEXT.slice(6, 9), ...TEXT.slice(100, 120)], 3)).toEqual(await worths([], 3));
@@ -178,7 +178,7 @@ describe("the gate", () => {
       if (count === 0) continue;
       const milliseconds = 20 * (count + (unread - 1) / 4);
       pacing.spend(milliseconds, count, unread);
-      pacing.odds.count(isRight);
+      pacing.acceptance.count(isRight);
       [spent, unread] = [spent + milliseconds, 0];
     }
     expect(spent / 1e6).toSatisfy(isExpected);

@@ -53,21 +53,16 @@ test.each(["everything", "floor", "minimum"])(
       const scheduler = new Scheduler(engine.scheduler.parts, () => clock);
       const times = [[], []];
       const advance = (sequence, i, length) =>
-        scheduler.add({
-          sequence,
-          target: replies[i].slice(0, length),
-          continues: length > 1,
-          done(error) {
-            expect([error, sequence.state.logits.row(0)]).toEqual([undefined, expected[i][length - 1]]);
-            times[i].push(clock);
-            if (length < 400) advance(sequence, i, length + 1);
-          },
+        scheduler.add({ sequence, target: replies[i].slice(0, length), continues: length > 1 }, (error) => {
+          expect([error, sequence.state.logits.row(0)]).toEqual([undefined, expected[i][length - 1]]);
+          times[i].push(clock);
+          if (length < 400) advance(sequence, i, length + 1);
         });
       for (const i of [0, 1]) advance(engine.newSequence(), i, 1);
       while (times[0].length < 3) scheduler.step();
 
       const [sequence, started, outcome] = [engine.newSequence(), clock, []];
-      scheduler.add({ sequence, target: prompt, done: (error) => outcome.push(error) });
+      scheduler.add({ sequence, target: prompt }, (error) => outcome.push(error));
       while (outcome.length === 0) scheduler.step();
       expect([outcome[0], sequence.state.logits.row(0)]).toEqual([undefined, last.at(-1)]);
       const alone = 3 * 8 * prompt.length;
@@ -76,7 +71,7 @@ test.each(["everything", "floor", "minimum"])(
         const pauses = [...own, clock].slice(1).map((time, i) => time - own[i]);
         expect(Math.max(...pauses)).toBeLessThan(alone / 40);
       }
-      scheduler.dropPass();
+      scheduler.abortPasses();
     });
   },
 );
@@ -94,7 +89,7 @@ describe("a large snapshot", () => {
     const [folder, stateCache] = [await randomContainer(LARGE_STATE), { folder: freshPath() }];
     await withEngine(folder, { stateCache }, async (engine) => {
       using writes = spyOn(fs, "writeSync");
-      const logits = computeTo(engine, engine.newSequence(), tokens, { marks: [] });
+      const logits = computeTo(engine, engine.newSequence(), tokens, { cacheBreakpoints: [] });
       expect([written(stateCache.folder), engine.memory.loans > 2 ** 20]).toEqual([[], true]);
       expect([computeTo(engine, engine.newSequence(), tokens), engine.scheduler.tokens]).toEqual([logits, 20]);
       await engine.writer.flush();
@@ -111,7 +106,7 @@ describe("a large snapshot", () => {
     const [folder, stateCache] = [await randomContainer(LARGE_STATE), { folder: freshPath() }];
     await withEngine(folder, { stateCache }, (engine) => {
       const { room } = engine.memory;
-      computeTo(engine, engine.newSequence(), tokens, { marks: [] });
+      computeTo(engine, engine.newSequence(), tokens, { cacheBreakpoints: [] });
       expect([engine.scheduler.makeRoom(room), engine.memory.room, written(stateCache.folder).length]).toEqual([
         true,
         room,
@@ -126,7 +121,7 @@ describe("a large snapshot", () => {
       const [folder, stateCache] = [await randomContainer(LARGE_STATE), { folder: freshPath() }];
       using _ = preloading("writer", `fs.writeSync = () => { ${fault} };`);
       await withEngine(folder, { stateCache }, (engine) =>
-        computeTo(engine, engine.newSequence(), tokens, { marks: [] }),
+        computeTo(engine, engine.newSequence(), tokens, { cacheBreakpoints: [] }),
       );
       expect(await reuses(folder, stateCache)).toBe(true);
     },

@@ -31,7 +31,7 @@ describe.each(["kimi-linear", "jinja"])("%s", (format) => {
     ];
     for (const round of [0, 1]) {
       await using model = await Model.open(folder, { exact: true, stateCache });
-      await model.session().eval(TOKENS, { marks: [100] });
+      await model.session().eval(TOKENS, { cacheBreakpoints: [100] });
       for (const [start, computed] of cases) {
         const tokens = computed ? start.with(-1, 200 + round) : start;
         expect(await cost(model.session(), tokens)).toEqual([await cold(folder, tokens), computed]);
@@ -140,7 +140,7 @@ describe("expensive state outlives cheap state", () => {
     const open = () => Model.open(folder, { stateCache, snapshots: false, threads: 1 });
     const ask = async (model, tokens) => {
       await using session = model.session();
-      return (await cost(session, tokens, { marks: [SYSTEM.length, tokens.length - 3] }))[1];
+      return (await cost(session, tokens, { cacheBreakpoints: [SYSTEM.length, tokens.length - 3] }))[1];
     };
     let tokens = [...SYSTEM, ...randomTokens(10, 256, 6)];
     let model = await open();
@@ -168,7 +168,9 @@ describe("expensive state outlives cheap state", () => {
     const open = () => Model.open(folder, { stateCache, snapshots: false, threads: 1 });
     const ask = async (model, document, seed) => {
       await using session = model.session();
-      return (await cost(session, [...document, ...randomTokens(12, 256, seed)], { marks: [document.length] }))[1];
+      return (
+        await cost(session, [...document, ...randomTokens(12, 256, seed)], { cacheBreakpoints: [document.length] })
+      )[1];
     };
     const [popular, idle] = [SYSTEM, randomTokens(300, 256, 8)];
     {

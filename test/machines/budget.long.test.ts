@@ -144,7 +144,7 @@ test("memory that comes back in mid-layer lets no slot be read into under a job"
     const tokens = randomTokens(250, 512);
     const expected = computeTo(engine, engine.newSequence(), tokens);
     const sequence = engine.newSequence();
-    scheduler.add({ sequence, target: tokens, done() {} });
+    scheduler.add({ sequence, target: tokens }, () => {});
     scheduler.step();
     const lent = memory.room;
     memory.lend(lent);
@@ -156,7 +156,7 @@ test("memory that comes back in mid-layer lets no slot be read into under a job"
       if (this.slots.count < 48) expect(cpu.pool.added).toBe(0);
       release.apply(this, args);
     };
-    while (scheduler.requests.length > 0) scheduler.step();
+    while (scheduler.requests.size > 0) scheduler.step();
     expect(sequence.state.logits.row(0)).toEqual(expected);
   });
 });

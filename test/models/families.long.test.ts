@@ -61,7 +61,7 @@ describe.each(Object.entries(FAMILIES))("%s", (_, config) => {
     const [stateCache, file] = [{ folder: freshPath() }, freshPath()];
     {
       await using model = await Model.open(folder, { exact: true, stateCache });
-      const together = [0, 2, 3].map((i) => model.session().eval(texts[i], { marks: i ? [] : [301] }));
+      const together = [0, 2, 3].map((i) => model.session().eval(texts[i], { cacheBreakpoints: i ? [] : [301] }));
       expect(await Promise.all(together)).toEqual(expected.toSpliced(1, 1));
       const session = model.session();
       await session.eval(texts[3].slice(0, 61));

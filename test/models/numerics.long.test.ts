@@ -79,7 +79,7 @@ describe("keys and values that do not fit f16", () => {
     await using model = await Model.open(await scaled(FAMILIES["GLM-5.3"], { "indexer.k_norm": HUGE }));
     const tokens = randomTokens(600, 256);
     for (const last of [1, 2])
-      await expect(model.session().eval([...tokens, last], { marks: [599] })).rejects.toThrow(OVERFLOW);
+      await expect(model.session().eval([...tokens, last], { cacheBreakpoints: [599] })).rejects.toThrow(OVERFLOW);
     expect((await model.statistics()).tokens).toBe(2 * 601);
   });
 

@@ -30,10 +30,10 @@ export function expectPlainState(engine, text, start, blocks) {
     const wrong = (token, i) => (i === right ? (token + 1) % engine.network.vocab : token);
     expect(advance(drafting, text.slice(from, from + count).map(wrong))).toEqual(advance(plain, []));
     expect(engine.speculation.drafted - before).toBe(count);
-    while (drafting.accept(text[drafting.tokens.length]))
+    while (drafting.acceptDraft(text[drafting.tokens.length]))
       expect(drafting.state.logits.row(0)).toEqual(advance(plain, []));
     expect(drafting.tokens.length - from).toBe(Math.min(count, right));
-    drafting.commit();
+    drafting.commitDrafts();
     expect(stateOf(engine, drafting)).toEqual(stateOf(engine, plain));
   }
   for (const sequence of [plain, drafting]) engine.scheduler.release(sequence);

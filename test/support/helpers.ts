@@ -95,7 +95,8 @@ export async function withEngine(folder, { kernels = loadKernels(), exact = true
 export function computeTo(engine, sequence, target, { steps = Infinity, ...more } = {}) {
   const { scheduler } = engine;
   const outcome = [];
-  const request = scheduler.add({ sequence, target, ...more, done: (error) => outcome.push(error) });
+  const request = { sequence, target, ...more };
+  scheduler.add(request, (error) => outcome.push(error));
   for (let step = 0; step < steps && outcome.length === 0; step++) scheduler.step();
   if (outcome[0]) throw outcome[0];
   if (outcome.length > 0) return sequence.state.logits.row(0).slice();

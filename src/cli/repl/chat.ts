@@ -189,7 +189,12 @@ export class Chat {
     try {
       const { ids, marks, images, thinking } = this.format.prompt(messages.slice(0, -1), { think, date });
       if (thinking !== last.generated.thinking) return;
-      const options = { marks, images, signal: this.abortController.signal, onProgress: progress.update };
+      const options = {
+        cacheBreakpoints: marks,
+        images,
+        signal: this.abortController.signal,
+        onProgress: progress.update,
+      };
       await this.session.eval([...ids, ...last.generated.ids], options);
       this.lastInSession = last;
     } catch (error) {

@@ -18,7 +18,7 @@ const PREFILL_COST = 0.25;
 const LEARNING_RATE = 0.2;
 
 export class ModelPacing {
-  readonly odds = new AcceptanceRate(0.5);
+  readonly acceptance = new AcceptanceRate(0.5);
   private credit = 0;
   private isTrial = false;
   /** The moving average of the time to draft one token. */
@@ -34,15 +34,15 @@ export class ModelPacing {
    * How many tokens to draft, if `unread` tokens need a prefill first and another source promises the speedup `rival`.
    */
   wanted(unread: number, rival: number): number {
-    const { gate, odds } = this;
+    const { gate, acceptance } = this;
     const pass = gate.passMilliseconds;
     if (pass === undefined) return 0;
     const each = this.milliseconds === undefined ? this.size * gate.computeShare : this.milliseconds / pass;
     const choose = (chance: number) => gate.choose({ chances: Array(MOST_DRAFTS).fill(chance) }, each);
-    const { count, gain } = choose(odds.chance);
-    this.isTrial = odds.tries < MIN_TRIAL_TOKENS || count === 0;
+    const { count, gain } = choose(acceptance.chance);
+    this.isTrial = acceptance.tries < MIN_TRIAL_TOKENS || count === 0;
     if (!this.isTrial) return gain > rival ? count : 0;
-    const isAffordable = odds.tries < MIN_TRIAL_TOKENS || this.credit >= each * (1 + PREFILL_COST * unread);
+    const isAffordable = acceptance.tries < MIN_TRIAL_TOKENS || this.credit >= each * (1 + PREFILL_COST * unread);
     return isAffordable && choose(OPTIMISTIC_ACCEPTANCE).gain > rival ? 1 : 0;
   }
 

@@ -39,7 +39,7 @@ export class AcceptanceRate {
 export class ExternalDrafts implements DraftSource {
   private tokens: number[] = [];
 
-  constructor(private readonly odds: AcceptanceRate) {}
+  constructor(private readonly acceptance: AcceptanceRate) {}
 
   /** They start with the reply's next token. */
   offer(tokens: readonly number[]): void {
@@ -48,13 +48,13 @@ export class ExternalDrafts implements DraftSource {
 
   propose(most: number): Draft {
     const tokens = this.tokens.slice(0, most);
-    return { tokens, chances: tokens.map(() => this.odds.chance) };
+    return { tokens, chances: tokens.map(() => this.acceptance.chance) };
   }
 
   see(token: number, counts: boolean): void {
     if (this.tokens.length === 0) return;
     const isRight = this.tokens.shift() === token;
-    if (counts) this.odds.count(isRight);
+    if (counts) this.acceptance.count(isRight);
     if (!isRight) this.tokens = [];
   }
 }

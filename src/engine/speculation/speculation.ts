@@ -1,15 +1,16 @@
-// What an engine's replies share of speculation: the gate and its clock, the memory for a block, and the totals.
+// The part of speculative decoding that an engine's replies share: the cost model, the memory for drafts, and the totals.
 //
-// Only a reply that has the engine to itself gets drafts. Several replies already share their reads, and each would have
-// to sit out the others' passes while its reader takes its accepted tokens.
+// Only a reply that has the engine to itself gets drafts. A batch of several replies already shares its reads of
+// the weights, which is what drafts would gain.
 
 import type { Decoder } from "../../models/forward/decoder.ts";
 import { MOST_DRAFTS } from "../../models/network.ts";
 import type { MemoryBudget } from "../memory-budget.ts";
 import type { BatchEntry } from "../pass.ts";
+import type { Request } from "../request.ts";
 import type { State } from "../state/state.ts";
 import { type BlockParts, blockBytes } from "./block.ts";
-import { Drafter, type Ending } from "./drafter.ts";
+import { Drafter, type ReplyLimits } from "./drafter.ts";
 import { Gate } from "./gate.ts";
 import { ModelPacing } from "./model-pacing.ts";
 
@@ -33,23 +34,23 @@ export class Speculation {
     this.pacing = parts.draftSize === undefined ? undefined : new ModelPacing(this.gate, parts.draftSize);
   }
 
-  drafter(tokens: readonly number[], reused: number, ending: Ending): Drafter {
-    return new Drafter(tokens, reused, ending, this.gate, this.pacing);
+  drafter(tokens: readonly number[], cachedTokens: number, limits: ReplyLimits): Drafter {
+    return new Drafter(tokens, cachedTokens, limits, this.gate, this.pacing);
   }
 
-  /** For the only entry of a pass, which is about to start. */
-  addDrafts(entry: BatchEntry, goal: { target: readonly number[]; draft?(most: number): number[] }): void {
+  /** Adds draft tokens to the only entry of a pass that is about to start. */
+  addDrafts(entry: BatchEntry, request: Request): void {
     const { network, decoder, memory } = this.parts;
     const { sequence, tokens } = entry;
     const rows = Math.min(MOST_DRAFTS + 1, decoder.sizes.chunk) - tokens.length;
-    if (rows < 0 || sequence.tokens.length + tokens.length < goal.target.length) return;
+    if (rows < 0 || sequence.tokens.length + tokens.length < request.target.length) return;
     const state = sequence.state as State;
-    // Drafts take memory that the expert cache can spare, and do not make the attention caches grow.
+    // Drafts take memory that the expert cache can spare, and do not make the KV cache grow.
     const affordable = Math.floor((memory.spare + state.draftBytes) / blockBytes(network, 1));
-    const most = Math.min(rows, affordable, state.positions - goal.target.length);
-    entry.drafts = most > 0 ? (goal.draft?.(most) ?? []) : [];
+    const most = Math.min(rows, affordable, state.positions - request.target.length);
+    entry.drafts = most > 0 ? (request.draft?.(most) ?? []) : [];
     const growth = blockBytes(network, entry.drafts.length) - state.draftBytes;
-    if (growth > 0) memory.settle(growth);
+    if (growth > 0) memory.resizeExpertCache(growth);
     this.began = this.now();
   }
 
@@ -57,7 +58,7 @@ export class Speculation {
   timePass({ tokens, drafts = [] }: BatchEntry): void {
     const { at, waited } = this.now();
     this.drafted += drafts.length;
-    if (drafts.length > 0) this.parts.memory.settle();
+    if (drafts.length > 0) this.parts.memory.resizeExpertCache();
     this.gate.time(tokens.length - 1 + drafts.length, at - this.began.at, waited - this.began.waited);
   }
 

@@ -38,10 +38,7 @@ export class Sequence {
   interim: SnapshotKey | undefined;
   /** The lengths at which the latest prompt, and its system prompt, last message and document, end. */
   breakpoints: readonly number[] = [];
-  /** Whether its reader may be about to ask for the next token, and when its last request ended. */
-  isReplying = false;
-  servedAt = 0;
-  /** Drafts after the tokens, or among their last. While there are any, the recurrent state may be behind. */
+  /** The draft tokens of the last pass. Until `commitDrafts`, the recurrent state lacks those that have been accepted. */
   block: DraftBlock | undefined;
   /** The length at which a snapshot was last taken or restored. */
   private savedLength = 0;
@@ -71,7 +68,7 @@ export class Sequence {
    */
   reuseLongestPrefix(target: readonly number[], mayReuse: boolean): void {
     const { snapshots, network } = this.context;
-    this.commit();
+    this.commitDrafts();
     this.state?.freeDraftMemory();
     const held = mayReuse ? this.commonLength(target) : 0;
     const isPrefix = held === this.tokens.length && (held < target.length || this.hasLogits);
@@ -83,8 +80,8 @@ export class Sequence {
     const usable = isPrefix ? held : network.states.length > 0 ? 0 : Math.min(held, target.length - 1);
     const keys = snapshots.isOn && mayReuse ? snapshots.keysOf(target, this.scope.cacheSalt) : undefined;
     let key = keys && snapshots.find(keys, target.length, usable, held);
-    if (keys) snapshots.whilePinned(keys, key, () => this.keep());
-    else this.keep();
+    if (keys) snapshots.whilePinned(keys, key, () => this.saveSnapshot());
+    else this.saveSnapshot();
     this.interim = undefined;
     this.tokens.length = held;
     this.boundaries = new Set(this.boundariesWithin(held));
@@ -105,32 +102,32 @@ export class Sequence {
   }
 
   /** Appends a token without a pass, if it is the next draft token. */
-  accept(token: number): boolean {
+  acceptDraft(token: number): boolean {
     const isDrafted = this.block?.accept(token) === true;
     if (isDrafted) this.tokens.push(token);
     return isDrafted;
   }
 
   /** Brings the recurrent state up to the accepted tokens, and drops the remaining draft tokens. */
-  commit(): void {
+  commitDrafts(): void {
     this.block?.commit();
     this.block = undefined;
   }
 
   /** Makes room for this many positions. */
   reserve(positions: number): State {
-    this.commit();
+    this.commitDrafts();
     this.state ??= new State(this.context.network, this.context.plan);
     this.state.reserve(positions, this.tokens.length);
     return this.state;
   }
 
   /** Saves a snapshot in the prefix cache, unless one was taken at this length. The state must not be in a pass. */
-  keep(): SnapshotKey | undefined {
+  saveSnapshot(): SnapshotKey | undefined {
     const { snapshots } = this.context;
     if (!snapshots.isOn || !this.state || this.tokens.length === this.savedLength) return undefined;
     if (this.state.overflowError) return undefined;
-    this.commit();
+    this.commitDrafts();
     const keys = snapshots.keysOf(this.tokens, this.scope.cacheSalt);
     const key = keys.snapshot(this.tokens.length, this.hasLogits);
     snapshots.save(keys, key, this.state, this.breakpoints);
@@ -140,7 +137,7 @@ export class Sequence {
 
   /** Replaces the state with one from a file. The budget must already have room for its tokens. */
   load(saved: SavedState): void {
-    this.keep();
+    this.saveSnapshot();
     this.rewind(0);
     if (saved.tokens.length === 0) return;
     if (!saved.fill(this.reserve(saved.tokens.length))) {
@@ -160,8 +157,8 @@ export class Sequence {
     this.become(this.tokens.slice(0, length), false);
   }
 
-  /** After a pass that was given up half way, a recurrent state is of no use. */
-  forgetPass(): void {
+  /** A pass that was given up half way leaves the KV cache valid, but not a recurrent state. */
+  discardPartialPass(): void {
     this.rewind(this.context.network.states.length > 0 ? 0 : this.tokens.length);
   }
 

@@ -46,7 +46,7 @@ async function write(
     for await (const token of session.generate(prompt.ids, {
       ...options,
       images: prompt.images,
-      marks: prompt.marks,
+      cacheBreakpoints: prompt.marks,
     })) {
       count(token);
       Object.assign(written, { text: written.text + token.text, finish_reason: token.finishReason });

@@ -1,5 +1,5 @@
-// From an image file's bytes to rows of RGBA. Bun decodes, but gives pixels only as a PNG, which is read here a row at a
-// time: a PNG library would hold two more copies of the image.
+// Decodes an image file to rows of RGBA. Bun does the decoding, but gives pixels only as a PNG, which is read here a row at
+// a time: a PNG library would hold two more copies of the image.
 
 import zlib from "node:zlib";
 import { errno, reasonOf, WasteError } from "../util/errors.ts";
@@ -7,7 +7,7 @@ import { formatOf, isWhole, orientationOf, pngChunks, stillOf } from "./formats.
 import type { Size } from "./settings.ts";
 
 export const MAX_PIXELS = 2 ** 27;
-/** Measured: what decoding takes at its peak. */
+/** The measured peak memory of decoding. */
 export const BYTES_PER_PIXEL = 14;
 
 /** For each EXIF orientation: the degrees to turn clockwise, and whether to mirror after that. */
@@ -47,7 +47,7 @@ async function withImage<T>(
   }
 }
 
-/** From the header, as the image is meant to be seen. `name` is for errors. */
+/** Reads the size from the header, and applies the EXIF orientation. `name` is for errors. */
 export function imageSize(bytes: Uint8Array, name: string = "the image"): Promise<Size> {
   return withImage(bytes, name, async (image, [degrees]) => {
     const { width, height } = await image.metadata();
@@ -55,23 +55,7 @@ export function imageSize(bytes: Uint8Array, name: string = "the image"): Promis
   });
 }
 
-/** Undoes a PNG filter in place. The first byte says which, and the four bytes before the pixels must be zeros. */
-function unfilter(filter: number, row: Uint8Array, above: Uint8Array): void {
-  for (let at = 4; filter > 0 && at < row.length; at++) {
-    const [left, up, corner] = [row[at - 4], above[at], above[at - 4]];
-    if (filter < 4) row[at] += filter === 1 ? left : filter === 2 ? up : (left + up) >> 1;
-    else {
-      const [fromLeft, fromUp, fromCorner] = [
-        Math.abs(up - corner),
-        Math.abs(left - corner),
-        Math.abs(left + up - 2 * corner),
-      ];
-      row[at] += fromLeft <= fromUp && fromLeft <= fromCorner ? left : fromUp <= fromCorner ? up : corner;
-    }
-  }
-}
-
-/** A row lasts until the next, and may be overwritten. */
+/** Yields the same buffer for every row. The caller may overwrite it. */
 export async function* decodeRows(
   bytes: Uint8Array,
   name: string,
@@ -87,21 +71,19 @@ export async function* decodeRows(
   const inflater = zlib.createInflate({ chunkSize: 2 ** 18 });
   for (const chunk of pngChunks(png, "IDAT")) inflater.write(chunk);
   inflater.end();
-  let [row, above] = [new Uint8Array(4 + 4 * width), new Uint8Array(4 + 4 * width)];
-  const out = new Uint8Array(4 * width);
-  let filled = 3;
+  // Each row follows a byte that names its filter. Bun's PNG encoder filters nothing when it does not compress.
+  const line = new Uint8Array(1 + 4 * width);
+  let filled = 0;
   for await (const chunk of inflater as AsyncIterable<Buffer>) {
     for (let at = 0; at < chunk.length; ) {
-      const piece = chunk.subarray(at, at + row.length - filled);
-      row.set(piece, filled);
-      [at, filled] = [at + piece.length, filled + piece.length];
-      if (filled < row.length) break;
-      const filter = row[3];
-      row[3] = 0;
-      unfilter(filter, row, above);
-      out.set(row.subarray(4));
-      yield out;
-      [row, above, filled] = [above, row, 3];
+      const piece = chunk.subarray(at, at + line.length - filled);
+      line.set(piece, filled);
+      at += piece.length;
+      filled += piece.length;
+      if (filled < line.length) break;
+      if (line[0] !== 0) throw new WasteError("unsupported", `waste cannot decode images with Bun ${Bun.version}`);
+      yield line.subarray(1);
+      filled = 0;
     }
   }
 }

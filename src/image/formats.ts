@@ -1,5 +1,5 @@
-// What a file's own bytes say: which format it is, whether it is whole, and which way up. The decoder fills a cut JPEG
-// with grey without a word, and turns only JPEGs.
+// Reads an image file's format, completeness and orientation from its bytes. Bun's decoder silently fills a truncated JPEG
+// with grey, and applies the orientation only to JPEGs.
 
 const SIGNATURES: [string, RegExp][] = [
   ["PNG", /^\x89PNG/],
@@ -26,7 +26,7 @@ function isWholeJpeg(bytes: Buffer): boolean {
   return bytes.indexOf(Buffer.of(0xff, 0xd9), at) >= 0;
 }
 
-/** Only the first frame is used. */
+/** Checks the first frame, which is the only one that is decoded. */
 function isWholeGif(bytes: Buffer): boolean {
   const paletteBytes = (flags: number): number => (flags & 0x80 ? 6 << (flags & 7) : 0);
   for (let at = 13 + paletteBytes(bytes[10]); at < bytes.length; at++) {
@@ -68,7 +68,7 @@ export function isWhole(bytes: Buffer, format: string): boolean {
   return format === "JPEG" ? isWholeJpeg(bytes) : format !== "GIF" || isWholeGif(bytes);
 }
 
-/** EXIF's number, from 1 to 8, of a PNG or WebP file. */
+/** The EXIF orientation of a PNG or WebP file, from 1 to 8. */
 export function orientationOf(bytes: Buffer, format: string): number {
   const body =
     format === "PNG" || format === "WebP"

@@ -3,15 +3,15 @@
 import { z } from "zod";
 
 export interface Picture {
-  /** Of the source, after any rotation that it asks for. The prompt states them. */
+  /** The size of the original image after its EXIF rotation, which the prompt states. */
   width: number;
   height: number;
   /** RGB bytes, row by row, and how many pixels a row has. */
   pixels: Uint8Array;
   columns: number;
   /**
-   * What stands in a sequence for each of its positions. They are negative, and come from a hash of the pixels, so
-   * prefixes match only if their images do.
+   * The stand-ins for token ids at the image's positions. They are negative, and come from a hash of the pixels, so the
+   * prefix cache matches two prompts only if their images are the same.
    */
   keys: number[];
 }
@@ -33,7 +33,7 @@ export const packPicture = ({ pixels, keys, ...sizes }: Picture): object => ({
 
 const side = z.int().min(1);
 
-/** Reads what `packPicture` gave. */
+/** Parses the output of `packPicture`. */
 export const packedPicture = z
   .object({ width: side, height: side, columns: side, tokens: side.max(MAX_IMAGE_TOKENS), pixels: z.string() })
   .transform(({ pixels, tokens, ...sizes }) => pictureOf({ ...sizes, pixels: Buffer.from(pixels, "base64") }, tokens));

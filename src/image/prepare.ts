@@ -15,7 +15,7 @@ export interface Preparation {
 }
 
 /** Makes a row opaque. On a chessboard the arithmetic is f32, as in the official code, and on white it is Pillow's. */
-function layOnBoard(
+function fillBackground(
   row: Uint8Array | Uint8ClampedArray,
   y: number,
   { transparent_bg_config: board }: ImageSettings,
@@ -41,7 +41,7 @@ export async function preparePicture({ bytes, name, source, target, settings }: 
   const resampler = new Resampler(source, target);
   let y = 0;
   for await (const row of decodeRows(bytes, name, source)) {
-    if (settings.transparent_bg_fill_stage === "before_resize") layOnBoard(row, y++, settings);
+    if (settings.transparent_bg_fill_stage === "before_resize") fillBackground(row, y++, settings);
     resampler.add(row);
   }
   const scaled = resampler.finish();
@@ -49,7 +49,7 @@ export async function preparePicture({ bytes, name, source, target, settings }: 
   const pixels = new Uint8Array(3 * columns * rows);
   for (y = 0; y < target.height; y++) {
     const row = scaled.subarray(4 * target.width * y, 4 * target.width * (y + 1));
-    layOnBoard(row, y, settings);
+    fillBackground(row, y, settings);
     for (let x = 0; x < target.width; x++)
       for (let channel = 0; channel < 3; channel++) pixels[3 * (y * columns + x) + channel] = row[4 * x + channel];
   }

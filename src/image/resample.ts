@@ -1,4 +1,4 @@
-// Pillow's antialiased bicubic filter on RGBA bytes, to the last bit. Rows are narrowed as they come, so the source is
+// Pillow's antialiased bicubic filter on RGBA bytes, to the last bit. Rows are resampled horizontally as they arrive, so the source is
 // never held whole.
 
 import type { Size } from "./settings.ts";

@@ -1,4 +1,4 @@
-import { beforeAll, expect, test } from "bun:test";
+import { beforeAll, expect, spyOn, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { Connection } from "../../src/convert/source/hub/connection.ts";
@@ -272,17 +272,18 @@ test.each([
 ])("an outage of %d minutes", async (minutes, outcome) => {
   using hub = await startHub(checkpoint);
   let now = 0;
-  const sleep = async () => {
+  using _clock = spyOn(performance, "now").mockImplementation(() => now);
+  using _sleep = spyOn(Bun, "sleep").mockImplementation(async () => {
     now += 1000;
-  };
-  const connection = new Connection(undefined, () => {}, { now: () => now, sleep });
+  });
+  const connection = new Connection(undefined, () => {});
   const ask = async () => {
     using answer = await connection.get(`${hub.url}/api/models/${NAME}/revision/main`);
     return String(Buffer.concat(await Array.fromAsync(answer.chunks())));
   };
   await ask();
   hub.fault = (_, response) => now < minutes * 60_000 && response.socket.destroy();
-  const result = connection.persist("it", ask).then(() => "back");
+  const result = connection.retry("it", ask).then(() => "back");
   expect(await result.catch(({ message }) => message)).toContain(outcome);
 });
 

@@ -169,7 +169,9 @@ test.each([true, false])("a long file comes in several ranges, or in one piece (
   using hub = await startHub(original);
   hub.ranges = ranges;
   await expectPulled(hubUser(hub), [], original);
-  expect(hub.log.filter(({ kind, url }) => kind === "download" && url.includes("trunk.bin"))).toHaveLength(2);
+  expect(hub.log.filter(({ kind, url }) => kind === "download" && url.includes("trunk.bin"))).toHaveLength(
+    ranges ? 2 : 1,
+  );
 });
 
 test("bytes that were harmed on the disk between two runs are downloaded again", async () => {

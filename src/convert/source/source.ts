@@ -9,6 +9,9 @@ import { MIB } from "../../util/units.ts";
 /** In a checkpoint's folder, the names of the shards that --reclaim has deleted. */
 export const RECLAIMED_FILE = ".reclaimed";
 
+/** Receives a file's bytes in order. `position` is that of the chunk in the file. */
+export type ChunkSink = (chunk: Uint8Array, position: number) => void;
+
 export interface Source {
   /** A folder or a hub name. */
   name: string;
@@ -16,15 +19,15 @@ export interface Source {
   revision?: string;
   /** The size of each file at the top level. */
   sizes: Map<string, number>;
-  /** Something that changes when the file does. */
+  /** A version string that changes when the file does. */
   stamp(file: string): string;
   /** Gives exactly `length` bytes. */
   read(file: string, position: number, length: number): Promise<Uint8Array>;
   /** What the hub lists as the file's checksum. */
   digest?(file: string): string | undefined;
   /** Gives the file from `position` to its end, in order. A copy on this machine serves if `mayUseCache`. */
-  stream?(file: string, position: number, take: (chunk: Uint8Array) => void, mayUseCache: boolean): Promise<void>;
-  /** Lends a folder for whole files, in case ranges of them cannot be had. */
+  stream?(file: string, position: number, take: ChunkSink, mayUseCache: boolean): Promise<void>;
+  /** Lets it keep whole shards in a locked folder, in case the server ignores range requests. */
   spoolIn?(folder: string): Disposable;
 }
 
@@ -47,12 +50,12 @@ export async function readInPieces(
   file: string,
   from: number,
   to: number,
-  take: (piece: Uint8Array, position: number) => void,
+  take: ChunkSink,
 ): Promise<void> {
   for (let at = from; at < to; at += PIECE_BYTES) take(await source.read(file, at, Math.min(PIECE_BYTES, to - at)), at);
 }
 
-/** The one folder inside a checkpoint that matters. */
+/** The only subfolder of a checkpoint that is read. */
 export const TEMPLATES_FOLDER = "additional_chat_templates";
 
 export function folderSource(folder: string): Source {

@@ -1,23 +1,20 @@
-// One file of a repository onto the disk: on from the bytes that are there, and checked against the hub's digest.
+// Downloads one file of a repository. It resumes after the bytes that are on disk, and checks the hub's digest.
 
 import fs from "node:fs";
-import { checkCancelled } from "../../convert/job/job.ts";
 import { digestCheck } from "../../convert/source/hub/digest.ts";
-import { readInPieces, type Source } from "../../convert/source/source.ts";
+import { type ChunkSink, readInPieces, readLocal, type Source } from "../../convert/source/source.ts";
 import { attempt, type Notify, WasteError } from "../../util/errors.ts";
-import { openFile, readAt, sizeOf, writeAt } from "../../util/files.ts";
-import { MIB } from "../../util/units.ts";
-
-const HASHED_AT_ONCE = 4 * MIB;
+import { openFile, sizeOf, writeAt } from "../../util/files.ts";
+import { cancellation } from "../../util/progress.ts";
 
 export interface FetchOptions {
   signal: AbortSignal;
   notify: Notify;
-  /** The file's length, whenever that changes. */
+  /** Receives the file's length on disk whenever that changes. */
   onLength(length: number): void;
 }
 
-/** Bytes that turn out wrong are fetched once more, from the hub itself. The file is synced when this returns. */
+/** A file with the wrong digest is downloaded once more, bypassing the Hugging Face cache. The file is synced when this returns. */
 export async function fetchFile(source: Source, name: string, place: string, options: FetchOptions): Promise<void> {
   if (await complete(source, name, place, options, true)) return;
   options.notify(`${name} does not match the hub's checksum, so downloading it again`);
@@ -28,7 +25,7 @@ export async function fetchFile(source: Source, name: string, place: string, opt
   );
 }
 
-/** Gives whether the digest matches. If not, the file is left empty. */
+/** Returns whether the digest matches. If not, the file is left empty. */
 async function complete(
   source: Source,
   name: string,
@@ -40,20 +37,16 @@ async function complete(
   const check = digestCheck(source.digest?.(name), size);
   const held = sizeOf(place);
   using file = openFile(place, held > 0 ? "r+" : "w");
-  const piece = new Uint8Array(Math.min(held, HASHED_AT_ONCE));
-  for (let at = 0; at < held; at += piece.length) {
-    const count = attempt(`read ${place}`, () => readAt(file.fd, piece, at));
-    check.update(piece.subarray(0, count));
-    await checkCancelled(signal);
-  }
-  let length = held;
-  // Bytes are written in order, so after a kill the file's length says where to go on.
-  const take = (chunk: Uint8Array): void => {
-    if (signal.aborted) throw new WasteError("cancelled", "the download was cancelled");
-    attempt(`write ${place}`, () => writeAt(file.fd, chunk, length));
+  const hash: ChunkSink = (chunk) => {
+    if (signal.aborted) throw cancellation();
     check.update(chunk);
-    length += chunk.length;
-    onLength(length);
+  };
+  await readInPieces({ read: readLocal }, place, 0, held, hash);
+  // Bytes are written in order, so after a kill the file's length says where to resume.
+  const take: ChunkSink = (chunk, position) => {
+    hash(chunk, position);
+    attempt(`write ${place}`, () => writeAt(file.fd, chunk, position));
+    onLength(position + chunk.length);
   };
   await (source.stream?.(name, held, take, mayUseCache) ?? readInPieces(source, name, held, size, take));
   const matches = check.matches();

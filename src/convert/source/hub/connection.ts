@@ -1,5 +1,5 @@
-// Requests to the hub and to the hosts that it redirects to: the token, and patience. Bun's fetch honours the proxy
-// variables.
+// HTTP requests to the hub and to the hosts that it redirects to, with the token, timeouts and retries. Bun's fetch honours
+// the proxy variables.
 
 import fs from "node:fs";
 import path from "node:path";
@@ -8,19 +8,23 @@ import { type Notify, reasonOf, WasteError } from "../../../util/errors.ts";
 import { homeFolder } from "../../../util/folders.ts";
 import { formatDuration } from "../../../util/units.ts";
 
-const MOST_REDIRECTS = 10;
+const MAX_REDIRECTS = 10;
 /**
- * Failures in a row, without a byte of progress, before giving up: those of three hours, or until the hub has answered
- * once, a few. They are counted rather than timed, so a machine's sleep uses none up. Until a file has come, a web
- * page may as well be a wrong HF_ENDPOINT or a proxy's refusal as an outage, so it gets only some ten seconds.
+ * Attempts in a row, without a byte of progress, before giving up. They last about three hours. They are counted rather
+ * than timed, so that a machine's sleep uses none up.
  */
-const ATTEMPTS = { atFirst: 3, pagesAtFirst: 7, later: 190 };
-const PAUSE_SECONDS = { first: 0.1, most: 60, asked: 900 };
+const MAX_ATTEMPTS = 190;
+/** The limit until the hub has answered once. */
+const MAX_FIRST_ATTEMPTS = 3;
+/** The limit on web pages until a file has arrived, about ten seconds: they may come from a wrong HF_ENDPOINT or a proxy. */
+const MAX_FIRST_WEB_PAGES = 7;
+const FIRST_BACKOFF_SECONDS = 0.1;
+const MAX_BACKOFF_SECONDS = 60;
+const MAX_RETRY_AFTER_SECONDS = 900;
 
-/** An answer other than the one that was wanted. */
+/** A response with an error status. */
 export class HttpError extends Error {
-  /** Seconds that the server asks for. */
-  readonly wait: number;
+  readonly retryAfterSeconds: number;
   readonly status: number;
   /** The hub's name for the problem, such as GatedRepo. */
   readonly kind: string | null;
@@ -29,12 +33,12 @@ export class HttpError extends Error {
     super(`the server answered ${status}`);
     const after = headers.get("retry-after") ?? /\bt=(\d+)/.exec(headers.get("ratelimit") ?? "")?.[1] ?? "0";
     const wait = /^[\d.]+$/.test(after) ? Number(after) : (Date.parse(after) - Date.now()) / 1000;
-    this.wait = status === 429 || status === 503 ? Math.min(wait || 0, PAUSE_SECONDS.asked) : 0;
+    this.retryAfterSeconds = status === 429 || status === 503 ? Math.min(wait || 0, MAX_RETRY_AFTER_SECONDS) : 0;
     this.status = status;
     this.kind = headers.get("x-error-code");
   }
 
-  get passing(): boolean {
+  get isTransient(): boolean {
     return this.status === 408 || this.status === 429 || this.status >= 500;
   }
 }
@@ -50,7 +54,7 @@ export class WebPage extends Error {
 const PAGE_START = /^\s*<(!doctype\s+html|\?xml\s|!--|(html|head|body|title|meta|script|center|div|h1|p)[\s>])/i;
 const PAGE_START_BYTES = 256;
 
-/** Reads the start of a body, and throws if it is a web page. Gives all of the body. */
+/** Reads the start of a body, and throws if it is a web page. Otherwise it returns the whole body, with that start. */
 async function unlessWebPage(body: AsyncGenerator<Uint8Array>): Promise<Answer["chunks"]> {
   let start = Buffer.alloc(0);
   while (start.length < PAGE_START_BYTES) {
@@ -86,33 +90,24 @@ export interface Answer extends Disposable {
   response: Response;
   /** Where the redirects led. */
   url: string;
-  /** The body. It fails if the server falls silent. */
+  /** The body. Reading it fails if the server stalls. */
   chunks(): AsyncGenerator<Uint8Array>;
 }
-
-/** In milliseconds. */
-export interface Time {
-  now(): number;
-  sleep(milliseconds: number): Promise<void>;
-}
-
-const REAL_TIME: Time = { now: () => performance.now(), sleep: (milliseconds) => Bun.sleep(milliseconds) };
 
 export class Connection {
   readonly endpoint: string = (process.env.HF_ENDPOINT || "https://huggingface.co").replace(/\/+$/, "");
   private readonly token = findToken();
   private readonly stallSeconds = Math.max(Number(process.env.HF_HUB_DOWNLOAD_TIMEOUT) || 60, 0.1);
   private hasAnswered = false;
-  /** Set by whoever has had bytes of a file. */
+  /** `RemoteFile` sets it once a request for a file has succeeded. */
   hasSentFile = false;
-  /** No request starts before this time: when one is told to wait, all do. */
-  private quietUntil = 0;
+  /** No request starts before this time, so that all requests back off together. */
+  private backoffUntil = 0;
   private noticedAt = Number.NEGATIVE_INFINITY;
 
   constructor(
     private readonly signal: AbortSignal | undefined,
     private readonly notify: Notify,
-    private readonly time: Time = REAL_TIME,
   ) {
     if (!/^https?:\/\//.test(this.endpoint) || !URL.canParse(this.endpoint))
       throw new WasteError("argument", "HF_ENDPOINT must be an address that starts with https:// or http://");
@@ -143,7 +138,7 @@ export class Connection {
       using _limit = awakeTimer(1000 * this.stallSeconds, () => stop.abort(new Error("the server fell silent")));
       return await work;
     };
-    for (let hop = 0, url = new URL(start); hop <= MOST_REDIRECTS; hop++) {
+    for (let hop = 0, url = new URL(start); hop <= MAX_REDIRECTS; hop++) {
       if (!/^https?:$/.test(url.protocol)) throw new WasteError("io", `the hub redirects to a ${url.protocol} address`);
       if (!mayAsk(url)) return url.href;
       const trusted = this.token && url.origin === new URL(this.endpoint).origin;
@@ -175,42 +170,42 @@ export class Connection {
       }
       url = new URL(location, url);
     }
-    throw new WasteError("io", `${start} redirects more than ${MOST_REDIRECTS} times`);
+    throw new WasteError("io", `${start} redirects more than ${MAX_REDIRECTS} times`);
   }
 
-  /** Tries until `work` succeeds, or fails in a way that will not pass. It calls `progressed` when an attempt gains ground. */
-  async persist<T>(what: string, work: (progressed: () => void) => Promise<T>): Promise<T> {
+  /** Repeats `work` until it succeeds or fails permanently. `work` calls `progressed` to reset the count of failures. */
+  async retry<T>(what: string, work: (progressed: () => void) => Promise<T>): Promise<T> {
     for (let failures = 0; ; failures++) {
       try {
-        while (this.time.now() < this.quietUntil && !this.signal?.aborted) await this.time.sleep(50);
+        while (performance.now() < this.backoffUntil && !this.signal?.aborted) await Bun.sleep(50);
         return await work(() => {
           failures = 0;
         });
       } catch (error) {
         if (this.signal?.aborted) throw new WasteError("cancelled", "the download was cancelled");
-        if (error instanceof WasteError || (error instanceof HttpError && !error.passing)) throw error;
-        if (failures + 1 >= this.attemptsFor(error)) {
+        if (error instanceof WasteError || (error instanceof HttpError && !error.isTransient)) throw error;
+        if (failures + 1 >= this.maxAttempts(error)) {
           const advice = this.hasAnswered ? ": run the same command again later" : "";
           throw new WasteError(
             "io",
             `cannot get ${what} from ${new URL(this.endpoint).host}: ${reasonOf(error)}${advice}`,
           );
         }
-        this.pause(what, error, failures);
+        this.backOff(what, error, failures);
       }
     }
   }
 
-  private attemptsFor(error: unknown): number {
-    if (error instanceof WebPage) return this.hasSentFile ? ATTEMPTS.later : ATTEMPTS.pagesAtFirst;
-    return this.hasAnswered ? ATTEMPTS.later : ATTEMPTS.atFirst;
+  private maxAttempts(error: unknown): number {
+    if (error instanceof WebPage) return this.hasSentFile ? MAX_ATTEMPTS : MAX_FIRST_WEB_PAGES;
+    return this.hasAnswered ? MAX_ATTEMPTS : MAX_FIRST_ATTEMPTS;
   }
 
-  private pause(what: string, error: unknown, failures: number): void {
-    const growing = Math.min(PAUSE_SECONDS.most, PAUSE_SECONDS.first * 2 ** failures * (1 + Math.random() / 2));
-    const seconds = Math.max(growing, error instanceof HttpError ? error.wait : 0);
-    const now = this.time.now();
-    this.quietUntil = Math.max(this.quietUntil, now + 1000 * seconds);
+  private backOff(what: string, error: unknown, failures: number): void {
+    const exponential = Math.min(MAX_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** failures * (1 + Math.random() / 2));
+    const seconds = Math.max(exponential, error instanceof HttpError ? error.retryAfterSeconds : 0);
+    const now = performance.now();
+    this.backoffUntil = Math.max(this.backoffUntil, now + 1000 * seconds);
     if (seconds < 3 || now < this.noticedAt + 3000) return;
     this.noticedAt = now;
     this.notify(`${what}: ${reasonOf(error)}, so trying again in ${formatDuration(seconds)}`);

@@ -1,20 +1,20 @@
-// Ranges of one file on the hub.
+// Reads byte ranges of one file on the hub, and resumes them after a fault.
 
 import { WasteError } from "../../../util/errors.ts";
 import { MIB } from "../../../util/units.ts";
+import type { ChunkSink } from "../source.ts";
 import { type Answer, type Connection, HttpError, isLabelledHtml, WebPage } from "./connection.ts";
-import type { Spool } from "./spool.ts";
 
-/** The most that neighbouring reads are joined into. */
-const MOST_JOINED = 32 * MIB;
+/** Adjacent reads are merged into requests of up to this size. */
+const MAX_MERGED_BYTES = 32 * MIB;
 
-/** A long file is asked for in ranges of this size, which bounds what can pile up in memory ahead of a slow disk. */
-const MOST_STREAMED = 64 * MIB;
+/** A long range is requested in parts of this size, which bounds what can pile up in memory ahead of a slow disk. */
+const MAX_REQUEST_BYTES = 64 * MIB;
 
-/** Past this many new links that are refused, it is no passing fault. */
-const MOST_REFUSALS = 10;
+/** After this many download links in a row are refused, the refusal counts as permanent. */
+const MAX_REFUSED_LINKS = 10;
 
-interface Wanted extends PromiseWithResolvers<Uint8Array> {
+interface PendingRead extends PromiseWithResolvers<Uint8Array> {
   position: number;
   length: number;
 }
@@ -22,74 +22,56 @@ interface Wanted extends PromiseWithResolvers<Uint8Array> {
 export class RemoteFile {
   /** Where the hub redirects to. All requests share it until it expires, which spares the hub's rate limit. */
   private link: Promise<string> | undefined;
-  /** Links in a row that were refused. */
+  /** How many links in a row were refused. */
   private refusals = 0;
-  private wanted: Wanted[] = [];
-  /** The last range that was asked for got the whole file. */
-  private ignoresRanges = false;
+  private pending: PendingRead[] = [];
+  /** The server has answered a range request with the whole file. */
+  ignoresRanges = false;
 
   constructor(
     private readonly connection: Connection,
-    private readonly spool: Spool,
     readonly name: string,
     private readonly url: string,
     readonly size: number,
   ) {}
 
-  /** Reads that are asked for together, and touch, become one request. An expert of K3 is six tensors. */
+  /** Adjacent reads that are made in the same tick become one request. An expert of K3 is six tensors. */
   read(position: number, length: number): Promise<Uint8Array> {
-    const wanted = { position, length, ...Promise.withResolvers<Uint8Array>() };
-    if (this.wanted.push(wanted) === 1) queueMicrotask(() => this.dispatch());
-    return wanted.promise;
+    const read = { position, length, ...Promise.withResolvers<Uint8Array>() };
+    if (this.pending.push(read) === 1) queueMicrotask(() => this.dispatch());
+    return read.promise;
   }
 
-  /** Gives bytes `from` to `to` in order, through any faults. If the server ignores the range, `whole` may say to stop. */
-  async stream(from: number, to: number, take: (chunk: Uint8Array) => void, whole?: () => boolean): Promise<boolean> {
+  /** Gives bytes `from` to `to` in order. If the server sends the whole file, the bytes before `from` are skipped. */
+  async stream(from: number, to: number, take: ChunkSink): Promise<void> {
     let next = from;
-    return this.connection.persist(this.name, async (progressed) => {
-      using answer = await this.request(next, to);
-      const { response, chunks } = answer;
-      const range = /^bytes (\d+)-\d+\/(\d+|\*)$/.exec(response.headers.get("content-range") ?? "");
-      const isPartial = response.status === 206;
-      if (to - next < this.size) this.ignoresRanges = !isPartial;
-      const stated = isPartial
-        ? range?.[2]
-        : !response.headers.has("content-encoding") && response.headers.get("content-length");
+    const requestPart = async (progressed: () => void): Promise<void> => {
+      const partEnd = Math.min(to, next + MAX_REQUEST_BYTES);
+      using answer = await this.request(next, partEnd);
+      const { headers, status } = answer.response;
+      const isPartial = status === 206;
+      if (!isPartial && partEnd - next < this.size) this.ignoresRanges = true;
+      const range = /^bytes (\d+)-\d+\/(\d+|\*)$/.exec(headers.get("content-range") ?? "");
+      const stated = isPartial ? range?.[2] : !headers.has("content-encoding") && headers.get("content-length");
+      if (stated && stated !== "*" && Number(stated) !== this.size)
+        throw new WasteError("io", `the server has ${stated} bytes of ${this.name}, and lists ${this.size}`);
       let at = isPartial ? Number(range?.[1]) : 0;
-      const wrongSize = stated && stated !== "*" && Number(stated) !== this.size;
-      if (wrongSize || !(at <= next) || (!isPartial && to - next < this.size && whole?.())) {
-        if (wrongSize)
-          throw new WasteError("io", `the server has ${stated} bytes of ${this.name}, and lists ${this.size}`);
-        if (isPartial) throw new Error("the server sent another range");
-        return false;
-      }
-      for await (const chunk of chunks()) {
-        const useful = chunk.subarray(Math.max(0, next - at), Math.max(0, to - at));
+      if (!(at <= next)) throw new Error("the server sent another range");
+      const end = isPartial ? partEnd : to;
+      for await (const chunk of answer.chunks()) {
+        const useful = chunk.subarray(Math.max(0, next - at), Math.max(0, end - at));
         at += chunk.length;
         if (useful.length > 0) {
-          take(useful);
+          take(useful, next);
           next += useful.length;
           progressed();
         }
-        // A partial answer is read to its end, so that its connection can be used again.
-        if (next === to && (!isPartial || at > to)) break;
+        // A partial response is read to its end, so that its connection can be reused.
+        if (next === end && (!isPartial || at > end)) break;
       }
-      if (next < to) throw new Error("the connection was dropped");
-      return true;
-    });
-  }
-
-  /** Gives the rest of the file. A server that ignores ranges sends all of it, once. */
-  async streamFrom(from: number, take: (chunk: Uint8Array) => void): Promise<void> {
-    let next = from;
-    const counted = (chunk: Uint8Array): void => {
-      take(chunk);
-      next += chunk.length;
+      if (next < end) throw new Error("the connection was dropped");
     };
-    while (next < this.size) {
-      const to = Math.min(this.size, next + MOST_STREAMED);
-      if (!(await this.stream(next, to, counted, () => to < this.size))) await this.stream(next, this.size, counted);
-    }
+    while (next < to) await this.connection.retry(this.name, requestPart);
   }
 
   private async request(from: number, to: number): Promise<Answer> {
@@ -116,13 +98,18 @@ export class RemoteFile {
       } catch (error) {
         // The link itself may lead to a page about the outage.
         if (error instanceof WebPage && this.link === link) this.link = undefined;
-        if (!(error instanceof HttpError) || error.passing || error.kind || (url === this.url && error.status !== 403))
+        if (
+          !(error instanceof HttpError) ||
+          error.isTransient ||
+          error.kind ||
+          (url === this.url && error.status !== 403)
+        )
           throw error;
         if (this.link === link) {
           this.link = undefined;
           this.refusals++;
         }
-        if (this.refusals > MOST_REFUSALS) throw error;
+        if (this.refusals > MAX_REFUSED_LINKS) throw error;
         // A link that the hub has only just given out can be stale too.
         if (isNew) throw new Error(`the download link was refused (${error.status})`);
       }
@@ -138,13 +125,13 @@ export class RemoteFile {
   }
 
   private dispatch(): void {
-    const runs: Wanted[][] = [];
-    for (const wanted of this.wanted.splice(0).sort((a, b) => a.position - b.position)) {
+    const runs: PendingRead[][] = [];
+    for (const read of this.pending.splice(0).sort((a, b) => a.position - b.position)) {
       const run = runs.at(-1);
       const last = run?.at(-1);
-      const touches = last && last.position + last.length === wanted.position;
-      if (run && touches && wanted.position + wanted.length - run[0].position <= MOST_JOINED) run.push(wanted);
-      else runs.push([wanted]);
+      const touches = last && last.position + last.length === read.position;
+      if (run && touches && read.position + read.length - run[0].position <= MAX_MERGED_BYTES) run.push(read);
+      else runs.push([read]);
     }
     for (const run of runs) {
       const [from, last] = [run[0].position, run[run.length - 1]];
@@ -155,16 +142,8 @@ export class RemoteFile {
   }
 
   private async fetch(from: number, to: number): Promise<Uint8Array> {
-    if (from === to) return new Uint8Array(0);
-    if (!this.spool.holds(this) && !(this.ignoresRanges && this.spool.isOpen)) {
-      const bytes = new Uint8Array(to - from);
-      let filled = 0;
-      const take = (chunk: Uint8Array): void => {
-        bytes.set(chunk, filled);
-        filled += chunk.length;
-      };
-      if (await this.stream(from, to, take, () => this.spool.isOpen)) return bytes;
-    }
-    return this.spool.read(this, from, to - from);
+    const bytes = new Uint8Array(to - from);
+    await this.stream(from, to, (chunk, position) => bytes.set(chunk, position - from));
+    return bytes;
   }
 }

@@ -22,6 +22,7 @@ interface Listing {
   files: Map<string, { size: number; digest: string }>;
 }
 
+/** Turns an HTTP error into one that tells the user what to do. `what` is the repository's name, or a file in it. */
 function refusal(name: string, what: string, error: unknown): unknown {
   if (!(error instanceof HttpError)) return error;
   const { status, kind } = error;
@@ -36,7 +37,7 @@ function refusal(name: string, what: string, error: unknown): unknown {
 
 async function list(connection: Connection, name: string, revision: string): Promise<Listing> {
   const get = (url: string | URL | Request): Promise<Response> =>
-    connection.persist(name, async () => {
+    connection.retry(name, async () => {
       using answer = await connection.get(String(url));
       const { response, chunks } = answer;
       const body: Uint8Array[] = [];
@@ -86,12 +87,12 @@ export async function hubSource(name: string, options: HubOptions): Promise<Sour
   if (isOffline()) return offlineSource(name, revision);
   const connection = new Connection(signal, onNotice);
   const { commit, files } = await list(connection, name, revision);
-  const spool = new Spool(onNotice);
+  let spool: Spool | undefined;
   const remotes = new Map<string, RemoteFile>();
   const copies = new Map<string, string>();
   for (const [file, { size, digest }] of files) {
     const url = `${connection.endpoint}/${name}/resolve/${commit}/${file.split("/").map(encodeURIComponent).join("/")}`;
-    remotes.set(file, new RemoteFile(connection, spool, file, url, size));
+    remotes.set(file, new RemoteFile(connection, file, url, size));
     const copy = cachedFile(name, commit, file, size, digest);
     if (copy) copies.set(file, copy);
   }
@@ -103,7 +104,11 @@ export async function hubSource(name: string, options: HubOptions): Promise<Sour
   const read: Source["read"] = (file, position, length) => {
     const copy = copies.get(file);
     if (copy) return readLocal(copy, position, length);
-    return explained(file, (remotes.get(file) as RemoteFile).read(position, length));
+    const remote = remotes.get(file) as RemoteFile;
+    return explained(
+      file,
+      spool && remote.ignoresRanges ? spool.read(remote, position, length) : remote.read(position, length),
+    );
   };
   return {
     name,
@@ -111,12 +116,15 @@ export async function hubSource(name: string, options: HubOptions): Promise<Sour
     sizes: new Map([...files].map(([file, { size }]) => [file, size])),
     stamp: () => commit,
     digest: (file) => [files.get(file)?.digest].find(isDigest),
-    spoolIn: (folder) => spool.open(folder),
+    spoolIn(folder) {
+      spool = new Spool(folder, onNotice);
+      return spool;
+    },
     read,
     stream(file, position, take, mayUseCache) {
       const remote = remotes.get(file) as RemoteFile;
       if (mayUseCache && copies.has(file)) return readInPieces({ read }, file, position, remote.size, take);
-      return explained(file, remote.streamFrom(position, take));
+      return explained(file, remote.stream(position, remote.size, take));
     },
   };
 }

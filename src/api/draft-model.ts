@@ -1,4 +1,4 @@
-// A small model that writes drafts for a large one. If their tokenizers differ, they meet in the text.
+// A small model that writes draft tokens for a large one. If their tokenizers differ, tokens are translated through text.
 
 import type { CallerDrafts } from "../engine/speculation/drafter.ts";
 import type { CacheScope } from "../engine/state/sequence.ts";
@@ -6,7 +6,7 @@ import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import type { Notify } from "../util/errors.ts";
 import { commonLength, range } from "../util/units.ts";
 
-/** What it needs of a session of the small model. */
+/** The part of the small model's session that is used here. */
 export interface DraftSession {
   generate(
     tokens: readonly number[],
@@ -20,16 +20,16 @@ export interface Side {
   tokenizer: Tokenizer | undefined;
 }
 
-/** The text after the last this many tokens or more is encoded once. What follows may still be cut differently. */
-const SETTLED_AFTER = 16;
+/** The last tokens of a text may still merge with those to come, so at least this many are translated again each time. */
+const UNSETTLED_TOKENS = 16;
 
-/** Without a tokenizer, a model can only be taken to have the other's. */
+/** Whether two models have the same vocabulary. A model without a tokenizer is assumed to have the other's. */
 export function shareTokens({ tokenizer: a }: Side, { tokenizer: b }: Side): boolean {
   if (!a || !b) return true;
   return a.size === b.size && range(a.size).every((id) => Buffer.compare(a.bytesOf(id), b.bytesOf(id)) === 0);
 }
 
-/** The same text in another's tokens. A control token that the other lacks is left out, and no text becomes one. */
+/** The same text in another tokenizer's tokens. A control token that the other lacks is left out, and no text becomes one. */
 export function translate(tokens: readonly number[], from: Tokenizer, to: Tokenizer): number[] {
   const runs: number[][] = [[]];
   for (const token of tokens) {
@@ -40,10 +40,10 @@ export function translate(tokens: readonly number[], from: Tokenizer, to: Tokeni
 }
 
 export class DraftModel {
-  /** The start of the text that is translated for good: the large model's tokens, and the small one's. */
+  /** The prefix whose translation is final, in the large model's tokens (`theirs`) and the small one's (`ours`). */
   private settled = { theirs: [] as number[], ours: [] as number[] };
   private readonly isShared: boolean;
-  /** What it last wrote after, and for whom. */
+  /** The text of the last draft, and the salt of its caller. */
   private last: { text: readonly number[]; cacheSalt?: string } = { text: [] };
   private isBusy = false;
   private isRetired = false;
@@ -59,7 +59,7 @@ export class DraftModel {
     this.isShared = shareTokens(small, large);
   }
 
-  /** About `count` tokens of the large model that may follow these. It writes for one reply at a time, until it fails. */
+  /** Drafts about `count` of the large model's tokens. Undefined while it is busy with another reply, and after a failure. */
   async write(
     text: readonly number[],
     count: number,
@@ -72,7 +72,7 @@ export class DraftModel {
     try {
       if (scope.isShared) await this.forgetOthers(text, scope);
       const prompt = this.window(
-        this.read(text).filter((id) => id >= 0 && id < this.small.vocab),
+        this.toSmallTokens(text).filter((id) => id >= 0 && id < this.small.vocab),
         count,
       );
       const reply = prompt.length > 0 ? this.session.generate(prompt, { maxTokens: count, signal }) : [];
@@ -92,26 +92,26 @@ export class DraftModel {
     }
   }
 
-  /** It writes no more, and what it is writing may fail without a notice. */
+  /** Stops drafting for good. A draft in progress may then fail without a notice. */
   retire(): void {
     this.isRetired = true;
   }
 
-  /** The time that it takes to read a text would tell one caller how much of it another has sent. */
+  /** Resets the session between callers, since the time of a prefill would tell one how much of its text another has sent. */
   private async forgetOthers(text: readonly number[], { cacheSalt }: CacheScope): Promise<void> {
     const { last } = this;
     this.last = { text: [...text], cacheSalt };
     if (last.cacheSalt !== cacheSalt || commonLength(last.text, text) < last.text.length) await this.session.reset();
   }
 
-  private read(text: readonly number[]): readonly number[] {
+  private toSmallTokens(text: readonly number[]): readonly number[] {
     if (this.isShared) return text;
     const [from, to] = [this.large.tokenizer, this.small.tokenizer] as Tokenizer[];
     if (this.settled.theirs.some((token, i) => token !== text[i])) this.settled = { theirs: [], ours: [] };
     const { theirs, ours } = this.settled;
     // Tokenizers cut before a word that follows a space.
     const startsWord = (id: number): boolean => id >= 0 && from.bytesOf(id)[0] === 32 && from.bytesOf(id)[1] > 32;
-    let cut = text.length - SETTLED_AFTER;
+    let cut = text.length - UNSETTLED_TOKENS;
     while (cut > theirs.length && !startsWord(text[cut])) cut--;
     if (cut > theirs.length)
       this.settled = {
@@ -121,7 +121,7 @@ export class DraftModel {
     return this.settled.ours.concat(translate(text.slice(this.settled.theirs.length), from, to));
   }
 
-  /** The end of a text that is too long. It moves on by half the context at a time, since each move is a new prompt. */
+  /** The end of a text that is too long. The window moves by half the context at a time, since each move costs a prefill. */
   private window(ids: number[], room: number): number[] {
     const step = Math.ceil(this.context / 2);
     return ids.slice(step * Math.max(0, Math.ceil((ids.length + room - this.context) / step)));

@@ -37,27 +37,27 @@ export interface FilesOptions extends PlanOptions {
 
 export interface OpenOptions extends FilesOptions, LoadOptions {}
 
-/** The draft model reads the end of a text, up to this many tokens. */
+/** The draft model's context, in tokens. It sees only the end of a longer text. */
 const DRAFT_CONTEXT = 2048;
 
 export interface LoadOptions extends CallOptions {
   /** Compute everything in f32. The default is as the plan has it. */
   exact?: boolean;
-  /** A tier's name. The default is the best that this machine runs. */
+  /** The name of a kernel tier. The default is the best that this machine runs. */
   kernels?: string;
   /** Check each expert's checksum as it is read. On by default. */
   verify?: boolean;
   /** Keep snapshots on disk too, where later processes find them: in the user's cache folder, or in another. */
   stateCache?: boolean | { folder?: string; bytes?: number };
-  /** Read past the page cache. On by default. */
+  /** Bypass the page cache. On by default. */
   directIo?: boolean;
   /** A file for the experts' use counts, in place of the container's. */
   usage?: string;
   /** A file in which to record the experts that each position is routed to. */
   trace?: string;
-  /** Check several guessed tokens in one pass where that is faster. It changes no token, and is on by default. */
+  /** Use speculative decoding where it is faster. It changes no token, and is on by default. */
   speculate?: boolean;
-  /** A cached expert's score counts for this share more when a router chooses. Replies then depend on the cache. */
+  /** The router multiplies a cached expert's score by 1 plus this. Replies then depend on the cache. */
   preferCached?: number;
   onNotice?: Notify;
 }
@@ -96,29 +96,29 @@ export class ModelFiles {
     return fs.realpathSync(this.container.folder);
   }
 
-  /** The same for every copy of this conversion, when it routes to as many experts. */
+  /** A hash of the weights and of the experts per token, which is the same for every copy of this conversion. */
   get digest(): string {
     return weightsDigest(this.container, this.info.expertsPerToken);
   }
 
-  /** What its makers recommend, for the model's own habit of thinking. The commands start from it, and the library does not. */
+  /** The sampling that the model's makers recommend in its default thinking mode. The commands apply it, and the library does not. */
   get sampling(): Recommended {
     return this.recommendedSampling(this.tokenizer?.controlId("<think>") !== undefined);
   }
 
-  /** From its generation_config.json, or if that sets no temperature, from the model cards of its family. */
+  /** Reads generation_config.json. If that sets no temperature, the family's model cards fill the gaps. */
   recommendedSampling(thinks: boolean): Recommended {
     const [bytes, name] = [this.stored.readFile(GENERATION_FILE), fileIn(this.container, GENERATION_FILE)];
     const own = bytes ? samplingIn(parseJson(bytes, name), name) : {};
     return own.temperature === undefined ? { ...familySampling(this.info.arch, thinks), ...own } : own;
   }
 
-  /** Paired books are the faster kind. Undefined if the experts have none, or if their file cannot be read. */
+  /** The kind of the experts' codebooks, of which paired is the faster. Undefined if they have none, or if their file cannot be read. */
   get codebooks(): BookKind | undefined {
     return storedBookKind(this.container);
   }
 
-  /** Undefined if the container has none, in which case it works on ids alone. */
+  /** Undefined if the model has no tokenizer, in which case it works on token ids alone. */
   get tokenizer(): Tokenizer | undefined {
     this.text ??= { tokenizer: modelTokenizer(this.stored) };
     return this.text.tokenizer;
@@ -127,7 +127,7 @@ export class ModelFiles {
 
 /**
  * Options that reserve the draft model's memory, and its files. It is planned with all of its experts in memory.
- * Snapshots take a recurrent state back to before a wrong draft.
+ * A recurrent draft model needs snapshots, to go back to before a rejected draft.
  */
 export function withDraft({ draft: path, ...options }: FilesOptions): [PlanOptions, ModelFiles?] {
   if (path === undefined) return [options];
@@ -154,9 +154,9 @@ export class Model implements AsyncDisposable {
     readonly files: ModelFiles,
     readonly plan: MemoryPlan,
     private readonly client: Client,
-    /** The tier's name. */
+    /** The name of the kernel tier. */
     readonly kernels: string,
-    /** Whether reads pass the page cache by. */
+    /** Whether reads bypass the page cache. */
     readonly directIo: boolean,
     speculates: boolean,
     private readonly draft: Model | undefined,
@@ -230,7 +230,7 @@ export class Model implements AsyncDisposable {
     }
   }
 
-  /** A new, empty sequence. Its memory comes out of the expert cache, and when that runs out, idle sessions go to snapshots. */
+  /** A new, empty sequence. Its KV cache takes memory from the expert cache, and then by evicting idle sessions. */
   session(scope: CacheScope = {}): Session {
     return new SessionOf(this, this.client, { id: ++this.sessions, scope }, this.drafting);
   }

@@ -9,7 +9,7 @@ export interface TokenParser<Event> {
   end(): Event[];
 }
 
-/** For a reply with no chat format: every token is text. It holds back half a character. */
+/** For a reply with no chat format: every token is text. An incomplete UTF-8 character is held back. */
 export function plainParser(tokenizer: Pick<Tokenizer, "bytesOf"> | undefined): TokenParser<TextEvent> {
   const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   return {
@@ -20,10 +20,10 @@ export function plainParser(tokenizer: Pick<Tokenizer, "bytesOf"> | undefined): 
 
 /** Gives events once they are certain. Nothing of a stop string, or after it, is ever given. */
 export class ReplyReader<Event extends { type: string; text?: string }> {
-  /** The one that came. */
+  /** The stop string that was found, if any. */
   stopString: string | undefined;
   private readonly stops: string[];
-  /** Text that may become a stop string. */
+  /** Text that is held back, because it may be the start of a stop string. */
   private held = "";
 
   constructor(
@@ -37,12 +37,12 @@ export class ReplyReader<Event extends { type: string; text?: string }> {
     return this.parser.push(id).flatMap((event) => this.pass(event));
   }
 
-  /** What was held back, once no more will come. */
+  /** Gives what was held back. Call it after the last token. */
   end(): (Event | TextEvent)[] {
     return [...this.parser.end().flatMap((event) => this.pass(event)), ...this.release(this.held.length)];
   }
 
-  /** Stop strings are looked for in the text alone. Reasoning goes past what is held, and a call comes after it. */
+  /** Stop strings are looked for in the text alone. Reasoning may overtake held text, but a tool call releases it first. */
   private pass(event: Event): (Event | TextEvent)[] {
     if (this.stopString !== undefined) return [];
     if (event.type !== "text") return [...this.release(event.type === "reasoning" ? 0 : this.held.length), event];

@@ -116,7 +116,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     await this.client.call("closeSession", [this.ref]);
   }
 
-  /** Takes a snapshot now. One is taken anyway before the session moves on to other tokens, or is closed. */
+  /** Puts the state in the prefix cache now. That also happens before the session moves on to other tokens, or is closed. */
   async keep(options: CallOptions = {}): Promise<void> {
     this.checkOpen();
     await this.client.call("saveSnapshot", [this.ref], options);

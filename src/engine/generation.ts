@@ -6,7 +6,7 @@
 // past the token at which the reader may leave.
 
 import type { Sampling } from "../sampling/options.ts";
-import { History, type Logprobs, type Sampler } from "../sampling/sampler.ts";
+import { type Logprobs, type Sampler, TokenHistory } from "../sampling/sampler.ts";
 import { Random } from "../util/random.ts";
 import type { Call } from "../util/workers.ts";
 import type { Engine, Statistics } from "./engine.ts";
@@ -63,7 +63,7 @@ export class Generation {
   /** The prompt, and the reply so far. */
   private readonly tokens: number[];
   private readonly random: Random;
-  private readonly history: History;
+  private readonly history: TokenHistory;
   private readonly drafter: Drafter | undefined;
   /** The length of the reply so far. */
   private count = 0;
@@ -78,7 +78,7 @@ export class Generation {
     const { sampling, maxTokens, endTokens, stopStringTokens } = settings;
     this.tokens = [...prompt.target];
     this.random = new Random(sampling.seed);
-    this.history = new History(this.tokens);
+    this.history = new TokenHistory(this.tokens);
     const limits = {
       stopTokens: new Set([...endTokens, ...stopStringTokens]),
       maxLength: Math.min(this.tokens.length + maxTokens, plan.maxContext),

@@ -11,7 +11,7 @@ const HARMLESS_SWAP = 128 * MIB;
 const SYSTEM_LAG_MILLISECONDS = 5000;
 const CALM_MILLISECONDS = 60_000;
 
-/** What is wrong, or after a calm minute, the bytes that could be taken back. */
+/** The sign of memory pressure, or after a minute without any, the bytes that the expert cache may grow by. */
 export type Pressure = { trouble: string } | { room: number };
 
 export class PressureWatch {

@@ -1,4 +1,4 @@
-// Judges each position's logits against the token that follows, and against another model's logits. It runs on the
+// Scores a text: each token's log-probability, and the KL divergence from another model's logits. It runs on the
 // engine's thread, since a text's logits are far too many to pass around.
 
 import { bestOf, type Logprobs } from "../sampling/sampler.ts";
@@ -25,7 +25,7 @@ export interface ScoreFiles {
 export interface Scores {
   logprobs: number[];
   top?: Logprobs["top"][];
-  /** The other model's log-probability; the KL divergence of this model from it; whether they like the same token best. */
+  /** The other model's log-probability; the KL divergence of this model from it; whether their top tokens agree. */
   against?: { logprobs: number[]; divergences: number[]; agreements: boolean[] };
 }
 

@@ -9,7 +9,7 @@ import type { Sequence } from "./state/sequence.ts";
 
 export class Tracer {
   private readonly fd: number;
-  /** Of the passes in hand: for each position of each sequence's state, its experts and weights by layer. */
+  /** The routing of the passes in progress: by state and position, each layer's experts and their weights. */
   private readonly rows = new WeakMap<object, Map<number, [number, number][][]>>();
   private readonly numbers = new WeakMap<object, number>();
   private sequences = 0;

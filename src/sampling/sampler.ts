@@ -14,9 +14,9 @@ export interface Logprobs {
 }
 
 /** The tokens so far, for the penalties. */
-export class History {
+export class TokenHistory {
   readonly seen: Set<number>;
-  /** In the reply. */
+  /** How often each token occurs in the reply. */
   readonly counts = new Map<number, number>();
 
   constructor(prompt: readonly number[]) {
@@ -75,7 +75,7 @@ export class Sampler {
     raw: Tensor,
     sampling: Sampling,
     random: Random,
-    history: History,
+    history: TokenHistory,
     allowed?: Uint32Array,
     preferred?: Uint32Array,
   ): number {
@@ -109,7 +109,7 @@ export class Sampler {
   private adjust(
     logits: Tensor,
     sampling: Sampling,
-    { seen, counts }: History,
+    { seen, counts }: TokenHistory,
     allowed: Uint32Array | undefined,
     preferred: Uint32Array | undefined,
   ): Tensor {

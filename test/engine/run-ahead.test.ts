@@ -1,9 +1,10 @@
 // The engine computes a token's pass while its caller reads that token, and goes no further.
 
-import { beforeAll, expect, test } from "bun:test";
+import { beforeAll, expect, spyOn, test } from "bun:test";
 import fs from "node:fs";
 import { chat, Model, ModelFiles } from "../../src/index.ts";
 import { KIMI } from "../support/checkpoints.ts";
+import { eagerModel } from "../support/drafts.ts";
 import { computeTo, freshPath, randomContainer, randomTokens, withEngine } from "../support/helpers.ts";
 
 const PROMPT = [1, 2, 3];
@@ -27,6 +28,31 @@ test("a pass runs while the caller's thread is blocked, and a reader who leaves 
   const logits = await session.eval([...PROMPT, ...ids, 9]);
   expect((await model.statistics()).tokens).toBe(PROMPT.length + 5);
   expect(logits).toEqual(await model.session().eval([...PROMPT, ...ids, 9]));
+});
+
+test("the engine decodes a whole reply in one call, unless a grammar puts it in lock-step", async () => {
+  await using model = await eagerModel(folder, { speculate: false });
+  using resume = spyOn(model.service, "resume");
+  const idsOf = async (options) =>
+    (await Array.fromAsync(model.session().generate(PROMPT, { ...ENDLESS, maxTokens: 9, ...options }))).map(
+      ({ id }) => id,
+    );
+  const pushed = await idsOf({});
+  expect([pushed.length, resume.mock.calls.length]).toEqual([9, 0]);
+  expect([await idsOf({ steer: () => undefined }), resume.mock.calls.length]).toEqual([pushed, 8]);
+});
+
+test("two replies that one loop reads in turn both finish, with memory for only one", async () => {
+  const options = { context: 256, exact: true, snapshots: false };
+  await using model = await Model.open(folder, { ...options, budget: new ModelFiles(folder, options).plan.floor });
+  const start = () => model.session().generate(PROMPT, { ...ENDLESS, maxTokens: 2 });
+  const [first, second] = [start(), start()];
+  const ids = [];
+  for (const reply of [first, second, first, second]) ids.push((await reply.next()).value.id);
+  const [one, two] = (await Array.fromAsync(start())).map(({ id }) => id);
+  expect(ids).toEqual([one, one, two, two]);
+  // The second reply preempted the first, whose prompt was computed again.
+  expect((await model.statistics()).tokens).toBeGreaterThan(3 * (PROMPT.length + 1));
 });
 
 test.each([

@@ -3,14 +3,14 @@ import { Compute } from "../../src/native/compute.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { checkSampling } from "../../src/sampling/options.ts";
-import { History, Sampler } from "../../src/sampling/sampler.ts";
+import { Sampler, TokenHistory } from "../../src/sampling/sampler.ts";
 import { Random } from "../../src/util/random.ts";
 import { largestDifference, TIERS } from "../support/helpers.ts";
 
 const cpu = new Compute(TIERS[0], { threads: 1, exact: true });
 
 function shares(probabilities, options, draws = 20000) {
-  const history = new History([0]);
+  const history = new TokenHistory([0]);
   for (const token of options.reply ?? []) history.add(token);
   const logits = Tensor.allocate(new Arena(), 1, probabilities.length);
   logits.row(0).set(probabilities.map(Math.log));

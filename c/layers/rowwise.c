@@ -44,6 +44,12 @@ KERNEL(add_bias, RowArgs) {
   EACH_ROW(r) add_scaled_row(ROW(a->out, r), bias, 1, a->cols);
 }
 
+KERNEL(zero, RowArgs) {
+  EACH_ROW(r) {
+    for (i64 i = 0, n = a->cols; n > 0; i += LANES, n -= LANES) vf_store_n(ROW(a->out, r) + i, vf_splat(0), n);
+  }
+}
+
 // out = p * x
 KERNEL(scale, RowArgs) { EACH_ROW(r) scale_row(ROW(a->out, r), ROW(a->x, r), (f32)a->p, a->cols); }
 

@@ -4,7 +4,6 @@ import { freeBytes } from "../container/folder.ts";
 import { recordLayout } from "../container/record.ts";
 import { formatOf } from "../native/formats/formats.ts";
 import { Arena } from "../native/memory.ts";
-import { matmul } from "../native/ops/matmul.ts";
 import { RANK_STEP } from "../native/ops/statistics.ts";
 import { Tensor } from "../native/tensor.ts";
 import { describe } from "../plan/info.ts";
@@ -170,6 +169,6 @@ async function encodingRates({ containerLayout: { record }, settings, journal }:
     threads: cpu.threads,
     experts: rate(values.length, () => encoder.encodeMatrix("gate", noise(rows, cols), feedback)),
     trunk: rate(values.length, () => encoder.transcoder.encode(noise(rows, cols), { format }, feedback)),
-    products: rate(PROBE_TOKENS * values.length, () => matmul(cpu, out, encoder.matrices.gate, x)),
+    products: rate(PROBE_TOKENS * values.length, () => cpu.matmul(out, encoder.matrices.gate, x)),
   };
 }

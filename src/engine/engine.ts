@@ -10,6 +10,7 @@ import { Compute } from "../native/compute.ts";
 import { Arena } from "../native/memory.ts";
 import { system } from "../native/os/os.ts";
 import type { Phase } from "../native/pool/phases.ts";
+import type { TaskLog } from "../native/pool/task-log.ts";
 import { type MemoryPlan, passSizes } from "../plan/memory-plan.ts";
 import { resolveModel } from "../plan/resolved-model.ts";
 import type { StoredModel } from "../tensors/stored-model.ts";
@@ -34,6 +35,8 @@ export interface EngineSetup extends WeightOptions {
   stored: StoredModel;
   kernels: Kernels;
   trace?: string;
+  /** Times each task, for the forecast. */
+  taskLog?: TaskLog;
   preferCached?: number;
   /** The draft model's active weights over this one's. */
   draftSize?: number;
@@ -150,10 +153,15 @@ export class Engine {
   }
 
   static async load(setup: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
-    const { stored, plan, kernels } = setup;
+    const { stored, plan, kernels, taskLog } = setup;
     const { notify = () => {}, pause = async () => {} } = hooks;
     const resolved = resolveModel(stored);
-    const cpu = await Compute.start(kernels, { threads: plan.threads, cpus: plan.cpus, exact: plan.exact });
+    const cpu = await Compute.start(kernels, {
+      threads: plan.threads,
+      cpus: plan.cpus,
+      exact: plan.exact,
+      log: taskLog,
+    });
     let weights: Weights | undefined;
     try {
       weights = new Weights(cpu, resolved, setup, notify);

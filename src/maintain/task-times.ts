@@ -19,26 +19,25 @@ export async function recordTasks(
   { kernels, verify = true }: Pick<LoadOptions, "kernels" | "verify">,
 ): Promise<LoggedJob[][]> {
   const alone = { ...plan, threads: 1, cpus: undefined };
-  const engine = await Engine.load({ stored, plan: alone, kernels: loadKernels(kernels), verify });
+  const taskLog = new TaskLog(cores);
+  const engine = await Engine.load({ stored, plan: alone, kernels: loadKernels(kernels), verify, taskLog });
   try {
     const [sequence, random] = [engine.newSequence(), new Random(1)];
     const { cache, readers } = engine.weights;
     if (plan.cachesAll) cache.warm(true);
     while (readers.queue.unfinished > 0) readers.wait();
-    const decode = (log: TaskLog): LoggedJob[] => {
+    const decode = (isDry: boolean): LoggedJob[] => {
       const kept = sequence.tokens.length < plan.context ? sequence.tokens : [];
       const target = [...kept, Math.floor(random.next() * info.vocab)];
-      engine.cpu.log = log;
-      engine.computeNow({ sequence, target, continues: true });
-      return log.jobs;
+      return taskLog.capture(() => engine.computeNow({ sequence, target, continues: true }), isDry);
     };
-    decode(new TaskLog(cores));
-    for (let layers = 0; layers < WARM_LAYERS; layers += info.layers) decode(new TaskLog(cores, true));
+    decode(false);
+    for (let layers = 0; layers < WARM_LAYERS; layers += info.layers) decode(true);
     engine.scheduler.release(sequence);
     const tokens: LoggedJob[][] = [];
     for (const _ of range(WARM_TOKENS + TIMED_TOKENS)) {
       await pause();
-      tokens.push(decode(new TaskLog(cores)));
+      tokens.push(decode(false));
     }
     return tokens.slice(WARM_TOKENS);
   } finally {

@@ -2,10 +2,11 @@
 // all read, holding the functions that compute it.
 
 import type { Config, FirstPosition } from "../container/manifest.ts";
-import type { Compute } from "../native/compute.ts";
+import type { Backend } from "../native/backend.ts";
 import type { Matrix } from "../native/formats/matrix.ts";
 import type { Block } from "../native/memory.ts";
 import type { AttentionCache } from "../native/ops/attention.ts";
+import type { PositionRun } from "../native/ops/rope.ts";
 import type { Activation } from "../native/ops/rowwise.ts";
 import type { Tensor } from "../native/tensor.ts";
 import type { ExpertKind } from "../tensors/stored-model.ts";
@@ -32,17 +33,22 @@ export interface SequenceState {
   drafted?: Drafted;
 }
 
-/** Consecutive rows that belong to one sequence. */
-export interface Span {
+/** Consecutive rows of a chunk that belong to one sequence. */
+export interface Span extends PositionRun {
   state: SequenceState;
-  row: number;
-  tokens: number;
-  /** Of the first row, in its sequence. */
-  position: number;
 }
 
+/** out = f(x), row by row. */
+export type Projection = (backend: Backend, out: Tensor, x: Tensor) => void;
+
 /** out = f(x), for rows that `spans` covers. `crossLayerBuffer` is the stream's. */
-export type Sublayer = (cpu: Compute, out: Tensor, x: Tensor, spans: readonly Span[], crossLayerBuffer: Tensor) => void;
+export type Sublayer = (
+  backend: Backend,
+  out: Tensor,
+  x: Tensor,
+  spans: readonly Span[],
+  crossLayerBuffer: Tensor,
+) => void;
 
 /** What some positions carry from layer to layer: their running sum, and the columns that `Builder.crossLayerBuffer` gave out. */
 export interface Stream {
@@ -51,11 +57,11 @@ export interface Stream {
 }
 
 /** out = a sublayer's normalised input. It may move the stream on, so it runs once. */
-export type PreNorm = (cpu: Compute, out: Tensor, stream: Stream) => void;
+export type PreNorm = (backend: Backend, out: Tensor, stream: Stream) => void;
 
 /** How sublayers read from the stream and add to it. layers/residual.ts has the schemes. */
 export interface Residual {
-  add(cpu: Compute, stream: Stream, output: Tensor): void;
+  add(backend: Backend, stream: Stream, output: Tensor): void;
 }
 
 /** For each position of a batch, its experts from the best down, and their weights. */
@@ -71,18 +77,18 @@ export interface Routes {
 }
 
 /** Routes the rows of x, which are those from `first` on in the batch. */
-export type Router = (cpu: Compute, routes: Routes, first: number, x: Tensor) => void;
+export type Router = (backend: Backend, routes: Routes, first: number, x: Tensor) => void;
 
 export interface Moe {
   bank: number;
   activation: Activation;
   route: Router;
   /** Adds an expert's bias to some rows of the product with one of its matrices. */
-  addBias?(cpu: Compute, x: Tensor, expert: number, kind: ExpertKind): void;
-  /** u = the experts' input. A product may be left in the queue, to share a job with the next one on x. */
-  enter(cpu: Compute, u: Tensor, x: Tensor): void;
-  /** out = the layer's output, from the experts' weighted sum y, which is overwritten. */
-  leave(cpu: Compute, out: Tensor, y: Tensor): void;
+  addBias?(backend: Backend, x: Tensor, expert: number, kind: ExpertKind): void;
+  /** Makes the experts' input from the layer's. */
+  enter: Projection;
+  /** Makes the layer's output from the experts' weighted sum. */
+  leave: Projection;
 }
 
 export interface Layer {
@@ -190,7 +196,7 @@ export interface Declarations {
   states: number[];
   caches: CacheShape[];
   /** Each takes a recurrent state over some drafts, from their rows of `Drafted.inputs`, which is `replayWidth` wide. */
-  replays: ((cpu: Compute, state: SequenceState, inputs: Tensor, position: number) => void)[];
+  replays: ((backend: Backend, state: SequenceState, inputs: Tensor, position: number) => void)[];
   replayWidth: number;
   /** The width of `Stream.crossLayerBuffer`. */
   crossLayerWidth: number;

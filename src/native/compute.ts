@@ -1,19 +1,47 @@
-// What every operation in ops/ runs on.
+// The CPU back end: the operations of ops/, as kernels on the thread pool. Operations that no layer needs, such as the
+// encoders, are plain functions there that take it as their first argument.
 
+import type { Backend } from "./backend.ts";
 import type { Kernels } from "./build/link.ts";
-import type { Matrix } from "./formats/matrix.ts";
-import { MatmulBatch } from "./ops/matmul-batch.ts";
+import * as attention from "./ops/attention.ts";
+import * as hyper from "./ops/hyper.ts";
+import * as indexer from "./ops/indexer.ts";
+import * as kda from "./ops/kda.ts";
+import * as matmul from "./ops/matmul.ts";
+import * as rope from "./ops/rope.ts";
+import * as rowwise from "./ops/rowwise.ts";
 import { type ComputeOptions, Dispatcher } from "./pool/dispatcher.ts";
-import type { Tensor } from "./tensor.ts";
 
-export class Compute extends Dispatcher {
-  readonly matmuls: MatmulBatch = new MatmulBatch(this);
-  /** While set, it sees the input of each product with a trunk matrix. A row of x may hold one for each head. */
-  inputTap: ((w: Matrix, x: Tensor) => void) | undefined;
+export class Compute extends Dispatcher implements Backend {
+  readonly matmul = matmul.matmul;
+  readonly matmuls = matmul.matmuls;
+  readonly matmulPrecise = matmul.matmulPrecise;
+  readonly matmulHeads = matmul.matmulHeads;
+  readonly zero = rowwise.zero;
+  readonly copy = rowwise.copy;
+  readonly add = rowwise.add;
+  readonly addBias = rowwise.addBias;
+  readonly scatterAdd = rowwise.scatterAdd;
+  readonly rmsnorm = rowwise.rmsnorm;
+  readonly layernorm = rowwise.layernorm;
+  readonly sigmoidGate = rowwise.sigmoidGate;
+  readonly gatedUnit = rowwise.gatedUnit;
+  readonly gelu = rowwise.gelu;
+  readonly mixResiduals = rowwise.mixResiduals;
+  readonly ropeAngles = rope.ropeAngles;
+  readonly rotate = rope.rotate;
+  readonly appendToCache = attention.appendToCache;
+  readonly attend = attention.attend;
+  readonly absorbQueries = attention.absorbQueries;
+  readonly chooseKeys = indexer.chooseKeys;
+  readonly poolPositions = indexer.poolPositions;
+  readonly deltaAttention = kda.deltaAttention;
+  readonly mixStreams = hyper.mixStreams;
+  readonly addToStreams = hyper.addToStreams;
 
   static async start(kernels: Kernels, options: ComputeOptions): Promise<Compute> {
     const cpu = new Compute(kernels, options);
-    await cpu.ready();
+    await cpu.pool.ready();
     return cpu;
   }
 }

@@ -11,10 +11,22 @@ export const MAX_BLOCK = 4 * GIB - MIB;
 /** A multiple of every page size in use. */
 const ANY_PAGE = 65536;
 
-/** Passes on the whole pages inside a block. */
+/** Calls `use` on the whole pages that lie inside a block. */
 function withPages({ address, length }: Block, use: ((address: number, length: number) => void) | undefined): void {
   const [start, end] = [roundUp(address, ANY_PAGE), Math.floor((address + length) / ANY_PAGE) * ANY_PAGE];
   if (end > start) use?.(start, end - start);
+}
+
+/** Guards one slab against TypeScript using its values while asynchronous kernels still do. */
+export class Fence {
+  /** The queue that was last given a tensor in the slab. */
+  queue: { finish(): void } | undefined;
+
+  wait(): void {
+    if (!this.queue) return;
+    this.queue.finish();
+    this.queue = undefined;
+  }
 }
 
 export class Block {
@@ -22,6 +34,7 @@ export class Block {
   constructor(
     readonly bytes: Uint8Array<SharedArrayBuffer>,
     readonly address: number,
+    readonly fence: Fence = new Fence(),
   ) {}
 
   get length(): number {
@@ -32,7 +45,7 @@ export class Block {
     if (!(offset >= 0 && length >= 0 && offset + length <= this.length)) {
       throw new RangeError(`bytes ${offset}+${length} lie outside a block of ${this.length}`);
     }
-    return new Block(this.bytes.subarray(offset, offset + length), this.address + offset);
+    return new Block(this.bytes.subarray(offset, offset + length), this.address + offset, this.fence);
   }
 
   floats(): Float32Array {
@@ -47,7 +60,7 @@ export class Block {
     return new Float64Array(this.bytes.buffer, this.bytes.byteOffset, Math.floor(this.length / 8));
   }
 
-  /** Keeps it in RAM until its arena is released, and gives whether the system allowed that. */
+  /** Keeps the block in RAM until its arena is released, and gives whether the system allowed that. */
   lock(): boolean {
     return system().lockPages?.(this.address, this.length) ?? false;
   }
@@ -113,6 +126,7 @@ export class Staging {
   /** The content is undefined. */
   take(length: number): Block {
     if (!this.block || this.block.length < length) {
+      this.block?.fence.wait();
       this.block?.discard();
       this.block = new Arena(length).allocate(length);
     }

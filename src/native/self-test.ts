@@ -10,9 +10,8 @@ import { type Encoding, matrixBytes } from "./formats/formats.ts";
 import { Matrix } from "./formats/matrix.ts";
 import { pairUp } from "./formats/paired-books.ts";
 import { Arena } from "./memory.ts";
-import { attend, cacheOver } from "./ops/attention.ts";
+import { cacheOver } from "./ops/attention.ts";
 import { dequantize } from "./ops/encode.ts";
-import { matmul } from "./ops/matmul.ts";
 import { Tensor } from "./tensor.ts";
 
 const ROWS = 5;
@@ -60,7 +59,7 @@ export function selfTest(kernels: Kernels, exact: boolean): number {
     const w = new Matrix(ROWS, COLS).bind(encoding, block, block.slice(data), books);
     dequantize(cpu, weights, w);
     for (const tokens of TOKENS) {
-      matmul(cpu, out.view(0, tokens), w, x.view(0, tokens));
+      cpu.matmul(out.view(0, tokens), w, x.view(0, tokens));
       check(
         encoding.format,
         out.row(tokens - 1),
@@ -71,7 +70,7 @@ export function selfTest(kernels: Kernels, exact: boolean): number {
 
   const [query, cache, mixed] = [noise(1, HEAD), noise(POSITIONS, HEAD), noise(1, HEAD)];
   const shape = { heads: 1, keyDim: HEAD, valueOffset: 0, valueDim: HEAD, scale: 1 };
-  attend(cpu, mixed, query, cacheOver(cache, 1), POSITIONS - 1, shape);
+  cpu.attend(mixed, query, cacheOver(cache, 1), POSITIONS - 1, shape);
   const odds = range(POSITIONS).map((at) => Math.exp(dot(query.row(0), cache.row(at))));
   check(
     "attention",

@@ -1,7 +1,6 @@
-// Activations: rows of f32, one for each position.
+// Activations: rows of f32, one for each position. Reading or writing values first waits for the kernels that use them.
 
 import type { Arena, Block, Staging } from "./memory.ts";
-import { passFence } from "./pool/fence.ts";
 
 export class Tensor {
   private lastView: Tensor | undefined;
@@ -9,7 +8,7 @@ export class Tensor {
   /** `offset` and `stride` count floats. */
   private constructor(
     private readonly floats: Float32Array,
-    private readonly base: number,
+    readonly block: Block,
     private readonly offset: number,
     readonly rows: number,
     readonly cols: number,
@@ -17,7 +16,7 @@ export class Tensor {
   ) {}
 
   static over(block: Block, rows: number, cols: number): Tensor {
-    return new Tensor(block.slice(0, 4 * rows * cols).floats(), block.address, 0, rows, cols, cols);
+    return new Tensor(block.slice(0, 4 * rows * cols).floats(), block, 0, rows, cols, cols);
   }
 
   static allocate(arena: Arena, rows: number, cols: number): Tensor {
@@ -26,7 +25,7 @@ export class Tensor {
 
   /** For src/native alone. */
   get address(): number {
-    return this.base + 4 * this.offset;
+    return this.block.address + 4 * this.offset;
   }
 
   /** Some of the rows. Asking for the same ones again allocates nothing, which is the case while decoding. */
@@ -34,42 +33,42 @@ export class Tensor {
     const offset = this.offset + from * this.stride;
     if (this.lastView?.offset !== offset || this.lastView.rows !== rows) {
       within(from, rows, this.rows, "rows");
-      this.lastView = new Tensor(this.floats, this.base, offset, rows, this.cols, this.stride);
+      this.lastView = new Tensor(this.floats, this.block, offset, rows, this.cols, this.stride);
     }
     return this.lastView;
   }
 
   columns(from: number, cols: number): Tensor {
     within(from, cols, this.cols, "columns");
-    return new Tensor(this.floats, this.base, this.offset + from, this.rows, cols, this.stride);
+    return new Tensor(this.floats, this.block, this.offset + from, this.rows, cols, this.stride);
   }
 
   /** The same values in rows of another width. */
   reshape(cols: number): Tensor {
     const rows = (this.rows * this.cols) / cols;
     if (this.stride !== this.cols || !Number.isInteger(rows)) throw new RangeError(`cannot reshape to rows of ${cols}`);
-    return new Tensor(this.floats, this.base, this.offset, rows, cols, cols);
+    return new Tensor(this.floats, this.block, this.offset, rows, cols, cols);
   }
 
   row(index: number): Float32Array {
     within(index, 1, this.rows, "rows");
-    passFence();
+    this.block.fence.wait();
     const start = this.offset + index * this.stride;
     return this.floats.subarray(start, start + this.cols);
   }
 
   get(row: number, col: number): number {
-    passFence();
+    this.block.fence.wait();
     return this.floats[this.offset + row * this.stride + col];
   }
 
   set(row: number, col: number, value: number): void {
-    passFence();
+    this.block.fence.wait();
     this.floats[this.offset + row * this.stride + col] = value;
   }
 
   zero(): void {
-    passFence();
+    this.block.fence.wait();
     for (let row = 0, at = this.offset; row < this.rows; row++, at += this.stride)
       this.floats.fill(0, at, at + this.cols);
   }
@@ -80,6 +79,12 @@ export const tensorIn = (staging: Staging, rows: number, cols: number): Tensor =
 
 export function within(from: number, count: number, limit: number, what: string): void {
   if (!(from >= 0 && count >= 0 && from + count <= limit)) throw new RangeError(`${what} ${from}+${count} of ${limit}`);
+}
+
+/** Checks that `list` holds `count` row numbers of a tensor, as i32. */
+export function checkRowList(list: Block, count: number, { rows }: Tensor): void {
+  const values = list.ints();
+  for (let i = 0; i < count; i++) within(values[i], 1, rows, "rows");
 }
 
 /** The last check before a kernel gets a pointer. A failure is a bug in the caller, not bad input. */

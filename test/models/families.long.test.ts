@@ -8,7 +8,6 @@ import { Checkpoint } from "../../src/convert/source/checkpoint.ts";
 import { folderSource } from "../../src/convert/source/source.ts";
 import { Model, ModelFiles } from "../../src/index.ts";
 import { Staging } from "../../src/native/memory.ts";
-import { matmul } from "../../src/native/ops/matmul.ts";
 import { tensorIn } from "../../src/native/tensor.ts";
 import { range } from "../../src/util/units.ts";
 import { everyMiss, expectPlainState } from "../support/drafts.ts";
@@ -91,23 +90,20 @@ describe.each(Object.entries(FAMILIES))("%s", (_, config) => {
       const banks = partsOf(source, network, new ModelFiles(folder).container).filter((part) => part.bank);
       using walk = new Walk(cpu, network, { samples, firsts: [], probes: [] }, async () => {});
       engine.weights.embed(walk.x, walk.tokens);
-      for (const { attentionNorm, attention, feedForwardNorm, mlp, moe } of network.layers) {
-        walk.read(attentionNorm);
-        await walk.apply(attention, true);
-        walk.read(feedForwardNorm);
-        if (mlp) await walk.apply(mlp, true);
-        if (!moe) continue;
-        await walk.enter(moe);
-        walk.route(moe);
-        for (const index of range(network.experts.count)) {
-          const [gate, up, down] = (await banks[moe.bank].read(index)).map((raw) => bindRaw(raw, new Staging()));
-          walk.finish(index, { down }, moe, walk.gate(index, { gate, up }, moe));
-        }
-        await walk.leave(moe, true);
+      for (const layer of network.layers) {
+        await walk.attention(layer);
+        await walk.feedForward(layer, async () => {
+          for (const index of range(network.experts.count)) {
+            const [gate, up, down] = (await banks[layer.moe.bank].read(index)).map((raw) =>
+              bindRaw(raw, new Staging()),
+            );
+            walk.addExpert(layer.moe, index, { gate, up, down });
+          }
+        });
       }
-      const walked = tensorIn(new Staging(), walk.rows, network.vocab);
-      walk.read(network.finalNorm);
-      await walk.apply((cpu, _, x) => matmul(cpu, walked, network.head, x), false);
+      const [normed, walked] = [network.hidden, network.vocab].map((cols) => tensorIn(new Staging(), walk.rows, cols));
+      network.finalNorm(cpu, normed, walk);
+      cpu.matmul(walked, network.head, normed);
       const expected = samples.flatMap((tokens) => allLogits(engine, tokens));
       expect(largestDifference(flat(rowsOf(walked)), flat(expected))).toBeLessThan(1e-4);
     });

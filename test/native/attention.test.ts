@@ -3,7 +3,7 @@
 import { expect, spyOn, test } from "bun:test";
 import { Compute } from "../../src/native/compute.ts";
 import { Arena } from "../../src/native/memory.ts";
-import { appendToCache, attend, MAX_ATTENTION_DIM } from "../../src/native/ops/attention.ts";
+import { MAX_ATTENTION_DIM } from "../../src/native/ops/attention.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { Random } from "../../src/util/random.ts";
 import { KIB, range } from "../../src/util/units.ts";
@@ -19,14 +19,14 @@ function setUp(cpu, { heads, cacheHeads, keyDim, valueOffset, valueDim }, positi
   const cache = { block, heads: cacheHeads, capacity: positions, entry, valueBytes };
   const entries = randomTensor(arena, Math.min(PERIOD, positions), cacheHeads * entry, random);
   for (let at = 0; at < positions; at += PERIOD)
-    appendToCache(cpu, cache, at, entries.view(0, Math.min(PERIOD, positions - at)));
+    cpu.appendToCache(cache, at, entries.view(0, Math.min(PERIOD, positions - at)));
   const [q, out] = [randomTensor(arena, rows, heads * keyDim, random), Tensor.allocate(arena, rows, heads * valueDim)];
   const shape = { heads, keyDim, valueOffset, valueDim, scale: 2 / Math.sqrt(keyDim) };
   const stored = rowsOf(entries).map((row) => (valueBytes === 2 ? row.map(Math.f16round) : row));
   return {
     run(on) {
       on.workspace.floats().fill(3);
-      attend(on, out, q, cache, positions - rows, shape);
+      on.attend(out, q, cache, positions - rows, shape);
       return rowsOf(out).map((row) => row.slice());
     },
     plain(row, head) {
@@ -86,7 +86,7 @@ for (const kernels of TIERS) {
     const reports = (value, column) => {
       both.row(0).fill(0.5)[column] = value;
       overflow.zero();
-      appendToCache(cpu, cache, 0, both.columns(0, 21), both.columns(21, 21));
+      cpu.appendToCache(cache, 0, both.columns(0, 21), both.columns(21, 21));
       return overflow.get(0, 0);
     };
     for (const column of range(42)) {

@@ -4,8 +4,8 @@ import { expect, test } from "bun:test";
 import { Compute } from "../../src/native/compute.ts";
 import { Matrix } from "../../src/native/formats/matrix.ts";
 import { Arena } from "../../src/native/memory.ts";
-import { appendToCache, attend, cacheOver } from "../../src/native/ops/attention.ts";
-import { chooseKeys, listWidth } from "../../src/native/ops/indexer.ts";
+import { cacheOver } from "../../src/native/ops/attention.ts";
+import { listWidth } from "../../src/native/ops/indexer.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { Random } from "../../src/util/random.ts";
 import { KIB, range, sum } from "../../src/util/units.ts";
@@ -24,7 +24,7 @@ function wholeNumbers(arena, rows, cols, random) {
 function cacheOf(cpu, arena, keys, valueBytes) {
   const block = arena.allocate(valueBytes * keys.rows * keys.cols);
   const cache = { block, heads: 1, capacity: keys.rows, entry: keys.cols, valueBytes };
-  appendToCache(cpu, cache, 0, keys);
+  cpu.appendToCache(cache, 0, keys);
   return cache;
 }
 
@@ -42,7 +42,7 @@ for (const kernels of TIERS) {
       const keys = wholeNumbers(arena, Math.floor((position + tokens) / every), dim, random);
       const [q, weights] = [heads * dim, heads].map((cols) => wholeNumbers(arena, tokens, cols, random));
       const chosen = Tensor.allocate(arena, tokens, listWidth(choice));
-      chooseKeys(cpu, chosen, q, weights, cacheOf(cpu, arena, keys, valueBytes), position, choice);
+      cpu.chooseKeys(chosen, q, weights, cacheOf(cpu, arena, keys, valueBytes), position, choice);
       for (const t of range(tokens)) {
         const [seen, query] = [position + t + 1, q.row(t)];
         const scores = range(Math.floor(seen / every)).map((j) =>
@@ -87,7 +87,7 @@ for (const kernels of TIERS) {
       for (const [t, list] of picks.entries()) chosen.row(t).set([list.length, ...list]);
       const lists = { recent: { ring: cacheOver(recent, 1), window }, every: 2, chosen };
       const [results, again] = [alone, many].map((cpu) => {
-        attend(cpu, out, q, cacheOf(cpu, arena, entries, 2), position, shape, lists);
+        cpu.attend(out, q, cacheOf(cpu, arena, entries, 2), position, shape, lists);
         return flat(rowsOf(out));
       });
       const expected = picks.flatMap((list, t) => {

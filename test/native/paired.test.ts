@@ -5,6 +5,8 @@ import { Compute } from "../../src/native/compute.ts";
 import { PAIRED_LOOKUP, PORTABLE_PAIRED_LOOKUP, RVQ_LOOKUP } from "../../src/native/formats/methods.ts";
 import { arePaired, halvesOf, pairUp } from "../../src/native/formats/paired-books.ts";
 import { Arena } from "../../src/native/memory.ts";
+import { chooseMethod } from "../../src/native/ops/matmul.ts";
+import { multiplyByLookup } from "../../src/native/ops/matmul-lookup.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { Random } from "../../src/util/random.ts";
 import { AVX512BW, flat, relativeError, TIERS } from "../support/helpers.ts";
@@ -17,8 +19,7 @@ const methodOf = ({ kernels }) => (kernels.lanes === 1 ? PORTABLE_PAIRED_LOOKUP 
 
 function lookUp(cpu, w, x) {
   const out = Tensor.allocate(new Arena(), x.rows, w.rows + 1);
-  cpu.matmuls.add(out, 0, w, x, 0, x.rows).method = methodOf(cpu);
-  cpu.matmuls.run();
+  multiplyByLookup(cpu, methodOf(cpu), [{ out: out.columns(0, w.rows), w, x }]);
   expect(rowsOf(out).every((row) => row[w.rows] === 0)).toBe(true);
   return flat(rowsOf(out.columns(0, w.rows)));
 }
@@ -42,9 +43,7 @@ describe.each(TIERS)("$tier", (kernels) => {
     const [arena, random] = [new Arena(), new Random(1)];
     const methods = [true, false].map((isPaired) => {
       const { w } = randomMatrix(arena, { ...paired(3), paired: isPaired }, 64, 8, random);
-      const { method } = cpu.matmuls.add(Tensor.allocate(arena, 1, 64), 0, w, Tensor.allocate(arena, 1, 8), 0, 1);
-      cpu.matmuls.run();
-      return method;
+      return chooseMethod(cpu, w, 1);
     });
     expect(methods).toEqual([methodOf(cpu), RVQ_LOOKUP]);
   });

@@ -1,35 +1,30 @@
-// The pool: jobs that are written ahead of the threads, and how many threads work.
+// The pool: asynchronous launches, and how many threads work.
 
 import { expect, test } from "bun:test";
 import { Compute } from "../../src/native/compute.ts";
 import { loadKernels } from "../../src/native/kernels.ts";
 import { Arena } from "../../src/native/memory.ts";
-import { add, copy } from "../../src/native/ops/rowwise.ts";
 import { AdaptiveThreadCount, stallMilliseconds } from "../../src/native/pool/thread-count.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { range } from "../../src/util/units.ts";
 
-test.each([1, 3, 16])(
-  "on %d threads, jobs that are written ahead run in order, and a tensor waits for them",
-  async (threads) => {
-    await using cpu = await Compute.start(loadKernels(), { threads, exact: true });
-    const [rows, cols] = [5, 16384];
-    const [x, ones] = range(2).map(() => Tensor.allocate(new Arena(), rows, cols));
-    for (const row of range(rows)) ones.row(row).fill(1);
-    const expected = new Float32Array(rows);
-    cpu.ahead(() => {
-      for (const step of range(1200)) {
-        const count = 1 + (step % rows);
-        const part = x.view(0, count);
-        if (step % 3) add(cpu, part, ones.view(0, count), step);
-        else copy(cpu, part, part, -0.5);
-        for (const row of range(count)) expected[row] = step % 3 ? expected[row] + step : -0.5 * expected[row];
-        if (step % 301 === 300) expect(range(rows).map((row) => x.get(row, cols - 1))).toEqual([...expected]);
-      }
-    });
-    expect(range(rows).map((row) => [...new Set(x.row(row))])).toEqual([...expected].map((value) => [value]));
-  },
-);
+test.each([1, 3, 16])("on %d threads, asynchronous jobs run in order, and a tensor waits for them", async (threads) => {
+  await using cpu = await Compute.start(loadKernels(), { threads, exact: true });
+  const [rows, cols] = [5, 16384];
+  const [x, ones] = range(2).map(() => Tensor.allocate(new Arena(), rows, cols));
+  for (const row of range(rows)) ones.row(row).fill(1);
+  const expected = new Float32Array(rows);
+  const backend = cpu.with({ isAsync: true });
+  for (const step of range(1200)) {
+    const count = 1 + (step % rows);
+    const part = x.view(0, count);
+    if (step % 3) backend.add(part, ones.view(0, count), step);
+    else backend.copy(part, part, -0.5);
+    for (const row of range(count)) expected[row] = step % 3 ? expected[row] + step : -0.5 * expected[row];
+    if (step % 301 === 300) expect(range(rows).map((row) => x.get(row, cols - 1))).toEqual([...expected]);
+  }
+  expect(range(rows).map((row) => [...new Set(x.row(row))])).toEqual([...expected].map((value) => [value]));
+});
 
 test("a slow core is no stall, and a thread that loses its core is", () => {
   expect(stallMilliseconds(100, 4, 24, 3)).toBe(0);

@@ -6,7 +6,6 @@ import { matrixBytes } from "../../src/native/formats/formats.ts";
 import { Matrix } from "../../src/native/formats/matrix.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { dequantize, quantize } from "../../src/native/ops/encode.ts";
-import { matmul } from "../../src/native/ops/matmul.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { Random } from "../../src/util/random.ts";
 import { flat, relativeError, TIERS } from "../support/helpers.ts";
@@ -43,7 +42,7 @@ describe.each(TIERS)("$tier", (kernels) => {
           [fast, 0.012],
         ]) {
           const out = Tensor.allocate(arena, tokens, rows + 1);
-          matmul(cpu, out.columns(0, rows), w, x);
+          cpu.matmul(out.columns(0, rows), w, x);
           expect(relativeError(flat(rowsOf(out.columns(0, rows))), expected)).toBeLessThan(tolerance);
           expect(rowsOf(out).every((row) => row[rows] === 0)).toBe(true);
         }
@@ -61,10 +60,10 @@ describe.each(TIERS)("$tier", (kernels) => {
         const out = Tensor.allocate(arena, tokens, 64);
         for (const size of [() => 1e-12, () => 1e12, (i) => (i === 77 ? 1000 : 1), (i) => Number(i === 5)]) {
           const x = randomTensor(arena, tokens, 1024, random, size);
-          matmul(fast, out, w, x);
+          fast.matmul(out, w, x);
           expect(relativeError(flat(rowsOf(out)), productOf(values, x))).toBeLessThan(0.025);
         }
-        matmul(fast, out, w, Tensor.allocate(arena, tokens, 1024));
+        fast.matmul(out, w, Tensor.allocate(arena, tokens, 1024));
         expect(flat(rowsOf(out)).every((value) => value === 0)).toBe(true);
       }
     },
@@ -78,7 +77,7 @@ describe.each(TIERS)("$tier", (kernels) => {
     for (const tokens of [1, 8, 35]) {
       const [x, out] = [Tensor.allocate(arena, tokens, 1024), Tensor.allocate(arena, tokens, 4)];
       for (const row of rowsOf(x)) row.fill(-1);
-      matmul(fast, out, w, x);
+      fast.matmul(out, w, x);
       expect(out.get(tokens - 1, 3)).toBeCloseTo(8192, 1);
     }
   });
@@ -103,7 +102,7 @@ describe.each(TIERS)("$tier", (kernels) => {
   test("a shape that does not fit is refused before the kernel runs", () => {
     const arena = new Arena();
     const { w } = randomMatrix(arena, { format: "Q4G" }, 8, 128, new Random(4));
-    expect(() => matmul(fast, Tensor.allocate(arena, 1, 7), w, Tensor.allocate(arena, 1, 128))).toThrow(RangeError);
+    expect(() => fast.matmul(Tensor.allocate(arena, 1, 7), w, Tensor.allocate(arena, 1, 128))).toThrow(RangeError);
     expect(() => new Matrix(8, 129).bind({ format: "Q4G" }, w.storage.data, w.storage.scales)).toThrow(RangeError);
   });
 });

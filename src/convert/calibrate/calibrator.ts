@@ -5,12 +5,12 @@
 
 import type { FirstPosition, Manifest, TrunkEntry } from "../../container/manifest.ts";
 import { defineNetwork } from "../../models/families/registry.ts";
-import type { Network, Weight } from "../../models/network.ts";
+import { restoreFirstPositions } from "../../models/forward/first-position.ts";
+import type { Layer, Moe, Network, Weight } from "../../models/network.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Matrix } from "../../native/formats/matrix.ts";
 import { Staging } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
-import { copy } from "../../native/ops/rowwise.ts";
 import type { Feedback } from "../../native/ops/statistics.ts";
 import { range } from "../../util/units.ts";
 import { isNarrow } from "../container-layout.ts";
@@ -20,11 +20,11 @@ import type { RawRows } from "../source/checkpoint.ts";
 import { type Corpus, LONGEST_SEQUENCE } from "./corpus.ts";
 import { ExpertCalibrator } from "./experts.ts";
 import { firstPositionsFor } from "./first-positions.ts";
-import { Inputs } from "./inputs.ts";
+import { InputRecorder } from "./inputs.ts";
 import { LayerWeights } from "./layer-weights.ts";
 import { Moments } from "./moments.ts";
 import { Reference } from "./reference.ts";
-import { Walk } from "./walk.ts";
+import { type LayerHalf, Walk } from "./walk.ts";
 
 const TRUNK_RANK = 256;
 
@@ -105,39 +105,19 @@ export class Calibrator implements LayerConverter, Disposable {
     for (const each of pending.values()) if (!this.isCalibrated(each.task.part)) await this.write(each);
     walk.weigh(index);
 
-    walk.read(ours.attentionNorm);
-    await this.writeUsedBy(() => walk.apply(theirs.attention, false));
-    await walk.apply(ours.attention, true);
-    reference?.walk.read(theirs.attentionNorm);
-    await reference?.walk.apply(theirs.attention, true);
+    await this.writeUsedBy(theirs, "attention");
+    await walk.attention(ours);
+    await reference?.walk.attention(theirs);
 
-    walk.read(ours.feedForwardNorm);
-    reference?.walk.read(theirs.feedForwardNorm);
-    if (ours.mlp && theirs.mlp) {
-      const published = theirs.mlp;
-      await this.writeUsedBy(() => walk.apply(published, false));
-      await walk.apply(ours.mlp, true);
-      await reference?.walk.apply(published, true);
-    }
-
-    const bank = tasks.find((task): task is Task<BankPart> => "bank" in task.part);
-    if (bank && ours.moe && theirs.moe) {
-      const [moe, published] = [ours.moe, theirs.moe];
-      await this.writeUsedBy(() => walk.enter(published));
-      await walk.enter(moe);
-      walk.route(moe);
-      await reference?.enter(published);
-      this.experts.begin(moe, this.isCalibrated(bank.part));
-      await pipeline.writeBank(bank, {
-        reads: new Set(this.stepsToRead(bank, tasks)),
-        encode: (expert, raw) => this.experts.encode(expert, raw),
-        replay: (expert) => this.experts.replay(expert),
-        see: (expert, raw) => reference?.experts === expert && reference.addExpert(published, raw),
-      });
-      await this.writeUsedBy(() => walk.leave(published, false));
-      await walk.leave(moe, true);
-      await reference?.walk.leave(published, true);
-    }
+    // The projection after the routed experts has no input until they have been applied.
+    await this.writeUsedBy({ ...theirs, moe: theirs.moe && { ...theirs.moe, leave() {} } }, "feedForward");
+    const applyExperts = async (): Promise<void> => {
+      await this.writeExperts(tasks, ours.moe as Moe, theirs.moe as Moe, reference);
+      await this.writeUsedBy({ ...theirs, mlp: undefined }, "feedForward");
+    };
+    // The checkpoint's experts are read only once, so in an MoE layer one walk runs while the other waits for them.
+    await reference?.walk.feedForward(theirs, () => walk.feedForward(ours, applyExperts));
+    if (!reference || !ours.moe) await walk.feedForward(ours, applyExperts);
     if (pending.size > 0) throw new Error(`layer ${index} never used ${[...pending.values()][0].weight.name}`);
     // The last layers remove the large activations again, which is no loss.
     if (reference && index <= this.stored.layers.length >> 1)
@@ -145,7 +125,8 @@ export class Calibrator implements LayerConverter, Disposable {
         ...this.firstPositions.filter(({ layer }) => layer !== index),
         ...firstPositionsFor(index, reference.firstProbes(walk.probes)),
       ].sort((a, b) => a.layer - b.layer);
-    walk.restoreFirstPositions(this.firstPositions.filter(({ layer }) => layer === index));
+    const entries = this.firstPositions.filter(({ layer }) => layer === index);
+    restoreFirstPositions(walk.chunks, walk.tokens, entries);
     reference?.compare(walk.probes);
   }
 
@@ -181,7 +162,7 @@ export class Calibrator implements LayerConverter, Disposable {
     const entry = trunk.find((entry) => entry.name === prefix + name) as TrunkEntry;
     for (const [row, token] of walk.tokens.entries())
       dequantize(cpu, walk.x.view(row, 1), this.weights.loadStored(new Matrix(1, stored.hidden), entry, token, 1));
-    if (stored.scales) copy(cpu, walk.x, walk.x, stored.scales.embedding);
+    if (stored.scales) cpu.copy(walk.x, walk.x, stored.scales.embedding);
     this.reference?.begin(walk.probes);
   }
 
@@ -207,15 +188,26 @@ export class Calibrator implements LayerConverter, Disposable {
     this.loadStored(task.part);
   }
 
-  /** Runs published weights on the text, and writes those of them that are pending. */
-  private async writeUsedBy(work: () => Promise<void>): Promise<void> {
+  /** Runs half a layer of published weights on the text, and quantises its pending matrices for the inputs that they get. */
+  private async writeUsedBy(layer: Layer, half: LayerHalf): Promise<void> {
     const { pending, moments, walk } = this;
     if (pending.size === 0) return;
-    using inputs = new Inputs(this.cpu, walk.rows, (matrix) => pending.has(matrix));
-    await inputs.record(work);
-    for (const { matrices, x } of inputs.found) {
+    using recorder = new InputRecorder(walk.rows);
+    await walk.dryRun(this.cpu.with({ onMatmul: (w, x) => pending.has(w) && recorder.record(w, x) }), layer, half);
+    for (const { matrices, x } of recorder.inputs) {
       const feedback = moments.fit(x, walk.samples, TRUNK_RANK).feedback();
       for (const matrix of matrices) await this.write(pending.get(matrix) as Pending, feedback);
     }
+  }
+
+  /** Quantises the layer's experts, and applies each to the text. */
+  private writeExperts(tasks: Task[], ours: Moe, theirs: Moe, reference: Reference | undefined): Promise<void> {
+    const bank = tasks.find(({ part }) => "bank" in part) as Task<BankPart>;
+    reference?.restoreSums();
+    return this.pipeline.writeBank(bank, {
+      ...this.experts.visitor(ours, this.isCalibrated(bank.part)),
+      reads: new Set(this.stepsToRead(bank, tasks)),
+      see: (expert, raw) => reference?.experts === expert && reference.addExpert(theirs, raw),
+    });
   }
 }

@@ -4,12 +4,16 @@ import type { Moe } from "../../models/network.ts";
 import type { Compute } from "../../native/compute.ts";
 import { clamp, range, sum } from "../../util/units.ts";
 import type { ExpertEncoder } from "../encode/expert-encoder.ts";
+import type { BankVisitor } from "../job/pipeline.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 import { Moments, type Sample } from "./moments.ts";
 import type { Walk } from "./walk.ts";
 
-/** Early layers need further factors for the first positions that they emphasise. */
-const RANKS = { layer: 64, early: 64, usual: 32 };
+/** The rank of the second moments of a layer's input, and of one expert's. */
+const LAYER_RANK = 64;
+const EXPERT_RANK = 32;
+/** Early layers need a higher rank for the first positions that they emphasise. */
+const EARLY_EXPERT_RANK = 64;
 /** The samples that a layer's moments count for, beside an expert's own. */
 const LAYER_EVIDENCE = 100;
 /** For its down, an expert with fewer rows is also given some that go to others, at this share of its own ones' weight. */
@@ -19,9 +23,6 @@ const BORROWED_WEIGHT = 0.25;
 export class ExpertCalibrator {
   private readonly layer: Moments;
   private readonly own: Moments;
-  private moe!: Moe;
-  private calibrates = false;
-  private hasLayerMoments = false;
 
   constructor(
     cpu: Compute,
@@ -32,53 +33,46 @@ export class ExpertCalibrator {
     this.own = new Moments(cpu);
   }
 
-  /** Call it when the walk has been routed. */
-  begin(moe: Moe, calibrates: boolean): void {
-    this.moe = moe;
-    this.calibrates = calibrates;
-    this.hasLayerMoments = false;
+  /** Call it once the walk has been routed. Each expert that is encoded or read back is then applied to the text. */
+  visitor(moe: Moe, calibrates: boolean): Pick<BankVisitor, "encode" | "replay"> {
+    const { walk, encoder } = this;
+    const replay = (index: number): void => walk.addExpert(moe, index, encoder.matrices);
+    let layer: Moments | undefined;
+    const encode = (index: number, expert: RawRows[]): void => {
+      if (calibrates) {
+        layer ??= this.layer.fit(walk.expertInput, walk.samples.map(withoutEmphasis), LAYER_RANK);
+        this.encode(moe, index, expert, layer);
+      } else {
+        encoder.encode(expert);
+        replay(index);
+      }
+    };
+    return { encode, replay };
   }
 
-  /** Leaves the record in the encoder's block. */
-  encode(index: number, expert: RawRows[]): void {
+  /** Leaves the record in the encoder's block, and adds the same bits to the walk as replaying that record would. */
+  private encode(moe: Moe, index: number, expert: RawRows[], layer: Moments): void {
     const { encoder, walk, own } = this;
-    if (!this.calibrates) {
-      encoder.encode(expert);
-      this.replay(index);
-      return;
-    }
-    if (!this.hasLayerMoments)
-      this.layer.fit(
-        walk.expertInput,
-        walk.samples.map((sample) => ({ ...sample, emphasis: 1 })),
-        RANKS.layer,
-      );
-    this.hasLayerMoments = true;
-    const [routed, rank] = [walk.routed[index], walk.isEarly ? RANKS.early : RANKS.usual];
+    const [routed, rank] = [walk.routed[index], walk.isEarly ? EARLY_EXPERT_RANK : EXPERT_RANK];
     const mine = routed.rows.flatMap((row, place) => {
       const sample = walk.samples[row - walk.probes.rows];
       return sample ? { ...sample, weight: sample.weight * Math.abs(routed.weights[place]), place } : [];
     });
-    const feedback = own.fit(walk.expertInput, mine, rank, this.layer, LAYER_EVIDENCE).feedback();
+    const feedback = own.fit(walk.expertInput, mine, rank, layer, LAYER_EVIDENCE).feedback();
     encoder.encodeMatrix("gate", expert[0], feedback);
     encoder.encodeMatrix("up", expert[1], feedback);
 
     const others = borrowedRows(walk.samples, routed.rows);
-    const gated = walk.gate(index, encoder.matrices, this.moe, others);
     const weight = BORROWED_WEIGHT * (sum(mine.map(({ weight }) => weight)) / mine.length || 1);
     const borrowed = others.map((_, i) => ({ row: routed.rows.length + i, weight, emphasis: 1 }));
-    own.fit(gated, [...mine.map((sample) => ({ ...sample, row: sample.place })), ...borrowed], rank);
-    encoder.encodeMatrix("down", expert[2], own.feedback());
-    walk.finish(index, encoder.matrices, this.moe, gated);
-  }
-
-  /** Adds the output of the record in the encoder's block to the walk, to the bit as `encode` does. */
-  replay(index: number): void {
-    const { walk, encoder } = this;
-    if (walk.routed[index].rows.length === 0) return;
-    walk.finish(index, encoder.matrices, this.moe, walk.gate(index, encoder.matrices, this.moe));
+    walk.addExpert(moe, index, encoder.matrices, others, (gated) => {
+      own.fit(gated, [...mine.map((sample) => ({ ...sample, row: sample.place })), ...borrowed], rank);
+      encoder.encodeMatrix("down", expert[2], own.feedback());
+    });
   }
 }
+
+const withoutEmphasis = (sample: Sample): Sample => ({ ...sample, emphasis: 1 });
 
 /** Rows from all over the text, to make up for those that an expert lacks. */
 function borrowedRows(all: Sample[], own: number[]): number[] {

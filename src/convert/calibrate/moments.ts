@@ -4,8 +4,6 @@
 import type { Compute } from "../../native/compute.ts";
 import { GROUP } from "../../native/formats/formats.ts";
 import { Staging } from "../../native/memory.ts";
-import { Picks } from "../../native/ops/product.ts";
-import { copy, scatterAdd } from "../../native/ops/rowwise.ts";
 import {
   type Feedback,
   findGains,
@@ -82,7 +80,7 @@ export class Moments {
     const { cpu, rest } = this;
     const padded = roundUp(rest.length, GROUP);
     const [factors, gains] = ["padded", "gains"].map((room) => this.tensor(room, padded, this.factors.cols));
-    copy(cpu, factors.view(0, rest.length), this.factors);
+    cpu.copy(factors.view(0, rest.length), this.factors);
     factors.view(rest.length, padded - rest.length).zero();
     const importance = this.tensor("importance", 1, padded);
     importance.row(0).fill(0).set(rest);
@@ -118,19 +116,19 @@ export class Moments {
     const size = sum(shares.map((share, row) => share * squares[row])) / x.cols;
     const factors = shares.map((share) => (size > 1e-30 ? Math.sqrt(((1 - priorShare) * share) / size) : 0));
     scaleRows(cpu, own, own, factors);
-    if (extra) copy(cpu, all.view(rows.length, extra.rows), extra, Math.sqrt(priorShare));
+    if (extra) cpu.copy(all.view(rows.length, extra.rows), extra, Math.sqrt(priorShare));
     return { x: all, priorShare };
   }
 
   /** Each column of `out` is a sum of rows of x, with random signs. */
   private sketch(out: Tensor, x: Tensor): void {
     const random = new Random(1);
-    const [targets, signs] = [new Picks(this.room("targets").take(4 * x.rows)), this.room("signs").take(4 * x.rows)];
-    targets.values.set(range(x.rows).map((row) => row % out.cols));
+    const [targets, signs] = [this.room("targets").take(4 * x.rows), this.room("signs").take(4 * x.rows)];
+    targets.ints().set(range(x.rows).map((row) => row % out.cols));
     signs.floats().set(range(x.rows).map(() => (random.next() < 0.5 ? -1 : 1)));
     const sums = this.tensor("sums", out.cols, x.cols);
     sums.zero();
-    scatterAdd(this.cpu, sums, x, targets, signs, 0);
+    this.cpu.scatterAdd(sums, x, targets, signs);
     transpose(out, sums);
   }
 

@@ -7,7 +7,7 @@ import { type OutputError, outputErrorSchema } from "../../container/manifest.ts
 import type { Moe } from "../../models/network.ts";
 import { Staging } from "../../native/memory.ts";
 import type { Tensor } from "../../native/tensor.ts";
-import { EXPERT_KINDS, type Expert } from "../../tensors/stored-model.ts";
+import { EXPERT_KINDS } from "../../tensors/stored-model.ts";
 import { attempt } from "../../util/errors.ts";
 import { writeAtomically } from "../../util/files.ts";
 import { median, range, sum } from "../../util/units.ts";
@@ -63,9 +63,8 @@ export class Reference {
     this.start = this.walk.stream.bytes.slice();
   }
 
-  async enter(moe: Moe): Promise<void> {
-    await this.walk.enter(moe);
-    this.walk.route(moe);
+  /** Call it before a layer's first expert. A conversion that stopped in mid-layer goes on from the sums that it saved. */
+  restoreSums(): void {
     if (this.loadedSums) this.walk.sums.bytes.set(this.loadedSums);
     this.loadedSums = undefined;
   }
@@ -76,8 +75,7 @@ export class Reference {
     this.isSaved = false;
     if (walk.routed[index].rows.length === 0) return;
     const [gate, up, down] = raw.map((each, i) => bindRaw(each, rooms[i]));
-    const expert: Expert = { gate, up, down };
-    walk.finish(index, expert, moe, walk.gate(index, expert, moe));
+    walk.addExpert(moe, index, { gate, up, down });
   }
 
   /** The probes' first positions at the end of a layer. `x` is their stream after the container's. */

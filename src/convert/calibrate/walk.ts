@@ -1,13 +1,13 @@
-// Sequences that go through a model one sublayer at a time, while the model is still being made.
+// Takes the calibration text through a model half a layer at a time, while the model is still being converted. The
+// layers are the forward pass's own, and the routed experts are applied one by one, as the converter comes to them.
 
-import type { FirstPosition } from "../../container/manifest.ts";
 import { LAYER_SLOTS } from "../../models/builder.ts";
-import { restoreFirstPosition } from "../../models/forward/first-position.ts";
-import type { Moe, Network, PreNorm, Routes, SequenceState, Span, Stream, Sublayer } from "../../models/network.ts";
+import { down, type ExpertBuffers, type ExpertGroup, gateUp } from "../../models/forward/expert-mlp.ts";
+import { type Chunk, LayerRunner } from "../../models/forward/layer.ts";
+import type { Layer, Moe, Network, Routes, SequenceState, Span } from "../../models/network.ts";
+import type { Backend } from "../../native/backend.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Arena, type Block, Staging } from "../../native/memory.ts";
-import { Picks } from "../../native/ops/product.ts";
-import { copy, gatedUnit, scatterAdd } from "../../native/ops/rowwise.ts";
 import { sumSquares } from "../../native/ops/statistics.ts";
 import { Tensor, tensorIn } from "../../native/tensor.ts";
 import type { Expert } from "../../tensors/stored-model.ts";
@@ -15,19 +15,18 @@ import { clamp, range, sum } from "../../util/units.ts";
 import { type Corpus, countTokens, LONGEST_SEQUENCE } from "./corpus.ts";
 import type { Sample } from "./moments.ts";
 
-/** Lets signals and the network in, and throws if the work was cancelled. */
+/** Yields to the event loop, and throws if the work was cancelled. */
 export type Tick = () => Promise<void>;
 
 /** The share of the layers that count as early. */
 export const EARLY_SHARE = 1 / 3;
-/** For first positions: the weight of each, the share of them that get more, and the most emphasis. */
-const FIRST = { weight: 0.25, weakShare: 0.2, most: 4000 };
+/** The weight of a sequence's first position in the statistics, against 1 for the others. */
+const FIRST_WEIGHT = 0.25;
+/** In early layers, this share of the first positions is emphasised: those with the shortest residual streams. */
+const WEAK_FIRST_SHARE = 0.2;
+const MAX_EMPHASIS = 4000;
 
-/** Whole sequences. */
-interface Chunk extends Stream {
-  first: number;
-  spans: Span[];
-}
+export type LayerHalf = "attention" | "feedForward";
 
 /** The rows that go to one expert, in order, and their weights. */
 export interface Routed {
@@ -36,30 +35,33 @@ export interface Routed {
 }
 
 export class Walk implements Disposable {
-  /** One for each row: the probes', the samples' and the firsts'. */
+  /** The token of each row: first those of the corpus's probes, then of its samples, then of its single first tokens. */
   readonly tokens: number[];
-  /** The rows that are still going through, and the probes' among them, which statistics leave out. */
+  /** The number of rows in use. The single first tokens drop out after the early layers. */
   rows: number;
+  /** The probes' rows of `x`. They are held out of the statistics. */
   readonly probes: Tensor;
-  /** One for each of the other rows, for the current layer's statistics. */
+  /** The rows after the probes', with their weights in the current layer's statistics. */
   samples: Sample[] = [];
-  /** The stream: `x`, and then `crossLayerBuffer`. */
+  /** The memory of the residual stream: `x`, and then `crossLayerBuffer`. */
   readonly stream: Block;
   readonly x: Tensor;
   readonly crossLayerBuffer: Tensor;
   /** The routed experts' input, and their weighted sum so far. */
   readonly expertInput: Tensor;
   readonly sums: Block;
+  /** Each holds whole sequences. */
+  chunks: Chunk[] = [];
   isEarly = true;
   routed: Routed[] = [];
   private readonly arena = new Arena();
-  private readonly input: Tensor;
-  private readonly output: Tensor;
+  private readonly layers: LayerRunner;
   private readonly expertOutput: Tensor;
-  private chunks: Chunk[] = [];
-  private readonly picks: Picks;
-  private readonly weights: Block;
-  private readonly rooms = { gate: new Staging(), up: new Staging(), results: new Staging() };
+  /** Room for a copy of one chunk's stream. */
+  private readonly spare: Tensor;
+  private readonly routedRows: Block;
+  private readonly routedWeights: Block;
+  private readonly buffers = new Staging();
 
   constructor(
     private readonly cpu: Compute,
@@ -77,13 +79,13 @@ export class Walk implements Disposable {
     this.x = Tensor.over(this.stream, rows, hidden);
     this.probes = this.x.view(0, countTokens(corpus.probes));
     this.crossLayerBuffer = Tensor.over(this.stream.slice(4 * rows * hidden), rows, crossLayerWidth);
-    this.input = Tensor.allocate(arena, rows, hidden);
-    this.output = Tensor.allocate(arena, LONGEST_SEQUENCE, hidden);
+    this.layers = new LayerRunner(network, arena, LONGEST_SEQUENCE);
+    this.spare = Tensor.allocate(arena, LONGEST_SEQUENCE, hidden + crossLayerWidth);
     this.expertInput = Tensor.allocate(arena, rows, experts.outer);
     this.sums = arena.allocate(4 * rows * experts.outer);
     this.expertOutput = Tensor.over(this.sums, rows, experts.outer);
-    this.picks = new Picks(arena.allocate(4 * rows));
-    this.weights = arena.allocate(4 * rows);
+    this.routedRows = arena.allocate(4 * rows);
+    this.routedWeights = arena.allocate(4 * rows);
 
     // A recurrence takes its sequences in turn, so they can all have the same state if it is cleared at each one's end.
     // Layers take turns too, and share their states and caches.
@@ -120,8 +122,8 @@ export class Walk implements Disposable {
   }
 
   /**
-   * Call it at the start of a layer. In the early ones, a first position builds up to the large activations that later
-   * attention depends on. The shorter its stream, the less error it takes to stop that, so the more care it gets.
+   * Sets `samples` at the start of a layer. In early layers, a first position builds up the massive activations that make
+   * it an attention sink. The smaller its norm, the less error it takes to prevent that, so the more it is emphasised.
    */
   weigh(layer: number): void {
     const { corpus, probes } = this;
@@ -135,108 +137,93 @@ export class Walk implements Disposable {
     const ranked = starts.filter((row) => row >= probes.rows).sort((a, b) => squares[a] - squares[b] || a - b);
     this.samples = range(this.rows - probes.rows).map((i) => ({ row: probes.rows + i, weight: 1, emphasis: 1 }));
     for (const [place, row] of ranked.entries()) {
-      const emphasis = this.isEarly ? clamp(((FIRST.weakShare * ranked.length) / (place + 1)) ** 3, 1, FIRST.most) : 1;
-      this.samples[row - probes.rows] = { row, weight: FIRST.weight, emphasis };
+      const emphasis = this.isEarly
+        ? clamp(((WEAK_FIRST_SHARE * ranked.length) / (place + 1)) ** 3, 1, MAX_EMPHASIS)
+        : 1;
+      this.samples[row - probes.rows] = { row, weight: FIRST_WEIGHT, emphasis };
     }
   }
 
-  /** Makes the input of the next sublayer. */
-  read(norm: PreNorm): void {
-    for (const chunk of this.chunks) norm(this.cpu, part(this.input, chunk), chunk);
+  async attention(layer: Layer): Promise<void> {
+    for (const chunk of this.chunks) {
+      this.layers.attention(this.cpu, layer, chunk);
+      await this.tick();
+    }
   }
 
-  /** Without `adds`, the stream stays as it is. */
-  apply(sublayer: Sublayer, adds: boolean): Promise<void> {
-    return this.eachChunk(adds, (out, chunk) =>
-      sublayer(this.cpu, out, part(this.input, chunk), chunk.spans, chunk.crossLayerBuffer),
-    );
-  }
-
-  /** Fills `expertInput`. */
-  enter(moe: Moe): Promise<void> {
-    return this.eachChunk(false, (_, chunk) => {
-      moe.enter(this.cpu, part(this.expertInput, chunk), part(this.input, chunk));
-      this.cpu.matmuls.run();
-    });
-  }
-
-  /** Fills `routed`, and clears the sums. */
-  route(moe: Moe): void {
-    const { count, perToken } = this.network.experts;
-    const pairs = this.rows * perToken;
+  /** In an MoE layer, `applyExperts` is called once `routed` is known, and must call `addExpert` for each expert. */
+  async feedForward(layer: Layer, applyExperts: () => Promise<void>): Promise<void> {
+    const pairs = this.rows * this.network.experts.perToken;
     const routes: Routes = { tokens: this.tokens, experts: new Int32Array(pairs), weights: new Float32Array(pairs) };
-    for (const chunk of this.chunks) moe.route(this.cpu, routes, chunk.first, part(this.input, chunk));
-    this.routed = range(count).map(() => ({ rows: [], weights: [] }));
-    for (const [pair, expert] of routes.experts.entries()) {
-      const [{ rows, weights }, row] = [this.routed[expert], Math.floor(pair / perToken)];
-      // A routing table may name an expert twice for one token.
-      if (rows.at(-1) !== row) weights[rows.push(row) - 1] = 0;
-      weights[rows.length - 1] += routes.weights[pair];
-    }
-    this.expertOutput.zero();
-  }
-
-  /** The input of an expert's down, for its routed rows and then for `others`. It lasts until the next call. */
-  gate(index: number, expert: Expert, { activation, addBias }: Moe, others: number[] = []): Tensor {
-    const { cpu, picks } = this;
-    const own = this.routed[index].rows;
-    const rows = [...own, ...others];
-    const [gate, up] = [this.rooms.gate, this.rooms.up].map((room) => tensorIn(room, rows.length, expert.gate.rows));
-    picks.values.set(rows);
-    // A product's method depends on its number of rows, and the routed ones' results must not depend on the others.
-    const multiply = (first: number, count: number): void => {
-      cpu.matmuls.add(gate, first, expert.gate, this.expertInput, first, count, picks);
-      cpu.matmuls.add(up, first, expert.up, this.expertInput, first, count, picks);
-      cpu.matmuls.run();
-    };
-    if (own.length > 0) multiply(0, own.length);
-    if (others.length > 0) multiply(own.length, others.length);
-    addBias?.(cpu, gate, index, "gate");
-    addBias?.(cpu, up, index, "up");
-    gatedUnit(cpu, gate, up, activation);
-    return gate;
-  }
-
-  /** Adds an expert's output to the sums, from what `gate` last gave. */
-  finish(index: number, { down }: Expert, { addBias }: Moe, gated: Tensor): void {
-    const { cpu } = this;
-    const { weights } = this.routed[index];
-    if (weights.length === 0) return;
-    const results = tensorIn(this.rooms.results, weights.length, down.rows);
-    cpu.matmuls.add(results, 0, down, gated, 0, results.rows);
-    cpu.matmuls.run();
-    addBias?.(cpu, results, index, "down");
-    this.weights.floats().set(weights);
-    scatterAdd(cpu, this.expertOutput, results, this.picks, this.weights, 0);
-  }
-
-  /** Turns the sums into the layer's output. */
-  leave(moe: Moe, adds: boolean): Promise<void> {
-    return this.eachChunk(adds, (out, chunk) => {
-      const sums = tensorIn(this.rooms.results, out.rows, this.expertOutput.cols);
-      copy(this.cpu, sums, part(this.expertOutput, chunk));
-      moe.leave(this.cpu, out, sums);
+    const steps = this.layers.feedForward(this.cpu, layer, this.chunks, {
+      input: this.expertInput,
+      output: this.expertOutput,
+      route: ({ first }, x) => layer.moe?.route(this.cpu, routes, first, x),
+      run: () => {
+        this.routed = groupByExpert(routes, this.network);
+        this.expertOutput.zero();
+        return [applyExperts()];
+      },
     });
+    for (const pending of steps) await (pending ?? this.tick());
   }
 
-  /** Call it at the end of a layer, with that layer's entries. */
-  restoreFirstPositions(entries: FirstPosition[]): void {
-    for (const chunk of this.chunks)
-      for (const { row } of chunk.spans) restoreFirstPosition(chunk, row, this.tokens[chunk.first + row], entries);
+  /** Runs half a layer on a copy of the residual stream, to show `backend` its matmuls. No routed expert is applied. */
+  async dryRun(backend: Backend, layer: Layer, half: LayerHalf): Promise<void> {
+    const idle = { input: this.expertInput, output: this.expertOutput, route() {}, run: () => [] };
+    for (const chunk of this.chunks) {
+      const spare = this.spare.view(0, chunk.x.rows);
+      const [x, crossLayerBuffer] = [
+        spare.columns(0, chunk.x.cols),
+        spare.columns(chunk.x.cols, this.crossLayerBuffer.cols),
+      ];
+      const copy = { ...chunk, x, crossLayerBuffer };
+      backend.copy(x, chunk.x);
+      backend.copy(crossLayerBuffer, chunk.crossLayerBuffer);
+      if (half === "attention") this.layers.attention(backend, layer, copy);
+      else Array.from(this.layers.feedForward(backend, layer, [copy], idle));
+      await this.tick();
+    }
+  }
+
+  /**
+   * Adds one expert's weighted output to the sums. `beforeDown` sees the input of its down projection: a row for each of
+   * the expert's tokens, and then one for each of `extraRows`.
+   */
+  addExpert(moe: Moe, id: number, weights: Expert, extraRows: number[] = [], beforeDown?: (x: Tensor) => void): void {
+    const { cpu, routedRows, routedWeights } = this;
+    const { inner, outer } = this.network.experts;
+    const routed = this.routed[id];
+    const own = routed.rows.length;
+    const memory = tensorIn(this.buffers, own + extraRows.length, 2 * inner + outer);
+    const buffers: ExpertBuffers = {
+      gate: memory.columns(0, inner),
+      up: memory.columns(inner, inner),
+      results: memory.columns(2 * inner, outer),
+    };
+    const group = (first: number, rows: number): ExpertGroup[] =>
+      rows > 0 ? [{ id, weights, tokens: routedRows.slice(4 * first), first, rows }] : [];
+    routedRows.ints().set([...routed.rows, ...extraRows]);
+    routedWeights.floats().set(routed.weights);
+    // A matmul's method depends on its number of rows, so the extra rows are a group of their own, and change no result.
+    gateUp(cpu, moe, [...group(0, own), ...group(own, extraRows.length)], buffers, this.expertInput);
+    beforeDown?.(buffers.gate);
+    down(cpu, moe, group(0, own), buffers);
+    if (own > 0) cpu.scatterAdd(this.expertOutput, buffers.results.view(0, own), routedRows, routedWeights);
   }
 
   [Symbol.dispose](): void {
     this.arena.release();
   }
-
-  private async eachChunk(adds: boolean, work: (out: Tensor, chunk: Chunk) => void): Promise<void> {
-    for (const chunk of this.chunks) {
-      const out = this.output.view(0, chunk.x.rows);
-      work(out, chunk);
-      if (adds) this.network.residual.add(this.cpu, chunk, out);
-      await this.tick();
-    }
-  }
 }
 
-const part = (tensor: Tensor, { first, x }: Chunk): Tensor => tensor.view(first, x.rows);
+function groupByExpert(routes: Routes, { experts: { count, perToken } }: Network): Routed[] {
+  const routed = range(count).map((): Routed => ({ rows: [], weights: [] }));
+  for (const [pair, expert] of routes.experts.entries()) {
+    const [{ rows, weights }, row] = [routed[expert], Math.floor(pair / perToken)];
+    // A routing table may name an expert twice for one token.
+    if (rows.at(-1) !== row) weights[rows.push(row) - 1] = 0;
+    weights[rows.length - 1] += routes.weights[pair];
+  }
+  return routed;
+}

@@ -5,7 +5,6 @@ import { type Encoding, matrixBytes } from "../../native/formats/formats.ts";
 import { Matrix } from "../../native/formats/matrix.ts";
 import { Staging } from "../../native/memory.ts";
 import { dequantize, encodeRvq, quantize, type Search } from "../../native/ops/encode.ts";
-import { copy } from "../../native/ops/rowwise.ts";
 import type { Feedback } from "../../native/ops/statistics.ts";
 import { type Tensor, tensorIn } from "../../native/tensor.ts";
 import { WasteError } from "../../util/errors.ts";
@@ -59,7 +58,7 @@ export class Transcoder {
     } else if (format.name === "F32") {
       data.bytes.set(this.floats.take(bytes.data).bytes);
     } else {
-      if (search && search.gain !== 1) copy(this.cpu, floats, floats, search.gain);
+      if (search && search.gain !== 1) this.cpu.copy(floats, floats, search.gain);
       if (search) encodeRvq(this.cpu, out, floats, search, feedback);
       else quantize(this.cpu, out, floats, feedback);
       for (let at = 1; scales && at < bytes.scales; at += 2) {

@@ -52,9 +52,9 @@ export class DraftBlock implements Drafted {
     const { accepted } = this;
     if (accepted === 0) return;
     const inputs = this.inputs.view(0, accepted);
-    cpu.ahead(() => {
-      for (const replay of network.replays) replay(cpu, this.state, inputs, this.position);
-    });
+    const backend = cpu.with({ isAsync: true });
+    for (const replay of network.replays) replay(backend, this.state, inputs, this.position);
+    backend.finish();
     for (const [bank, routes] of this.routes.entries()) cache.observeAccepted(bank, routes, accepted);
   }
 }

@@ -1,17 +1,11 @@
 // DeepSeek-V3.2, and GLM-5 to 5.2, which have its architecture: MLA that sees only the positions that an indexer chooses.
-// From GLM-5.2 on, several layers share one choice.
+// From GLM-5.2 on, several layers share one selection.
 
 import { z } from "zod";
-import { rotate, rotatePairs, SILU } from "../../native/ops/rowwise.ts";
+import { SILU } from "../../native/ops/rowwise.ts";
 import type { Family } from "../builder.ts";
 import { epsilon, parseConfig, refuse, width } from "../config.ts";
-import {
-  type IndexerConfig,
-  indexerKeys,
-  positionKeys,
-  sharedIndexers,
-  sharingKeys,
-} from "../layers/attention/indexer.ts";
+import { indexerKeys, positionKeys, sharedIndexers, sharingKeys } from "../layers/attention/indexer.ts";
 import { mla } from "../layers/attention/mla.ts";
 import { Rope } from "../layers/attention/rope.ts";
 import { feedForwardOf, groupKeys, latentSchema, mlaOf } from "../stacks/latent-stack.ts";
@@ -44,12 +38,9 @@ function define(name: string, usual: Defaults): Family["define"] {
     const rope = new Rope(c.qk_rope_head_dim, c, source);
     const eps = usual.latentNormsFollowConfig ? c.rms_norm_eps : undefined;
     const attention = { ...mlaOf(c, source), eps, rotation: { rope, isInterleaved: c.rope_interleave } };
-    const rotation: IndexerConfig["rotation"] = {
-      rope,
-      turn: (cpu, x, angles) => (c.indexer_rope_interleave ? rotatePairs : rotate)(cpu, x, angles, c.index_head_dim, 0),
-    };
-    const choice = { keep: c.index_topk, every: 1, listsPositions: false };
-    const indexerOf = sharedIndexers(b, c, { choice, rotation, keys: positionKeys }, source);
+    const rotation = { rope, layout: { width: c.index_head_dim, from: 0, isInterleaved: c.indexer_rope_interleave } };
+    const topK = { keep: c.index_topk, every: 1, listsPositions: false };
+    const indexerOf = sharedIndexers(b, c, { topK, rotation, keys: positionKeys }, source);
     const stack = plainStack(b, c, {
       name,
       config,

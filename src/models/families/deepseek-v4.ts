@@ -3,7 +3,6 @@
 import { z } from "zod";
 import type { Config } from "../../container/manifest.ts";
 import { listWidth } from "../../native/ops/indexer.ts";
-import { rotatePairs } from "../../native/ops/rowwise.ts";
 import type { Builder, Family } from "../builder.ts";
 import { checkLayerLists, count, expertCount, headCount, headWidth, parseConfig, refuse, width } from "../config.ts";
 import { compressedAttention } from "../layers/attention/compressed.ts";
@@ -53,7 +52,7 @@ const schema = plainSchema.omit({ intermediate_size: true }).extend({
 
 type V4Config = z.output<typeof schema>;
 
-/** Layers with only a window turn plainly. The others have a base of their own, and YaRN without its amplitude. */
+/** Layers with only a sliding window have plain RoPE. The others have a base of their own, and YaRN without its amplitude. */
 function ropesOf(config: Config, c: V4Config, source: string): Rope[] {
   const given = Object(config.rope_scaling ?? config.rope_parameters);
   const { main = {}, compress = { attention_factor: 1, ...given, rope_theta: c.compress_rope_theta } } = given;
@@ -79,15 +78,15 @@ function attentionOf(root: Builder, c: V4Config, [plain, rope]: Rope[]): Sublaye
     [SPARSE]: c.compress_rate_csa ?? c.compress_rates[SPARSE],
     [HEAVY]: c.compress_rate_hca ?? c.compress_rates[HEAVY],
   };
-  const choice = { keep: c.index_topk, every: rates[SPARSE], listsPositions: false };
+  const topK = { keep: c.index_topk, every: rates[SPARSE], listsPositions: false };
   const index: IndexerConfig = {
     hidden,
     queryRank,
-    choice,
+    topK,
     heads: c.index_n_heads,
     dim: c.index_head_dim,
-    listsIn: root.crossLayerBuffer(listWidth(choice)),
-    rotation: { rope, turn: (cpu, x, angles) => rotatePairs(cpu, x, angles, c.index_head_dim) },
+    listsIn: root.crossLayerBuffer(listWidth(topK)),
+    rotation: { rope, layout: rope.trailing(c.index_head_dim, true) },
   };
   const types = c.layer_types ?? c.compress_ratios?.map((ratio) => RATIOS[ratio]);
   return (b, layer) => {

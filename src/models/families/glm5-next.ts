@@ -86,8 +86,8 @@ export const glm5Next: Family = {
       fullRankGate: false,
     };
     const latent = { ...mlaOf(c, source), eps };
-    const choice = { keep: c.index_topk / c.index_kpool, every: c.index_kpool, listsPositions: true };
-    const indexerOf = sharedIndexers(b, c, { choice, keys: pooledKeys }, source);
+    const topK = { keep: c.index_topk / c.index_kpool, every: c.index_kpool, listsPositions: true };
+    const indexerOf = sharedIndexers(b, c, { topK, keys: pooledKeys }, source);
     const isLinear = (index: number): boolean =>
       c.layer_types ? c.layer_types[index] === "linear_attention" : index % 4 !== 3;
     return {

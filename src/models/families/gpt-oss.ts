@@ -1,7 +1,6 @@
 // gpt-oss: GQA with sinks, under a sliding window in every other layer, and experts with biases and a clamped activation.
 
 import { z } from "zod";
-import { addBias } from "../../native/ops/rowwise.ts";
 import type { Builder, Family } from "../builder.ts";
 import { checkLayerLists, count, epsilon, expertCount, headCount, headWidth, parseConfig } from "../config.ts";
 import { gqa } from "../layers/attention/gqa.ts";
@@ -55,9 +54,9 @@ function experts(b: Builder, c: z.output<typeof schema>): Moe {
     route,
     sources: [stacks(".weight", false), stacks("", true)],
     activation: { clamp: c.swiglu_limit, slope: c.swiglu_alpha, upOffset: 1 },
-    addBias(cpu, x, expert, kind) {
-      if (kind === "down") addBias(cpu, x, down, expert * outer);
-      else addBias(cpu, x, gateUp, 2 * expert * inner + Number(kind === "up"), 2);
+    addBias(backend, x, expert, kind) {
+      if (kind === "down") backend.addBias(x, down, expert * outer);
+      else backend.addBias(x, gateUp, 2 * expert * inner + Number(kind === "up"), 2);
     },
   });
 }

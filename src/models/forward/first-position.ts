@@ -4,7 +4,7 @@
 // back.
 
 import type { FirstPosition } from "../../container/manifest.ts";
-import type { Stream } from "../network.ts";
+import type { Chunk } from "./layer.ts";
 
 /** The activations are lost if less than this share of them is left. */
 const LEAST_KEPT = 0.5;
@@ -26,18 +26,17 @@ export const isLost = (ours: Float32Array, truth: Float32Array): boolean => !(sh
 export const encodeStream = (values: Float32Array): string => new Uint8Array(values.buffer).toBase64();
 export const decodeStream = (text: string): Float32Array => new Float32Array(Uint8Array.fromBase64(text).buffer);
 
-/** Call it after a layer, with the container's entries for that layer. `row` is a first position, which holds `token`. */
-export function restoreFirstPosition(
-  { x, crossLayerBuffer }: Stream,
-  row: number,
-  token: number,
-  entries: FirstPosition[],
-): void {
-  const own = entries.find((entry) => entry.token === token);
-  const entry = own ?? entries.find((entry) => entry.token === undefined);
-  if (!entry) return;
-  const values = decodeStream(entry.stream);
-  if (!own && !isLost(x.row(row), values)) return;
-  x.row(row).set(values.subarray(0, x.cols));
-  crossLayerBuffer.row(row).set(values.subarray(x.cols));
+/** Call it after a layer, with the container's entries for that layer. `tokens` has the token of each row of the batch. */
+export function restoreFirstPositions(chunks: Chunk[], tokens: ArrayLike<number>, entries: FirstPosition[]): void {
+  for (const { first, spans, x, crossLayerBuffer } of chunks) {
+    for (const { row, position } of spans) {
+      const own = entries.find((entry) => entry.token === tokens[first + row]);
+      const entry = own ?? entries.find((entry) => entry.token === undefined);
+      if (position > 0 || !entry) continue;
+      const values = decodeStream(entry.stream);
+      if (!own && !isLost(x.row(row), values)) continue;
+      x.row(row).set(values.subarray(0, x.cols));
+      crossLayerBuffer.row(row).set(values.subarray(x.cols));
+    }
+  }
 }

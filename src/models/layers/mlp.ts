@@ -1,8 +1,7 @@
 // The gated MLP: down(act(gate x, up x)).
 
 import type { Matrix } from "../../native/formats/matrix.ts";
-import { matmul, queueMatmul } from "../../native/ops/matmul.ts";
-import { type Activation, gatedUnit, sigmoidGate } from "../../native/ops/rowwise.ts";
+import type { Activation } from "../../native/ops/rowwise.ts";
 import type { Builder } from "../builder.ts";
 import type { Sublayer } from "../network.ts";
 
@@ -15,13 +14,11 @@ export function mlp(b: Builder, hidden: number, width: number, activation: Activ
   };
   const scratch = b.scratch({ gate: width, up: width, factor: scaler ? 1 : 0 });
 
-  return (cpu, out, x) => {
+  return (backend, out, x) => {
     const { gate, up, factor } = scratch(x.rows);
-    if (scaler) queueMatmul(cpu, factor, scaler, x);
-    queueMatmul(cpu, gate, w.gate, x);
-    matmul(cpu, up, w.up, x);
-    gatedUnit(cpu, gate, up, activation);
-    matmul(cpu, out, w.down, gate);
-    if (scaler) sigmoidGate(cpu, out, factor);
+    backend.matmuls([scaler && [factor, scaler, x], [gate, w.gate, x], [up, w.up, x]]);
+    backend.gatedUnit(gate, up, activation);
+    backend.matmul(out, w.down, gate);
+    if (scaler) backend.sigmoidGate(out, factor);
   };
 }

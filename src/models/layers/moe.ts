@@ -1,11 +1,11 @@
 // A layer's routed experts: the router, and the projections around them. `ExpertRunner` does the part between.
 
 import { z } from "zod";
-import { matmul, queueMatmul } from "../../native/ops/matmul.ts";
-import { type Activation, copy, rmsnorm, SILU } from "../../native/ops/rowwise.ts";
+import { type Activation, SILU } from "../../native/ops/rowwise.ts";
 import type { Builder } from "../builder.ts";
 import { expertCount, refuse } from "../config.ts";
-import type { ExpertShape, ExpertSource, Layer, Moe, Rename, Router } from "../network.ts";
+import type { ExpertShape, ExpertSource, Layer, Moe, Projection, Rename, Router } from "../network.ts";
+import { norm } from "./norm.ts";
 import { type RouterConfig, router, routeToAll } from "./router.ts";
 
 export interface MoeConfig {
@@ -21,18 +21,22 @@ export interface MoeConfig {
 
 export function moe(b: Builder, { shape, sources, activation, route, addBias, latent }: MoeConfig): Moe {
   const common = { bank: b.experts(shape, sources), activation, route, addBias };
+  const copy: Projection = (backend, out, x) => backend.copy(out, x);
   if (!latent) return { ...common, enter: copy, leave: copy };
 
   const down = b.matrix("routed_expert_down_proj", shape.outer, latent.hidden);
   const up = b.matrix("routed_expert_up_proj", latent.hidden, shape.outer);
   b.sensitive(3, down, up);
-  const norm = latent.eps !== undefined && { gain: b.gain("routed_expert_norm", shape.outer), eps: latent.eps };
+  const { eps } = latent;
+  const normalize = eps === undefined ? copy : norm(b, "routed_expert_norm", shape.outer, { eps });
+  const scratch = b.scratch({ normed: shape.outer });
   return {
     ...common,
-    enter: (cpu, u, x) => queueMatmul(cpu, u, down, x),
-    leave(cpu, out, y) {
-      if (norm) rmsnorm(cpu, y, y, norm.gain, norm.eps);
-      matmul(cpu, out, up, y);
+    enter: (backend, out, x) => backend.matmul(out, down, x),
+    leave(backend, out, sum) {
+      const { normed } = scratch(sum.rows);
+      normalize(backend, normed, sum);
+      backend.matmul(out, up, normed);
     },
   };
 }

@@ -1,9 +1,7 @@
 // RMS norms with a gain.
 
-import type { Compute } from "../../native/compute.ts";
-import { rmsnorm } from "../../native/ops/rowwise.ts";
-import type { Tensor } from "../../native/tensor.ts";
 import type { Builder } from "../builder.ts";
+import type { Projection } from "../network.ts";
 
 export interface NormStyle {
   eps: number;
@@ -11,12 +9,10 @@ export interface NormStyle {
   isCentred?: boolean;
 }
 
-/** `out` may be x. */
-export type Norm = (cpu: Compute, out: Tensor, x: Tensor) => void;
-
-export function norm(b: Builder, name: string, width: number, { eps, isCentred }: NormStyle): Norm {
+/** The result may write over its input. */
+export function norm(b: Builder, name: string, width: number, { eps, isCentred }: NormStyle): Projection {
   const gain = isCentred
     ? b.floats(`${name}.weight`, [width], { noise: { mean: 0, spread: 0.05 } })
     : b.gain(name, width);
-  return (cpu, out, x) => rmsnorm(cpu, out, x, gain, eps, isCentred ? 1 : 0);
+  return (backend, out, x) => backend.rmsnorm(out, x, gain, eps, isCentred ? 1 : 0);
 }

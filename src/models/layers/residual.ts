@@ -1,8 +1,7 @@
 // Residual schemes: how a sublayer's input is made from what the layers before it wrote.
 
 import { z } from "zod";
-import { addToStreams, MAX_STREAMS, mixStreams, restWidth } from "../../native/ops/hyper.ts";
-import { add, copy, mixResiduals } from "../../native/ops/rowwise.ts";
+import { MAX_STREAMS, restWidth } from "../../native/ops/hyper.ts";
 import type { Tensor } from "../../native/tensor.ts";
 import { range } from "../../util/units.ts";
 import type { Builder } from "../builder.ts";
@@ -21,10 +20,10 @@ export interface ResidualScheme extends Residual {
 
 /** x += factor * output */
 export const plainResidual = (hidden: number, style: NormStyle, factor: number = 1): ResidualScheme => ({
-  add: (cpu, { x }, output) => add(cpu, x, output, factor),
+  add: (backend, { x }, output) => backend.add(x, output, factor),
   preNorm(b, place) {
     const normalize = norm(b, NORMS[place], hidden, style);
-    return (cpu, out, { x }) => normalize(cpu, out, x);
+    return (backend, out, { x }) => normalize(backend, out, x);
   },
 });
 
@@ -46,12 +45,12 @@ export function attentionResiduals(
       });
       const mix = { norm: b.gain(`${MIXES[place]}_norm`, hidden), query, eps };
       const finished = Math.ceil((layer + Number(place === "mlp")) / blockSize);
-      return (cpu, out, { x, crossLayerBuffer }) => {
-        if (finished > 0) mixResiduals(cpu, out, x, blocksOf(crossLayerBuffer), finished, mix);
-        normalize(cpu, out, finished > 0 ? out : x);
+      return (backend, out, { x, crossLayerBuffer }) => {
+        if (finished > 0) backend.mixResiduals(out, x, blocksOf(crossLayerBuffer), finished, mix);
+        normalize(backend, out, finished > 0 ? out : x);
         if (place !== "attention" || layer % blockSize !== 0) return;
-        copy(cpu, blocksOf(crossLayerBuffer).columns(finished * hidden, hidden), x);
-        x.zero();
+        backend.copy(blocksOf(crossLayerBuffer).columns(finished * hidden, hidden), x);
+        backend.zero(x);
       };
     },
   };
@@ -80,9 +79,9 @@ export function hyperConnections(
   const restOf = b.crossLayerBuffer(restWidth(streams, hidden));
   const others = (crossLayerBuffer: Tensor): Tensor[] =>
     range(streams - 1).map((i) => restOf(crossLayerBuffer).columns(i * hidden, hidden));
-  const mean: PreNorm = (cpu, out, { x, crossLayerBuffer }) => {
-    copy(cpu, out, x, 1 / streams);
-    for (const stream of others(crossLayerBuffer)) add(cpu, out, stream, 1 / streams);
+  const mean: PreNorm = (backend, out, { x, crossLayerBuffer }) => {
+    backend.copy(out, x, 1 / streams);
+    for (const stream of others(crossLayerBuffer)) backend.add(out, stream, 1 / streams);
   };
   const weighted = (b: Builder, name: string, isLast: boolean): PreNorm => {
     const outputs = isLast ? streams : (2 + streams) * streams;
@@ -92,19 +91,20 @@ export function hyperConnections(
       base: b.floats(`${name}_base`, [outputs], { noise: { mean: 0, spread: 0.1 } }),
       scales: b.floats(`${name}_scale`, [isLast ? 1 : 3], { noise: { mean: 0.5, spread: 0.1 } }),
     };
-    return (cpu, out, { x, crossLayerBuffer }) => mixStreams(cpu, out, x, restOf(crossLayerBuffer), w, settings);
+    return (backend, out, { x, crossLayerBuffer }) => backend.mixStreams(out, x, restOf(crossLayerBuffer), w, settings);
   };
   return {
-    add: (cpu, { x, crossLayerBuffer }, result) => addToStreams(cpu, x, restOf(crossLayerBuffer), result, streams),
+    add: (backend, { x, crossLayerBuffer }, result) =>
+      backend.addToStreams(x, restOf(crossLayerBuffer), result, streams),
     preNorm(b, place, layer) {
       const normalize = norm(b, NORMS[place], hidden, { eps: c.rms_norm_eps });
       const isLast = place === "output";
       const collapse = isLast && output === "mean" ? mean : weighted(b, HYPER[place], isLast);
-      return (cpu, out, stream) => {
+      return (backend, out, stream) => {
         if (layer === 0 && place === "attention")
-          for (const other of others(stream.crossLayerBuffer)) copy(cpu, other, stream.x);
-        collapse(cpu, out, stream);
-        normalize(cpu, out, out);
+          for (const other of others(stream.crossLayerBuffer)) backend.copy(other, stream.x);
+        collapse(backend, out, stream);
+        normalize(backend, out, out);
       };
     },
   };

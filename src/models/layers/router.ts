@@ -1,9 +1,7 @@
-// Routers: which experts each position goes to, and with what weight.
+// Routers: which experts each position goes to, and with what weight. The top-k is taken in TypeScript,
+// after a wait for the logits, since it is this thread that must start the experts' reads.
 
 import type { Matrix } from "../../native/formats/matrix.ts";
-import { matmulPrecise } from "../../native/ops/matmul.ts";
-import { addBias } from "../../native/ops/rowwise.ts";
-import type { Tensor } from "../../native/tensor.ts";
 import { WasteError } from "../../util/errors.ts";
 import type { Builder } from "../builder.ts";
 import type { Router, Routes } from "../network.ts";
@@ -17,7 +15,7 @@ export interface RouterConfig {
   scale: number;
   /** Choose only within the best `keep` of `count` equal groups. */
   groups?: { count: number; keep: number };
-  /** On the logits. */
+  /** A bias on the router's logits. */
   logitBias?: Matrix;
   /** For each token of the vocabulary, its `perToken` experts. The scores then give only their weights. */
   table?: Matrix;
@@ -47,14 +45,14 @@ export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, confi
 
   const listed = config.table && listedExperts(config.table, config);
 
-  return (cpu, routes, first, x) => {
+  return (backend, routes, first, x) => {
     const { logits } = scratch(x.rows);
-    matmulPrecise(cpu, logits, gate, x);
-    if (config.logitBias) addBias(cpu, logits, config.logitBias);
+    backend.matmulPrecise(logits, gate, x);
+    if (config.logitBias) backend.addBias(logits, config.logitBias);
     biases ??= bias?.floats.floats() ?? new Float32Array(count);
     for (let row = 0; row < x.rows; row++) {
       const at = (first + row) * perToken;
-      score(scores, logits, row, config.scoring);
+      score(scores, logits.row(row), config.scoring);
       for (let e = 0; e < count; e++) biased[e] = scores[e] * (routes.boosts?.[e] ?? 1) + biases[e];
       limit?.(biased);
       if (listed) routes.experts.set(listed(routes.tokens[first + row], scores).subarray(0, perToken), at);
@@ -82,7 +80,7 @@ function listedExperts(
 
 /** Sends every position to all `count` experts with weight 1, which is how a dense MLP cut into slices runs. */
 export function routeToAll(count: number): Router {
-  return (_cpu, routes, first, x) => {
+  return (_backend, routes, first, x) => {
     for (let i = first * count; i < (first + x.rows) * count; i++) {
       routes.experts[i] = i % count;
       routes.weights[i] = 1;
@@ -94,23 +92,23 @@ export function routeToAll(count: number): Router {
 const showRow = ({ experts, weights, tap }: Routes, row: number, count: number): void =>
   tap?.(row, experts.subarray(row * count, (row + 1) * count), weights.subarray(row * count, (row + 1) * count));
 
-function score(scores: Float64Array, logits: Tensor, row: number, scoring: RouterConfig["scoring"]): void {
+function score(scores: Float64Array, logits: Float32Array, scoring: RouterConfig["scoring"]): void {
   if (scoring === "sigmoid") {
-    for (let e = 0; e < scores.length; e++) scores[e] = 1 / (1 + Math.exp(-logits.get(row, e)));
+    for (let e = 0; e < scores.length; e++) scores[e] = 1 / (1 + Math.exp(-logits[e]));
     return;
   }
   if (scoring === "sqrtsoftplus") {
     for (let e = 0; e < scores.length; e++) {
-      const logit = logits.get(row, e);
+      const logit = logits[e];
       scores[e] = Math.sqrt(Math.max(logit, 0) + Math.log1p(Math.exp(-Math.abs(logit))));
     }
     return;
   }
   let largest = Number.NEGATIVE_INFINITY;
   let total = 0;
-  for (let e = 0; e < scores.length; e++) largest = Math.max(largest, logits.get(row, e));
+  for (let e = 0; e < scores.length; e++) largest = Math.max(largest, logits[e]);
   for (let e = 0; e < scores.length; e++) {
-    scores[e] = Math.exp(logits.get(row, e) - largest);
+    scores[e] = Math.exp(logits[e] - largest);
     total += scores[e];
   }
   for (let e = 0; e < scores.length; e++) scores[e] /= total;

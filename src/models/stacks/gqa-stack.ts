@@ -17,23 +17,23 @@ export const gqaSchema = plainSchema.extend({
 export interface GqaStack
   extends Omit<PlainStack, "rope" | "attention" | "hasBiases">,
     Pick<GqaConfig, "norms" | "isGated" | "hasSinks"> {
-  /** On attention scores. The default is 1 / sqrt(head width). */
+  /** The factor on attention scores. The default is 1 / sqrt(head width). */
   attentionScale?: number;
-  /** For a family that may turn only part of each head. */
+  /** The default `partial_rotary_factor`, for a family that may rotate only part of each head. */
   rotaryShare?: number;
-  /** For a family whose layers differ. */
+  /** Builds a layer's attention, for a family whose layers differ. */
   attention?(b: Builder, index: number, usual: GqaConfig): Sublayer;
 }
 
 export type GqaStackConfig = Omit<z.output<typeof gqaSchema>, "layer_types" | "intermediate_size">;
 
 export function gqaStack(b: Builder, c: GqaStackConfig, stack: GqaStack): Definition {
-  const { hidden_size: hidden, num_attention_heads: heads, num_key_value_heads: cacheHeads = heads } = c;
+  const { hidden_size: hidden, num_attention_heads: heads, num_key_value_heads: kvHeads = heads } = c;
   const dim = c.head_dim ?? Math.floor(hidden / heads);
   refuse(stack.source, {
     rope_interleaved: c.rope_interleaved,
     [`a head width of ${dim}`]: dim % 2 !== 0 || !headWidth.safeParse(dim).success,
-    "a num_key_value_heads that does not divide num_attention_heads": heads % cacheHeads !== 0,
+    "a num_key_value_heads that does not divide num_attention_heads": heads % kvHeads !== 0,
   });
   const rope = new Rope(dim, c, stack.source, stack.rotaryShare);
   const usual: GqaConfig = {
@@ -41,7 +41,7 @@ export function gqaStack(b: Builder, c: GqaStackConfig, stack: GqaStack): Defini
     ...stack,
     hidden,
     heads,
-    cacheHeads,
+    kvHeads,
     dim,
     rope,
     scale: stack.attentionScale ?? 1 / Math.sqrt(dim),

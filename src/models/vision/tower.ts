@@ -4,11 +4,10 @@
 import type { Picture } from "../../image/picture.ts";
 import { fillPatch } from "../../image/prepare.ts";
 import { MERGE } from "../../image/settings.ts";
-import type { Compute } from "../../native/compute.ts";
+import type { Backend } from "../../native/backend.ts";
 import type { Matrix } from "../../native/formats/matrix.ts";
 import type { Arena } from "../../native/memory.ts";
-import { type AttentionShape, appendToCache, attend, cacheOver } from "../../native/ops/attention.ts";
-import { add, copy, gelu, rotate, rotatePairs } from "../../native/ops/rowwise.ts";
+import { type AttentionShape, cacheOver } from "../../native/ops/attention.ts";
 import { Tensor } from "../../native/tensor.ts";
 import { range } from "../../util/units.ts";
 import { Builder } from "../builder.ts";
@@ -95,7 +94,7 @@ export class Tower {
   }
 
   /** out = a row for each of the picture's tokens. It yields the share that is done. */
-  *encode(cpu: Compute, out: Tensor, picture: Picture, arena: Arena, load: Loader): Generator<number, void, void> {
+  *encode(backend: Backend, out: Tensor, picture: Picture, arena: Arena, load: Loader): Generator<number, void, void> {
     const { config, exit } = this;
     const { vt_num_attention_heads: heads, qkv_hidden_size: inner } = config;
     const [dim, patches] = [inner / heads, GROUP * out.rows];
@@ -129,30 +128,29 @@ export class Tower {
         addPosition(x.row(row), this.table.floats.floats(), place, config);
         fillAngles(angles.row(row), place, config);
       }
-      this.embed.run(cpu, y, pixels);
-      add(cpu, x, y);
+      this.embed.run(backend, y, pixels);
+      backend.add(x, y);
       yield 0;
     }
     for (const [index, w] of this.blocks.entries()) {
       load(matricesOf(w));
       for (const { first, x, y, qkv, q, angles } of chunks) {
-        w.norm0.run(cpu, y, x);
-        w.qkv.run(cpu, qkv, y);
-        (this.isSplit ? rotate : rotatePairs)(cpu, qkv.columns(0, 2 * inner), angles, dim);
-
-        copy(cpu, q, qkv.columns(0, inner));
-        appendToCache(cpu, cache, first, qkv.columns(inner, inner), qkv.columns(2 * inner, inner));
+        w.norm0.run(backend, y, x);
+        w.qkv.run(backend, qkv, y);
+        backend.rotate(qkv.columns(0, 2 * inner), angles, { width: dim, from: 0, isInterleaved: !this.isSplit });
+        backend.copy(q, qkv.columns(0, inner));
+        backend.appendToCache(cache, first, qkv.columns(inner, inner), qkv.columns(2 * inner, inner));
         yield index / this.blocks.length;
       }
       for (const { x, y, q, mixed, wide } of chunks) {
-        attend(cpu, mixed, q, cache, 0, shape);
-        w.out.run(cpu, y, mixed);
-        add(cpu, x, y);
-        w.norm1.run(cpu, y, x);
-        w.up.run(cpu, wide, y);
-        gelu(cpu, wide, "tanh");
-        w.down.run(cpu, y, wide);
-        add(cpu, x, y);
+        backend.attend(mixed, q, cache, 0, shape);
+        w.out.run(backend, y, mixed);
+        backend.add(x, y);
+        w.norm1.run(backend, y, x);
+        w.up.run(backend, wide, y);
+        backend.gelu(wide, "tanh");
+        w.down.run(backend, y, wide);
+        backend.add(x, y);
         yield (index + 0.5) / this.blocks.length;
       }
     }
@@ -160,12 +158,12 @@ export class Tower {
     for (const { first, x, y } of chunks) {
       const [merged, between] = [x, y].map((tensor) => tensor.reshape(GROUP * x.cols));
       const rows = out.view(first / GROUP, merged.rows);
-      exit.norm.run(cpu, x, x);
-      exit.pre?.run(cpu, x, x);
-      exit.first.run(cpu, between, merged);
-      gelu(cpu, between, "erf");
-      exit.second.run(cpu, rows, between);
-      exit.post?.run(cpu, rows, rows);
+      exit.norm.run(backend, x, x);
+      exit.pre?.run(backend, x, x);
+      exit.first.run(backend, between, merged);
+      backend.gelu(between, "erf");
+      exit.second.run(backend, rows, between);
+      exit.post?.run(backend, rows, rows);
       yield 1;
     }
   }

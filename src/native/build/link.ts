@@ -19,6 +19,7 @@ const COMMON_KERNELS = [
   "rmsnorm",
   "subtract_mean",
   "add_bias",
+  "zero",
   "scale",
   "add",
   "sigmoid_gate",

@@ -51,7 +51,6 @@ export interface MethodQuery {
   lanes: number;
   tokens: number;
   rows: number;
-  cols: number;
   hasPairedBooks: boolean;
 }
 

@@ -1,10 +1,10 @@
 // Softmax attention over a cache (c/layers/attention.c), and MLA's absorbed queries (c/layers/mla.c).
 
 import { clamp, roundUp } from "../../util/units.ts";
-import type { Compute } from "../compute.ts";
 import type { Matrix } from "../formats/matrix.ts";
 import type { Block } from "../memory.ts";
 import type { Args } from "../pool/args.ts";
+import type { Dispatcher } from "../pool/dispatcher.ts";
 import { SCRATCH_BYTES } from "../pool/pool.ts";
 import { expectShape, type Tensor, within } from "../tensor.ts";
 
@@ -57,7 +57,7 @@ export interface AttentionShape {
   sinks?: Matrix;
 }
 
-/** Gives each token keys of its own: its latest `window` positions, and then some of the cache's entries. */
+/** Gives each token keys of its nopeDim: its latest `window` positions, and then some of the cache's entries. */
 export interface KeyLists {
   /** Position p is in the ring at p % capacity. */
   recent?: { ring: AttentionCache; window: number };
@@ -84,9 +84,8 @@ function checkLists(
   return Math.min(recent?.window ?? 0, position + tokens) + (chosen ? Math.min(entries, chosen.cols - 1) : entries);
 }
 
-/** Attention for queries at `position` and after, whose own entries are already in the cache. */
 export function attend(
-  cpu: Compute,
+  this: Dispatcher,
   out: Tensor,
   q: Tensor,
   cache: AttentionCache,
@@ -102,7 +101,7 @@ export function attend(
   within(0, Math.max(keyDim, valueOffset + valueDim), cache.entry, "columns");
   within(0, Math.max(keyDim, valueDim, cache.entry / 2), MAX_ATTENTION_DIM, "head width");
 
-  const { lanes } = cpu.kernels;
+  const { lanes } = this.kernels;
   // Queries that have the same keys form a unit.
   const [units, tokens] = lists ? [q.rows * cache.heads, 1] : [cache.heads, q.rows];
   const queries = (tokens * heads) / cache.heads;
@@ -116,7 +115,7 @@ export function attend(
   const segments = Math.ceil((lists ? checkLists(lists, cache, position, q.rows) : position + q.rows) / SEGMENT);
 
   // A task takes as many tiles as fit, since they share its pass over the cache, unless threads would be left idle.
-  const enough = 4 * cpu.threads;
+  const enough = 4 * this.threads;
   const wantsSplit = !shape.seesAll && segments > 1 && (q.rows < 16 || units * tiles < enough);
   const spare = (units * tiles * (wantsSplit ? segments : 1)) / enough;
   const most = Math.min(Math.floor(vectors / width), q.rows === 1 ? tiles : 2);
@@ -125,13 +124,13 @@ export function attend(
 
   const merges = units * tiles * Math.ceil(valueDim / MERGE_ROWS);
   const mergedBytes = roundUp(merges * 4 * (2 + MERGE_ROWS) * width * lanes, 64);
-  const room = Math.floor((cpu.workspace.length - mergedBytes) / (tasks * tilesPerTask * width * sumsBytes));
+  const room = Math.floor((this.workspace.length - mergedBytes) / (tasks * tilesPerTask * width * sumsBytes));
   const split = wantsSplit && room > 1;
   const perRound = split ? Math.ceil(segments / Math.ceil(segments / room)) : segments;
 
   for (let first = 0; first < segments; first += perRound) {
     const count = Math.min(perRound, segments - first);
-    const args = writeCache(cpu.args.at().rows(out).rows(q), cache);
+    const args = writeCache(this.args.at().rows(out).rows(q), cache);
     args.int(keyDim).int(valueOffset).int(valueDim);
     args.int(cache.heads).int(heads / cache.heads);
     args.int(position).int(tokens).int(width).int(tilesPerTask).real(shape.scale);
@@ -139,19 +138,18 @@ export function attend(
     args.int(Number(lists !== undefined)).int(lists?.recent?.window ?? 0);
     writeCache(args, lists?.recent?.ring ?? cache).int(lists?.every ?? 0);
     args.pointer(lists?.chosen).int(lists?.chosen?.stride ?? 0);
-    args.int(split ? cpu.workspace.address + mergedBytes : 0).pointer(cpu.workspace);
+    args.int(split ? this.workspace.address + mergedBytes : 0).pointer(this.workspace);
     args.int(first).int(count).int(segments);
-    cpu.run("attend", split ? tasks * count : tasks);
-    if (split) cpu.run("merge_segments", merges);
+    this.run("attend", split ? tasks * count : tasks);
+    if (split) this.run("merge_segments", merges);
   }
 }
 
-/** Stores each head's keys from `position` on, and after them its values, if they are not part of the keys. */
-export function appendToCache(cpu: Compute, cache: AttentionCache, position: number, k: Tensor, v?: Tensor): void {
+export function appendToCache(this: Dispatcher, cache: AttentionCache, position: number, k: Tensor, v?: Tensor): void {
   const { heads, entry, capacity } = cache;
   expectShape({ rows: (v ?? k).rows, cols: k.cols + (v?.cols ?? 0) }, k.rows, heads * entry);
   within(cache.isRing ? 0 : position, k.rows, capacity, "positions");
-  writeCache(cpu.args.at(), cache)
+  writeCache(this.args.at(), cache)
     .rows(k)
     .rows(v ?? k)
     .int(position)
@@ -159,22 +157,28 @@ export function appendToCache(cpu: Compute, cache: AttentionCache, position: num
     .int(heads)
     .int(k.cols / heads)
     .pointer(cache.overflow);
-  cpu.run("append_to_cache", Math.ceil(k.rows / APPEND_TOKENS));
+  this.run("append_to_cache", Math.ceil(k.rows / APPEND_TOKENS));
 }
 
-/** For each head, out = (K^T q_own, q_shared), where K is the first `own` rows of the head's part of `kv`. */
-export function absorbQueries(cpu: Compute, out: Tensor, q: Tensor, kv: Matrix, heads: number, own: number): void {
-  const shared = q.cols / heads - own;
-  expectShape(out, q.rows, heads * (kv.cols + shared));
-  within(0, own, Math.min(MAX_ATTENTION_DIM, kv.rows / heads), "key rows");
-  cpu.args
+export function absorbQueries(
+  this: Dispatcher,
+  out: Tensor,
+  q: Tensor,
+  kv: Matrix,
+  heads: number,
+  nopeDim: number,
+): void {
+  const ropeDim = q.cols / heads - nopeDim;
+  expectShape(out, q.rows, heads * (kv.cols + ropeDim));
+  within(0, nopeDim, Math.min(MAX_ATTENTION_DIM, kv.rows / heads), "key rows");
+  this.args
     .at()
     .rows(out)
     .rows(q)
     .matrix(kv)
     .int(q.rows)
-    .int(own)
-    .int(shared)
+    .int(nopeDim)
+    .int(ropeDim)
     .int(kv.rows / heads);
-  cpu.run("absorb", heads);
+  this.run("absorb", heads);
 }

@@ -1,7 +1,7 @@
-// Sparse attention's choice of keys (c/layers/indexer.c), and the pooling of positions into keys (c/layers/pooling.c).
+// Sparse attention's selection of keys (c/layers/indexer.c), and the pooling of positions into keys (c/layers/pooling.c).
 
-import type { Compute } from "../compute.ts";
 import type { Matrix } from "../formats/matrix.ts";
+import type { Dispatcher } from "../pool/dispatcher.ts";
 import { expectShape, type Tensor, within } from "../tensor.ts";
 import { type AttentionCache, writeCache } from "./attention.ts";
 
@@ -13,7 +13,8 @@ export const MAX_INDEX_KEYS = 2 ** 21;
 const INDEX_KEYS = 768;
 const POOL_CHANNELS = 64;
 
-export interface Choice {
+/** How many keys an indexer selects, and how it lists them. */
+export interface TopK {
   /** The keys that a token keeps. */
   keep: number;
   /** The positions that make one key. */
@@ -23,35 +24,40 @@ export interface Choice {
 }
 
 /** The width of a token's list, with its count. */
-export const listWidth = ({ keep, every, listsPositions }: Choice): number =>
+export const listWidth = ({ keep, every, listsPositions }: TopK): number =>
   listsPositions ? (keep + 1) * every : keep + 1;
 
-/** For tokens at `position` and after, lists the keys with the largest sums over heads of weight * relu(q . key). */
 export function chooseKeys(
-  cpu: Compute,
+  this: Dispatcher,
   chosen: Tensor,
   q: Tensor,
   weights: Tensor,
   cache: AttentionCache,
   position: number,
-  choice: Choice,
+  topK: TopK,
 ): void {
-  const keys = Math.floor((position + q.rows) / choice.every);
+  const keys = Math.floor((position + q.rows) / topK.every);
   expectShape(q, weights.rows, weights.cols * cache.entry);
-  expectShape(chosen, q.rows, listWidth(choice));
-  within(0, keys, Math.min(cache.capacity, cpu.workspace.length / 4), "keys");
+  expectShape(chosen, q.rows, listWidth(topK));
+  within(0, keys, Math.min(cache.capacity, this.workspace.length / 4), "keys");
   within(0, weights.cols, MAX_INDEX_HEADS, "heads");
   within(0, cache.entry, MAX_INDEX_DIM, "head width");
-  const tasksPerToken = keys > choice.keep ? Math.ceil(keys / INDEX_KEYS) : 0;
-  const perRound = Math.floor(cpu.workspace.length / (4 * Math.max(1, keys)));
+  const tasksPerToken = keys > topK.keep ? Math.ceil(keys / INDEX_KEYS) : 0;
+  const perRound = Math.floor(this.workspace.length / (4 * Math.max(1, keys)));
   for (let first = 0; first < q.rows; first += perRound) {
     const tokens = Math.min(perRound, q.rows - first);
-    const args = cpu.args.at().rows(chosen, first).pointer(cpu.workspace).int(keys).rows(q, first).rows(weights, first);
+    const args = this.args
+      .at()
+      .rows(chosen, first)
+      .pointer(this.workspace)
+      .int(keys)
+      .rows(q, first)
+      .rows(weights, first);
     writeCache(args, cache).int(weights.cols);
-    args.int(position + first).int(choice.every);
-    args.int(choice.keep).int(Number(choice.listsPositions)).int(tasksPerToken);
-    cpu.run("score_keys", tokens * tasksPerToken);
-    cpu.run("choose_keys", tokens);
+    args.int(position + first).int(topK.every);
+    args.int(topK.keep).int(Number(topK.listsPositions)).int(tasksPerToken);
+    this.run("score_keys", tokens * tasksPerToken);
+    this.run("choose_keys", tokens);
   }
 }
 
@@ -66,9 +72,8 @@ export interface Pooling {
 
 export const poolStateFloats = ({ dim, parts }: Pooling): number => 3 * parts * dim;
 
-/** Adds tokens at `position` and after to the sums in `state`. `out` gets a row for each group that ends. */
 export function poolPositions(
-  cpu: Compute,
+  this: Dispatcher,
   out: Tensor,
   values: Tensor,
   gates: Tensor,
@@ -81,7 +86,7 @@ export function poolPositions(
   expectShape(out, Math.floor(((position % p.every) + values.rows) / p.every), p.dim);
   expectShape(state, 1, poolStateFloats(p));
   expectShape(p.bias, 1, p.every * values.cols);
-  cpu.args.at().rows(out).rows(values).rows(gates).pointer(p.bias.floats).pointer(state);
-  cpu.args.int(position).int(values.rows).int(p.dim).int(p.every).int(p.parts);
-  cpu.run("pool_positions", Math.ceil(p.dim / POOL_CHANNELS));
+  this.args.at().rows(out).rows(values).rows(gates).pointer(p.bias.floats).pointer(state);
+  this.args.int(position).int(values.rows).int(p.dim).int(p.every).int(p.parts);
+  this.run("pool_positions", Math.ceil(p.dim / POOL_CHANNELS));
 }

@@ -1,8 +1,8 @@
 // The gated delta rule of KDA and gated DeltaNet (c/layers/kda.c).
 
 import { roundUp } from "../../util/units.ts";
-import type { Compute } from "../compute.ts";
 import type { Matrix } from "../formats/matrix.ts";
+import type { Dispatcher } from "../pool/dispatcher.ts";
 import { expectShape, type Tensor, within } from "../tensor.ts";
 
 /** What the kernel's scratch is sized for. */
@@ -13,10 +13,10 @@ const KDA_TOKENS = 32;
 const INPUTS = ["q", "k", "v", "decay", "beta"] as const;
 
 export interface KdaParameters {
-  /** Of values. Several may share one of the `keyHeads`. */
+  /** The number of value heads. Several may share one of the `keyHeads`. */
   heads: number;
   keyHeads: number;
-  /** Of a head's queries and keys. */
+  /** The width of a head's queries and keys. */
   dim: number;
   valueDim: number;
   taps: number;
@@ -46,7 +46,7 @@ export const kdaWidths = (p: KdaParameters): Record<keyof KdaInputs, number> => 
 export interface KdaOutput {
   out: Tensor;
   gate: Tensor;
-  /** The state stays as it is. */
+  /** Leaves the state unchanged, as draft tokens must. */
   keepsState: boolean;
 }
 
@@ -56,9 +56,8 @@ const matrixFloats = (p: KdaParameters): number => p.heads * roundUp(p.valueDim,
 export const kdaStateFloats = (p: KdaParameters): number =>
   matrixFloats(p) + p.heads * (p.taps - 1) * (2 * p.dim + p.valueDim);
 
-/** Runs rows `from` to `from + tokens`, which belong to the sequence that owns `state`. The output is optional. */
 export function deltaAttention(
-  cpu: Compute,
+  this: Dispatcher,
   x: KdaInputs,
   p: KdaParameters,
   state: Tensor,
@@ -67,7 +66,7 @@ export function deltaAttention(
   output?: KdaOutput,
 ): void {
   const widths = kdaWidths(p);
-  const args = cpu.args.at();
+  const args = this.args.at();
   const write = (tensor: Tensor | undefined, cols: number): void => {
     if (!tensor) return void args.int(0).int(0);
     expectShape(tensor, x.q.rows, cols);
@@ -93,5 +92,5 @@ export function deltaAttention(
     .int(Number(p.bound !== undefined))
     .real(p.bound ?? 0)
     .real(p.eps);
-  cpu.run("kda", p.heads);
+  this.run("kda", p.heads);
 }

@@ -1,42 +1,73 @@
-// Matrix products, as layers call them.
+// Matmuls: each gets the method that suits its format and token count, and those of one method run as one job.
 
-import type { Compute } from "../compute.ts";
+import { range } from "../../util/units.ts";
 import type { Matrix } from "../formats/matrix.ts";
-import { FLOAT_TILES, Q8_STREAM, WORD_TILES } from "../formats/methods.ts";
-import { expectShape, type Tensor } from "../tensor.ts";
+import { FLOAT_TILES, type Method, Q8_STREAM, WORD_TILES } from "../formats/methods.ts";
+import type { Block } from "../memory.ts";
+import type { Dispatcher } from "../pool/dispatcher.ts";
+import { checkRowList, expectShape, type Tensor } from "../tensor.ts";
+import { multiplyByLookup } from "./matmul-lookup.ts";
+import { multiplyPacked } from "./matmul-packed.ts";
+import type { Product } from "./product.ts";
 
-/** out = x W^T */
-export function matmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
-  queueMatmul(cpu, out, w, x);
-  cpu.matmuls.run();
+/** out = x W^T. `gather` lists, as i32, the row of x that each row of `out` comes from. */
+export type Matmul = [out: Tensor, w: Matrix, x: Tensor, gather?: Block];
+
+export function chooseMethod({ exact, options, kernels }: Dispatcher, w: Matrix, tokens: number): Method {
+  if (exact) return FLOAT_TILES;
+  return w.storage.format.method({
+    lanes: kernels.lanes,
+    tokens: options.batchInvariant ? 1 : tokens,
+    rows: w.rows,
+    hasPairedBooks: w.storage.books?.arePaired === true,
+  });
 }
 
-/** The same, put off until the next `matmul`, whose x must be as wide. They then share one job. */
-export function queueMatmul(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
-  expectShape(x, out.rows, w.cols);
-  expectShape(out, x.rows, w.rows);
-  cpu.inputTap?.(w, x);
-  cpu.matmuls.add(out, 0, w, x, 0, x.rows);
+function productOf(cpu: Dispatcher, [out, w, x, gather]: Matmul): Product {
+  expectShape(x, gather ? x.rows : out.rows, w.cols);
+  expectShape(out, out.rows, w.rows);
+  if (gather) checkRowList(gather, out.rows, x);
+  return { out, w, firstRow: 0, x, gather, method: chooseMethod(cpu, w, out.rows) };
 }
 
-/** The same with activations of 16 bits at least, for small matrices whose results decide something. */
-export function matmulPrecise(cpu: Compute, out: Tensor, w: Matrix, x: Tensor): void {
-  const p = cpu.matmuls.add(out, 0, w, x, 0, x.rows);
-  if (p.method !== Q8_STREAM && p.method !== WORD_TILES) p.method = FLOAT_TILES;
-  cpu.matmuls.run();
-}
-
-/** For each head, its part of out = its part of x times the last rows of its part of W. */
-export function matmulHeads(cpu: Compute, out: Tensor, w: Matrix, x: Tensor, heads: number): void {
-  const rows = out.cols / heads;
-  expectShape(x, out.rows, heads * w.cols);
-  cpu.inputTap?.(w, x);
-  for (let head = 0; head < heads; head++) {
-    const p = cpu.matmuls.add(out, 0, w, x, 0, x.rows);
-    p.from = (head + 1) * (w.rows / heads) - rows;
-    p.rows = rows;
-    p.outCol = head * rows;
-    p.xCol = head * w.cols;
+function runProducts(cpu: Dispatcher, products: Product[], inputKey?: symbol): void {
+  for (let left = products; left.length > 0; ) {
+    const { method, w } = left[0];
+    const alike = left.filter((product) => product.method === method);
+    for (const other of alike) expectShape(other.w, method.kind === "lookup" ? w.rows : other.w.rows, w.cols);
+    if (method.kind === "lookup") multiplyByLookup(cpu, method, alike, inputKey);
+    else multiplyPacked(cpu, method, alike);
+    left = left.filter((product) => product.method !== method);
   }
-  cpu.matmuls.run();
+}
+
+export function matmul(this: Dispatcher, out: Tensor, w: Matrix, x: Tensor): void {
+  matmuls.call(this, [[out, w, x]]);
+}
+
+export function matmuls(this: Dispatcher, list: readonly (Matmul | undefined)[], inputKey?: symbol): void {
+  const products = list.filter((each) => each !== undefined).map((each) => productOf(this, each));
+  for (const { w, x } of products) this.options.onMatmul?.(w, x);
+  runProducts(this, products, inputKey);
+}
+
+export function matmulPrecise(this: Dispatcher, out: Tensor, w: Matrix, x: Tensor): void {
+  const product = productOf(this, [out, w, x]);
+  if (product.method !== Q8_STREAM && product.method !== WORD_TILES) product.method = FLOAT_TILES;
+  runProducts(this, [product]);
+}
+
+export function matmulHeads(this: Dispatcher, out: Tensor, w: Matrix, x: Tensor, heads: number): void {
+  const [rows, method] = [out.cols / heads, chooseMethod(this, w, x.rows)];
+  expectShape(x, out.rows, heads * w.cols);
+  this.options.onMatmul?.(w, x);
+  const products = range(heads).map((head) => ({
+    out: out.columns(head * rows, rows),
+    w,
+    firstRow: (head + 1) * (w.rows / heads) - rows,
+    x: x.columns(head * w.cols, w.cols),
+    gather: undefined,
+    method,
+  }));
+  runProducts(this, products);
 }

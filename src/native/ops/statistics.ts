@@ -1,5 +1,5 @@
 // Sums and products over samples of activations (c/encode/statistics.c), and error feedback (c/encode/feedback.c).
-// They use the workspace from TypeScript, so they are not for work that runs ahead of its jobs.
+// They read and write the workspace from TypeScript, so they need synchronous launches.
 
 import { range, roundUp } from "../../util/units.ts";
 import type { Compute } from "../compute.ts";

@@ -1,7 +1,7 @@
 // Writes a kernel's argument struct, whose fields are all 8 bytes wide.
 
 import type { Matrix } from "../formats/matrix.ts";
-import type { Block } from "../memory.ts";
+import type { Block, Fence } from "../memory.ts";
 import type { Tensor } from "../tensor.ts";
 
 export class Args {
@@ -12,7 +12,11 @@ export class Args {
   private extent = 0;
   private lastExtent = 0;
 
-  constructor(block: Block) {
+  /** Each tensor that is written as an argument has its fence set to wait for `queue`. */
+  constructor(
+    block: Block,
+    private readonly queue: Fence["queue"],
+  ) {
     this.halves = block.ints();
     this.doubles = block.doubles();
   }
@@ -47,12 +51,17 @@ export class Args {
   }
 
   pointer(to: Block | Tensor | undefined): this {
-    return this.int(to?.address ?? 0);
+    return this.int(to && "stride" in to ? this.addressOf(to) : (to?.address ?? 0));
   }
 
-  /** `Rows` in c/maths.h, from a row and column on. */
-  rows(tensor: Tensor, row: number = 0, col: number = 0): this {
-    return this.int(tensor.address + 4 * (row * tensor.stride + col)).int(tensor.stride);
+  addressOf(tensor: Tensor, row: number = 0): number {
+    tensor.block.fence.queue = this.queue;
+    return tensor.address + 4 * row * tensor.stride;
+  }
+
+  /** `Rows` in c/maths.h, from a row on. */
+  rows(tensor: Tensor, row: number = 0): this {
+    return this.int(this.addressOf(tensor, row)).int(tensor.stride);
   }
 
   /** `Matrix` in c/matrix.c. A format that interleaves its rows cannot start at a later one. */

@@ -1,139 +1,94 @@
-// Launches kernels on the thread pool, and owns the memory for their arguments and packed activations.
+// What the operations in ops/ launch their kernels through: the thread pool, the kernels' working memory, and options.
 
-import { KIB, MIB, roundUp } from "../../util/units.ts";
+import { MIB } from "../../util/units.ts";
 import type { KernelName, Kernels } from "../build/link.ts";
-import { Arena, type Block } from "../memory.ts";
+import type { Matrix } from "../formats/matrix.ts";
+import { Arena, type Block, Staging } from "../memory.ts";
 import { Tensor } from "../tensor.ts";
-import { Args } from "./args.ts";
-import { raiseFence } from "./fence.ts";
-import { PHASES, type Phase, phaseOf } from "./phases.ts";
-import { Pool, SCRATCH_BYTES } from "./pool.ts";
-import type { TaskLog } from "./task-log.ts";
+import type { Args } from "./args.ts";
+import type { Phase } from "./phases.ts";
+import { Pool, type PoolOptions, poolBytes } from "./pool.ts";
 
 export const WORKSPACE_BYTES = 16 * MIB;
-const ARGS_BYTES = 64 * KIB;
-/** Room for the arguments that are being written, followed by a copy for each queued job. */
-const ALL_ARGS_BYTES = 3 * ARGS_BYTES;
 
-export interface ComputeOptions {
-  threads: number;
-  /** The CPUs for the pool's own threads. */
-  cpus?: readonly number[];
-  /** Keep every product in f32. */
+export interface ComputeOptions extends PoolOptions {
+  /** Compute every matmul in f32. */
   exact: boolean;
   workspaceBytes?: number;
 }
 
+export interface LaunchOptions {
+  /**
+   * Operations return before they have run, as on a GPU stream, so that threads need not wait for the TypeScript between
+   * them. A Tensor's methods wait for them. Call `finish` before touching their memory in any other way.
+   */
+  isAsync?: boolean;
+  /** Every matmul uses the single-token kernel, so a row's result is bit-identical in any batch. */
+  batchInvariant?: boolean;
+  /** All time is charged to this phase, whatever the kernel. */
+  phase?: Phase;
+  /** Sees the input of each matmul but the precise ones. A row of x may hold one input for each head. */
+  onMatmul?(w: Matrix, x: Tensor): void;
+}
+
+/** The addresses of one token's activations, of some codebooks, and of the lookup tables that are built from the two. */
+export type LookupTables = Record<"input" | "books" | "address", number>;
+
 export class Dispatcher implements AsyncDisposable {
-  /** While a log is set, every task runs on this thread and is timed. */
-  log: TaskLog | undefined;
+  readonly options: LaunchOptions = {};
   readonly exact: boolean;
+  /** How many threads to cut a job for. */
+  readonly threads: number;
   readonly args: Args;
   /** Scratch memory, which holds nothing from one operation to the next. */
   readonly workspace: Block;
   /** The output of a kernel that computes a single number. */
   readonly result: Tensor;
-  /** Holds RVQ tables from one job to the next. */
-  readonly keptTables: Block;
-  /** While set, every job's time is charged to this phase instead of its kernel's. */
-  phase: Phase | undefined;
-  /** While set, every matmul uses the single-token kernel, so a row's result is bit-identical in any batch. */
-  batchInvariant = false;
-  private readonly phases: Record<string, Phase>;
+  /** What matmul-lookup.ts and rope.ts keep from one operation to the next. */
+  readonly tableCache: { memory: Block; inputKey?: symbol; tables: LookupTables[] };
+  readonly ropeCache: { memory: Staging; key: unknown[]; angles?: Tensor } = { memory: new Staging(), key: [] };
+  protected readonly pool: Pool;
   private readonly arena: Arena;
-  private readonly pool: Pool;
-  private readonly allArgs: Block;
-  private readonly argsBytes: Uint8Array;
-  private nextCopy = ARGS_BYTES;
-  private isAsync = false;
 
   constructor(
     readonly kernels: Kernels,
-    { threads, cpus, exact, workspaceBytes = WORKSPACE_BYTES }: ComputeOptions,
+    options: ComputeOptions,
   ) {
-    this.exact = exact;
-    this.phases = Object.fromEntries(Object.keys(kernels.addresses).map((name) => [name, phaseOf(name as KernelName)]));
-    this.arena = new Arena(
-      workspaceBytes + ALL_ARGS_BYTES + ARGS_BYTES + threads * SCRATCH_BYTES,
-      workspaceBytes >= WORKSPACE_BYTES,
-    );
-    this.allArgs = this.arena.allocate(ALL_ARGS_BYTES);
-    this.argsBytes = this.allArgs.bytes;
-    this.args = new Args(this.allArgs.slice(0, ARGS_BYTES));
-    this.keptTables = this.arena.allocate(workspaceBytes / 8);
-    this.workspace = this.arena.allocate(workspaceBytes - this.keptTables.length);
+    const { threads, log, workspaceBytes = WORKSPACE_BYTES } = options;
+    this.exact = options.exact;
+    this.threads = log?.threads ?? threads;
+    this.arena = new Arena(workspaceBytes + poolBytes(threads), workspaceBytes >= WORKSPACE_BYTES);
+    this.tableCache = { memory: this.arena.allocate(workspaceBytes / 8), tables: [] };
+    this.workspace = this.arena.allocate(workspaceBytes - this.tableCache.memory.length);
     this.result = Tensor.allocate(this.arena, 1, 1);
-    this.pool = new Pool(this.arena, kernels.entry, threads, cpus);
+    this.pool = new Pool(this.arena, kernels, options);
+    this.args = this.pool.args;
   }
 
-  /** How many threads to cut a job for. */
-  get threads(): number {
-    return this.log?.threads ?? this.pool.threads;
-  }
-
-  ready(): Promise<void> {
-    return this.pool.ready();
+  /** The copy shares the pool and all memory with this dispatcher. */
+  with(options: LaunchOptions): this {
+    return Object.assign(Object.create(Object.getPrototypeOf(this)), this, {
+      options: { ...this.options, ...options },
+    });
   }
 
   /** Runs a kernel on what `args` holds. */
   run(kernel: KernelName, tasks: number): void {
-    const { pool, log, allArgs } = this;
-    const address = this.kernels.addresses[kernel];
-    const phase = this.phase ?? this.phases[kernel];
-    const bytes = this.args.seal();
-    if (tasks === 0) return;
-    if (log) log.record(kernel, phase, tasks, (task) => pool.runTask(address, allArgs.address, task));
-    else if (pool.shouldRunInline(tasks)) pool.runInline(address, allArgs.address, tasks, PHASES.indexOf(phase));
-    else {
-      if (pool.isFull || this.nextCopy + bytes > ALL_ARGS_BYTES) this.finish();
-      this.argsBytes.copyWithin(this.nextCopy, 0, bytes);
-      pool.add(address, allArgs.address + this.nextCopy, tasks, PHASES.indexOf(phase));
-      this.nextCopy += roundUp(bytes, 64);
-    }
-    if (this.isAsync) raiseFence(this);
-    else this.finish();
+    this.pool.launch(kernel, tasks, this.options.phase);
+    if (!this.options.isAsync) this.pool.finish();
   }
 
-  /**
-   * Calls `work` with asynchronous kernel launches, as on a GPU stream, so the threads need not wait for the TypeScript
-   * between jobs. `work` must call `finish` before it touches memory that jobs use, unless it goes through a Tensor.
-   */
-  ahead<T>(work: () => T): T {
-    this.isAsync = true;
-    try {
-      return work();
-    } finally {
-      this.isAsync = false;
-      this.finish();
-    }
-  }
-
-  /** Returns when every job has ended. */
   finish(): void {
-    raiseFence(undefined);
-    this.nextCopy = ARGS_BYTES;
-    this.log?.waitForJobs();
     this.pool.finish();
   }
 
-  /** Runs a function that blocks on the disk, with the pool asleep unless the wait is nearly over. */
   awaitDisk(wait: () => void, isNearlyOver: boolean = false): void {
-    this.finish();
-    const started = performance.now();
-    if (isNearlyOver) this.pool.unpark();
-    else this.pool.park();
-    wait();
-    const waited = performance.now() - started;
-    this.pool.phaseTimes[PHASES.indexOf("disk")] += waited;
-    this.log?.skip(waited);
+    this.pool.awaitDisk(wait, isNearlyOver);
   }
 
   /** The seconds spent in each phase since the start. */
   seconds(): Record<Phase, number> {
-    return Object.fromEntries(PHASES.map((phase, i) => [phase, this.pool.phaseTimes[i] / 1000])) as Record<
-      Phase,
-      number
-    >;
+    return this.pool.seconds();
   }
 
   async close(): Promise<void> {

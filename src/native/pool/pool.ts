@@ -1,163 +1,113 @@
-// The compute thread pool. Its main thread, the one that made it, queues jobs, which run one after another, and takes
+// The compute thread pool. Its main thread, the one that made it, launches jobs, which run one after another, and takes
 // tasks like any other thread while it waits for them.
 
-import { MIB, range } from "../../util/units.ts";
-import { type Helper, sharedClock, startHelper } from "../../util/workers.ts";
-import type { Arena } from "../memory.ts";
+import { KIB, MIB, range, roundUp } from "../../util/units.ts";
+import { type Helper, startHelper } from "../../util/workers.ts";
+import type { KernelName, Kernels } from "../build/link.ts";
+import type { Arena, Block } from "../memory.ts";
 import { system } from "../os/os.ts";
-import { PHASES } from "./phases.ts";
-import {
-  ACTIVE_THREADS,
-  ARGS,
-  CONTROL_BYTES,
-  CURRENT_JOB,
-  FIRST_PHASE,
-  JOB_FIELDS,
-  KERNEL,
-  MAIN_ASLEEP,
-  PARKED,
-  PENDING_JOBS,
-  PHASE,
-  type PoolMemory,
-  type PoolSetup,
-  SPENT,
-  STALLED,
-  STOPPED,
-  TASKS,
-  TaskRunner,
-  THREAD_DIED,
-  WAKE_SIGNAL,
-} from "./pool-protocol.ts";
+import { Args } from "./args.ts";
+import { allocateQueue, JobQueue, type PoolSetup } from "./job-queue.ts";
+import { PHASES, type Phase, phaseOf } from "./phases.ts";
+import type { TaskLog } from "./task-log.ts";
 import { AdaptiveThreadCount } from "./thread-count.ts";
 
-/** As in c/base.h. */
+/** Each thread's own scratch, as in c/base.h. */
 export const SCRATCH_BYTES = MIB;
-const MAX_JOBS = 128;
-/**
- * The main thread spins this long before it sleeps. By then an unfinished task's thread was preempted, and needs a
- * core.
- */
-const SPIN_MILLISECONDS = 0.3;
-/** The main thread sleeps no longer than this, since a thread that dies may leave tickets that nobody takes. */
-const SLEEP_MILLISECONDS = 20;
+const ARGS_BYTES = 64 * KIB;
+/** Room for the arguments that are being written, followed by a copy for each queued job. */
+const ALL_ARGS_BYTES = 3 * ARGS_BYTES;
+
+export const poolBytes = (threads: number): number => ALL_ARGS_BYTES + ARGS_BYTES + threads * SCRATCH_BYTES;
+
+export interface PoolOptions {
+  threads: number;
+  /** The CPUs for the pool's own threads. */
+  cpus?: readonly number[];
+  /** With a log, every task runs on the main thread and is timed. */
+  log?: TaskLog;
+}
 
 export class Pool {
-  /** For each phase, the milliseconds of its jobs. The main thread may add to them while the pool is idle. */
-  readonly phaseTimes: Float64Array;
-  private readonly memory: PoolMemory;
-  private readonly runner: TaskRunner;
+  readonly args: Args;
+  private readonly allArgs: Block;
+  private readonly queue: JobQueue;
   private readonly helpers: Helper[];
   private readonly threadCount: AdaptiveThreadCount;
-  /** Jobs since the last `finish`. */
-  private added = 0;
+  private readonly phases = new Map<KernelName, Phase>();
+  private readonly log: TaskLog | undefined;
+  private nextCopy = ARGS_BYTES;
+  private isFinished = true;
 
   constructor(
     arena: Arena,
-    entry: number,
-    readonly threads: number,
-    cpus?: readonly number[],
+    private readonly kernels: Kernels,
+    { threads, cpus, log }: PoolOptions,
   ) {
-    const control = arena.allocate(CONTROL_BYTES, 128).ints();
-    const doubles = (count: number): Float64Array => arena.allocate(8 * count, 128).doubles();
+    const memory = allocateQueue(arena, kernels.entry, threads);
     const scratch = (): number => arena.allocate(SCRATCH_BYTES).address;
-    this.memory = { control, entry, jobs: doubles(MAX_JOBS * JOB_FIELDS), times: doubles(FIRST_PHASE + PHASES.length) };
-    this.phaseTimes = this.memory.times.subarray(FIRST_PHASE);
-    this.runner = new TaskRunner(this.memory, scratch());
+    this.allArgs = arena.allocate(ALL_ARGS_BYTES);
+    this.args = new Args(this.allArgs.slice(0, ARGS_BYTES), this);
+    this.queue = new JobQueue(memory, scratch());
     this.threadCount = new AdaptiveThreadCount(threads);
+    this.log = log;
     system().preferSpeed?.();
-    control[ACTIVE_THREADS] = threads;
-    control[CURRENT_JOB] = -1;
     this.helpers = range(threads - 1).map((i) =>
-      startHelper("pool", { ...this.memory, number: i + 1, scratch: scratch(), cpus } satisfies PoolSetup),
+      startHelper("pool", { ...memory, number: i + 1, scratch: scratch(), cpus } satisfies PoolSetup),
     );
-    for (const { done } of this.helpers) void done.then(() => Atomics.store(control, THREAD_DIED, 1));
+    for (const { done } of this.helpers) void done.then(() => this.queue.reportDeath());
   }
 
   async ready(): Promise<void> {
     await Promise.all(this.helpers.map((helper) => helper.ready));
   }
 
-  /** Whether a job of this many tasks gains nothing from the pool, and can run at once on the main thread. */
-  shouldRunInline(tasks: number): boolean {
-    return (tasks === 1 || this.threadCount.active === 1) && Atomics.load(this.memory.control, PENDING_JOBS) === 0;
-  }
-
-  get isFull(): boolean {
-    return this.added === MAX_JOBS;
-  }
-
-  runTask(kernel: number, args: number, task: number): void {
-    this.runner.call(kernel, args, task, this.runner.scratch);
-  }
-
-  /** Runs a whole job on the main thread. No other job may be pending. */
-  runInline(kernel: number, args: number, tasks: number, phase: number): void {
-    const started = performance.now();
-    for (let task = 0; task < tasks; task++) this.runTask(kernel, args, task);
-    const spent = performance.now() - started;
-    this.phaseTimes[phase] += spent;
-    this.memory.times[SPENT] += spent;
-  }
-
-  /** The job's arguments must stay as they are until `finish`. */
-  add(kernel: number, args: number, tasks: number, phase: number): void {
-    const { control, jobs } = this.memory;
-    const job = JOB_FIELDS * this.added++;
-    jobs[job + KERNEL] = kernel;
-    jobs[job + ARGS] = args;
-    jobs[job + TASKS] = tasks;
-    jobs[job + PHASE] = phase;
-    if (control[PARKED]) Atomics.store(control, PARKED, 0);
-    if (Atomics.add(control, PENDING_JOBS, 1) === 0) this.runner.beginNext(sharedClock(), 0);
+  /** Starts a kernel on what `args` holds, after all earlier jobs. */
+  launch(kernel: KernelName, tasks: number, phase: Phase = this.phases.getOrInsertComputed(kernel, phaseOf)): void {
+    const { queue, log, allArgs } = this;
+    const address = this.kernels.addresses[kernel];
+    const bytes = this.args.seal();
+    if (tasks === 0) return;
+    if (log) log.record(kernel, phase, tasks, (task) => queue.runTask(address, allArgs.address, task));
+    else if ((tasks === 1 || this.threadCount.active === 1) && queue.isEmpty)
+      queue.runInline(address, allArgs.address, tasks, PHASES.indexOf(phase));
+    else {
+      if (queue.isFull || this.nextCopy + bytes > ALL_ARGS_BYTES) this.finish();
+      allArgs.bytes.copyWithin(this.nextCopy, 0, bytes);
+      queue.add(address, allArgs.address + this.nextCopy, tasks, PHASES.indexOf(phase));
+      this.nextCopy += roundUp(bytes, 64);
+    }
+    this.isFinished = false;
   }
 
   /** Takes tasks until every job has ended. */
   finish(): void {
-    const { runner, threadCount } = this;
-    const { control, times } = this.memory;
-    while (Atomics.load(control, PENDING_JOBS) > 0) {
-      if (runner.spin(SPIN_MILLISECONDS, true)) runner.drain();
-      else this.sleep();
-    }
-    this.added = 0;
-    control[CURRENT_JOB] = -1;
-    if (Atomics.load(control, THREAD_DIED)) for (const helper of this.helpers) helper.assertAlive();
-    threadCount.observe(times[SPENT], times[STALLED]);
-    times[SPENT] = times[STALLED] = 0;
-    if (control[ACTIVE_THREADS] !== threadCount.active) this.setActiveThreads(threadCount.active);
+    const { queue, threadCount } = this;
+    if (this.isFinished) return;
+    this.isFinished = true;
+    this.nextCopy = ARGS_BYTES;
+    this.log?.waitForJobs();
+    queue.finish(threadCount);
+    if (queue.hasDeadThread) for (const helper of this.helpers) helper.assertAlive();
   }
 
-  /** Makes idle threads sleep until the next job, where they would otherwise spin. */
-  park(): void {
-    Atomics.store(this.memory.control, PARKED, 1);
+  awaitDisk(wait: () => void, isNearlyOver: boolean): void {
+    this.finish();
+    const started = performance.now();
+    this.queue.setParked(!isNearlyOver);
+    wait();
+    const waited = performance.now() - started;
+    this.queue.phaseTimes[PHASES.indexOf("disk")] += waited;
+    this.log?.skip(waited);
   }
 
-  /** Wakes the threads, so that they are spinning when the next job comes. */
-  unpark(): void {
-    Atomics.store(this.memory.control, PARKED, 0);
-    this.runner.wake(this.helpers.length);
+  seconds(): Record<Phase, number> {
+    const entries = PHASES.map((phase, i) => [phase, this.queue.phaseTimes[i] / 1000]);
+    return Object.fromEntries(entries);
   }
 
   async close(): Promise<void> {
-    const { control } = this.memory;
-    Atomics.store(control, STOPPED, 1);
-    this.setActiveThreads(this.threads);
-    Atomics.add(control, WAKE_SIGNAL, 1);
-    Atomics.notify(control, WAKE_SIGNAL);
+    this.queue.stop();
     await Promise.all(this.helpers.map((helper) => helper.done));
-  }
-
-  /** Blocks the main thread until the current job ends. */
-  private sleep(): void {
-    const { control } = this.memory;
-    Atomics.store(control, MAIN_ASLEEP, 1);
-    const pending = Atomics.load(control, PENDING_JOBS);
-    if (pending > 0 && !this.runner.spin(0, true)) Atomics.wait(control, PENDING_JOBS, pending, SLEEP_MILLISECONDS);
-    Atomics.store(control, MAIN_ASLEEP, 0);
-  }
-
-  private setActiveThreads(threads: number): void {
-    Atomics.store(this.memory.control, ACTIVE_THREADS, threads);
-    Atomics.notify(this.memory.control, ACTIVE_THREADS);
   }
 }

@@ -15,15 +15,22 @@ export interface LoggedJob {
 }
 
 export class TaskLog {
-  readonly jobs: LoggedJob[] = [];
-  private idleSince = performance.now();
-  private waitedAt: number | undefined = this.idleSince;
+  private jobs: LoggedJob[] = [];
+  private isDry = false;
+  private idleSince = 0;
+  private waitedAt: number | undefined;
 
-  /** Jobs are cut as for this many threads. A dry log runs only checksums, so it exercises the code between the jobs. */
-  constructor(
-    readonly threads: number,
-    private readonly isDry: boolean = false,
-  ) {}
+  /** Jobs are cut into tasks as for this many threads. */
+  constructor(readonly threads: number) {}
+
+  /** Returns the jobs that `work` launches. A dry run skips all kernels but checksums, to warm up the code between them. */
+  capture(work: () => void, isDry: boolean): LoggedJob[] {
+    this.jobs = [];
+    this.isDry = isDry;
+    this.idleSince = this.waitedAt = performance.now();
+    work();
+    return this.jobs;
+  }
 
   record(kernel: KernelName, phase: Phase, count: number, runTask: (task: number) => void): void {
     const isSkipped = this.isDry && kernel !== "crc";

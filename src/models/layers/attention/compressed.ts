@@ -2,8 +2,6 @@
 // them, and beyond it entries that each pool a group of positions: all of those, or the ones that an indexer chooses.
 
 import type { AttentionShape } from "../../../native/ops/attention.ts";
-import { matmul, matmulHeads, queueMatmul } from "../../../native/ops/matmul.ts";
-import { rmsnorm, rotatePairs } from "../../../native/ops/rowwise.ts";
 import type { Builder } from "../../builder.ts";
 import type { Sublayer } from "../../network.ts";
 import { norm } from "../norm.ts";
@@ -18,11 +16,11 @@ export interface CompressedConfig {
   heads: number;
   dim: number;
   queryRank: number;
-  /** The heads' results are narrowed in this many groups, each to `outputRank`. */
+  /** The output projection is low-rank: each of this many groups of heads is first projected to `outputRank`. */
   groups: number;
   outputRank: number;
   window: number;
-  /** It turns a head's last values. */
+  /** RoPE rotates a head's last values. */
   rope: Rope;
   eps: number;
   pooled?: KeyCache;
@@ -45,30 +43,27 @@ export function compressedAttention(b: Builder, c: CompressedConfig): Sublayer {
   const sinks = declareSinks(b, heads);
   const shape: AttentionShape = { heads, keyDim: dim, valueOffset: 0, valueDim: dim, scale: dim ** -0.5, sinks };
   const mix = slidingWindow(b, c.window, 1, dim, shape);
-  const scratch = b.scratch({ low: queryRank, q: heads * dim, k: dim, angles: rope.dim, o: heads * dim, narrow });
+  const layout = rope.trailing(dim, true);
+  const scratch = b.scratch({ low: queryRank, q: heads * dim, k: dim, o: heads * dim, narrow });
 
-  return (cpu, out, x, spans, crossLayerBuffer) => {
-    const { low, q, k, angles, o, narrow } = scratch(x.rows);
-    queueMatmul(cpu, k, w.k, x);
-    matmul(cpu, low, w.low, x);
-    lowNorm(cpu, low, low);
-    keyNorm(cpu, k, k);
-    matmul(cpu, q, w.q, low);
-    rmsnorm(cpu, q.reshape(dim), q.reshape(dim), undefined, c.eps);
-    rope.fill(angles, spans);
-    rotatePairs(cpu, q, angles, dim);
-    rotatePairs(cpu, k, angles, dim);
-    pooled?.append(cpu, x, spans);
-    mix(
-      cpu,
-      o,
-      { q, k, distant: pooled && { ...pooled, chosen: c.indexer?.(cpu, x, low, spans, crossLayerBuffer) } },
-      spans,
-    );
-    // The values turned with their positions, so turning the result back leaves only their distance from the query.
-    rope.fill(angles, spans, -1);
-    rotatePairs(cpu, o, angles, dim);
-    matmulHeads(cpu, narrow, w.narrow, o, groups);
-    matmul(cpu, out, w.out, narrow);
+  return (backend, out, x, spans, crossLayerBuffer) => {
+    const { low, q, k, o, narrow } = scratch(x.rows);
+    backend.matmuls([
+      [k, w.k, x],
+      [low, w.low, x],
+    ]);
+    lowNorm(backend, low, low);
+    keyNorm(backend, k, k);
+    backend.matmul(q, w.q, low);
+    backend.rmsnorm(q.reshape(dim), q.reshape(dim), undefined, c.eps);
+    rope.apply(backend, q, spans, layout);
+    rope.apply(backend, k, spans, layout);
+    pooled?.append(backend, x, spans);
+    const chosen = c.indexer?.(backend, x, low, spans, crossLayerBuffer);
+    mix(backend, o, { q, k, distant: pooled && { ...pooled, chosen } }, spans);
+    // The values were rotated by their positions, so rotating the result back leaves only their distance from the query.
+    rope.apply(backend, o, spans, layout, -1);
+    backend.matmulHeads(narrow, w.narrow, o, groups);
+    backend.matmul(out, w.out, narrow);
   };
 }

@@ -1,7 +1,6 @@
 // Gated DeltaNet: KDA's recurrence with one decay for each head, and with value heads that share their keys.
 
 import type { KdaParameters } from "../../../native/ops/kda.ts";
-import { matmul, queueMatmul } from "../../../native/ops/matmul.ts";
 import type { Builder } from "../../builder.ts";
 import type { Sublayer } from "../../network.ts";
 import { deltaRule } from "./delta-rule.ts";
@@ -37,14 +36,16 @@ export function deltaNet(b: Builder, config: DeltaNetConfig): Sublayer {
   const recur = deltaRule(b, parameters);
   const scratch = b.scratch({ qkv: channels, gate: values, beta: heads, decay: heads, o: values });
 
-  return (cpu, out, x, spans) => {
+  return (backend, out, x, spans) => {
     const { qkv, gate, beta, decay, o } = scratch(x.rows);
-    queueMatmul(cpu, beta, w.beta, x);
-    queueMatmul(cpu, decay, w.decay, x);
-    queueMatmul(cpu, gate, w.gate, x);
-    matmul(cpu, qkv, w.qkv, x);
+    backend.matmuls([
+      [beta, w.beta, x],
+      [decay, w.decay, x],
+      [gate, w.gate, x],
+      [qkv, w.qkv, x],
+    ]);
     const [q, k, v] = [qkv.columns(0, keys), qkv.columns(keys, keys), qkv.columns(2 * keys, values)];
-    recur(cpu, o, { q, k, v, gate, beta, decay }, spans);
-    matmul(cpu, out, w.out, o);
+    recur(backend, o, { q, k, v, gate, beta, decay }, spans);
+    backend.matmul(out, w.out, o);
   };
 }

@@ -1,10 +1,8 @@
 // Grouped-query attention with rotary positions.
 
-import type { Compute } from "../../../native/compute.ts";
+import type { Backend } from "../../../native/backend.ts";
 import type { Matrix } from "../../../native/formats/matrix.ts";
-import { type AttentionShape, appendToCache, attend } from "../../../native/ops/attention.ts";
-import { matmul, queueMatmul } from "../../../native/ops/matmul.ts";
-import { addBias, copy, rotate, sigmoidGate } from "../../../native/ops/rowwise.ts";
+import type { AttentionShape } from "../../../native/ops/attention.ts";
 import type { Tensor } from "../../../native/tensor.ts";
 import type { Builder } from "../../builder.ts";
 import type { Sublayer } from "../../network.ts";
@@ -15,14 +13,14 @@ import { slidingWindow, type Window } from "./window.ts";
 export interface GqaConfig {
   hidden: number;
   heads: number;
-  cacheHeads: number;
+  kvHeads: number;
   dim: number;
-  /** On the scores. */
+  /** The factor on attention scores. */
   scale: number;
-  /** It turns a head's first values. */
+  /** RoPE rotates a head's first values. */
   rope: Rope;
   normStyle: NormStyle;
-  /** Queries and keys are normalised before they turn: each head by itself, or all heads as one. */
+  /** QK-norm, before RoPE: each head by itself, or all heads as one. */
   norms?: "head" | "all";
   /** Each head's query is followed by a gate on its result. */
   isGated?: boolean;
@@ -36,17 +34,17 @@ export const declareSinks = (b: Builder, heads: number): Matrix =>
 
 function fullAttention(b: Builder, heads: number, entry: number, shape: AttentionShape): Window {
   const slot = b.cache({ heads, entry, every: 1 });
-  return (cpu, out, { q, k, v }, spans) => {
+  return (backend, out, { q, k, v }, spans) => {
     for (const { state, row, tokens, position } of spans) {
-      appendToCache(cpu, state.caches[slot], position, k.view(row, tokens), v?.view(row, tokens));
-      attend(cpu, out.view(row, tokens), q.view(row, tokens), state.caches[slot], position, shape);
+      backend.appendToCache(state.caches[slot], position, k.view(row, tokens), v?.view(row, tokens));
+      backend.attend(out.view(row, tokens), q.view(row, tokens), state.caches[slot], position, shape);
     }
   };
 }
 
 export function gqa(b: Builder, c: GqaConfig): Sublayer {
-  const { hidden, heads, cacheHeads, dim, scale, rope, isGated } = c;
-  const [queries, keys] = [heads * dim, cacheHeads * dim];
+  const { hidden, heads, kvHeads, dim, scale, rope, isGated } = c;
+  const [queries, keys] = [heads * dim, kvHeads * dim];
   const projection = (name: string, rows: number, cols: number) => ({
     matrix: b.matrix(name, rows, cols),
     bias: c.hasBiases ? b.bias(name, rows) : undefined,
@@ -58,44 +56,39 @@ export function gqa(b: Builder, c: GqaConfig): Sublayer {
     out: projection("o_proj", hidden, queries),
   };
   b.sensitive(4, w.v.matrix);
-  const normOver = (name: string, all: number): ((cpu: Compute, x: Tensor) => void) | undefined => {
+  const normOver = (name: string, all: number): ((backend: Backend, x: Tensor) => void) | undefined => {
     const width = c.norms === "head" ? dim : all;
     const normalize = c.norms && norm(b, name, width, c.normStyle);
-    return normalize && ((cpu, x) => normalize(cpu, x.reshape(width), x.reshape(width)));
+    return normalize && ((backend, x) => normalize(backend, x.reshape(width), x.reshape(width)));
   };
   const [queryNorm, keyNorm] = [normOver("q_norm", queries), normOver("k_norm", keys)];
   const sinks = c.hasSinks ? declareSinks(b, heads) : undefined;
   const shape: AttentionShape = { heads, keyDim: dim, valueOffset: dim, valueDim: dim, scale, sinks };
   const mix = c.window
-    ? slidingWindow(b, c.window, cacheHeads, 2 * dim, shape)
-    : fullAttention(b, cacheHeads, 2 * dim, shape);
-  const scratch = b.scratch({
-    both: isGated ? 2 * queries : 0,
-    q: queries,
-    k: keys,
-    v: keys,
-    angles: rope.dim,
-    o: queries,
-  });
+    ? slidingWindow(b, c.window, kvHeads, 2 * dim, shape)
+    : fullAttention(b, kvHeads, 2 * dim, shape);
+  const layout = { width: dim, from: 0, isInterleaved: false };
+  const scratch = b.scratch({ both: isGated ? 2 * queries : 0, q: queries, k: keys, v: keys, o: queries });
 
-  return (cpu, out, x, spans) => {
+  return (backend, out, x, spans) => {
     const t = scratch(x.rows);
-    const { both, q, k, v, angles, o } = t;
-    queueMatmul(cpu, isGated ? both : q, w.q.matrix, x);
-    queueMatmul(cpu, k, w.k.matrix, x);
-    matmul(cpu, v, w.v.matrix, x);
-    if (w.q.bias) addBias(cpu, isGated ? both : q, w.q.bias);
-    if (w.k.bias) addBias(cpu, k, w.k.bias);
-    if (w.v.bias) addBias(cpu, v, w.v.bias);
-    if (isGated) copy(cpu, q.reshape(dim), both.reshape(2 * dim).columns(0, dim));
-    queryNorm?.(cpu, q);
-    keyNorm?.(cpu, k);
-    rope.fill(angles, spans);
-    rotate(cpu, q, angles, dim);
-    rotate(cpu, k, angles, dim);
-    mix(cpu, o, t, spans);
-    if (isGated) sigmoidGate(cpu, o.reshape(dim), both.reshape(2 * dim).columns(dim, dim));
-    matmul(cpu, out, w.out.matrix, o);
-    if (w.out.bias) addBias(cpu, out, w.out.bias);
+    const { both, q, k, v, o } = t;
+    backend.matmuls([
+      [isGated ? both : q, w.q.matrix, x],
+      [k, w.k.matrix, x],
+      [v, w.v.matrix, x],
+    ]);
+    if (w.q.bias) backend.addBias(isGated ? both : q, w.q.bias);
+    if (w.k.bias) backend.addBias(k, w.k.bias);
+    if (w.v.bias) backend.addBias(v, w.v.bias);
+    if (isGated) backend.copy(q.reshape(dim), both.reshape(2 * dim).columns(0, dim));
+    queryNorm?.(backend, q);
+    keyNorm?.(backend, k);
+    rope.apply(backend, q, spans, layout);
+    rope.apply(backend, k, spans, layout);
+    mix(backend, o, t, spans);
+    if (isGated) backend.sigmoidGate(o.reshape(dim), both.reshape(2 * dim).columns(dim, dim));
+    backend.matmul(out, w.out.matrix, o);
+    if (w.out.bias) backend.addBias(out, w.out.bias);
   };
 }

@@ -1,18 +1,9 @@
 // The indexer of sparse attention: small heads score all earlier keys, and attention then sees only the best of them.
 
 import { z } from "zod";
-import type { Compute } from "../../../native/compute.ts";
-import { appendToCache } from "../../../native/ops/attention.ts";
-import {
-  type Choice,
-  chooseKeys,
-  listWidth,
-  MAX_INDEX_DIM,
-  MAX_INDEX_HEADS,
-  MAX_INDEX_KEYS,
-} from "../../../native/ops/indexer.ts";
-import { matmul, matmulPrecise } from "../../../native/ops/matmul.ts";
-import { layernorm } from "../../../native/ops/rowwise.ts";
+import type { Backend } from "../../../native/backend.ts";
+import { listWidth, MAX_INDEX_DIM, MAX_INDEX_HEADS, MAX_INDEX_KEYS, type TopK } from "../../../native/ops/indexer.ts";
+import type { RopeLayout } from "../../../native/ops/rope.ts";
 import type { Tensor } from "../../../native/tensor.ts";
 import type { Builder } from "../../builder.ts";
 import { count, refuse } from "../../config.ts";
@@ -22,7 +13,7 @@ import type { Rope } from "./rope.ts";
 
 /** Gives each position's list of keys, from the layer's input and its low-rank query. */
 export type Indexer = (
-  cpu: Compute,
+  backend: Backend,
   x: Tensor,
   low: Tensor,
   spans: readonly Span[],
@@ -40,10 +31,10 @@ export interface IndexerConfig {
   queryRank: number;
   heads: number;
   dim: number;
-  choice: Choice;
-  /** Where the lists go, in the stream. */
+  topK: TopK;
+  /** Picks the columns of the cross-layer buffer that hold the lists of selected keys. */
   listsIn(crossLayerBuffer: Tensor): Tensor;
-  rotation?: { rope: Rope; turn(cpu: Compute, x: Tensor, angles: Tensor): void };
+  rotation?: { rope: Rope; layout: RopeLayout };
 }
 
 export function indexer(b: Builder, c: IndexerConfig, keys: KeyCache): Indexer {
@@ -52,68 +43,66 @@ export function indexer(b: Builder, c: IndexerConfig, keys: KeyCache): Indexer {
     weights: b.matrix("weights_proj", c.heads, c.hidden, "router"),
   };
   b.sensitive(2, w.q);
-  const scratch = b.scratch({ q: c.heads * c.dim, weights: c.heads, angles: c.rotation?.rope.dim ?? 0 });
-  return (cpu, x, low, spans, crossLayerBuffer) => {
-    const { q, weights, angles } = scratch(x.rows);
+  const scratch = b.scratch({ q: c.heads * c.dim, weights: c.heads });
+  return (backend, x, low, spans, crossLayerBuffer) => {
+    const { q, weights } = scratch(x.rows);
     const chosen = c.listsIn(crossLayerBuffer);
-    keys.append(cpu, x, spans);
-    matmul(cpu, q, w.q, low);
-    matmulPrecise(cpu, weights, w.weights, x);
-    c.rotation?.rope.fill(angles, spans);
-    c.rotation?.turn(cpu, q, angles);
+    keys.append(backend, x, spans);
+    backend.matmul(q, w.q, low);
+    backend.matmulPrecise(weights, w.weights, x);
+    c.rotation?.rope.apply(backend, q, spans, c.rotation.layout);
     for (const { state, row, tokens, position } of spans) {
       const [lists, cache] = [chosen.view(row, tokens), state.caches[keys.slot]];
-      chooseKeys(cpu, lists, q.view(row, tokens), weights.view(row, tokens), cache, position, c.choice);
+      backend.chooseKeys(lists, q.view(row, tokens), weights.view(row, tokens), cache, position, c.topK);
     }
     return chosen;
   };
 }
 
-function keyProjection(b: Builder, { hidden, dim }: IndexerConfig): (cpu: Compute, k: Tensor, x: Tensor) => void {
+function keyProjection(b: Builder, { hidden, dim }: IndexerConfig): (backend: Backend, k: Tensor, x: Tensor) => void {
   const [matrix, gain, bias] = [b.matrix("wk", dim, hidden, "router"), b.gain("k_norm", dim), b.bias("k_norm", dim)];
-  return (cpu, k, x) => {
-    matmulPrecise(cpu, k, matrix, x);
-    layernorm(cpu, k, k, gain, bias, 1e-6);
+  return (backend, k, x) => {
+    backend.matmulPrecise(k, matrix, x);
+    backend.layernorm(k, k, gain, bias, 1e-6);
   };
 }
 
-/** A key for each position. */
+/** The indexer's key cache, with one key for each position. */
 export function positionKeys(b: Builder, c: IndexerConfig): KeyCache {
   const project = keyProjection(b, c);
   const slot = b.cache({ heads: 1, entry: c.dim, every: 1, most: MAX_INDEX_KEYS });
-  const scratch = b.scratch({ k: c.dim, angles: c.rotation?.rope.dim ?? 0 });
+  const scratch = b.scratch({ k: c.dim });
   return {
     slot,
     every: 1,
-    append(cpu, x, spans) {
-      const { k, angles } = scratch(x.rows);
-      project(cpu, k, x);
-      c.rotation?.rope.fill(angles, spans);
-      c.rotation?.turn(cpu, k, angles);
+    append(backend, x, spans) {
+      const { k } = scratch(x.rows);
+      project(backend, k, x);
+      c.rotation?.rope.apply(backend, k, spans, c.rotation.layout);
       for (const { state, row, tokens, position } of spans)
-        appendToCache(cpu, state.caches[slot], position, k.view(row, tokens));
+        backend.appendToCache(state.caches[slot], position, k.view(row, tokens));
     },
   };
 }
 
-/** The same keys, pooled over each group of positions. */
+/** The indexer's key cache, with one pooled key for each group of positions. */
 export function pooledKeys(b: Builder, c: IndexerConfig): KeyCache {
   const project = keyProjection(b, c);
   const gate = b.matrix("index_kpool_compress_gate", c.dim, c.hidden, "router");
   return pooledCache(b, "index_kpool_compress_ape", {
     dim: c.dim,
-    every: c.choice.every,
+    every: c.topK.every,
     parts: 1,
-    project(cpu, values, gates, x) {
-      project(cpu, values, x);
-      matmulPrecise(cpu, gates, gate, x);
+    project(backend, values, gates, x) {
+      project(backend, values, x);
+      backend.matmulPrecise(gates, gate, x);
     },
   });
 }
 
 const sharing = z.array(z.enum(["full", "shared"]));
 
-/** The three ways in which a config says which layers take the choice of the layer before. */
+/** The three ways in which a config says which layers reuse the keys that an earlier layer selected. */
 export const sharingKeys = {
   indexer_types: sharing.optional(),
   index_topk_pattern: z.union([z.string().regex(/^[FS]*$/), sharing]).optional(),
@@ -131,10 +120,10 @@ type SharedConfig = z.output<z.ZodObject<typeof sharingKeys & ReturnType<typeof 
 export function sharedIndexers(
   b: Builder,
   c: SharedConfig,
-  own: Pick<IndexerConfig, "choice" | "rotation"> & { keys: typeof positionKeys },
+  own: Pick<IndexerConfig, "topK" | "rotation"> & { keys: typeof positionKeys },
   source: string,
 ): (b: Builder, layer: number) => Indexer {
-  const listsIn = b.crossLayerBuffer(listWidth(own.choice));
+  const listsIn = b.crossLayerBuffer(listWidth(own.topK));
   const config = {
     ...own,
     listsIn,
@@ -154,7 +143,7 @@ export function sharedIndexers(
       : Math.max(layer - c.index_skip_topk_offset + 1, 0) % Math.max(c.index_topk_freq, 1) === 0;
     hasLists ||= isFull;
     refuse(source, { "a shared indexer before the first full one": !hasLists });
-    if (!isFull) return (_cpu, _x, _low, _spans, crossLayerBuffer) => listsIn(crossLayerBuffer);
+    if (!isFull) return (_backend, _x, _low, _spans, crossLayerBuffer) => listsIn(crossLayerBuffer);
     return indexer(b.scope("indexer"), config, own.keys(b.scope("indexer"), config));
   };
 }

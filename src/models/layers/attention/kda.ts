@@ -1,7 +1,6 @@
 // Kimi Delta Attention: linear attention whose state is a matrix for each head. c/layers/kda.c has the recurrence.
 
 import type { KdaParameters } from "../../../native/ops/kda.ts";
-import { matmul, queueMatmul } from "../../../native/ops/matmul.ts";
 import type { Builder } from "../../builder.ts";
 import type { Sublayer } from "../../network.ts";
 import { deltaRule } from "./delta-rule.ts";
@@ -53,17 +52,18 @@ export function kda(b: Builder, config: KdaConfig): Sublayer {
     o: channels,
   });
 
-  return (cpu, out, x, spans) => {
+  return (backend, out, x, spans) => {
     const t = scratch(x.rows);
-    queueMatmul(cpu, t.lowDecay, w.decayDown, x);
-    queueMatmul(cpu, w.gateUp ? t.lowGate : t.gate, w.gate, x);
-    queueMatmul(cpu, t.beta, w.beta, x);
-    queueMatmul(cpu, t.q, w.q, x);
-    queueMatmul(cpu, t.k, w.k, x);
-    matmul(cpu, t.v, w.v, x);
-    if (w.gateUp) queueMatmul(cpu, t.gate, w.gateUp, t.lowGate);
-    matmul(cpu, t.decay, w.decayUp, t.lowDecay);
-    recur(cpu, t.o, t, spans);
-    matmul(cpu, out, w.out, t.o);
+    backend.matmuls([
+      [t.lowDecay, w.decayDown, x],
+      [w.gateUp ? t.lowGate : t.gate, w.gate, x],
+      [t.beta, w.beta, x],
+      [t.q, w.q, x],
+      [t.k, w.k, x],
+      [t.v, w.v, x],
+    ]);
+    backend.matmuls([w.gateUp && [t.gate, w.gateUp, t.lowGate], [t.decay, w.decayUp, t.lowDecay]]);
+    recur(backend, t.o, t, spans);
+    backend.matmul(out, w.out, t.o);
   };
 }

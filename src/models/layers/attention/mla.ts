@@ -1,11 +1,7 @@
 // Multi-head latent attention, absorbed: the cache holds one latent and one shared key part for each position, and
 // each head's key and value matrices are applied to its query and its result instead.
 
-import type { Compute } from "../../../native/compute.ts";
-import { type AttentionShape, absorbQueries, appendToCache, attend } from "../../../native/ops/attention.ts";
-import { matmul, matmulHeads, queueMatmul } from "../../../native/ops/matmul.ts";
-import { rmsnorm, rotate, rotatePairs, sigmoidGate } from "../../../native/ops/rowwise.ts";
-import type { Tensor } from "../../../native/tensor.ts";
+import type { AttentionShape } from "../../../native/ops/attention.ts";
 import type { Builder } from "../../builder.ts";
 import type { Sublayer } from "../../network.ts";
 import type { Indexer } from "./indexer.ts";
@@ -14,7 +10,7 @@ import type { Rope } from "./rope.ts";
 export interface MlaConfig {
   hidden: number;
   heads: number;
-  /** Without it, queries come straight from the input. */
+  /** The rank of the query LoRA. Without one, queries are projected straight from the input. */
   queryRank: number | undefined;
   rank: number;
   /** A key is `nopeDim` values of its own head, never rotated, then `ropeDim` values that all heads share. */
@@ -22,11 +18,11 @@ export interface MlaConfig {
   ropeDim: number;
   valueDim: number;
   gated: boolean;
-  /** The shared part of each query and key turns with its position. Its pairs are neighbours, or half of it apart. */
+  /** RoPE on the last `ropeDim` values of each query and key. */
   rotation?: { rope: Rope; isInterleaved: boolean };
-  /** Of the two latent norms. DeepSeek's and Moonshot's own code has 1e-6 there, whatever the config says. */
+  /** The epsilon of the two latent norms. DeepSeek's and Moonshot's own code has 1e-6 there, whatever the config says. */
   eps?: number;
-  /** Makes it sparse. It needs `queryRank`. */
+  /** An indexer makes the attention sparse, and needs `queryRank`. */
   indexer?: Indexer;
 }
 
@@ -62,35 +58,31 @@ export function mla(
     latents: heads * rank,
     o: values,
     gate: gated ? values : 0,
-    angles: rotation ? ropeDim : 0,
   });
-  const turn = (cpu: Compute, x: Tensor, angles: Tensor, width: number): void => {
-    if (rotation) (rotation.isInterleaved ? rotatePairs : rotate)(cpu, x, angles, width, width - ropeDim);
-  };
 
-  return (cpu, out, x, spans, crossLayerBuffer) => {
-    const { low, q, added, absorbed, latents, o, gate, angles } = scratch(x.rows);
-    queueMatmul(cpu, added, w.entry, x);
-    if (w.gate) queueMatmul(cpu, gate, w.gate, x);
+  return (backend, out, x, spans, crossLayerBuffer) => {
+    const { low, q, added, absorbed, latents, o, gate } = scratch(x.rows);
+    backend.matmuls([[added, w.entry, x], w.gate && [gate, w.gate, x], lowRank ? [low, lowRank.down, x] : [q, w.q, x]]);
     if (lowRank) {
-      matmul(cpu, low, lowRank.down, x);
-      rmsnorm(cpu, low, low, lowRank.norm, eps);
+      backend.rmsnorm(low, low, lowRank.norm, eps);
+      backend.matmul(q, w.q, low);
     }
-    matmul(cpu, q, w.q, lowRank ? low : x);
     const latent = added.columns(0, rank);
-    rmsnorm(cpu, latent, latent, w.latentNorm, eps);
-    rotation?.rope.fill(angles, spans);
-    turn(cpu, added, angles, entry);
-    turn(cpu, q, angles, nopeDim + ropeDim);
-    const chosen = indexer?.(cpu, x, low, spans, crossLayerBuffer);
-    absorbQueries(cpu, absorbed, q, w.kv, heads, nopeDim);
-    for (const { state, row, tokens, position } of spans) {
-      appendToCache(cpu, state.caches[slot], position, added.view(row, tokens));
-      const lists = chosen && { every: 1, chosen: chosen.view(row, tokens) };
-      attend(cpu, latents.view(row, tokens), absorbed.view(row, tokens), state.caches[slot], position, shape, lists);
+    backend.rmsnorm(latent, latent, w.latentNorm, eps);
+    if (rotation) {
+      const { rope, isInterleaved } = rotation;
+      rope.apply(backend, added, spans, rope.trailing(entry, isInterleaved));
+      rope.apply(backend, q, spans, rope.trailing(nopeDim + ropeDim, isInterleaved));
     }
-    matmulHeads(cpu, o, w.kv, latents, heads);
-    if (w.gate) sigmoidGate(cpu, o, gate);
-    matmul(cpu, out, w.out, o);
+    const chosen = indexer?.(backend, x, low, spans, crossLayerBuffer);
+    backend.absorbQueries(absorbed, q, w.kv, heads, nopeDim);
+    for (const { state, row, tokens, position } of spans) {
+      backend.appendToCache(state.caches[slot], position, added.view(row, tokens));
+      const lists = chosen && { every: 1, chosen: chosen.view(row, tokens) };
+      backend.attend(latents.view(row, tokens), absorbed.view(row, tokens), state.caches[slot], position, shape, lists);
+    }
+    backend.matmulHeads(o, w.kv, latents, heads);
+    if (w.gate) backend.sigmoidGate(o, gate);
+    backend.matmul(out, w.out, o);
   };
 }

@@ -1,10 +1,7 @@
 // A cache with one entry for each group of positions, which pools their values under learnt gates.
 
-import type { Compute } from "../../../native/compute.ts";
-import { appendToCache } from "../../../native/ops/attention.ts";
-import { MAX_INDEX_KEYS, type Pooling, poolPositions, poolStateFloats } from "../../../native/ops/indexer.ts";
-import { matmul, queueMatmul } from "../../../native/ops/matmul.ts";
-import { copy, rotatePairs } from "../../../native/ops/rowwise.ts";
+import type { Backend } from "../../../native/backend.ts";
+import { MAX_INDEX_KEYS, type Pooling, poolStateFloats } from "../../../native/ops/indexer.ts";
 import type { Tensor } from "../../../native/tensor.ts";
 import type { Builder } from "../../builder.ts";
 import type { Span } from "../../network.ts";
@@ -16,14 +13,14 @@ import type { Rope } from "./rope.ts";
 export interface KeyCache {
   slot: number;
   every: number;
-  append(cpu: Compute, x: Tensor, spans: readonly Span[]): void;
+  append(backend: Backend, x: Tensor, spans: readonly Span[]): void;
 }
 
 export interface PoolConfig extends Omit<Pooling, "bias"> {
   /** Fills the values and the gates of each position. */
-  project(cpu: Compute, values: Tensor, gates: Tensor, x: Tensor): void;
+  project(backend: Backend, values: Tensor, gates: Tensor, x: Tensor): void;
   /** Changes new entries before they are stored. `first` is the index of the first. */
-  finish?(cpu: Compute, entries: Tensor, first: number, x: Tensor): void;
+  finish?(backend: Backend, entries: Tensor, first: number): void;
 }
 
 export function pooledCache(
@@ -37,30 +34,30 @@ export function pooledCache(
   const slot = b.cache({ heads: 1, entry: dim, every, most: MAX_INDEX_KEYS });
   const widths = { values: parts * dim, gates: parts * dim, pooled: dim };
   const scratch = b.scratch({ ...widths, spare: poolStateFloats(pooling) });
-  /** Gives the entries that end. */
-  const pool = (cpu: Compute, state: Tensor, x: Record<keyof typeof widths, Tensor>, position: number): Tensor => {
+  /** Advances the sums over some positions, and returns the entries of the groups that they complete. */
+  const pool = (backend: Backend, state: Tensor, x: Record<keyof typeof widths, Tensor>, position: number): Tensor => {
     const entries = x.pooled.view(0, Math.floor(((position % every) + x.values.rows) / every));
-    poolPositions(cpu, entries, x.values, x.gates, state, position, pooling);
+    backend.poolPositions(entries, x.values, x.gates, state, position, pooling);
     return entries;
   };
   const keep = replayable(b, sums, widths, pool);
   return {
     slot,
     every,
-    append(cpu, x, spans) {
+    append(backend, x, spans) {
       const t = scratch(x.rows);
-      project(cpu, t.values, t.gates, x);
-      for (const { state, row, tokens, position, drafted } of stretches(cpu, spans, sums)) {
+      project(backend, t.values, t.gates, x);
+      for (const { state, row, tokens, position, drafted } of stretches(backend, spans, sums)) {
         const own = drafted ? t.spare.view(0, 1) : state.recurrent[sums];
         if (drafted) {
-          copy(cpu, own, state.recurrent[sums]);
-          keep(cpu, drafted, t, row);
+          backend.copy(own, state.recurrent[sums]);
+          keep(backend, drafted, t, row);
         }
         const part = { values: t.values.view(row, tokens), gates: t.gates.view(row, tokens), pooled: t.pooled };
-        const [entries, first] = [pool(cpu, own, part, position), Math.floor(position / every)];
+        const [entries, first] = [pool(backend, own, part, position), Math.floor(position / every)];
         if (entries.rows === 0) continue;
-        finish?.(cpu, entries, first, x);
-        appendToCache(cpu, state.caches[slot], first, entries);
+        finish?.(backend, entries, first);
+        backend.appendToCache(state.caches[slot], first, entries);
       }
     },
   };
@@ -72,7 +69,7 @@ export interface CompressorConfig extends Omit<Pooling, "bias"> {
   eps: number;
 }
 
-/** Its entries are normalised, and turn with the first position of their group. */
+/** DeepSeek-V4's KV compressor. Its entries are normalised, and rotated by the first position of their group. */
 export function compressor(b: Builder, c: CompressorConfig): KeyCache {
   const w = {
     values: b.matrix("kv_proj", c.parts * c.dim, c.hidden),
@@ -80,18 +77,18 @@ export function compressor(b: Builder, c: CompressorConfig): KeyCache {
   };
   b.sensitive(4, w.values, w.gates);
   const normalize = norm(b, "kv_norm", c.dim, c);
-  const scratch = b.scratch({ angles: c.rope.dim });
   return pooledCache(b, "position_bias", {
     ...c,
-    project(cpu, values, gates, x) {
-      queueMatmul(cpu, values, w.values, x);
-      matmul(cpu, gates, w.gates, x);
+    project(backend, values, gates, x) {
+      backend.matmuls([
+        [values, w.values, x],
+        [gates, w.gates, x],
+      ]);
     },
-    finish(cpu, entries, first, x) {
-      const angles = scratch(x.rows).angles.view(0, entries.rows);
-      normalize(cpu, entries, entries);
-      c.rope.fill(angles, [{ row: 0, tokens: entries.rows, position: first }], c.every);
-      rotatePairs(cpu, entries, angles, c.dim);
+    finish(backend, entries, first) {
+      normalize(backend, entries, entries);
+      const run = { row: 0, tokens: entries.rows, position: first };
+      c.rope.apply(backend, entries, [run], c.rope.trailing(c.dim, true), c.every);
     },
   });
 }

@@ -1,8 +1,7 @@
 // How every recurrent state is advanced, so that snapshots can be taken of it in the middle of a pass, and drafts can be
 // taken back.
 
-import type { Compute } from "../../../native/compute.ts";
-import { copy } from "../../../native/ops/rowwise.ts";
+import type { Backend } from "../../../native/backend.ts";
 import type { Tensor } from "../../../native/tensor.ts";
 import type { Builder } from "../../builder.ts";
 import type { Drafted, Span } from "../../network.ts";
@@ -12,7 +11,7 @@ import type { Drafted, Span } from "../../network.ts";
  * each in turn.
  */
 export function* stretches(
-  cpu: Compute,
+  backend: Backend,
   spans: readonly Span[],
   slot: number,
   most: number = Number.POSITIVE_INFINITY,
@@ -24,7 +23,7 @@ export function* stretches(
       const end = Math.min(certain, at + most, state.stops[next] ?? Number.POSITIVE_INFINITY);
       yield { state, row: row + at - position, tokens: end - at, position: at };
       for (let index = next; state.stops[index] === end; index++) {
-        cpu.finish();
+        backend.finish();
         state.onStop(index, slot);
       }
       at = end;
@@ -43,15 +42,15 @@ export function replayable<Name extends string>(
   b: Builder,
   slot: number,
   widths: Record<Name, number>,
-  advance: (cpu: Compute, state: Tensor, x: Record<Name, Tensor>, position: number) => void,
-): (cpu: Compute, drafted: Drafted, x: Record<Name, Tensor>, row: number) => void {
+  advance: (backend: Backend, state: Tensor, x: Record<Name, Tensor>, position: number) => void,
+): (backend: Backend, drafted: Drafted, x: Record<Name, Tensor>, row: number) => void {
   const names = Object.keys(widths) as Name[];
   const columns = names.map((name) => b.replayColumns(widths[name]));
-  b.declared.replays.push((cpu, state, inputs, position) => {
+  b.declared.replays.push((backend, state, inputs, position) => {
     const x = Object.fromEntries(names.map((name, i) => [name, columns[i](inputs)])) as Record<Name, Tensor>;
-    advance(cpu, state.recurrent[slot], x, position);
+    advance(backend, state.recurrent[slot], x, position);
   });
-  return (cpu, { inputs }, x, row) => {
-    for (const [i, name] of names.entries()) copy(cpu, columns[i](inputs), x[name].view(row, inputs.rows));
+  return (backend, { inputs }, x, row) => {
+    for (const [i, name] of names.entries()) backend.copy(columns[i](inputs), x[name].view(row, inputs.rows));
   };
 }

@@ -1,10 +1,11 @@
-// Rotary position embeddings, plain or stretched by YaRN: the angles for a run of positions.
+// Rotary position embeddings (RoPE), plain or scaled by YaRN.
 
 import { z } from "zod";
+import type { Backend } from "../../../native/backend.ts";
+import type { PositionRun, RopeFrequencies, RopeLayout } from "../../../native/ops/rope.ts";
 import type { Tensor } from "../../../native/tensor.ts";
 import { clamp } from "../../../util/units.ts";
 import { refuse, withoutNulls } from "../../config.ts";
-import type { Span } from "../../network.ts";
 
 const positive = z.number().gt(0);
 const parameters = z.preprocess(
@@ -34,17 +35,17 @@ export const ropeSchema = z.object({
   rope_scaling: parameters.optional(),
 });
 
-export class Rope {
-  /** The values of a head that turn. */
+export class Rope implements RopeFrequencies {
+  /** How many values of a head are rotated. */
   readonly dim: number;
-  /** The most positions that the model was trained or stretched for. */
+  /** The most positions that the model was trained or scaled for. */
   readonly maxPositions: number;
   /** DeepSeek's factor on attention scores. */
   readonly scoreFactor: number = 1;
-  private readonly frequencies: Float32Array;
-  private readonly amplitude: number = 1;
+  readonly frequencies: Float32Array;
+  readonly amplitude: number = 1;
 
-  /** `source` names the config, for errors. A family that may turn only part of a head gives its usual share. */
+  /** `source` names the config, for errors. A family that may rotate only part of a head gives its usual share. */
   constructor(width: number, c: z.output<typeof ropeSchema>, source: string, usualShare?: number) {
     const p = c.rope_scaling ?? c.rope_parameters;
     const share = p?.partial_rotary_factor ?? c.partial_rotary_factor ?? usualShare ?? 1;
@@ -60,7 +61,7 @@ export class Rope {
     this.maxPositions = c.max_position_embeddings;
     if (!p || type !== "yarn") return;
 
-    // Pairs that turn often within the original context stay as they are, and those that turn less than once slow down.
+    // YaRN: pairs that rotate often within the original context keep their frequency, and slow ones are interpolated.
     const original = p.original_max_position_embeddings ?? c.max_position_embeddings;
     const factor = p.factor ?? c.max_position_embeddings / original;
     const pairTurning = (turns: number): number =>
@@ -80,20 +81,13 @@ export class Rope {
     this.maxPositions = Math.max(this.maxPositions, Math.floor(original * factor));
   }
 
-  /**
-   * Each row becomes its position's cosines, then sines. Angles are rounded to f32, as they were in training. They are
-   * multiplied by `step`, so -1 turns back.
-   */
-  fill(angles: Tensor, spans: readonly Omit<Span, "state">[], step: number = 1): void {
-    const half = this.frequencies.length;
-    for (const { row, tokens, position } of spans) {
-      for (let t = 0; t < tokens; t++) {
-        for (let i = 0; i < half; i++) {
-          const angle = Math.fround((position + t) * step * this.frequencies[i]);
-          angles.set(row + t, i, this.amplitude * Math.cos(angle));
-          angles.set(row + t, half + i, this.amplitude * Math.sin(angle));
-        }
-      }
-    }
+  /** Rotates each head of x by its row's position times `step`, so a step of -1 undoes the rotation. */
+  apply(backend: Backend, x: Tensor, runs: readonly PositionRun[], layout: RopeLayout, step: number = 1): void {
+    backend.rotate(x, backend.ropeAngles(this, runs, step), layout);
+  }
+
+  /** The layout in which the last values of a head are rotated. */
+  trailing(width: number, isInterleaved: boolean): RopeLayout {
+    return { width, from: width - this.dim, isInterleaved };
   }
 }

@@ -1,0 +1,71 @@
+// Matmuls in two jobs (c/products/product.h): one packs the activations into the workspace, and one multiplies.
+
+import { roundUp } from "../../util/units.ts";
+import { CODE_BLOCK, GROUP } from "../formats/formats.ts";
+import type { PackedMethod } from "../formats/methods.ts";
+import type { Dispatcher } from "../pool/dispatcher.ts";
+import { bytesPerTask, type Product } from "./product.ts";
+
+// As in c/products/product.h.
+const MAX_TOKENS = 256;
+const PACK_TOKENS = 16;
+const HEADER_FIELDS = 2;
+/** The most parts that one job's arguments have room for. */
+const MAX_PARTS = 256;
+
+/** Some tokens of one product. */
+interface Part {
+  product: Product;
+  first: number;
+  tokens: number;
+  /** The address of its packed activations, and whether the part before it packs them. */
+  packed: number;
+  isShared: boolean;
+}
+
+export function multiplyPacked(cpu: Dispatcher, method: PackedMethod, products: Product[]): void {
+  const { workspace, kernels } = cpu;
+  const stride = method.packedBytes(roundUp(products[0].w.cols, GROUP), kernels.lanes);
+  const most = Math.min(MAX_TOKENS, Math.floor(workspace.length / stride / PACK_TOKENS) * PACK_TOKENS);
+  const parts: Part[] = [];
+  let used = 0;
+  for (const product of products) {
+    for (let first = 0; first < product.out.rows; first += most) {
+      const tokens = Math.min(most, product.out.rows - first);
+      const bytes = stride * (method.interleaves ? roundUp(tokens, PACK_TOKENS) : tokens);
+      if (parts.length === MAX_PARTS || used + bytes > workspace.length) {
+        launch(cpu, method, parts.splice(0), stride);
+        used = 0;
+      }
+      const last = parts.at(-1);
+      const isShared = last?.first === first && last.product.x === product.x && last.product.gather === product.gather;
+      parts.push({ product, first, tokens, packed: isShared ? last.packed : workspace.address + used, isShared });
+      if (!isShared) used += bytes;
+    }
+  }
+  if (parts.length > 0) launch(cpu, method, parts, stride);
+}
+
+function launch(cpu: Dispatcher, method: PackedMethod, parts: Part[], stride: number): void {
+  const args = cpu.args.at(HEADER_FIELDS);
+  let [mostTokens, mostRows, mostBytes, weightBytes] = [0, 0, 0, 0];
+  for (const { product, first, tokens, packed, isShared } of parts) {
+    const { out, w, firstRow, x, gather } = product;
+    args.matrix(w, firstRow, out.cols).rows(out, first);
+    args.rows(x, gather ? 0 : first).int(gather ? gather.address + 4 * first : 0);
+    args.int(tokens).int(packed).int(stride).int(Number(isShared));
+    mostTokens = Math.max(mostTokens, tokens);
+    mostRows = Math.max(mostRows, out.cols);
+    mostBytes = Math.max(mostBytes, out.cols * w.storage.bytes.row);
+    weightBytes += out.cols * w.storage.bytes.row;
+  }
+  const packTasks = Math.ceil(mostTokens / PACK_TOKENS);
+  args.at().int(packTasks);
+  cpu.run(method.pack, (parts.findLastIndex(({ isShared }) => !isShared) + 1) * packTasks);
+
+  const evenly = mostRows / Math.ceil(mostBytes / bytesPerTask(weightBytes, cpu.threads));
+  const rowsPerTask = method.streams ? roundUp(evenly, 4) : CODE_BLOCK;
+  const tasks = Math.ceil(mostRows / rowsPerTask);
+  args.at().int(tasks).int(rowsPerTask);
+  cpu.run(method.multiply, parts.length * tasks);
+}

@@ -1,166 +1,158 @@
 // Works through a batch's items, several at a time.
 
 import { type ChatOptions, type Model, type Progress, WasteError } from "../index.ts";
+import { BODY_COPIES, KEPT_COPIES, SMALL_BODY } from "../server/body.ts";
 import { httpErrorOf, invalid, openAiError } from "../server/errors.ts";
-import { type Ask, type Exchange, newId, type Outcome } from "../server/protocols/protocol.ts";
+import { type PreparedRequest, prepareRequest, type RequestSettings } from "../server/prepare.ts";
+import { type Exchange, isTruncated, newId, type Outcome } from "../server/protocols/protocol.ts";
 import { PROTOCOLS } from "../server/protocols/routes.ts";
-import { withSystemPrompt } from "../server/system-prompt.ts";
-import { type Turn, type TurnSettings, turnFor } from "../server/turn.ts";
 import { Reservation } from "../util/concurrency/semaphore.ts";
 import { cancellation, pause } from "../util/progress.ts";
-import { commonLength, range } from "../util/units.ts";
-import type { Item, ItemMemory, ItemRequest, Items } from "./items.ts";
+import { commonLength, range, sum } from "../util/units.ts";
+import { InputChanged, type Item, type ItemRequest } from "./items.ts";
 import type { Results } from "./results.ts";
 
-export interface BatchOptions extends TurnSettings {
-  /** What the user asked of every reply. An unfinished reply goes on only under the same flags. */
+export interface BatchOptions extends RequestSettings {
+  /** The options that the command line sets. An unfinished reply is resumed only if they are the same. */
   flags: ChatOptions;
-  /** For an item that has no system message. */
-  system?: string;
   modelId: string;
   parallel: number;
   signal: AbortSignal;
-  /** In items, with a guess for those that are running. */
+  /** Counts items, with an estimated fraction for each one that is running. */
   onProgress(progress: Progress): void;
-  onFailure(item: Item, message: string): void;
+  onFailure(message: string): void;
 }
 
+/** An item that is ready to run. */
 interface Job {
   item: Item;
   exchange: Exchange;
-  turn: Turn;
-  /** Names the reply: the same key means the same model, prompt and settings. */
+  prepared: PreparedRequest;
+  /** A hash of the model, the item and the flags, under which the unfinished reply is saved. */
   key: string;
+  /** The reply's tokens so far, which `Results` saves. */
   written: number[];
   /** Holds input memory only for a large item. */
   reservation: Reservation;
 }
 
-/** A shorter prefix is not worth a snapshot. */
-const LEAST_SHARED = 16;
+/** A shared prefix of fewer tokens than this is not worth a snapshot. */
+const MIN_SHARED_TOKENS = 16;
 
-const hasOpening = ({ input, options }: Ask): boolean =>
-  "messages" in input && (input.messages[0]?.role === "system" || Boolean(options.tools?.length));
+const isLarge = ({ bytes }: Item): boolean => bytes > SMALL_BODY;
 
-/** An item that asked for JSON and got only its start has failed. With a higher limit it may not. */
-function brokenJsonError(
-  { item, exchange }: Job,
-  outcomes: Outcome[],
-): { code: string; message: string; retry: true } | undefined {
-  const isBroken = ({ finishReason, stopString }: Outcome, choice: number): boolean =>
-    exchange.asks[choice].options.responseFormat !== undefined &&
-    (finishReason === "length" || finishReason === "context" || stopString !== undefined);
-  if (!outcomes.some(isBroken)) return undefined;
-  return { code: "incomplete", message: `${item.where}: the reply was cut, so its JSON is not whole`, retry: true };
-}
+/** Whether a later run, perhaps with another budget or context length, may not have this error. */
+const isTransient = (error: unknown): boolean =>
+  error instanceof WasteError && (error.details.isTransient || ["budget", "context", "io"].includes(error.code));
 
 export class Batch {
-  private readonly stop = new AbortController();
+  /** Aborted by a failure that ends the whole run. */
+  private readonly failure = new AbortController();
   private readonly running = new Set<Job>();
   private readonly finished = { replies: 0, tokens: 0 };
 
   constructor(
     private readonly model: Model,
-    private readonly items: Items,
+    private readonly items: readonly Item[],
     private readonly results: Results,
     private readonly options: BatchOptions,
   ) {}
 
-  /** A failure that is no item's own ends the work, and what is left stays to be done. */
+  /** Throws for a failure that is not an item's own. The items that are left then stay for the next run. */
   async run(): Promise<void> {
     const jobs = this.jobs();
     const work = async (): Promise<void> => {
       try {
         for (let next = await jobs.next(); !next.done; next = await jobs.next()) await this.answer(next.value);
       } catch (error) {
-        this.stop.abort(error);
+        this.failure.abort(error);
       }
     };
     this.report();
     await Promise.all(range(this.options.parallel).map(work));
-    this.stop.signal.throwIfAborted();
-    this.results.finish();
+    this.failure.signal.throwIfAborted();
   }
 
-  /** Each is prepared one ahead, so that a prefix which neighbours share is marked in the first of them. */
+  /** Prepares one job ahead, so that two neighbours both get a cache breakpoint where their shared prefix ends. */
   private async *jobs(): AsyncGenerator<Job> {
     let previous: Job | undefined;
-    for (let index = 0; index < this.items.count; index++) {
-      if (this.items.ledger.isDone(index)) continue;
-      const memory = this.items.memoryFor(index);
+    for (const item of this.items) {
+      if (this.results.done.has(item)) continue;
       // An item may have to wait for the memory of the one before it, which must therefore be running.
-      if (previous && (previous.reservation.bytes > 0 || memory)) {
+      if (previous && (isLarge(previous.item) || isLarge(item))) {
         yield previous;
         previous = undefined;
       }
-      const job = await this.load(index, memory);
+      const job = await this.load(item);
       if (!job) continue;
-      const shared = previous ? commonLength(previous.turn.prompt.ids, job.turn.prompt.ids) : 0;
-      for (const { turn } of previous && shared >= LEAST_SHARED ? [previous, job] : []) turn.prompt.marks.push(shared);
-      if (previous) yield previous;
+      if (previous) {
+        const prompts = [previous.prepared.prompt, job.prepared.prompt];
+        const shared = commonLength(prompts[0].ids, prompts[1].ids);
+        if (shared >= MIN_SHARED_TOKENS) for (const prompt of prompts) prompt.marks.push(shared);
+        yield previous;
+      }
       previous = job;
     }
     if (previous) yield previous;
   }
 
-  /** Undefined if the item has failed. */
-  private async load(index: number, memory: ItemMemory | undefined): Promise<Job | undefined> {
-    const signal = AbortSignal.any([this.options.signal, this.stop.signal]);
-    // Even an item that fails at once must let a signal in.
+  /** Returns undefined if the item has failed. */
+  private async load(item: Item): Promise<Job | undefined> {
+    const signal = AbortSignal.any([this.options.signal, this.failure.signal]);
+    // A run of items that fail at once must not keep Ctrl-C from being handled.
     await pause();
     if (signal.aborted) throw cancellation();
-    const { kept = 0, parsing = 0 } = memory ?? {};
     const reservation = new Reservation(this.model.inputMemory);
-    await reservation.acquire(kept + parsing, "the item", signal);
-    const item = this.items.item(index);
     try {
-      const request = await item.take(this.model, reservation);
-      reservation.release(parsing);
-      return await this.prepare(item, request, reservation);
+      if (isLarge(item)) await reservation.acquire(item.parseBytes, "reading it", signal);
+      const request = await item.read(this.model, reservation);
+      if (isLarge(item)) reservation.release((BODY_COPIES - KEPT_COPIES) * item.bytes);
+      return await this.prepare(item, request, reservation, signal);
     } catch (error) {
       reservation[Symbol.dispose]();
+      if (error instanceof InputChanged) throw error;
       return this.fail(item, undefined, error);
     }
   }
 
-  private async prepare(item: Item, { url, body }: ItemRequest, reservation: Reservation): Promise<Job> {
+  private async prepare(
+    item: Item,
+    { url, body }: ItemRequest,
+    reservation: Reservation,
+    signal: AbortSignal,
+  ): Promise<Job> {
     const { model, options } = this;
     if (!Object.hasOwn(PROTOCOLS, url)) throw invalid(`its url is not one of ${Object.keys(PROTOCOLS).join(", ")}`);
     const exchange = PROTOCOLS[url](body, { model, id: options.modelId });
+    const { inputs, choices = 1, options: requested } = exchange.request;
     const settings = JSON.stringify([model.files.realPath, item.id, item.digest, options.flags], (_, value) =>
       typeof value === "bigint" ? String(value) : value,
     );
     const key = Bun.SHA256.hash(settings, "hex").slice(0, 24);
     const written = this.results.tokensOf(key);
-    // Tokens that are given again have no log-probabilities.
-    const isUsable =
-      exchange.asks.length === 1 &&
-      exchange.asks[0].options.logprobs === undefined &&
+    // Only one reply is saved for an item, and tokens that are replayed have no log-probabilities.
+    const canResume =
+      inputs.length * choices === 1 &&
+      requested.logprobs === undefined &&
       written.every((id) => Number.isInteger(id) && id >= 0 && id < model.info.vocab);
-    if (!isUsable) written.length = 0;
-    const turn = await turnFor(
-      model,
-      withSystemPrompt(exchange.asks, options.system),
-      { ...options, reservation },
-      {
-        signal: AbortSignal.any([options.signal, this.stop.signal]),
-        replay: [...written],
-        skipFinalSnapshot: true,
-      },
-    );
-    // Of a chat's marks, only that after its system prompt can be of use again.
-    turn.prompt.marks.splice(turn.prompt.marks[0] >= LEAST_SHARED && hasOpening(exchange.asks[0]) ? 1 : 0);
-    return { item, exchange, turn, key, written, reservation };
+    if (!canResume) written.length = 0;
+    const overrides = { signal, replay: [...written], skipFinalSnapshot: true };
+    const prepared = await prepareRequest(model, exchange.request, options, reservation, overrides);
+    // Other items can reuse only the cache breakpoint after a chat's system prompt and tools, so the rest are dropped.
+    const hasPreamble =
+      "messages" in inputs[0] &&
+      (options.system !== undefined || inputs[0].messages[0]?.role === "system" || Boolean(requested.tools?.length));
+    prepared.prompt.marks.splice(hasPreamble && prepared.prompt.marks[0] >= MIN_SHARED_TOKENS ? 1 : 0);
+    return { item, exchange, prepared, key, written, reservation };
   }
 
   private async answer(job: Job): Promise<void> {
-    const { item, exchange, turn, key, written } = job;
+    const { item, exchange, prepared, key, written } = job;
     const session = this.model.session();
     let count = 0;
     this.running.add(job);
     try {
-      exchange.start(turn.prompt.ids.length);
-      const outcomes = await turn.run(session, (event, choice) => {
+      const outcomes = await prepared.run(session, (event, choice) => {
         exchange.event(event, choice);
         if (event.type !== "token") return;
         written[count++] = event.token.id;
@@ -169,10 +161,14 @@ export class Batch {
       });
       exchange.end(outcomes);
       const result = item.isOpenAi ? openAiResult(item, 200, exchange.whole(outcomes)) : plainResult(item, outcomes);
-      const error = brokenJsonError(job, outcomes);
-      this.results.add(item, key, error ? { ...result, error } : result);
-      if (error) this.options.onFailure(item, error.message);
-      Object.assign(this.finished, { replies: this.finished.replies + 1, tokens: this.finished.tokens + count });
+      const isCut = outcomes.some((outcome) => isTruncated(outcome) || outcome.stopString !== undefined);
+      if (isCut && exchange.request.options.responseFormat) {
+        const message = `${item.where}: the reply was cut, so its JSON is not whole`;
+        this.results.add(item, key, { ...result, error: { code: "incomplete", message, retry: true } });
+        this.options.onFailure(message);
+      } else this.results.add(item, key, result);
+      this.finished.replies++;
+      this.finished.tokens += count;
     } catch (error) {
       this.fail(item, key, error);
     } finally {
@@ -183,34 +179,28 @@ export class Batch {
     this.report();
   }
 
-  private fail(item: Item, key: string | undefined, error: unknown): undefined {
-    let failure = httpErrorOf(error);
-    // Preparing computes nothing, so an error before the item has a key is its own, and would stop every later run too.
+  /** Writes the error as the item's result, or throws it again if it is not the item's fault. */
+  private fail(item: Item, key: string | undefined, cause: unknown): undefined {
+    let failure = httpErrorOf(cause);
+    // An item has no key while it is prepared. That computes nothing, so the error would stop every later run too.
     if (failure.status === 500 && key === undefined) failure = invalid(failure.message);
-    if (failure.status >= 500) throw error;
-    const isTransient =
-      error instanceof WasteError && (error.details.isTransient || ["budget", "context", "io"].includes(error.code));
+    if (failure.status >= 500) throw cause;
     const message = failure.message.startsWith(`${item.where} `)
       ? failure.message
       : `${item.where}: ${failure.message}`;
-    const own = {
-      error: { code: failure.details.code ?? "invalid_request", message, retry: isTransient || undefined },
-    };
-    this.results.add(
-      item,
-      key,
-      item.isOpenAi
-        ? { ...openAiResult(item, failure.status, openAiError(failure)), ...own }
-        : { id: item.id, finish_reason: "error", ...own },
-    );
-    this.options.onFailure(item, message);
+    const error = { code: failure.details.code ?? "invalid_request", message, retry: isTransient(cause) || undefined };
+    const result = item.isOpenAi
+      ? openAiResult(item, failure.status, openAiError(failure))
+      : { id: item.id, finish_reason: "error" };
+    this.results.add(item, key, { ...result, error });
+    this.options.onFailure(message);
   }
 
   private report(): void {
     const { replies, tokens } = this.finished;
-    const usual = replies > 0 ? tokens / replies : Math.min(1024, this.options.defaults.maxTokens ?? 1024);
-    const underway = [...this.running].reduce((sum, { written }) => sum + Math.min(0.95, written.length / usual), 0);
-    this.options.onProgress({ done: this.items.ledger.doneCount + underway, total: this.items.count });
+    const usualLength = replies > 0 ? tokens / replies : Math.min(1024, this.options.defaults.maxTokens ?? 1024);
+    const underway = sum([...this.running].map(({ written }) => Math.min(0.95, written.length / usualLength)));
+    this.options.onProgress({ done: this.results.done.size + underway, total: this.items.length });
   }
 }
 

@@ -3,52 +3,38 @@
 import { isObject } from "../chat/json.ts";
 import { exactMember, valueKey } from "../chat/schemas/values.ts";
 import type { Model } from "../index.ts";
-import { BODY_COPIES, KEPT_COPIES } from "../server/body.ts";
 import type { Reservation } from "../util/concurrency/semaphore.ts";
 import { WasteError } from "../util/errors.ts";
-import { formatBytes } from "../util/units.ts";
-import type { Ledger } from "./ledger.ts";
-
-/** The input memory that an item takes until it ends, and what it takes on top of that while it is parsed. */
-export interface ItemMemory {
-  kept: number;
-  parsing: number;
-}
-
-export const itemMemory = (bytes: number, values: number = 0): ItemMemory => ({
-  kept: KEPT_COPIES * bytes + values,
-  parsing: (BODY_COPIES - KEPT_COPIES) * bytes,
-});
 
 /** The digest of an item that was too large to read. */
 export const UNREAD = "0".repeat(16);
 
-export interface Items extends Disposable {
-  readonly count: number;
-  readonly ledger: Ledger;
-  /** The files that are no items. */
-  readonly skipped?: number;
-  /** The bytes that it takes to keep track of them. */
-  readonly memory: number;
-  /** Reads them all once, to fill the ledger. One that takes more than `room` is left unread, and will fail. */
-  scan(options: ItemOptions, room: number): void;
-  /** Undefined for a small item, which the batch's fixed overhead covers. */
-  memoryFor(index: number): ItemMemory | undefined;
-  item(index: number): Item;
-}
-
+/** What a batch remembers of a line or a file. Its content is read again when its turn comes. */
 export interface Item {
-  index: number;
   /** The line's own id, or else its number; or the file's name. */
   id: string;
-  /** For messages. */
+  /** Names the item in messages. */
   where: string;
-  /** Changes when the item does. */
+  /** A hash of the content and the options, by which a stored result is known to be this item's. */
   digest: string;
-  /** It is in OpenAI's batch format, and so is its result. */
-  isOpenAi: boolean;
-  /** Gives its request, once. Throws if it is malformed. */
-  take(model: Model, reservation: Reservation): ItemRequest | Promise<ItemRequest>;
+  /** The item is in OpenAI's batch format, and so is its result. */
+  isOpenAi?: boolean;
+  /** Its size in the input. */
+  bytes: number;
+  /** The input memory that parsing it takes. */
+  parseBytes: number;
+  /** Throws if the item is malformed. */
+  read(model: Model, reservation: Reservation): ItemRequest | Promise<ItemRequest>;
+}
+
+/** The measured peak memory of an Item with a short id, including the garbage collector's slack. */
+export const ITEM_BYTES = 1000;
+
+/** The input file was edited during the run, which is no fault of any one item. */
+export class InputChanged extends WasteError {
+  constructor(path: string) {
+    super("io", `${path} has changed since it was first read: run the same command again`);
+  }
 }
 
 export interface ItemRequest {
@@ -57,13 +43,13 @@ export interface ItemRequest {
 }
 
 export interface ItemOptions {
-  /** Goes after each file's text. */
+  /** The instruction that goes after each file's text. */
   prompt?: string;
-  /** It is a part of each item's digest, so that results under another system message are not taken for its own. */
+  /** The system prompt. It is here only to be part of the digests. */
   system?: string;
   /** A `prompt` is continued, with no chat format. */
   raw?: boolean;
-  /** For an item that has no response format. */
+  /** The JSON Schema for items that have no response format of their own. */
   schema?: unknown;
 }
 
@@ -102,6 +88,3 @@ export function requestOf(line: Record<string, unknown>, { raw, schema }: ItemOp
     throw new WasteError("argument", 'it has no "prompt" string, "messages" list or "body"');
   return { url: CHAT, body: { ...format, ...line, messages } };
 }
-
-export const tooLarge = (bytes: number): WasteError =>
-  new WasteError("budget", `it has ${formatBytes(bytes)}, which the budget has no room for: raise --budget`);

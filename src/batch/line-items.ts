@@ -1,7 +1,8 @@
-// The items of a JSON Lines file. Only their places are kept, and each is read again in its turn.
+// The items of a JSON Lines file. Only their positions stay in memory, and each line is read again in its turn.
 
 import { isObject, tryParse } from "../chat/json.ts";
 import { pythonJsonAt } from "../chat/python-json.ts";
+import type { MemoryPlan } from "../index.ts";
 import { BODY_COPIES, parseJsonBody, SMALL_BODY, valueBytes } from "../server/body.ts";
 import { WasteError } from "../util/errors.ts";
 import { encodingOf, MAX_SMALL_FILE, sizeOf } from "../util/files.ts";
@@ -9,24 +10,18 @@ import { checkIsText } from "../util/text-input.ts";
 import { formatBytes, PAGE } from "../util/units.ts";
 import {
   digestOf,
+  InputChanged,
+  ITEM_BYTES,
   type Item,
-  type ItemMemory,
   type ItemOptions,
-  type Items,
+  type ItemRequest,
   isOpenAi,
-  itemMemory,
   requestOf,
-  tooLarge,
   UNREAD,
 } from "./items.ts";
-import { LEDGER_BYTES, Ledger } from "./ledger.ts";
-import { LineFile, type Span } from "./lines.ts";
+import type { LineFile, Span } from "./lines.ts";
 
 const MAX_LINES = 2 ** 22;
-const SPAN_FIELDS = 3;
-
-/** An item has its own id, or the number of its line. For each step past that, which avoids another's id, "line " goes first. */
-const [OWN, NUMBER] = [0, 1];
 
 type Line = Record<string, unknown>;
 
@@ -43,154 +38,133 @@ function ownId(line: Line): string | undefined {
   return typeof own === "string" ? own : typeof own === "number" ? pythonJsonAt(line, field) : undefined;
 }
 
-export class LineItems implements Items {
-  count = 0;
-  readonly memory: number;
-  readonly ledger: Ledger;
-  private readonly file: LineFile;
-  private readonly spans: Uint32Array;
-  private readonly naming: Uint8Array;
-  private options!: ItemOptions;
-  private room = 0;
+const lineDigest = (bytes: Buffer, options: ItemOptions): string => digestOf(bytes.toString("latin1").trim(), options);
 
-  constructor(private readonly path: string) {
-    if (sizeOf(path) > MAX_SMALL_FILE)
-      throw new WasteError("malformed", `${path} is over the limit of ${formatBytes(MAX_SMALL_FILE)}`);
-    using owned = new DisposableStack();
-    this.file = owned.use(new LineFile(path));
-    checkIsText(this.file.bytesAt(0, PAGE), path);
-    let lines = 0;
-    for (const { number, from, to } of this.file.spans()) {
-      lines += Number(to > from);
-      if (number > MAX_LINES + 1) throw new WasteError("argument", `${path} has over ${MAX_LINES} lines: split it`);
-    }
-    this.ledger = new Ledger(lines);
-    this.spans = new Uint32Array(SPAN_FIELDS * lines);
-    this.naming = new Uint8Array(lines);
-    this.memory = lines * (LEDGER_BYTES + 4 * SPAN_FIELDS + 1);
-    owned.move();
+class LineItem implements Item {
+  id = "";
+  digest = UNREAD;
+  isOpenAi = false;
+  parseBytes: number;
+
+  constructor(
+    private readonly file: LineFile,
+    readonly span: Span,
+    private readonly options: ItemOptions,
+  ) {
+    this.parseBytes = BODY_COPIES * this.bytes;
   }
 
-  scan(options: ItemOptions, room: number): void {
-    [this.options, this.room] = [options, room];
-    const { ledger, naming } = this;
-    let [usable, malformed, first] = [0, 0, ""];
-    let duplicate: WasteError | undefined;
-    for (const span of this.file.spans()) {
-      const { text, line, digest } = this.examine(span);
-      if (text !== undefined && /^[ \t\r]*$/.test(text)) continue;
-      if (this.count === naming.length) throw this.changed();
-      first ||= text?.slice(0, PAGE).trim() ?? "{}";
-      usable += Number(
-        text === undefined
-          ? this.start(span).startsWith("{")
-          : line !== undefined && ["prompt", "messages", "body"].some((key) => key in line),
-      );
-      malformed += Number(!line && text !== undefined);
-      const id = line && ownId(line);
-      if (id !== undefined && !ledger.name(this.count, id))
-        duplicate ??= new WasteError(
-          "argument",
-          `${this.path}: line ${span.number} has the id ${JSON.stringify(id)}, which an earlier line has too`,
-        );
-      ledger.setDigest(this.count, digest);
-      naming[this.count] = id === undefined ? NUMBER : OWN;
-      this.spans.set([span.number, span.from, span.to], SPAN_FIELDS * this.count++);
-    }
-    if (this.count > 0 && (usable === 0 || (malformed > usable && /^\[.*[^\]]$|[[{,]$/s.test(first))))
-      throw this.wrongFormat(malformed);
-    if (duplicate) throw duplicate;
-    for (let item = 0; item < this.count; item++) {
-      if (naming[item] === OWN || ledger.name(item, this.givenId(item))) continue;
-      do naming[item]++;
-      while (!ledger.name(item, this.givenId(item)));
-    }
+  get where(): string {
+    return `line ${this.span.number}`;
   }
 
-  memoryFor(item: number): ItemMemory | undefined {
-    const { from, to } = this.spanOf(item);
-    if (this.ledger.digestOf(item) === UNREAD || to - from <= SMALL_BODY) return undefined;
+  get bytes(): number {
+    return this.span.to - this.span.from;
+  }
+
+  /**
+   * Reads the line for the first time, to set the digest. `line` is undefined if it is malformed. Of a line that takes
+   * more than `reserve` to parse, only an id at its start is read, and `text` is undefined.
+   */
+  scan(reserve: number): { text?: string; line?: Line } {
+    if (this.parseBytes > reserve) {
+      const [start = ""] = /^[^{[]*\{[^{[]*/.exec(this.file.text({ ...this.span, to: this.span.from + PAGE })) ?? [];
+      const [member = ""] = /"(custom_)?id"\s*:\s*("[^"\\]*"|\d+(?=\s*,))/.exec(start) ?? [];
+      return { line: Object(tryParse(`{${member}}`)) };
+    }
+    const bytes = this.file.read(this.span);
+    const text = bytes.toString("latin1", encodingOf(bytes).markBytes);
+    let line: Line | undefined;
     try {
-      return itemMemory(to - from, valueBytes(this.file.read(this.spanOf(item))));
+      if (this.bytes > SMALL_BODY) this.parseBytes += valueBytes(bytes);
+      if (this.parseBytes > reserve) return this.scan(reserve);
+      if (/^\s*\{/.test(text)) line = parse(bytes);
     } catch {
-      return itemMemory(to - from);
+      // `read` throws this error again, and it becomes the item's result.
+    }
+    this.digest = lineDigest(bytes, this.options);
+    this.isOpenAi = line !== undefined && isOpenAi(line);
+    return { text, line };
+  }
+
+  read(): ItemRequest {
+    const bytes = this.file.read(this.span);
+    if (this.digest !== UNREAD && this.digest !== lineDigest(bytes, this.options))
+      throw new InputChanged(this.file.path);
+    return requestOf(parse(bytes), this.options);
+  }
+}
+
+const startOf = (file: LineFile, span: Span): string => file.text({ ...span, to: span.from + 16 }).trim();
+
+function wrongFormat(path: string, start: string, hasMalformedLines: boolean): WasteError {
+  const wanted = 'a batch is JSON Lines, with one object such as {"prompt": "..."} on each line';
+  const [kind, advice] = start.startsWith("[")
+    ? ["is a JSON array", `jq -c '.[]' turns it into that`]
+    : !start.startsWith("{")
+      ? ["is CSV or plain text", "for a table with a prompt column, mlr --icsv --ojsonl cat turns it into that"]
+      : hasMalformedLines
+        ? ["is indented or malformed JSON", "jq -c . turns indented JSON into that, and a line ends with no comma"]
+        : ['has no line with a "prompt", "messages" or "body"', "rename the field that holds the text"];
+  return new WasteError("argument", `${path} ${kind}, and ${wanted}: ${advice}`);
+}
+
+function checkFile(file: LineFile, budget: number): void {
+  const { path } = file;
+  if (sizeOf(path) > MAX_SMALL_FILE)
+    throw new WasteError("malformed", `${path} is over the limit of ${formatBytes(MAX_SMALL_FILE)}`);
+  checkIsText(file.bytesAt(0, PAGE), path);
+  let count = 0;
+  for (const { number, from, to } of file.spans()) {
+    if (number > MAX_LINES + 1) throw new WasteError("argument", `${path} has over ${MAX_LINES} lines: split it`);
+    if (to > from) count++;
+  }
+  if (process.memoryUsage.rss() + ITEM_BYTES * count > budget)
+    throw new WasteError(
+      "budget",
+      `the budget has no room for the ${count} lines of ${path}: raise --budget, or split it`,
+    );
+}
+
+/** A malformed line is an item too, which fails alone. A file in another format, or with an id twice, is refused whole. */
+export function lineItems(file: LineFile, options: ItemOptions, plan: MemoryPlan): Item[] {
+  checkFile(file, plan.budget);
+  const items: LineItem[] = [];
+  const unnamed: LineItem[] = [];
+  const ids = new Set<string>();
+  let [usable, malformed, first] = [0, 0, ""];
+  let duplicate: LineItem | undefined;
+  for (const span of file.spans()) {
+    const item = new LineItem(file, span, options);
+    const { text, line } = item.scan(plan.inputs);
+    if (text !== undefined && /^[ \t\r]*$/.test(text)) continue;
+    items.push(item);
+    first ||= text?.slice(0, PAGE).trim() ?? "{}";
+    if (!line) malformed++;
+    else if (
+      text === undefined
+        ? startOf(file, span).startsWith("{")
+        : ["prompt", "messages", "body"].some((key) => key in line)
+    )
+      usable++;
+    const id = line && ownId(line);
+    if (id === undefined) unnamed.push(item);
+    else {
+      if (ids.has(id)) duplicate ??= item;
+      item.id = id;
+      ids.add(id);
     }
   }
-
-  item(index: number): Item {
-    const span = this.spanOf(index);
-    const { bytes, line, digest } = this.examine(span);
-    if (digest !== this.ledger.digestOf(index)) throw this.changed();
-    let left = { bytes, line };
-    return {
-      index,
-      id: (line && ownId(line)) ?? this.givenId(index),
-      where: `line ${span.number}`,
-      digest,
-      isOpenAi: line !== undefined && isOpenAi(line),
-      take: () => {
-        const { bytes, line } = left;
-        left = { bytes: undefined, line: undefined };
-        if (!bytes) throw tooLarge(span.to - span.from);
-        return requestOf(line ?? parse(bytes), this.options);
-      },
-    };
+  if (items.length > 0 && (usable === 0 || (malformed > usable && /^\[.*[^\]]$|[[{,]$/s.test(first))))
+    throw wrongFormat(file.path, startOf(file, items[0].span), malformed > 0);
+  if (duplicate)
+    throw new WasteError(
+      "argument",
+      `${file.path}: ${duplicate.where} has the id ${JSON.stringify(duplicate.id)}, which an earlier line has too`,
+    );
+  for (const item of unnamed) {
+    item.id = String(item.span.number);
+    while (ids.has(item.id)) item.id = `line ${item.id}`;
   }
-
-  [Symbol.dispose](): void {
-    this.file[Symbol.dispose]();
-  }
-
-  /** A line that is too large is left unread, but for an id at its start. A bad byte costs only its own line. */
-  private examine(span: Span): { bytes?: Buffer; text?: string; line?: Line; digest: string } {
-    const unread = (): ReturnType<LineItems["examine"]> => {
-      const start = this.file.text({ ...span, to: span.from + PAGE });
-      const [member] = /"(custom_)?id"\s*:\s*("[^"\\]*"|\d+(?=\s*,))/.exec(
-        /^[^{[]*\{[^{[]*/.exec(start)?.[0] ?? "",
-      ) ?? [""];
-      return { line: Object(tryParse(`{${member}}`)), digest: UNREAD };
-    };
-    if (BODY_COPIES * (span.to - span.from) > this.room) return unread();
-    const bytes = this.file.read(span);
-    const stored = bytes.toString("latin1");
-    const text = stored.slice(encodingOf(bytes).markBytes);
-    const found = { bytes, text, digest: digestOf(stored.trim(), this.options) };
-    try {
-      if (bytes.length > SMALL_BODY && BODY_COPIES * bytes.length + valueBytes(bytes) > this.room) return unread();
-      return /^\s*\{/.test(text) ? { ...found, line: parse(bytes) } : found;
-    } catch {
-      return found;
-    }
-  }
-
-  private start(span: Span): string {
-    const text = this.file.text({ ...span, to: span.from + 16 });
-    return text.trim().replace(/^\[/, "list");
-  }
-
-  private spanOf(item: number): Span {
-    const [number, from, to] = this.spans.subarray(SPAN_FIELDS * item, SPAN_FIELDS * (item + 1));
-    return { number, from, to };
-  }
-
-  private givenId(item: number): string {
-    return `${"line ".repeat(this.naming[item] - NUMBER)}${this.spanOf(item).number}`;
-  }
-
-  private changed(): WasteError {
-    return new WasteError("io", `${this.path} has changed since it was first read: run the same command again`);
-  }
-
-  private wrongFormat(malformed: number): WasteError {
-    const start = this.start(this.spanOf(0));
-    const wanted = 'a batch is JSON Lines, with one object such as {"prompt": "..."} on each line';
-    const [kind, advice] = start.startsWith("list")
-      ? ["is a JSON array", `jq -c '.[]' turns it into that`]
-      : !start.startsWith("{")
-        ? ["is CSV or plain text", "for a table with a prompt column, mlr --icsv --ojsonl cat turns it into that"]
-        : malformed > 0
-          ? ["is indented or malformed JSON", "jq -c . turns indented JSON into that, and a line ends with no comma"]
-          : ['has no line with a "prompt", "messages" or "body"', "rename the field that holds the text"];
-    return new WasteError("argument", `${this.path} ${kind}, and ${wanted}: ${advice}`);
-  }
+  return items;
 }

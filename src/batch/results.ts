@@ -7,7 +7,6 @@ import { openFile, realPath, removeAbandoned, replaceFile, writeAtomically } fro
 import { lockWith } from "../util/lock.ts";
 import { MIB } from "../util/units.ts";
 import { type Item, UNREAD, withExactNumbers } from "./items.ts";
-import type { Ledger } from "./ledger.ts";
 import { LineFile, type Span } from "./lines.ts";
 
 const START = '{"input_digest":"';
@@ -17,11 +16,11 @@ const SAVE_MILLISECONDS = 2000;
 const textOf = (file: LineFile, span: Span): string => file.text(span).trim().replace(/\0+$/, "");
 const parsed = (line: string): Record<string, unknown> => Object(Bun.JSONL.parseChunk(line).values[0]);
 
-/** Whether an item's error came from the run's settings or its machine. Commit 91856fb marked none. */
-const mayPass = ({ retry, code }: Record<string, unknown>): boolean =>
+/** Whether a stored error is worth another try. Older results have no `retry` field, even for the context length. */
+const isRetryable = ({ retry, code }: Record<string, unknown>): boolean =>
   retry === true || code === "context_length_exceeded";
 
-/** For a plain result, or the answer of any of the server's routes. */
+/** Judges the reply in a result, which is either plain or the response of any of the server's routes. */
 function replyIn(result: Record<string, unknown>): { isCut: boolean; isEmpty: boolean } {
   const body = Object(Object(result.response).body ?? result);
   const choice = Object(body.choices?.[0] ?? body);
@@ -44,12 +43,14 @@ function replyIn(result: Record<string, unknown>): { isCut: boolean; isEmpty: bo
 }
 
 export class Results implements Disposable {
-  /** Of all the results, earlier runs' too: errors, replies that a limit ended, and those with no text or call. */
+  /** The items that have a result, from this run or an earlier one. */
+  readonly done = new Set<Item>();
+  /** How many of those results are errors, were ended by a limit, or have neither text nor a tool call. */
   readonly counts = { errors: 0, cut_short: 0, empty: 0 };
   private readonly files = new DisposableStack();
   private readonly fd: number;
   private readonly partialPath: string;
-  /** By key: a reply's tokens, and how many of them are on disk. */
+  /** The tokens of each unfinished reply, by its key, and how many of them are on disk. */
   private readonly partial = new Map<string, { ids: number[]; saved: number }>();
   private savedAt = performance.now();
   private appended = 0;
@@ -57,7 +58,7 @@ export class Results implements Disposable {
   /** `model` tells one model's results from another's. */
   constructor(
     private readonly path: string,
-    private readonly ledger: Ledger,
+    items: readonly Item[],
     private readonly model: string,
     private readonly schema?: unknown,
   ) {
@@ -66,7 +67,7 @@ export class Results implements Disposable {
     try {
       if (fs.existsSync(path) && !fs.statSync(path).isFile()) throw new WasteError("argument", `${path} is not a file`);
       this.files.use(lockWith(`${real}.lock`, path));
-      if (fs.existsSync(path)) this.readResults();
+      if (fs.existsSync(path)) this.readResults(new Map(items.map((item) => [item.id, item])));
       this.fd = this.files.use(openFile(path, "a")).fd;
       this.readPartial();
     } catch (error) {
@@ -82,7 +83,7 @@ export class Results implements Disposable {
     return entry.ids;
   }
 
-  /** Call it often. */
+  /** Saves the unfinished replies' new tokens, unless that was done less than two seconds ago. */
   saveTokens(isDue: boolean = performance.now() - this.savedAt > SAVE_MILLISECONDS): void {
     if (!isDue) return;
     // Finished replies' lines are cleared out now and then.
@@ -98,13 +99,15 @@ export class Results implements Disposable {
     this.savedAt = performance.now();
   }
 
-  add({ index, digest }: Item, key: string | undefined, result: Record<string, unknown>): void {
+  add(item: Item, key: string | undefined, result: Record<string, unknown>): void {
     attempt(`write ${this.path}`, () => {
-      fs.writeFileSync(this.fd, `${JSON.stringify({ input_digest: digest, model_digest: this.model, ...result })}\n`);
+      fs.writeFileSync(
+        this.fd,
+        `${JSON.stringify({ input_digest: item.digest, model_digest: this.model, ...result })}\n`,
+      );
       fs.fsyncSync(this.fd);
     });
-    this.ledger.markDone(index);
-    this.count(result);
+    this.markDone(item, result);
     this.partial.delete(key ?? "");
   }
 
@@ -118,8 +121,8 @@ export class Results implements Disposable {
     if (this.partial.size > 0) this.saveTokens(true);
   }
 
-  /** Marks what is done. Lines that are to be done again go, as does one that was cut short. */
-  private readResults(): void {
+  /** Reads an earlier run's results, and removes from the file those that are to be retried or were cut short. */
+  private readResults(items: Map<string, Item>): void {
     const dropped = new Set<number>();
     using file = new LineFile(this.path);
     const foreign = new WasteError(
@@ -133,7 +136,7 @@ export class Results implements Disposable {
       const result = start === "" ? {} : parsed(textOf(file, span));
       if (span.isLast) [whole, isUnended] = [span.from, typeof result.input_digest === "string"];
       if (typeof result.input_digest === "string") {
-        if (!this.take(result)) dropped.add(span.number);
+        if (!this.accept(result, items)) dropped.add(span.number);
       } else if (!START.startsWith(start.slice(0, START.length))) throw foreign;
       else if (start !== "" && !span.isLast) dropped.add(span.number);
     }
@@ -141,8 +144,8 @@ export class Results implements Disposable {
     else attempt(`write ${this.path}`, () => fs.truncateSync(this.path, whole));
   }
 
-  /** Gives whether the result stands. */
-  private take(result: Record<string, unknown>): boolean {
+  /** Marks the item of a stored result as done. Returns false if the result is to be dropped, and its item tried again. */
+  private accept(result: Record<string, unknown>, items: Map<string, Item>): boolean {
     const { input_digest: digest, model_digest: model = this.model, custom_id: given, id = given, error } = result;
     if (model !== this.model)
       throw new WasteError(
@@ -150,23 +153,24 @@ export class Results implements Disposable {
         `${this.path} has results from another model, or another conversion of it: name another file`,
       );
     const key = String(given ?? id);
-    const item = this.ledger.find(key);
+    const item = items.get(key);
     // A stored result may have the digest of the schema with its numbers rounded.
     const digests = [digest, withExactNumbers(String(digest), this.schema), UNREAD];
-    const hasChanged = item === undefined || !digests.includes(this.ledger.digestOf(item));
-    if (error && (hasChanged ? item !== undefined || /^(line )*\d+$/.test(key) : mayPass(Object(error)))) return false;
+    const hasChanged = item === undefined || !digests.includes(item.digest);
+    if (error && (hasChanged ? item !== undefined || /^(line )*\d+$/.test(key) : isRetryable(Object(error))))
+      return false;
     if (item === undefined) return true;
     if (hasChanged)
       throw new WasteError(
         "argument",
         `${this.path} has a result for ${key}, whose input has changed since: delete that line, or name another file`,
       );
-    this.ledger.markDone(item);
-    this.count(result);
+    this.markDone(item, result);
     return true;
   }
 
-  private count(result: Record<string, unknown>): void {
+  private markDone(item: Item, result: Record<string, unknown>): void {
+    this.done.add(item);
     const { isCut, isEmpty } = replyIn(result);
     this.counts.errors += Number(Boolean(result.error));
     this.counts.cut_short += Number(isCut);

@@ -4,12 +4,12 @@ import { formatBytes, MIB } from "../util/units.ts";
 import { call } from "./api.ts";
 import { byId, el, fitHeight, icon, iconButton, isSendKey, showProblem } from "./dom.ts";
 import type { Attachment } from "./store.ts";
-import type { DocumentText, ModelFacts } from "./wire.ts";
+import type { DocumentText, ModelSummary } from "./wire.ts";
 import { counted } from "./words.ts";
 
 /** In base64 it still fits the server's largest body. */
-const MOST_BYTES = 47 * MIB;
-const DRAFT = "waste-draft";
+const MAX_BYTES = 47 * MIB;
+const UNSENT_TEXT_KEY = "waste-draft";
 
 export function attachmentChip(attachment: Attachment): HTMLElement {
   const { name } = attachment;
@@ -25,11 +25,11 @@ const dataUrlOf = (file: File): Promise<string> =>
     reader.readAsDataURL(file);
   });
 
-async function attachmentOf(file: File, model: ModelFacts): Promise<Attachment> {
+async function attachmentOf(file: File, model: ModelSummary): Promise<Attachment> {
   const { name, size, type } = file;
   const isImage = type.startsWith("image/") && type !== "image/svg+xml";
   if (size === 0) throw new Error(`${name} is empty`);
-  if (size > MOST_BYTES) throw new Error(`${name} is over the limit of ${formatBytes(MOST_BYTES)}`);
+  if (size > MAX_BYTES) throw new Error(`${name} is over the limit of ${formatBytes(MAX_BYTES)}`);
   if (isImage && !model.seesImages) throw new Error(`${name} is an image, and ${model.id} reads only text`);
   const url = await dataUrlOf(file);
   if (isImage) return { kind: "image", name, url };
@@ -46,7 +46,7 @@ export class Composer {
   private isBusy = false;
 
   constructor(
-    private readonly model: Promise<ModelFacts>,
+    private readonly model: Promise<ModelSummary>,
     private readonly onSend: (question: string, attachments: Attachment[]) => void,
   ) {
     const { input } = this;
@@ -62,9 +62,9 @@ export class Composer {
       event.preventDefault();
       this.send();
     };
-    this.write(input.value || (sessionStorage.getItem(DRAFT) ?? ""));
+    this.write(input.value || (sessionStorage.getItem(UNSENT_TEXT_KEY) ?? ""));
     input.oninput = () => fitHeight(input);
-    addEventListener("pagehide", () => sessionStorage.setItem(DRAFT, input.value));
+    addEventListener("pagehide", () => sessionStorage.setItem(UNSENT_TEXT_KEY, input.value));
     input.addEventListener("keydown", (event) => isSendKey(event) && send(event));
     // An office program puts a picture of the copied text beside it.
     input.addEventListener(

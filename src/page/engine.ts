@@ -1,10 +1,10 @@
-// The view of the engine. It asks for news only while it can be seen.
+// The view of the engine. It polls the server only while it can be seen.
 
 import { formatBytes } from "../util/units.ts";
 import { call } from "./api.ts";
 import { byId, el, setText, sleep } from "./dom.ts";
 import { ExpertMap } from "./expert-map.ts";
-import type { EngineNews } from "./wire.ts";
+import type { EngineStatus } from "./wire.ts";
 import { count, percent, rate, stageWords } from "./words.ts";
 
 /** Rates are taken over this long, since a slow model has whole seconds without a token. */
@@ -13,15 +13,15 @@ const WINDOW_SECONDS = 5;
 const gauge = (label: string, value: string, detail: string): HTMLElement =>
   el("div", {}, el("dt", {}, label), el("dd", {}, el("b", {}, value), el("small", {}, detail)));
 
-function gauges({ totals, memory, seconds, requests }: EngineNews, before: EngineNews): HTMLElement[] {
+function gauges({ totals, memory, seconds, requests }: EngineStatus, before: EngineStatus): HTMLElement[] {
   const { generated, bytesRead, drafted, accepted, expertsHit, expertsMissed } = totals;
   const perSecond = (name: keyof typeof totals): number =>
     (totals[name] - before.totals[name]) / (seconds - before.seconds) || 0;
   const speed = (phase: string): number =>
     requests.reduce((total, each) => total + (each.phase === phase ? (each.tokensPerSecond ?? 0) : 0), 0);
   return [
-    gauge("Writing", rate(speed("writing") || perSecond("generated")), `tokens/s, ${count(generated)} in all`),
-    gauge("Reading prompts", rate(speed("reading")), "tokens/s"),
+    gauge("Writing", rate(speed("decode") || perSecond("generated")), `tokens/s, ${count(generated)} in all`),
+    gauge("Reading prompts", rate(speed("prefill")), "tokens/s"),
     gauge("Disk", `${formatBytes(perSecond("bytesRead"))}/s`, `${formatBytes(bytesRead)} in all`),
     gauge("Cache hits", percent(expertsHit, expertsHit + expertsMissed), `${count(expertsMissed)} misses`),
     gauge("Drafts accepted", percent(accepted, drafted), `${count(accepted)} of ${count(drafted)}`),
@@ -29,12 +29,12 @@ function gauges({ totals, memory, seconds, requests }: EngineNews, before: Engin
   ];
 }
 
-function showQueue({ requests, parallel }: EngineNews): void {
+function showQueue({ requests, parallel }: EngineStatus): void {
   const waiting = requests.filter(({ phase }) => phase === "waiting").length;
   setText(byId("queue-summary"), `${requests.length - waiting} of ${parallel} running, ${waiting} waiting`);
   const rows = requests.map((request) => {
     const { number, route, phase, done, total } = request;
-    const bar = el("progress", { value: done / (total || 1), hidden: phase !== "reading", ariaLabel: "Prompt read" });
+    const bar = el("progress", { value: done / (total || 1), hidden: phase !== "prefill", ariaLabel: "Prompt read" });
     return el("li", {}, el("code", {}, `${number} ${route}`), stageWords(request), bar);
   });
   byId("queue").replaceChildren(...(rows.length > 0 ? rows : [el("li", { className: "quiet" }, "Idle")]));
@@ -42,16 +42,16 @@ function showQueue({ requests, parallel }: EngineNews): void {
 
 export async function watchEngine(): Promise<never> {
   const [panel, map] = [byId("engine"), new ExpertMap()];
-  let history: EngineNews[] = [];
+  let history: EngineStatus[] = [];
   for (;;) {
     const isSeen = !panel.hidden && !document.hidden;
-    const news = isSeen ? await call<EngineNews>("GET", "engine").catch(() => undefined) : undefined;
-    if (isSeen) panel.classList.toggle("stale", !news);
-    if (news) {
-      history = [...history.filter(({ seconds }) => seconds > news.seconds - WINDOW_SECONDS), news];
-      byId("gauges").replaceChildren(...gauges(news, history[0]));
-      showQueue(news);
-      map.show(news.layers);
+    const status = isSeen ? await call<EngineStatus>("GET", "engine").catch(() => undefined) : undefined;
+    if (isSeen) panel.classList.toggle("stale", !status);
+    if (status) {
+      history = [...history.filter(({ seconds }) => seconds > status.seconds - WINDOW_SECONDS), status];
+      byId("gauges").replaceChildren(...gauges(status, history[0]));
+      showQueue(status);
+      map.show(status.layers);
     } else history = [];
     await sleep(isSeen ? 1000 : 150);
   }

@@ -2,14 +2,14 @@
 
 import { clamp, sum } from "../util/units.ts";
 import { byId, setText } from "./dom.ts";
-import type { EngineNews } from "./wire.ts";
+import type { EngineStatus } from "./wire.ts";
 import { count, percent } from "./words.ts";
 
 const inRam = (experts: string): number => experts.replaceAll("0", "").length;
 
 export class ExpertMap {
   private readonly canvas = byId<HTMLCanvasElement>("map");
-  private layers: EngineNews["layers"] = [];
+  private layers: EngineStatus["layers"] = [];
   private row: number | undefined;
 
   constructor() {
@@ -28,7 +28,7 @@ export class ExpertMap {
     };
   }
 
-  show(layers: EngineNews["layers"] = this.layers): void {
+  show(layers: EngineStatus["layers"] = this.layers): void {
     this.layers = layers;
     byId("experts").hidden = layers.length === 0;
     if (layers.length === 0) return;

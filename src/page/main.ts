@@ -7,7 +7,7 @@ import { watchEngine } from "./engine.ts";
 import { pendingIn, Replies } from "./replies.ts";
 import { type Attachment, type Chat, chats, load, newId } from "./store.ts";
 import { Thread } from "./thread.ts";
-import type { ModelFacts } from "./wire.ts";
+import type { ModelSummary } from "./wire.ts";
 import { count, endingWords } from "./words.ts";
 
 const root = document.documentElement;
@@ -16,10 +16,10 @@ const isWide = (): boolean => matchMedia("(min-width: 1100px)").matches;
 const openChat = (): Chat | undefined => chats.get(location.hash.slice(1));
 const titleOf = ({ turns: [{ question, attachments }] }: Chat): string => question.slice(0, 80) || attachments[0].name;
 
-async function fetchModel(): Promise<ModelFacts> {
+async function fetchModel(): Promise<ModelSummary> {
   for (let hasFailed = false; ; hasFailed = true) {
     try {
-      const model = await call<ModelFacts>("GET", "model");
+      const model = await call<ModelSummary>("GET", "model");
       byId("model").replaceChildren(model.id, el("small", {}, `${count(model.context)} tokens of context`));
       thinking.hidden = !model.thinks;
       if (hasFailed) showProblem("");

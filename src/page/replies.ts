@@ -15,7 +15,7 @@ import {
   type Turn,
   tellTabs,
 } from "./store.ts";
-import type { ReplyNews, Stage } from "./wire.ts";
+import type { ReplyUpdate, Stage } from "./wire.ts";
 
 /** How often a reply is saved as it grows, so that a restart of the server loses little. */
 const SAVE_MILLISECONDS = 3000;
@@ -117,32 +117,32 @@ export class Replies {
     const current = (): Answer | undefined => [pendingIn(chats.get(chatId))].find((answer) => answer?.id === id);
     let savedAt = performance.now();
     for (let answer = current(); answer; answer = current()) {
-      const news = await this.fetchNews(chatId, answer);
+      const update = await this.fetchUpdate(chatId, answer);
       if (current() !== answer) continue;
       const chat = chats.get(chatId) as Chat;
-      this.stages.set(id, news ? news.stage : "unreachable");
-      answer.text += news?.text ?? "";
-      answer.reasoning += news?.reasoning ?? "";
-      answer.ending = news?.ending;
+      this.stages.set(id, update ? update.stage : "unreachable");
+      answer.text += update?.text ?? "";
+      answer.reasoning += update?.reasoning ?? "";
+      answer.ending = update?.ending;
       if (answer.ending) {
         await this.end(chat, answer);
         break;
       }
       this.onChange();
-      if ((news?.text || news?.reasoning) && performance.now() - savedAt > SAVE_MILLISECONDS) {
+      if ((update?.text || update?.reasoning) && performance.now() - savedAt > SAVE_MILLISECONDS) {
         savedAt = performance.now();
         await save(chat);
       }
-      await sleep(!news || document.hidden ? 1500 : news.stage?.phase === "writing" ? 80 : 250);
+      await sleep(!update || document.hidden ? 1500 : update.stage?.phase === "decode" ? 80 : 250);
     }
     this.stages.delete(id);
     this.followed.delete(id);
   }
 
   /** Undefined if the server cannot say just now. */
-  private async fetchNews(chatId: string, { id, text, reasoning }: Answer): Promise<ReplyNews | undefined> {
+  private async fetchUpdate(chatId: string, { id, text, reasoning }: Answer): Promise<ReplyUpdate | undefined> {
     try {
-      return await call<ReplyNews>("GET", `replies/${id}?text=${text.length}&reasoning=${reasoning.length}`);
+      return await call<ReplyUpdate>("GET", `replies/${id}?text=${text.length}&reasoning=${reasoning.length}`);
     } catch (error) {
       if (!(error instanceof Refusal) || error.status >= 500) return undefined;
       // Another tab may have saved it, and let the server forget it.

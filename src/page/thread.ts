@@ -73,7 +73,7 @@ class TurnView {
     this.thinking.hidden = !reasoning.trim();
     setText(this.summary, ending || text ? "Thoughts" : "Thinking…");
     const known = ending || stage === "unreachable" ? undefined : stage;
-    this.bar.hidden = known?.phase !== "reading";
+    this.bar.hidden = known?.phase !== "prefill";
     this.bar.value = known?.total ? known.done / known.total : 0;
     const unknown = stage === "unreachable" ? "The server cannot be reached. Trying again…" : "Waiting";
     setText(this.status, ending ? endingWords(ending) : known ? stageWords(known) : unknown);

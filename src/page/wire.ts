@@ -2,7 +2,7 @@
 
 /** How far a request has come. */
 export interface Stage {
-  phase: "waiting" | "reading" | "writing";
+  phase: "waiting" | "prefill" | "decode";
   /** While waiting: the requests that will run before it. */
   ahead?: number;
   /** Of the prompt's tokens that have to be computed. */
@@ -25,21 +25,21 @@ export interface Ending {
 }
 
 /** The texts start where the page said that it has them up to. */
-export interface ReplyNews {
+export interface ReplyUpdate {
   text: string;
   reasoning: string;
   stage?: Stage;
   ending?: Ending;
 }
 
-export interface ModelFacts {
+export interface ModelSummary {
   id: string;
   context: number;
   thinks: boolean;
   seesImages: boolean;
 }
 
-export interface EngineNews {
+export interface EngineStatus {
   /** The server's clock, against which the totals give rates. */
   seconds: number;
   parallel: number;

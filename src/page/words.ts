@@ -14,7 +14,7 @@ const speed = (perSecond: number | undefined): string => (perSecond ? `${rate(pe
 
 export function stageWords({ phase, ahead, done, total, secondsLeft, tokens, tokensPerSecond }: Stage): string {
   if (phase === "waiting") return ahead ? `Waiting behind ${counted(ahead, "request")}` : "Waiting";
-  if (phase === "writing") return joined("Writing", counted(tokens, "token"), speed(tokensPerSecond));
+  if (phase === "decode") return joined("Writing", counted(tokens, "token"), speed(tokensPerSecond));
   const left =
     secondsLeft !== undefined && `${formatDuration(Math.max(1, secondsLeft))} left`.replaceAll(" ", "\u00a0");
   return joined("Reading the prompt", `${count(done)} of ${counted(total, "token")}`, left);

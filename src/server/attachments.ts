@@ -1,4 +1,4 @@
-// From the addresses of a request's images and documents to pictures and text.
+// Reads the images and documents that a request's messages refer to by URL.
 
 import { fileURLToPath } from "node:url";
 import type { Part } from "../chat/messages.ts";
@@ -10,12 +10,16 @@ import type { Attachment, WireMessage } from "./protocols/protocol.ts";
 export interface ImageSettings {
   imageTokens?: number;
   allowLocalImages?: boolean;
+}
+
+interface ReadOptions extends ImageSettings {
   /** The input memory that the request holds. Its images and documents add to it while they are read. */
-  reservation?: Reservation;
+  reservation: Reservation;
+  signal?: AbortSignal;
 }
 
 const MAX_ATTACHMENTS = 32;
-/** Older ones are left out this many at a time, so that most turns keep the prefix of the turn before. */
+/** Older attachments are left out this many at a time, so that most turns keep the prefix of the turn before. */
 const EVICTION_STEP = 16;
 
 function bytesOf(url: string): Buffer | undefined {
@@ -27,8 +31,7 @@ async function read(
   model: Model,
   { type, url }: Attachment,
   name: string,
-  { imageTokens: maxTokens, allowLocalImages, reservation }: ImageSettings,
-  signal: AbortSignal | undefined,
+  { imageTokens: maxTokens, allowLocalImages, reservation, signal }: ReadOptions,
 ): Promise<Part> {
   if (type === "recording") throw invalid(`${name} cannot be read: this server takes no audio or video`);
   if (url === "") throw invalid(`${name} has no data, and no files are stored here`);
@@ -72,12 +75,7 @@ function hasTower(model: Model): boolean {
  * take back a tool's result or an earlier turn, so a refusal would end its session. Some clients put a result's images
  * into a user message right after it.
  */
-export async function withAttachments(
-  model: Model,
-  wire: WireMessage[],
-  settings: ImageSettings,
-  signal: AbortSignal | undefined,
-): Promise<Message[]> {
+export async function withAttachments(model: Model, wire: WireMessage[], options: ReadOptions): Promise<Message[]> {
   const attachmentsOf = ({ content }: WireMessage): Attachment[] =>
     typeof content === "string" ? [] : content.filter((part) => part.type !== "text");
   const last = wire.findLastIndex(({ role }) => role !== "system");
@@ -97,7 +95,7 @@ export async function withAttachments(
         ? noteFor(attachment, "this model cannot see images")
         : !isFresh && at < evicted
           ? noteFor(attachment, "the conversation has too many newer ones")
-          : await read(model, attachment, `${type} ${at + 1}`, settings, signal).catch((error) => {
+          : await read(model, attachment, `${type} ${at + 1}`, options).catch((error) => {
               if (isFresh || httpErrorOf(error).status !== 400) throw error;
               return noteFor(attachment, "it could not be read");
             });

@@ -1,4 +1,4 @@
-// What goes wrong with a request, before any protocol has given it a shape.
+// The HTTP status of each error, and the error bodies of OpenAI's and Anthropic's APIs.
 
 import type { z } from "zod";
 import { MemoryBusy } from "../util/concurrency/semaphore.ts";
@@ -16,10 +16,10 @@ export class HttpError extends Error {
 
 export const invalid = (message: string, param?: string): HttpError => new HttpError(400, message, { param });
 
-export const crowded = (message: string, seconds: number = 1): HttpError =>
+export const tooManyRequests = (message: string, seconds: number = 1): HttpError =>
   new HttpError(429, message, { code: "rate_limit_exceeded", headers: { "Retry-After": String(Math.ceil(seconds)) } });
 
-/** Once a reply has been accepted, what the engine refuses is no longer the request's fault. */
+/** An error after the request was accepted is the server's fault, even if its code blames an argument. */
 export function httpErrorOf(error: unknown, isAccepted: boolean = false): HttpError {
   if (error instanceof HttpError) return error;
   const message = messageWithFlags(error);
@@ -30,13 +30,13 @@ export function httpErrorOf(error: unknown, isAccepted: boolean = false): HttpEr
       overflow: error instanceof Overflow ? error : undefined,
     });
   if (code === "cancelled") return new HttpError(503, "the server is shutting down");
-  if (error instanceof MemoryBusy) return crowded(message);
+  if (error instanceof MemoryBusy) return tooManyRequests(message);
   if (code === "budget") return new HttpError(413, message);
   if (isAccepted || (code !== "argument" && code !== "unsupported")) return new HttpError(500, message);
   return invalid(message);
 }
 
-/** The model's folders become its id, and of any other path only the last name is left. */
+/** Hides the server's paths from a client: the model's folders become its id, and other paths keep only their last name. */
 export function withoutPaths({ status, message, details }: HttpError, folders: string[], id: string): HttpError {
   const named = folders.reduce(
     (text, folder) =>
@@ -50,7 +50,7 @@ export function withoutPaths({ status, message, details }: HttpError, folders: s
   );
 }
 
-/** Of a union's complaints, the one that got furthest says the most. */
+/** Picks the most useful of a union's issues, which is the one with the longest path. */
 function deepest(issue: z.core.$ZodIssue): { path: PropertyKey[]; message: string } {
   const inner = issue.code === "invalid_union" ? issue.errors.flat().map(deepest) : [];
   const [best] = inner.sort((a, b) => b.path.length - a.path.length);
@@ -97,3 +97,9 @@ export const anthropicError = ({ status, message, details: { overflow } }: HttpE
     message: overflow ? `prompt is too long: ${overflow.tokens} tokens > ${overflow.most} maximum` : message,
   },
 });
+
+/** An error in the shape that the client expects. */
+export function errorResponse({ headers }: Request, path: string, error: HttpError): Response {
+  const shape = path.startsWith("/v1/messages") || headers.has("anthropic-version") ? anthropicError : openAiError;
+  return Response.json(shape(error), { status: error.status, headers: error.details.headers });
+}

@@ -1,67 +1,102 @@
-// Limits how many requests run at once, and how many more may wait. They start in the order in which they came.
+// The requests that the server has admitted: how many may run and wait, and how far each one has come.
 
-import { WasteError } from "../index.ts";
-import { crowded } from "./errors.ts";
+import type { Progress } from "../index.ts";
+import type { Stage } from "../page/wire.ts";
+import { Semaphore } from "../util/concurrency/semaphore.ts";
+import { tooManyRequests } from "./errors.ts";
 
-export interface Ticket extends Disposable {
-  /** Settles when the request may run. */
-  turn(signal: AbortSignal): Promise<void>;
-}
+/** A rate over a shorter time than this is mostly noise. */
+const MIN_RATE_MILLISECONDS = 500;
 
-export class Queue {
-  running = 0;
-  /** The requests that have a ticket. */
-  admitted = 0;
-  private readonly waiting: { number: number; start(): void }[] = [];
-  private tickets = 0;
-  /** A running average of how long a request runs. */
-  private seconds = 1;
+export class QueuedRequest implements Disposable {
+  phase: Stage["phase"] = "waiting";
+  private prefill: Progress = { done: 0, total: 0 };
+  private decoded = 0;
+  /** The first and the latest token count of this phase. A prefill that is resumed does not start at zero. */
+  private first: { count: number; at: number } | undefined;
+  private latest = { count: 0, at: 0 };
 
   constructor(
-    private readonly parallel: number,
-    private readonly length: number,
+    readonly number: number,
+    readonly route: string,
+    readonly caller: string,
+    private readonly admitted: Set<QueuedRequest>,
   ) {}
 
-  /** Throws if the queue is full. */
-  checkRoom(): void {
-    if (this.admitted >= this.parallel + this.length)
-      throw crowded(`the queue is full, with ${this.admitted} requests`, this.seconds / this.parallel);
+  onPrefill(progress: Progress, now: number = performance.now()): void {
+    if (progress.total !== this.prefill.total || progress.done === 0) this.first = undefined;
+    this.prefill = progress;
+    this.record("prefill", progress.done, now);
   }
 
-  admit(): Ticket {
-    this.checkRoom();
-    this.admitted++;
-    const number = this.tickets++;
-    let started: number | undefined;
+  onToken(now: number = performance.now()): void {
+    this.record("decode", ++this.decoded, now);
+  }
+
+  get stage(): Stage {
+    const { phase, first, latest } = this;
+    const { done, total } = this.prefill;
+    const hasRate = first && latest.count > first.count && latest.at - first.at >= MIN_RATE_MILLISECONDS;
+    const rate = hasRate ? (1000 * (latest.count - first.count)) / (latest.at - first.at) : undefined;
+    const isAhead = (other: QueuedRequest): boolean => other.phase !== "waiting" || other.number < this.number;
     return {
-      turn: (signal) =>
-        new Promise((resolve, reject) => {
-          const leave = (): void => {
-            this.waiting.splice(this.waiting.indexOf(waiter), 1);
-            reject(new WasteError("cancelled", "the call was cancelled"));
-          };
-          const start = (): void => {
-            signal.removeEventListener("abort", leave);
-            started = performance.now();
-            resolve();
-          };
-          const waiter = { number, start };
-          this.waiting.splice(this.waiting.findLastIndex((other) => other.number < number) + 1, 0, waiter);
-          if (signal.aborted) leave();
-          else signal.addEventListener("abort", leave);
-          this.advance();
-        }),
-      [Symbol.dispose]: () => {
-        this.admitted--;
-        if (started === undefined) return;
-        this.running--;
-        this.seconds += ((performance.now() - started) / 1000 - this.seconds) / 4;
-        this.advance();
-      },
+      phase,
+      ahead: phase === "waiting" ? [...this.admitted].filter(isAhead).length : undefined,
+      done: Math.floor(done),
+      total,
+      secondsLeft: phase === "prefill" && rate ? (total - done) / rate : undefined,
+      tokens: this.decoded,
+      tokensPerSecond: rate,
     };
   }
 
-  private advance(): void {
-    for (; this.running < this.parallel && this.waiting.length > 0; this.running++) this.waiting.shift()?.start();
+  [Symbol.dispose](): void {
+    this.admitted.delete(this);
+  }
+
+  private record(phase: Stage["phase"], count: number, at: number): void {
+    this.latest = { count, at };
+    if (!this.first || phase !== this.phase) this.first = this.latest;
+    this.phase = phase;
+  }
+}
+
+export class Queue {
+  readonly admitted = new Set<QueuedRequest>();
+  private readonly slots: Semaphore;
+  private lastNumber = 0;
+  /** A moving average of how long a request runs, for the Retry-After header. */
+  private averageSeconds = 1;
+
+  constructor(
+    readonly parallel: number,
+    private readonly maxWaiting: number,
+  ) {
+    this.slots = new Semaphore(parallel);
+  }
+
+  /** Throws if the queue is full. */
+  checkRoom(): void {
+    const { size } = this.admitted;
+    if (size >= this.parallel + this.maxWaiting)
+      throw tooManyRequests(`the queue is full, with ${size} requests`, this.averageSeconds / this.parallel);
+  }
+
+  /** The request has its place until it is disposed of. */
+  admit(route: string, caller: string): QueuedRequest {
+    this.checkRoom();
+    const queued = new QueuedRequest(++this.lastNumber, route, caller, this.admitted);
+    this.admitted.add(queued);
+    return queued;
+  }
+
+  /** Does the work once fewer than `parallel` requests are running. Requests start in the order of these calls. */
+  run<T>(work: () => Promise<T>, signal: AbortSignal): Promise<T> {
+    return this.slots.run(() => {
+      const started = performance.now();
+      return work().finally(() => {
+        this.averageSeconds += ((performance.now() - started) / 1000 - this.averageSeconds) / 4;
+      });
+    }, signal);
   }
 }

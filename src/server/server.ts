@@ -1,36 +1,35 @@
-// The HTTP server: routes, and the life of a request.
+// The HTTP server. A request reaches a session in these steps:
+//   `answer`    checks the caller, and finds the route's handler;
+//   `prepare`   reads the body, has a protocol translate it to a GenerationRequest, and tokenizes its prompts;
+//   `generate`  opens the sink that the reply is written to, and returns the response;
+//   `run`       waits in the queue, takes a session, and writes the reply to the sink.
 
-import { type Model, type Progress, VERSION, WasteError } from "../index.ts";
+import { type Model, VERSION, WasteError } from "../index.ts";
 import { Reservation } from "../util/concurrency/semaphore.ts";
 import { Overflow, reasonOf } from "../util/errors.ts";
 import { sum } from "../util/units.ts";
-import { Activity, type Task } from "./activity.ts";
 import { MAX_BODY } from "./body.ts";
-import { type Delivery, deliver } from "./delivery.ts";
-import { anthropicError, HttpError, httpErrorOf, invalid, openAiError, withoutPaths } from "./errors.ts";
+import { errorResponse, HttpError, httpErrorOf, withoutPaths } from "./errors.ts";
 import { type Access, authenticate, checkCaller } from "./guards.ts";
 import { Metrics } from "./metrics.ts";
-import { modelCard } from "./model-card.ts";
+import { modelRoutes } from "./model-card.ts";
 import { pageResponse, wantsPage } from "./page/html.ts";
-import type { KeptReply } from "./page/replies.ts";
-import { pageRoutes } from "./page/routes.ts";
-import { type Outcome, type Protocol, unixTime } from "./protocols/protocol.ts";
+import { PAGE_REPLIES, pageRoutes } from "./page/routes.ts";
+import { prepareRequest, type RequestSettings } from "./prepare.ts";
+import { type Outcome, type Protocol, totalUsage, unixTime } from "./protocols/protocol.ts";
 import { PROTOCOLS } from "./protocols/routes.ts";
 import { Queue } from "./queue.ts";
+import { type Call, dispatch, type Routes } from "./router.ts";
 import { Sessions } from "./sessions.ts";
-import { withSystemPrompt } from "./system-prompt.ts";
-import { type TurnSettings, turnFor } from "./turn.ts";
+import { type Accepted, httpSink, type OpenSink, type ReplySink } from "./sink.ts";
 import { IDLE_SECONDS, Uploads } from "./upload.ts";
 
-const METRICS_TYPE = { headers: { "Content-Type": "text/plain; version=0.0.4" } };
-
-export interface ServerOptions extends Access, TurnSettings {
+export interface ServerOptions extends Access, RequestSettings {
   port: number;
   modelId: string;
-  /** For a conversation that has no system message. */
-  system?: string;
-  /** Requests that run at once, and that may wait. */
+  /** The most requests that run at once. */
   parallel: number;
+  /** The most requests that wait. */
   queue: number;
   keepAliveMilliseconds?: number;
   /** Gets a line for each request, which holds no prompt and no reply. */
@@ -38,81 +37,69 @@ export interface ServerOptions extends Access, TurnSettings {
 }
 
 const COUNT_ROUTE = "/v1/messages/count_tokens";
-const PAGE_ROUTE = "/page/replies";
-const ROUTES: Record<string, Protocol> = { ...PROTOCOLS, [COUNT_ROUTE]: PROTOCOLS["/v1/messages"] };
+/** The routes that the metrics count apart. */
+const LABELLED_ROUTES = [...Object.keys(PROTOCOLS), COUNT_ROUTE, PAGE_REPLIES];
+/** The status that is logged when the client has left, as in nginx. */
 const CLIENT_LEFT = 499;
-/** The most characters of a path, and of a reason, in the log. */
-const MOST_LOGGED = 300;
+/** The log cuts a path, and the reason for a refusal, at this many characters. */
+const MAX_LOGGED = 300;
 
-type Refuse = (error: HttpError) => Response;
+/** The path without the id of a page's reply, which is all that it takes to read that reply. */
+const routeOf = ({ path }: Call): string => (path.startsWith(`${PAGE_REPLIES}/`) ? PAGE_REPLIES : path);
 
-const refuser =
-  (shape: (error: HttpError) => object): Refuse =>
-  (error) =>
-    Response.json(shape(error), { status: error.status, headers: error.details.headers });
-
-/** For the log and the metrics. */
-function together(outcomes: Outcome[]): Outcome {
-  const total = (key: keyof Outcome["usage"]): number => sum(outcomes.map(({ usage }) => usage[key]));
-  const usage = {
-    promptTokens: total("promptTokens"),
-    reusedTokens: total("reusedTokens"),
-    tokens: total("tokens"),
-    reasoningTokens: total("reasoningTokens"),
-  };
-  return { ...outcomes[0], usage, milliseconds: sum(outcomes.map(({ milliseconds }) => milliseconds)) };
+function describeCost(outcomes: Outcome[]): string {
+  const { promptTokens, reusedTokens, tokens } = totalUsage(outcomes);
+  const seconds = sum(outcomes.map(({ milliseconds }) => milliseconds)) / 1000;
+  return `prompt ${promptTokens - reusedTokens} new + ${reusedTokens} reused, ${tokens} tokens, ${seconds.toFixed(2)} s`;
 }
 
-function listen(
-  options: Bun.Serve.HostnamePortServeOptions<undefined> & { fetch(request: Request): Response | Promise<Response> },
-): Bun.Server<undefined> {
+function listen(hostname: string, port: number, fetch: (request: Request) => Promise<Response>): Bun.Server<undefined> {
+  // Bun's own limit on bodies answers in no protocol's shape, so it is set far above ours.
+  const limits = { idleTimeout: IDLE_SECONDS, maxRequestBodySize: 64 * MAX_BODY };
   try {
-    return Bun.serve({ ...options, development: false, reusePort: false });
+    return Bun.serve({ hostname, port, fetch, ...limits, development: false, reusePort: false });
   } catch (error) {
-    throw new WasteError("io", `cannot listen on ${options.hostname}:${options.port}: ${reasonOf(error)}`);
+    throw new WasteError("io", `cannot listen on ${hostname}:${port}: ${reasonOf(error)}`);
   }
 }
 
 export class Server implements AsyncDisposable {
-  readonly activity = new Activity();
+  readonly queue: Queue;
   private readonly http: Bun.Server<undefined>;
-  private readonly queue: Queue;
+  private readonly routes: Routes;
   private readonly uploads = new Uploads((request, seconds) => this.http.timeout(request, seconds));
   private readonly sessions: Sessions;
-  private readonly answerPage: ReturnType<typeof pageRoutes>;
   private readonly metrics = new Metrics();
+  /** The requests that a shutdown has to abort, each with a promise that it has ended. */
   private readonly active = new Map<AbortController, Promise<void>>();
-  private readonly started = unixTime();
   private isStopping = false;
 
   constructor(
     private readonly model: Model,
     private readonly options: ServerOptions,
   ) {
-    const { host, port } = options;
+    const { modelId: id, keepAliveMilliseconds = 5000 } = options;
+    const started = unixTime();
     this.queue = new Queue(options.parallel, options.queue);
     this.sessions = new Sessions(model);
-    this.answerPage = pageRoutes({
-      model,
-      modelId: options.modelId,
-      parallel: options.parallel,
-      uploads: this.uploads,
-      activity: this.activity,
-      generate: (request, reply, onEnd) => this.accept(request, PAGE_ROUTE, refuser(openAiError), reply, onEnd),
-      callerOf: (request) => authenticate(request, options),
-    });
-    // Bun's own limit on bodies answers in no protocol's shape, so it lies past ours.
-    this.http = listen({
-      hostname: host,
-      port,
-      idleTimeout: IDLE_SECONDS,
-      maxRequestBodySize: 64 * MAX_BODY,
-      fetch: (request) => this.answer(request),
-    });
+    this.routes = {
+      "/health": {
+        GET: () => Response.json({ status: "ok", model: id, engine: VERSION, uptime_s: unixTime() - started }),
+      },
+      "/metrics": { GET: async () => this.metrics.response(await model.statistics(), this.queue) },
+      [COUNT_ROUTE]: { POST: (call) => this.countTokens(call) },
+      ...modelRoutes(model, id, started),
+      ...pageRoutes({ model, id }, this.queue, this.uploads, this.generate.bind(this)),
+    };
+    for (const [path, protocol] of Object.entries(PROTOCOLS))
+      this.routes[path] = {
+        POST: (call) => this.generate(call, protocol, (accepted) => httpSink(call, accepted, keepAliveMilliseconds)),
+      };
+    this.http = listen(options.host, options.port, (request) => this.answer(request));
   }
 
   static async checkPort(hostname: string, port: number): Promise<void> {
-    await listen({ hostname, port, fetch: () => new Response(null, { status: 503 }) }).stop(true);
+    await listen(hostname, port, async () => new Response(null, { status: 503 })).stop(true);
   }
 
   get url(): string {
@@ -129,161 +116,99 @@ export class Server implements AsyncDisposable {
   }
 
   private async answer(request: Request): Promise<Response> {
-    const route = (URL.parse(request.url)?.pathname ?? "").replace(/(.)\/$/, "$1");
-    const shape =
-      route.startsWith("/v1/messages") || request.headers.has("anthropic-version") ? anthropicError : openAiError;
-    const refuse = refuser(shape);
-    let headers: Record<string, string> = {};
+    const path = (URL.parse(request.url)?.pathname ?? "").replace(/(.)\/$/, "$1");
+    const call: Call = { request, path, caller: "", control: new AbortController() };
+    request.signal.addEventListener("abort", () => call.control.abort());
+    let corsHeaders: Record<string, string> = {};
     let response: Response;
     try {
-      headers = checkCaller(request, this.options);
-      response =
-        request.method === "OPTIONS" ? new Response(null, { status: 204 }) : await this.route(request, route, refuse);
+      corsHeaders = checkCaller(request, this.options);
+      response = await this.route(call);
     } catch (error) {
-      const failure = httpErrorOf(error);
-      response = refuse(withoutPaths(failure, [], ""));
-      this.record(route, failure.status, undefined, failure.message);
+      response = errorResponse(request, path, this.recordFailure(call, httpErrorOf(error)));
     }
-    for (const [name, value] of Object.entries(headers)) response.headers.set(name, value);
+    for (const [name, value] of Object.entries(corsHeaders)) response.headers.set(name, value);
     return response;
   }
 
-  private async route(request: Request, route: string, refuse: Refuse): Promise<Response> {
-    if (wantsPage(request, route)) return pageResponse();
-    if (route !== "/health") authenticate(request, this.options);
+  private route(call: Call): Response | Promise<Response> {
+    const { request, path } = call;
+    if (request.method === "OPTIONS") return new Response(null, { status: 204 });
+    if (wantsPage(request, path)) return pageResponse();
+    if (path !== "/health") call.caller = authenticate(request, this.options);
     if (this.isStopping) throw new HttpError(503, "the server is shutting down");
-    if (route.startsWith("/page/")) return this.answerPage(request, route);
-    const isPost = Object.hasOwn(ROUTES, route);
-    const page = this.pages.find(([pattern]) => pattern.test(route))?.[1];
-    if (!isPost && !page) throw new HttpError(404, "there is no such route");
-    const allowed = isPost ? "POST" : "GET, HEAD";
-    if (!allowed.split(", ").includes(request.method))
-      throw new HttpError(405, `this route takes ${allowed}`, { headers: { Allow: allowed } });
-    return page ? page(route, this.options.modelId) : this.accept(request, route, refuse);
+    return dispatch(this.routes, call);
   }
 
-  /** The routes that take GET. `id` is the model's. */
-  private readonly pages: [RegExp, (route: string, id: string) => Response | Promise<Response>][] = [
-    [
-      /^\/health$/,
-      (_, model) => Response.json({ status: "ok", model, engine: VERSION, uptime_s: unixTime() - this.started }),
-    ],
-    [
-      /^\/metrics$/,
-      async () => new Response(this.metrics.text(await this.model.statistics(), this.queue), METRICS_TYPE),
-    ],
-    [
-      /^\/v1\/models$/,
-      (_, id) =>
-        Response.json({ object: "list", data: [this.describeModel()], has_more: false, first_id: id, last_id: id }),
-    ],
-    [/^\/v1\/models\/./, (route, id) => this.modelNamed(route.slice("/v1/models/".length), id)],
-  ];
-
-  private modelNamed(name: string, id: string): Response {
-    if ([id, encodeURIComponent(id), encodeURI(id)].includes(name)) return Response.json(this.describeModel());
-    throw new HttpError(404, `the only model here is ${id}`, { code: "model_not_found" });
-  }
-
-  private describeModel(): object {
-    return modelCard(this.model, this.options.modelId, this.started);
-  }
-
-  /** The response is given as soon as its status is known, and the work goes on behind it. */
-  private accept(
-    request: Request,
-    route: string,
-    refuse: Refuse,
-    kept?: KeptReply,
-    onEnd?: () => void,
-  ): Promise<Response> {
-    const { promise, resolve } = Promise.withResolvers<Response>();
-    const control = kept?.control ?? new AbortController();
-    const work = this.serve(request, route, control, refuse, resolve, kept).finally(() => {
-      onEnd?.();
-      this.active.delete(control);
+  /** Throws for everything that is wrong with a request. `held` gets its memory and its place in the queue. */
+  private async prepare(call: Call, protocol: Protocol, held: DisposableStack): Promise<Accepted> {
+    const { model, options, queue, active } = this;
+    const { signal } = call.control;
+    active.set(call.control, new Promise((resolve) => held.defer(resolve)));
+    held.defer(() => active.delete(call.control));
+    queue.checkRoom();
+    const reservation = held.use(new Reservation(model.inputMemory));
+    const body = await this.uploads.read(call.request, reservation, signal);
+    // A request is admitted only now, so that slow uploads cannot fill the queue.
+    const queued = held.use(queue.admit(routeOf(call), call.caller));
+    const exchange = protocol(body, { model, id: options.modelId });
+    const prepared = await prepareRequest(model, exchange.request, options, reservation, {
+      signal,
+      onProgress: (progress) => queued.onPrefill(progress),
     });
-    this.active.set(control, work);
-    return promise;
+    return { exchange, prepared, queued };
   }
 
-  private async serve(
-    request: Request,
-    route: string,
-    control: AbortController,
-    refuse: Refuse,
-    respond: (response: Response | Promise<Response>) => void,
-    kept: KeptReply | undefined,
-  ): Promise<void> {
-    const { model, options, queue } = this;
-    const { signal } = control;
-    const leave = (): void => control.abort();
-    request.signal.addEventListener("abort", leave);
-    let delivery: Delivery | undefined;
-    let task: Task | undefined;
+  private async countTokens(call: Call): Promise<Response> {
+    using held = new DisposableStack();
+    const tokens = await this.prepare(call, PROTOCOLS["/v1/messages"], held).then(
+      ({ prepared }) => prepared.prompt.ids.length,
+      (error) => (error instanceof Overflow ? error.tokens : Promise.reject(error)),
+    );
+    this.record(call, 200);
+    return Response.json({ input_tokens: tokens });
+  }
+
+  /** Returns the response as soon as its status is known. The reply is generated behind it. */
+  private async generate(call: Call, protocol: Protocol, openSink: OpenSink): Promise<Response> {
+    using held = new DisposableStack();
+    const accepted = await this.prepare(call, protocol, held);
+    const sink = openSink(accepted);
+    void this.run(call, accepted, sink, held.move());
+    return sink.response;
+  }
+
+  private async run(call: Call, { prepared, queued }: Accepted, sink: ReplySink, held: Disposable): Promise<void> {
+    using _held = held;
     try {
-      await using held = new AsyncDisposableStack();
-      const onArrival = (): void => {
-        if (kept) request.signal.removeEventListener("abort", leave);
-      };
-      const onProgress = (progress: Progress): void => task?.read(progress);
-      queue.checkRoom();
-      // A body that is still arriving has no place in the queue.
-      const reservation = held.use(new Reservation(model.inputMemory));
-      const body = await this.uploads.read(request, reservation, signal, onArrival);
-      const ticket = held.use(queue.admit());
-      const exchange = ROUTES[kept ? "/v1/chat/completions" : route](body, { model, id: options.modelId });
-      if (kept && exchange.asks.length > 1) throw invalid("a reply of the page has one choice", "n");
-      const asks = withSystemPrompt(exchange.asks, options.system);
-      const turn = await turnFor(model, asks, { ...options, reservation }, { signal, onProgress });
-      if (route === COUNT_ROUTE) {
-        this.record(route, 200);
-        return respond(Response.json({ input_tokens: turn.prompt.ids.length }));
-      }
-      const caller = authenticate(request, options);
-      task = this.activity.add(route, caller, held);
-      if (kept) kept.task = task;
-      else delivery = deliver(exchange, options.keepAliveMilliseconds ?? 5000, refuse, leave);
-      respond(delivery?.response ?? Response.json({}, { status: 202 }));
-      delivery?.send(exchange.start(turn.prompt.ids.length));
-      await ticket.turn(signal);
-      task.start(turn.prompt.ids.length);
-      const { session } = held.use(this.sessions.acquire(turn.prompt, caller));
-      const outcomes = await turn.run(session, (event, choice) => {
-        if (event.type === "token") task?.wrote();
-        kept?.take(event);
-        delivery?.send(exchange.event(event, choice));
-      });
-      kept?.succeed(outcomes[0]);
-      delivery?.send(exchange.end(outcomes));
-      delivery?.succeed(exchange.whole(outcomes));
-      this.record(route, 200, together(outcomes));
+      const outcomes = await this.queue.run(async () => {
+        queued.onPrefill({ done: 0, total: prepared.prompt.ids.length });
+        using lease = this.sessions.acquire(prepared.prompt, call.caller);
+        return await prepared.run(lease.session, (event, choice) => {
+          if (event.type === "token") queued.onToken();
+          sink.write(event, choice);
+        });
+      }, call.control.signal);
+      sink.finish(outcomes);
+      this.record(call, 200, describeCost(outcomes));
+      this.metrics.countTokens(totalUsage(outcomes));
     } catch (error) {
-      if (route === COUNT_ROUTE && error instanceof Overflow) {
-        this.record(route, 200);
-        return respond(Response.json({ input_tokens: error.tokens }));
-      }
-      const failure = httpErrorOf(error, task !== undefined);
-      const told = withoutPaths(failure, [model.files.container.folder, ...model.plan.mirrors], options.modelId);
-      kept?.fail(told);
-      if (delivery) delivery.fail(told);
-      else respond(refuse(told));
-      if (signal.aborted && !this.isStopping) this.record(route, CLIENT_LEFT, undefined, "the client left");
-      else this.record(route, failure.status, undefined, failure.message);
+      sink.fail(this.recordFailure(call, httpErrorOf(error, true)));
     }
   }
 
-  private record(route: string, status: number, outcome?: Outcome, reason?: string): void {
-    const isOurs = Object.hasOwn(ROUTES, route) || route === PAGE_ROUTE;
-    const { usage, milliseconds = 0 } = outcome ?? {};
-    const cost =
-      usage &&
-      `prompt ${usage.promptTokens - usage.reusedTokens} new + ${usage.reusedTokens} reused, ${usage.tokens} tokens, ${(milliseconds / 1000).toFixed(2)} s`;
-    this.metrics.count(isOurs ? route : "other", status, outcome);
-    // The id of a page's reply is all that it takes to read that reply.
-    const path = route.replace(/^(\/page\/replies)\/.*/, "$1").slice(0, MOST_LOGGED);
-    this.options.log?.(
-      [new Date().toISOString(), status, path, cost, reason?.slice(0, MOST_LOGGED)].filter(Boolean).join(" "),
-    );
+  /** Logs the error, and returns it as the client may see it. */
+  private recordFailure(call: Call, error: HttpError): HttpError {
+    const { files, plan } = this.model;
+    if (call.control.signal.aborted && !this.isStopping) this.record(call, CLIENT_LEFT, "the client left");
+    else this.record(call, error.status, error.message);
+    return withoutPaths(error, [files.container.folder, ...plan.mirrors], this.options.modelId);
+  }
+
+  private record(call: Call, status: number, detail: string = ""): void {
+    const route = routeOf(call);
+    this.metrics.countRequest(LABELLED_ROUTES.includes(route) ? route : "other", status);
+    const words = [new Date().toISOString(), status, route.slice(0, MAX_LOGGED), detail.slice(0, MAX_LOGGED)];
+    this.options.log?.(words.filter(Boolean).join(" "));
   }
 }

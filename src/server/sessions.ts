@@ -1,16 +1,17 @@
-// Keeps the last few sessions alive. Snapshots would bring their state back too, but not a pass that was left half done.
+// Keeps the most recent sessions open between requests. The prefix cache could restore their KV caches too, but not a
+// prefill batch that was interrupted halfway.
 
 import type { Model, Session } from "../index.ts";
 import { alignedCommonLength } from "../util/prefix.ts";
-import type { Turn } from "./turn.ts";
+import type { PromptTokens } from "./prepare.ts";
 
-const MOST_IDLE = 3;
+const MAX_IDLE = 3;
 
 interface IdleSession {
   session: Session;
   caller: string;
   /** Its last prompt. */
-  prompt: Turn["prompt"];
+  prompt: PromptTokens;
 }
 
 export class Sessions {
@@ -20,10 +21,10 @@ export class Sessions {
   constructor(private readonly model: Model) {}
 
   /**
-   * Of the caller's sessions, the one that this prompt has most in common with, if that is most of what it holds, or
-   * else a new one.
+   * Lends the caller's idle session that shares the longest prefix with this prompt, provided that the prefix is over
+   * half of that session's last prompt. Otherwise it opens a new session.
    */
-  acquire(prompt: Turn["prompt"], caller: string): Disposable & { session: Session } {
+  acquire(prompt: PromptTokens, caller: string): Disposable & { session: Session } {
     const shared = this.idle.map(({ caller: owner, prompt: { ids, marks } }) => {
       const common = owner === caller ? alignedCommonLength(ids, marks, prompt.ids) : 0;
       return 2 * common > ids.length ? common : 0;
@@ -36,9 +37,9 @@ export class Sessions {
     return {
       session,
       [Symbol.dispose]: () => {
-        // A kill then loses nothing.
+        // Save the state to the prefix cache now, in case the server is killed.
         session.keep().catch(() => {});
-        if (this.idle.push({ session, caller, prompt }) > MOST_IDLE)
+        if (this.idle.push({ session, caller, prompt }) > MAX_IDLE)
           this.idle
             .shift()
             ?.session.close()

@@ -32,16 +32,10 @@ export class Uploads {
   /** A timeout of 0 is none. */
   constructor(private readonly setIdleTimeout: (request: Request, seconds: number) => void) {}
 
-  /** `reservation` keeps the parsed body's memory. `onArrival` is called once the last byte has come. */
-  async read(
-    request: Request,
-    reservation: Reservation,
-    signal: AbortSignal,
-    onArrival?: () => void,
-  ): Promise<unknown> {
+  /** `reservation` keeps the parsed body's memory. */
+  async read(request: Request, reservation: Reservation, signal: AbortSignal): Promise<unknown> {
     const chunks = await this.receive(request, reservation, signal);
     this.setIdleTimeout(request, 0);
-    onArrival?.();
     const length = sum(chunks.map((chunk) => chunk.length));
     if (length <= SMALL_BODY) return parseJsonBody(Buffer.concat(chunks));
     const body = await parseLarge(Buffer.concat(chunks.splice(0)), reservation, signal);

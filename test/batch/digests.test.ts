@@ -1,7 +1,6 @@
 import { expect, test } from "bun:test";
 import fs from "node:fs";
 import { digestOf } from "../../src/batch/items.ts";
-import { Ledger } from "../../src/batch/ledger.ts";
 import { Results } from "../../src/batch/results.ts";
 import { parseExactly } from "../../src/chat/json.ts";
 import { freshPath } from "../support/helpers.ts";
@@ -18,13 +17,12 @@ test("a schema whose numbers fit doubles gives the digest that stored results ha
 });
 
 test("a stored result whose digest has the schema's numbers rounded still stands", () => {
-  const [source, file, ledger] = ['{"maximum": 9223372036854775807}', freshPath(), new Ledger(1)];
-  ledger.name(0, "1");
-  ledger.setDigest(0, digestWith(source));
+  const [source, file] = ['{"maximum": 9223372036854775807}', freshPath()];
+  const item = { id: "1", digest: digestWith(source) };
   fs.writeFileSync(
     file,
     `${JSON.stringify({ input_digest: digestOf("hi", { schema: JSON.parse(source) }), id: "1" })}\n`,
   );
-  using _results = new Results(file, ledger, "m", parseExactly(source));
-  expect(ledger.isDone(0)).toBe(true);
+  using results = new Results(file, [item], "m", parseExactly(source));
+  expect(results.done.has(item)).toBe(true);
 });

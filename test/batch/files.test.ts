@@ -2,7 +2,6 @@
 
 import { expect, test } from "bun:test";
 import fs from "node:fs";
-import { Ledger } from "../../src/batch/ledger.ts";
 import { Results } from "../../src/batch/results.ts";
 import { chatModel } from "../support/chats.ts";
 import { copyOf, freshPath, waste } from "../support/helpers.ts";
@@ -93,8 +92,7 @@ test.skipIf(process.platform === "win32")(
   () => {
     const [out, link] = [freshPath(), freshPath()];
     fs.symlinkSync(out, link);
-    using _held = new Results(link, new Ledger(0), "m");
-    for (const name of [out, link])
-      expect(() => new Results(name, new Ledger(0), "m")).toThrow("another waste is writing");
+    using _held = new Results(link, [], "m");
+    for (const name of [out, link]) expect(() => new Results(name, [], "m")).toThrow("another waste is writing");
   },
 );

@@ -20,7 +20,10 @@ function rendered({ source, variables, date = Date.now() }) {
 function answering(files) {
   const format = chatFormat(files);
   return (request) => {
-    const [{ input, options }] = chatCompletions(request, { model: files }).asks;
+    const {
+      inputs: [input],
+      options,
+    } = chatCompletions(request, { model: files }).request;
     const prompt = format.prompt(input.messages, options);
     const parser = format.parser(prompt, input.messages, options);
     const events = [...(request.reply ?? []).flatMap((id) => parser.push(id)), ...parser.end()];

@@ -154,7 +154,7 @@ test("a prefill shows its progress, and its reply is there after the tab was clo
   await shows(first, "#queue li", /page\/replies.*1,000 of 4,000/);
   await first.close();
   server.script.holds.clear();
-  await until(() => server.activity.tasks.size === 0);
+  await until(() => server.queue.admitted.size === 0);
   const second = await tabIn(first.context(), server.url);
   await ended(second);
   expect(await texts(second, ".answer p")).toEqual(["Written while away."]);

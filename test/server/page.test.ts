@@ -1,9 +1,10 @@
 // The server's side of the page. test/page/page.browser.ts has the page itself.
 
 import { expect, test } from "bun:test";
-import { Activity } from "../../src/server/activity.ts";
+import { describePrefills } from "../../src/cli/commands/text/serve.ts";
 import { checkCaller } from "../../src/server/guards.ts";
-import { MOST_CHARACTERS, MOST_REPLIES, Replies } from "../../src/server/page/replies.ts";
+import { MAX_CHARACTERS, MAX_REPLIES, ReplyStore } from "../../src/server/page/replies.ts";
+import { Queue } from "../../src/server/queue.ts";
 import { range } from "../../src/util/units.ts";
 import { chatModel } from "../support/chats.ts";
 import { commandLine } from "../support/helpers.ts";
@@ -53,7 +54,9 @@ test("a reply needs no connection, shows its place and progress, and can be stop
   for (const body of [{ ...HI, n: 2 }, {}]) statuses.push((await post(url, replyRoute("c"), body)).status);
   expect(statuses).toEqual([202, 202, 409, 400, 400]);
   await until(async () => (await news(first)).stage.secondsLeft > 0);
-  expect(server.activity.prefills()).toEqual([expect.stringMatching(/^prompt 1: 25% of 4000 tokens, .* min left$/)]);
+  expect(describePrefills(server.queue)).toEqual([
+    expect.stringMatching(/^prompt 1: 25% of 4000 tokens, .* min left$/),
+  ]);
   expect((await news(second)).stage).toMatchObject({ phase: "waiting", ahead: 1 });
   await post(url, `${second}/stop`, {});
   script.holds.clear();
@@ -66,29 +69,29 @@ test("a reply needs no connection, shows its place and progress, and can be stop
 });
 
 test("replies that nobody fetches are dropped, the oldest first, but never one that is running", () => {
-  const replies = new Replies();
+  const replies = new ReplyStore();
   const finish = (id, text) => {
-    Object.assign(replies.add(id), { task: {}, ending: { reason: "stop" } }).take({ type: "text", text });
-    replies.settle(id);
+    const sink = replies.add(id).sink({ stage: {} });
+    sink.write({ type: "text", text });
+    sink.finish([{ finishReason: "stop" }]);
   };
   replies.add("running");
-  for (const id of range(MOST_REPLIES + 1)) finish(id, "x");
+  for (const id of range(MAX_REPLIES + 1)) finish(id, "x");
   expect(() => replies.get(0)).toThrow("does not have");
   expect(replies.get(1).characters).toBe(1);
-  finish("large", "x".repeat(MOST_CHARACTERS - 1));
-  expect(() => replies.get(MOST_REPLIES - 1)).toThrow("does not have");
-  expect([MOST_REPLIES, "running"].map((id) => replies.get(id).characters)).toEqual([1, 0]);
+  finish("large", "x".repeat(MAX_CHARACTERS - 1));
+  expect(() => replies.get(MAX_REPLIES - 1)).toThrow("does not have");
+  expect([MAX_REPLIES, "running"].map((id) => replies.get(id).characters)).toEqual([1, 0]);
 });
 
-test("the time left counts neither the wait nor what was reused", async () => {
-  await using held = new AsyncDisposableStack();
-  const task = new Activity().add("/", "anonymous", held);
-  task.read({ done: 0, total: 900 }, 0);
-  task.read({ done: 100, total: 500 }, 60_000);
-  task.read({ done: 200, total: 500 }, 70_000);
-  expect(task.stage).toMatchObject({ phase: "reading", secondsLeft: 30, tokensPerSecond: 10 });
-  for (const at of [80_000, 82_000]) task.wrote(at);
-  expect(task.stage).toMatchObject({ phase: "writing", tokens: 2, secondsLeft: undefined, tokensPerSecond: 0.5 });
+test("the time left counts neither the wait nor what was reused", () => {
+  const task = new Queue(1, 0).admit("/", "anonymous");
+  task.onPrefill({ done: 0, total: 900 }, 0);
+  task.onPrefill({ done: 100, total: 500 }, 60_000);
+  task.onPrefill({ done: 200, total: 500 }, 70_000);
+  expect(task.stage).toMatchObject({ phase: "prefill", secondsLeft: 30, tokensPerSecond: 10 });
+  for (const at of [80_000, 82_000]) task.onToken(at);
+  expect(task.stage).toMatchObject({ phase: "decode", tokens: 2, secondsLeft: undefined, tokensPerSecond: 0.5 });
 });
 
 test.skipIf(process.platform === "win32")("serve draws a prompt's progress on its terminal", async () => {

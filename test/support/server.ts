@@ -35,7 +35,7 @@ export async function scriptedServer(folder, written, options = {}) {
   });
   return {
     url: server.url,
-    activity: server.activity,
+    queue: server.queue,
     async [Symbol.asyncDispose]() {
       await server[Symbol.asyncDispose]();
       await model.close();

@@ -1,27 +1,46 @@
-// The page's replies. They belong to no connection: each is written here, and waits for the page to fetch it.
+// The page's replies. They belong to no connection: each is stored here as it is generated, and the page polls for it.
 
-import type { Ending, ReplyNews } from "../../page/wire.ts";
+import type { Ending, ReplyUpdate } from "../../page/wire.ts";
 import { sum } from "../../util/units.ts";
-import type { Task } from "../activity.ts";
 import { HttpError } from "../errors.ts";
-import type { Outcome, TurnEvent } from "../protocols/protocol.ts";
+import type { QueuedRequest } from "../queue.ts";
+import type { ReplySink } from "../sink.ts";
 
-/** Of replies that have ended. Those that have not are bounded by the queue and the context. */
-export const [MOST_REPLIES, MOST_CHARACTERS] = [256, 2 ** 21];
+/** The most finished replies that are stored. Unfinished ones are bounded by the queue. */
+export const MAX_REPLIES = 256;
+/** The most characters in all finished replies. */
+export const MAX_CHARACTERS = 2 ** 21;
 
-export class KeptReply {
+class StoredReply {
   readonly control = new AbortController();
-  task: Task | undefined;
   ending: Ending | undefined;
+  private queued: QueuedRequest | undefined;
   private readonly written = { text: "", reasoning: "" };
   private isStopped = false;
+
+  constructor(private readonly onEnd: () => void) {}
 
   get characters(): number {
     return this.written.text.length + this.written.reasoning.length;
   }
 
-  take(event: TurnEvent): void {
-    if (event.type === "text" || event.type === "reasoning") this.written[event.type] += event.text;
+  sink(queued: QueuedRequest): ReplySink {
+    this.queued = queued;
+    const end = (ending: Ending): void => {
+      this.ending = ending;
+      this.onEnd();
+    };
+    return {
+      response: Response.json({}, { status: 202 }),
+      write: (event) => {
+        if (event.type === "text" || event.type === "reasoning") this.written[event.type] += event.text;
+      },
+      finish([{ finishReason, usage }]) {
+        const reason = finishReason === "tool_calls" ? "stop" : finishReason;
+        end({ reason, ...usage, tokensPerSecond: queued.stage.tokensPerSecond });
+      },
+      fail: ({ message }) => end(this.isStopped ? { reason: "stopped" } : { reason: "error", error: message }),
+    };
   }
 
   stop(): void {
@@ -29,58 +48,48 @@ export class KeptReply {
     this.control.abort();
   }
 
-  succeed({ finishReason, usage: { promptTokens, reusedTokens, tokens } }: Outcome): void {
-    const reason = finishReason === "length" || finishReason === "context" ? finishReason : "stop";
-    this.ending = { reason, promptTokens, reusedTokens, tokens, tokensPerSecond: this.task?.stage.tokensPerSecond };
-  }
-
-  fail({ message }: HttpError): void {
-    this.ending = this.isStopped ? { reason: "stopped" } : { reason: "error", error: message };
-  }
-
-  /** What comes after so many characters of each text. */
-  news(text: number, reasoning: number): ReplyNews {
-    const { written, ending, task } = this;
-    const stage = ending ? undefined : task?.stage;
+  /** `text` and `reasoning` are the numbers of characters that the page has already. */
+  update(text: number, reasoning: number): ReplyUpdate {
+    const { written, ending, queued } = this;
+    const stage = ending ? undefined : queued?.stage;
     return { text: written.text.slice(text), reasoning: written.reasoning.slice(reasoning), stage, ending };
   }
 }
 
-export class Replies {
-  /** The oldest first. The page makes up each id, and nothing lists them, so one caller cannot read another's. */
-  private readonly kept = new Map<string, KeptReply>();
+export class ReplyStore {
+  /** The oldest first. The page makes up each id, and nothing lists them, so one caller cannot read another's reply. */
+  private readonly replies = new Map<string, StoredReply>();
 
-  add(id: string): KeptReply {
-    if (this.kept.has(id)) throw new HttpError(409, "there is a reply with this id already");
-    const reply = new KeptReply();
-    this.kept.set(id, reply);
-    return reply;
+  add(id: string): StoredReply {
+    if (this.replies.has(id)) throw new HttpError(409, "there is a reply with this id already");
+    return this.replies.getOrInsert(id, new StoredReply(() => this.makeRoomFor(id)));
   }
 
-  get(id: string): KeptReply {
-    const reply = this.kept.get(id);
+  get(id: string): StoredReply {
+    const reply = this.replies.get(id);
     if (!reply) throw new HttpError(404, "the server does not have this reply: it may have been restarted");
     return reply;
   }
 
-  /** Stops it too. */
-  forget(id: string): void {
-    this.kept.get(id)?.stop();
-    this.kept.delete(id);
+  /** Stops the reply too. */
+  delete(id: string): void {
+    this.replies.get(id)?.stop();
+    this.replies.delete(id);
   }
 
-  /** Call it when a reply has ended. That one stays, whatever its size, and one that was refused does not. */
-  settle(id: string): void {
-    const reply = this.kept.get(id);
-    this.kept.delete(id);
-    if (!reply?.task) return;
-    const others = [...this.kept].filter(([, { ending }]) => ending);
-    let [count, characters] = [others.length + 1, reply.characters + sum(others.map(([, each]) => each.characters))];
-    for (const [oldest, other] of others) {
-      if (count-- <= MOST_REPLIES && characters <= MOST_CHARACTERS) break;
-      characters -= other.characters;
-      this.kept.delete(oldest);
+  /** Evicts the replies that finished first, until the one that has just finished fits. That one stays in any case. */
+  private makeRoomFor(id: string): void {
+    const reply = this.replies.get(id);
+    if (!reply) return;
+    this.replies.delete(id);
+    const finished = [...this.replies].filter(([, { ending }]) => ending);
+    let count = finished.length + 1;
+    let characters = reply.characters + sum(finished.map(([, each]) => each.characters));
+    for (const [oldestId, oldest] of finished) {
+      if (count-- <= MAX_REPLIES && characters <= MAX_CHARACTERS) break;
+      characters -= oldest.characters;
+      this.replies.delete(oldestId);
     }
-    this.kept.set(id, reply);
+    this.replies.set(id, reply);
   }
 }

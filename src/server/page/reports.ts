@@ -2,39 +2,34 @@
 
 import { z } from "zod";
 import { chatFormat, checkTextLength, type Model, readDocument, type Tokenizer, WasteError } from "../../index.ts";
-import type { DocumentText, EngineNews, ModelFacts } from "../../page/wire.ts";
+import type { DocumentText, EngineStatus, ModelSummary } from "../../page/wire.ts";
 import { MemoryBusy, type Reservation } from "../../util/concurrency/semaphore.ts";
 import { messageWithFlags } from "../../util/errors.ts";
-import type { Activity } from "../activity.ts";
 import { invalid, parseBody } from "../errors.ts";
+import type { Queue } from "../queue.ts";
 
-export const modelFacts = ({ files, plan }: Model, id: string): ModelFacts => ({
+export const modelSummary = ({ files, plan }: Model, id: string): ModelSummary => ({
   id,
   context: plan.maxContext,
   thinks: Boolean(chatFormat(files)?.canThink),
   seesImages: plan.vision > 0,
 });
 
-/** A few experts take most of the uses, and a square root keeps the others apart. */
+/** A digit for each expert's use count. A few experts have most of the uses, so the scale is a square root. */
 function digitsOf(uses: Float64Array): string {
   const most = Math.max(1, ...uses);
   return Array.from(uses, (count) => (count < 0 ? 0 : 1 + Math.round(8 * Math.sqrt(count / most)))).join("");
 }
 
-/** It lists only the requests that were made with the caller's key. */
-export async function engineNews(
-  model: Model,
-  { tasks }: Activity,
-  parallel: number,
-  caller: string,
-): Promise<EngineNews> {
+/** The status lists only the requests that were made with the caller's key. */
+export async function engineStatus(model: Model, { admitted, parallel }: Queue, caller: string): Promise<EngineStatus> {
   const [statistics, layers] = await Promise.all([model.statistics(), model.cachedExperts()]);
   const { generated, bytesRead, drafted, accepted, expertsHit, expertsMissed } = statistics;
   return {
     seconds: performance.now() / 1000,
     parallel,
-    requests: [...tasks]
-      .filter((task) => task.caller === caller)
+    requests: [...admitted]
+      .filter((queued) => queued.caller === caller)
       .map(({ number, route, stage }) => ({ number, route, ...stage })),
     totals: { generated, bytesRead, drafted, accepted, expertsHit, expertsMissed },
     memory: { resident: process.memoryUsage.rss(), planned: model.plan.total },

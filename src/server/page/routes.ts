@@ -1,75 +1,63 @@
 // The routes under /page, which only the page calls.
 
-import type { Model } from "../../index.ts";
 import { Reservation } from "../../util/concurrency/semaphore.ts";
-import type { Activity } from "../activity.ts";
-import { HttpError, invalid } from "../errors.ts";
+import { invalid } from "../errors.ts";
+import { chatCompletions } from "../protocols/chat-completions.ts";
+import type { Protocol, ServedModel } from "../protocols/protocol.ts";
+import type { Queue } from "../queue.ts";
+import type { Call, Routes } from "../router.ts";
+import type { OpenSink } from "../sink.ts";
 import type { Uploads } from "../upload.ts";
-import { type KeptReply, Replies } from "./replies.ts";
-import { documentText, engineNews, modelFacts } from "./reports.ts";
+import { ReplyStore } from "./replies.ts";
+import { documentText, engineStatus, modelSummary } from "./reports.ts";
 
-export interface PageParts {
-  model: Model;
-  modelId: string;
-  parallel: number;
-  uploads: Uploads;
-  activity: Activity;
-  /** Runs a chat completion into `reply`. It responds once that is accepted or refused. */
-  generate(request: Request, reply: KeptReply, onEnd: () => void): Promise<Response>;
-  callerOf(request: Request): string;
-}
+export const PAGE_REPLIES = "/page/replies";
 
-type Handler = (request: Request, id: string) => Response | Promise<Response>;
+const json = (value: unknown = {}): Response => Response.json(value, { headers: { "Cache-Control": "no-store" } });
 
-const json = (value: unknown): Response => Response.json(value, { headers: { "Cache-Control": "no-store" } });
-
-function offsetIn(request: Request, name: string): number {
+function offsetIn({ request }: Call, name: string): number {
   const given = new URL(request.url).searchParams.get(name) ?? "0";
   if (!/^\d{1,9}$/.test(given)) throw invalid(`${name} must be a count of characters`, name);
   return Number(given);
 }
 
-export function pageRoutes(parts: PageParts): (request: Request, route: string) => ReturnType<Handler> {
-  const { model, uploads } = parts;
-  const replies = new Replies();
-  const readUpload: Handler = async (request) => {
-    using reservation = new Reservation(model.inputMemory);
-    const body = await uploads.read(request, reservation, request.signal);
-    return json(await documentText(model, body, reservation, request.signal));
-  };
-  const acknowledged =
-    (act: (id: string) => void): Handler =>
-    (_, id) => {
-      act(id);
-      return json({});
-    };
-  const routes: [RegExp, Record<string, Handler>][] = [
-    [/^\/page\/model$/, { GET: () => json(modelFacts(model, parts.modelId)) }],
-    [
-      /^\/page\/engine$/,
-      {
-        GET: async (request) => json(await engineNews(model, parts.activity, parts.parallel, parts.callerOf(request))),
+const singleChoice: Protocol = (body, served) => {
+  const exchange = chatCompletions(body, served);
+  if ((exchange.request.choices ?? 1) > 1) throw invalid("a reply of the page has one choice", "n");
+  return exchange;
+};
+
+export function pageRoutes(
+  { model, id: modelId }: ServedModel,
+  queue: Queue,
+  uploads: Uploads,
+  generate: (call: Call, protocol: Protocol, openSink: OpenSink) => Promise<Response>,
+): Routes {
+  const replies = new ReplyStore();
+  return {
+    "/page/model": { GET: () => json(modelSummary(model, modelId)) },
+    "/page/engine": { GET: async ({ caller }) => json(await engineStatus(model, queue, caller)) },
+    "/page/documents": {
+      async POST({ request }) {
+        using reservation = new Reservation(model.inputMemory);
+        const body = await uploads.read(request, reservation, request.signal);
+        return json(await documentText(model, body, reservation, request.signal));
       },
-    ],
-    [/^\/page\/documents$/, { POST: readUpload }],
-    [
-      /^\/page\/replies\/([0-9a-f]{32})$/,
-      {
-        GET: (request, id) => json(replies.get(id).news(offsetIn(request, "text"), offsetIn(request, "reasoning"))),
-        POST: (request, id) => parts.generate(request, replies.add(id), () => replies.settle(id)),
-        DELETE: acknowledged((id) => replies.forget(id)),
+    },
+    [`${PAGE_REPLIES}/([0-9a-f]{32})`]: {
+      GET: (call, id) => json(replies.get(id).update(offsetIn(call, "text"), offsetIn(call, "reasoning"))),
+      POST(call, id) {
+        const reply = replies.add(id);
+        // The reply has its own AbortController, so that it goes on when the page is closed.
+        return generate({ ...call, control: reply.control }, singleChoice, ({ queued }) => reply.sink(queued)).catch(
+          (error) => {
+            replies.delete(id);
+            throw error;
+          },
+        );
       },
-    ],
-    [/^\/page\/replies\/([0-9a-f]{32})\/stop$/, { POST: acknowledged((id) => replies.get(id).stop()) }],
-  ];
-  return (request, route) => {
-    for (const [pattern, methods] of routes) {
-      const match = pattern.exec(route);
-      if (!match) continue;
-      if (Object.hasOwn(methods, request.method)) return methods[request.method](request, match[1]);
-      const allowed = Object.keys(methods).join(", ");
-      throw new HttpError(405, `this route takes ${allowed}`, { headers: { Allow: allowed } });
-    }
-    throw new HttpError(404, "there is no such route");
+      DELETE: (_, id) => json(replies.delete(id)),
+    },
+    [`${PAGE_REPLIES}/([0-9a-f]{32})/stop`]: { POST: (_, id) => json(replies.get(id).stop()) },
   };
 }

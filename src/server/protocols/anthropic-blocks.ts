@@ -5,14 +5,14 @@ import { pythonJson } from "../../chat/python-json.ts";
 import { effort, jsonObject, maybe, textPart, toolName } from "./fields.ts";
 import type { WireMessage, WirePart } from "./protocol.ts";
 
-/** Clients send it back, and nothing checks it. Thinking that is not displayed travels in it, after a colon. */
+/** The signature of a thinking block, which clients send back unchecked. Hidden thinking follows it, after a colon. */
 export const SIGNATURE = "waste";
 
 export const text = z.object({ type: z.literal("text"), text: z.string() });
 const lines = (...parts: (string | undefined)[]): WirePart[] =>
   parts.some(Boolean) ? [textPart(parts.filter(Boolean).join("\n"))] : [];
 
-/** An uploaded file has no address. */
+/** The sources of an image or a document, as URLs. A file that was uploaded to Anthropic has none. */
 const ADDRESSES = [
   z.object({ type: z.literal("base64"), data: z.string() }).transform(({ data }) => `data:;base64,${data}`),
   z.object({ type: z.literal("url"), url: z.string() }).transform(({ url }) => url),
@@ -23,7 +23,7 @@ const image = z
   .transform(({ source: url }): WirePart => ({ type: "image", url }));
 const inner = z.union([z.string().transform((given) => [textPart(given)]), z.array(z.union([text, image]))]);
 
-/** Each becomes a part, or a list of them. */
+/** The blocks that become a part of a message, or a list of parts. */
 const PARTS = [
   text,
   image,
@@ -52,7 +52,7 @@ const PARTS = [
   z.looseObject({ type: z.literal("browser_state") }).transform((state) => textPart(pythonJson(state))),
 ] as const;
 
-/** Texts are joined here, since formats differ in what they put between parts. */
+/** Puts a heading before parts. Texts are joined here, since chat formats differ in what they put between parts. */
 function headed(heading: (string | undefined)[], parts: WirePart[]): WirePart[] {
   const texts = parts.flatMap((part) => (part.type === "text" ? part.text : []));
   return texts.length === parts.length ? lines(...heading, ...texts) : [...lines(...heading), ...parts];
@@ -129,7 +129,7 @@ export const toolChangesOf = (messages: Given[]): z.output<typeof toolChange>[] 
     .flatMap(blocksOf)
     .flatMap((each) => (each.type === "compaction" ? (each.tool_changes ?? []) : "tool" in each ? each : []));
 
-/** A model has no other way to be told of a call's state. */
+/** A failed or unfinished result gets a label in its text, since chat formats have no field for that. */
 function resultOf(result: Extract<Block, { type: "tool_result" }>): WireMessage {
   const { tool_use_id: toolCallId, is_error: isError, status, content = "" } = result;
   const label = isError || status === "failed" ? "Error:" : status === "running" ? "Still running. So far:" : undefined;

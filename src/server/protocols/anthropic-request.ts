@@ -7,26 +7,26 @@ import { invalid } from "../errors.ts";
 import { message, messagesOf, text, tool, toolChangesOf } from "./anthropic-blocks.ts";
 import { ANTHROPIC_TOOLS } from "./client-tools.ts";
 import {
+  checkToolCount,
   effort,
   isThinkingOn,
   jsonObject,
-  MAX_TOOLS,
   maybe,
   sampling,
   samplingOf,
   stops,
-  tokenLimit,
+  tokenLimitOrZero,
   toolList,
   unsupported,
 } from "./fields.ts";
-import type { Ask } from "./protocol.ts";
+import type { GenerationRequest } from "./protocol.ts";
 
 const format = maybe(z.object({ type: z.literal("json_schema"), schema: jsonObject }));
 
 export const messagesSchema = sampling.extend({
   messages: z.array(message).min(1),
   system: maybe(z.union([z.string().transform((given) => [{ text: given }]), z.array(text)])),
-  max_tokens: z.union([z.literal(0), tokenLimit]).optional(),
+  max_tokens: tokenLimitOrZero,
   stop_sequences: stops,
   tools: toolList(tool),
   tool_choice: maybe(
@@ -45,7 +45,7 @@ export const messagesSchema = sampling.extend({
 
 export type MessagesBody = z.output<typeof messagesSchema>;
 
-/** Undefined for one that Anthropic would run itself, or that only its code execution may call. */
+/** Returns undefined for a tool that Anthropic would run itself, or that only its code execution may call. */
 function toolOf(given: z.output<typeof tool>): Tool | undefined {
   const { type = "", name, input_schema: parameters, input_examples: examples = [], strict } = given;
   const kind = type.replace(/_\d+$/, "");
@@ -61,7 +61,7 @@ function toolOf(given: z.output<typeof tool>): Tool | undefined {
   return { type: "function", function: { name, ...known, strict: strict || undefined } };
 }
 
-/** Those that are offered once the conversation's additions and removals have been applied. */
+/** The tools that are offered once the conversation's additions and removals have been applied. */
 function toolsOf({ tools = [], messages }: MessagesBody): Tool[] {
   const defined = new Map(tools.map((each) => [each.name, toolOf(each)]));
   const removed = new Set<string | undefined>();
@@ -72,11 +72,11 @@ function toolsOf({ tools = [], messages }: MessagesBody): Tool[] {
     if (type === "tool_removal") removed.add(name);
     else removed.delete(name);
   }
-  if (defined.size > MAX_TOOLS) throw invalid(`a request may have ${MAX_TOOLS} tools in all`, "tools");
+  checkToolCount(defined.size);
   return [...defined].flatMap(([name, each]) => (each && !removed.has(name) ? each : []));
 }
 
-export function askOf(body: MessagesBody): Ask {
+export function generationRequestOf(body: MessagesBody): GenerationRequest {
   const { tool_choice: choice, thinking, output_config: config } = body;
   const system = body.system
     ?.map(({ text }) => text)
@@ -89,9 +89,7 @@ export function askOf(body: MessagesBody): Ask {
   const isEmpty = last.role === "assistant" && last.content.length === 0 && !last.reasoning && !last.toolCalls?.length;
   if (isEmpty) messages.pop();
   return {
-    input: {
-      messages: [...(system ? [{ role: "system" as const, content: system }] : []), ...messages],
-    },
+    inputs: [{ messages: system ? [{ role: "system", content: system }, ...messages] : messages }],
     options: {
       ...samplingOf(body),
       maxTokens: body.max_tokens,

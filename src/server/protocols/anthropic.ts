@@ -3,7 +3,7 @@
 import { parseVerbatim } from "../../chat/json.ts";
 import { anthropicError, parseBody } from "../errors.ts";
 import { SIGNATURE } from "./anthropic-blocks.ts";
-import { askOf, messagesSchema } from "./anthropic-request.ts";
+import { generationRequestOf, messagesSchema } from "./anthropic-request.ts";
 import { type Frame, newId, type Outcome, type Protocol } from "./protocol.ts";
 
 const STOP_REASONS = {
@@ -63,7 +63,7 @@ export const anthropicMessages: Protocol = (given, served) => {
   }
 
   return {
-    asks: [askOf(body)],
+    request: generationRequestOf(body),
     streams: body.stream === true,
     start: (promptTokens) => [
       frame("message_start", {

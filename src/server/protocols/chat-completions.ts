@@ -2,25 +2,22 @@
 
 import { tryParse } from "../../chat/json.ts";
 import type { ToolCall } from "../../index.ts";
-import { sum } from "../../util/units.ts";
-import { openAiError, parseBody } from "../errors.ts";
-import { askOf, chatSchema, isLegacy } from "./chat-request.ts";
-import { choicesOf, TextLogprobs } from "./fields.ts";
-import { type Frame, newId, type Outcome, type Protocol, unixTime } from "./protocol.ts";
+import { range, sum } from "../../util/units.ts";
+import { parseBody } from "../errors.ts";
+import { chatSchema, generationRequestOf, isLegacy } from "./chat-request.ts";
+import { TextLogprobs } from "./fields.ts";
+import { type Frame, isTruncated, newId, type Outcome, type Protocol, totalUsage, unixTime } from "./protocol.ts";
 
-export const finishReasonOf = ({ finishReason }: Outcome): string =>
-  finishReason === "context" ? "length" : finishReason;
+export const finishReasonOf = (outcome: Outcome): string => (isTruncated(outcome) ? "length" : outcome.finishReason);
 
-/** The `n` choices for one prompt count it once. */
-export function usageOf(outcomes: Outcome[], n: number = 1) {
-  const total = (key: keyof Outcome["usage"], every: number = 1): number =>
-    sum(outcomes.map(({ usage }, index) => (index % every === 0 ? usage[key] : 0)));
+export function usageOf(outcomes: Outcome[], choices: number | undefined) {
+  const { promptTokens, reusedTokens, tokens, reasoningTokens } = totalUsage(outcomes, choices);
   return {
-    prompt_tokens: total("promptTokens", n),
-    completion_tokens: total("tokens"),
-    total_tokens: total("promptTokens", n) + total("tokens"),
-    prompt_tokens_details: { cached_tokens: total("reusedTokens", n) },
-    completion_tokens_details: { reasoning_tokens: total("reasoningTokens") },
+    prompt_tokens: promptTokens,
+    completion_tokens: tokens,
+    total_tokens: promptTokens + tokens,
+    prompt_tokens_details: { cached_tokens: reusedTokens },
+    completion_tokens_details: { reasoning_tokens: reasoningTokens },
   };
 }
 
@@ -32,9 +29,9 @@ export function inputOf({ arguments: values }: ToolCall): string {
 
 export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
   const body = parseBody(chatSchema, given);
-  const asks = choicesOf(askOf(body), body.n);
+  const indexes = range(body.n ?? 1);
   const head = { id: newId("chatcmpl-"), created: unixTime(), model: modelId };
-  const logprobs = asks.map(() => new TextLogprobs(body.logprobs ? model.tokenizer : undefined));
+  const logprobs = indexes.map(() => new TextLogprobs(body.logprobs ? model.tokenizer : undefined));
   const shown = (content: unknown[]) => (body.logprobs ? { content, refusal: null } : null);
   const chunk = (fields: object): Frame => ({
     data: { ...head, object: "chat.completion.chunk", choices: [], ...fields },
@@ -54,7 +51,7 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
     isCustom(call.name)
       ? { id: call.id, type: "custom", custom: { name: call.name, input: inputOf(call) } }
       : { id: call.id, type: "function", function: { name: call.name, arguments: call.arguments } };
-  /** The C engine's counters, all since the start but the time. */
+  /** The counters that the C engine's server adds. All but the time are totals since the server started. */
   const counters = (outcomes: Outcome[]) => {
     const s = outcomes[outcomes.length - 1].statistics;
     return {
@@ -69,9 +66,9 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
   };
 
   return {
-    asks,
+    request: generationRequestOf(body),
     streams: body.stream === true,
-    start: () => asks.map((_, index) => chunk({ choices: [choice(index, { role: "assistant", content: "" })] })),
+    start: () => indexes.map((index) => chunk({ choices: [choice(index, { role: "assistant", content: "" })] })),
     event(event, at) {
       const delta = (fields: object, more?: object): Frame[] => [chunk({ choices: [choice(at, fields, more)] })];
       if (event.type === "token") logprobs[at].add(event.token, event.isText);
@@ -114,7 +111,5 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
       usage: usageOf(outcomes, body.n),
       waste: counters(outcomes),
     }),
-    keepAlive: () => ({}),
-    failure: (error) => [{ data: openAiError(error) }],
   };
 };

@@ -3,30 +3,30 @@
 import { z } from "zod";
 import { pythonJson } from "../../chat/python-json.ts";
 import type { ChatOptions, Tool } from "../../index.ts";
-import { MAX_LOGPROBS } from "../../sampling/options.ts";
 import { customTool } from "./client-tools.ts";
 import {
   completionFields,
+  completionOptions,
   effort,
   fileFields,
   filePart,
   isThinkingOn,
   jsonObject,
+  logprobCount,
   maybe,
-  samplingOf,
+  responseFormatOf,
+  textPart,
   thinkOf,
   toolList,
   toolName,
   verbatim,
 } from "./fields.ts";
-import type { Ask, WireMessage, WirePart } from "./protocol.ts";
+import type { GenerationRequest, WireMessage, WirePart } from "./protocol.ts";
 
 const url = z.union([z.string(), z.object({ url: z.string() }).transform((image) => image.url)]);
 const part = z.discriminatedUnion("type", [
   z.object({ type: z.literal("text"), text: z.string() }),
-  z
-    .object({ type: z.literal("refusal"), refusal: z.string() })
-    .transform(({ refusal }): WirePart => ({ type: "text", text: refusal })),
+  z.object({ type: z.literal("refusal"), refusal: z.string() }).transform(({ refusal }) => textPart(refusal)),
   z
     .object({ type: z.literal("image_url"), image_url: url })
     .transform(({ image_url }): WirePart => ({ type: "image", url: image_url })),
@@ -103,7 +103,7 @@ export const chatSchema = completionFields.extend({
   messages: z.array(message).min(1),
   modalities: maybe(z.array(z.literal("text", "this server writes only text"))),
   logprobs: maybe(z.boolean()),
-  top_logprobs: maybe(z.int().min(0).max(MAX_LOGPROBS)),
+  top_logprobs: logprobCount,
   tools,
   tool_choice: maybe(
     z.union([
@@ -124,7 +124,9 @@ export const chatSchema = completionFields.extend({
       (format) => (typeof format === "string" ? { type: format } : format),
       z.discriminatedUnion("type", [
         z.object({ type: z.enum(["text", "json_object"]), schema: maybe(jsonObject) }),
-        z.object({ type: z.literal("json_schema"), json_schema: jsonObject }),
+        z
+          .object({ type: z.literal("json_schema"), json_schema: jsonObject })
+          .transform(({ type, json_schema: given }) => ({ type, schema: given.schema ?? given.json_schema ?? given })),
       ]),
     ),
   ),
@@ -137,20 +139,10 @@ export const chatSchema = completionFields.extend({
 
 export type ChatBody = z.output<typeof chatSchema>;
 
-function responseFormatOf({ response_format: format }: ChatBody): ChatOptions["responseFormat"] {
-  if (format?.type === "json_schema")
-    return {
-      type: "json_schema",
-      schema: format.json_schema.schema ?? format.json_schema.json_schema ?? format.json_schema,
-    };
-  if (format?.type !== "json_object") return undefined;
-  return format.schema ? { type: "json_schema", schema: format.schema } : { type: "json_object" };
-}
-
-/** It declares `functions`, and so reads one `function_call`. */
+/** Whether the client uses the legacy `functions`, and so expects a single `function_call` in the reply. */
 export const isLegacy = ({ functions, tools }: ChatBody): boolean => Boolean(functions?.length) && !tools?.length;
 
-export function askOf(body: ChatBody): Ask {
+export function generationRequestOf(body: ChatBody): GenerationRequest {
   const { tool_choice: choice = body.function_call, chat_template_kwargs: variables } = body;
   const allowed = typeof choice === "object" && "mode" in choice ? choice : undefined;
   const functions = body.functions?.map((each) => ({ type: "function", function: each }) as Tool) ?? [];
@@ -159,19 +151,17 @@ export function askOf(body: ChatBody): Ask {
     (each) => typeof each === "boolean",
   );
   const options: ChatOptions = {
-    ...samplingOf(body),
-    maxTokens: body.max_completion_tokens ?? body.max_tokens,
-    stop: body.stop,
+    ...completionOptions(body),
     logprobs: body.logprobs ? (body.top_logprobs ?? 0) : undefined,
     tools: functions.length > 0 ? [...(asTools(body.tools) ?? []), ...functions] : asTools(body.tools),
     toolChoice: allowed?.mode ?? (choice as ChatOptions["toolChoice"]),
     allowedTools: allowed?.tools.map(({ name }) => name),
     parallelCalls: isLegacy(body) ? false : body.parallel_tool_calls,
-    responseFormat: responseFormatOf(body),
+    responseFormat: responseFormatOf(body.response_format),
     think: thinkOf(thinks, thinks === false && body.thinking !== false ? undefined : effort),
     thinkTokens: body.think_tokens,
     continues: body.continue_final_message,
     templateVariables: variables,
   };
-  return { input: { messages: body.messages }, options };
+  return { inputs: [{ messages: body.messages }], choices: body.n, options };
 }

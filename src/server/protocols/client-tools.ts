@@ -1,4 +1,5 @@
-// Tools that a client runs and its provider's models know by heart, so that a request gives no schema. Here they need one.
+// Schemas for the providers' built-in tools that the client runs. A request gives none, because the providers' own models
+// were trained on these tools.
 
 import type { Tool } from "../../index.ts";
 
@@ -34,7 +35,7 @@ const FILE_FIELDS = {
 const FILE_COMMANDS =
   "view shows a file or lists a folder, create writes file_text, str_replace swaps old_str for new_str, and insert adds insert_text after insert_line.";
 
-/** Anthropic's, by their types without the date. */
+/** Anthropic's built-in tools, by their types without the date. */
 export const ANTHROPIC_TOOLS: Record<string, (tool: Record<string, unknown>) => Definition> = {
   bash: () =>
     define("Runs a command in a bash session that keeps its state. restart begins a new session.", {
@@ -85,7 +86,7 @@ export const ANTHROPIC_TOOLS: Record<string, (tool: Record<string, unknown>) => 
     ),
 };
 
-/** OpenAI's. A call is an item of the type `<name>_call`, whose `field` holds the arguments and these defaults. */
+/** OpenAI's built-in tools. A call is an item of the type `<name>_call`, whose `field` holds the arguments and these defaults. */
 export const OPENAI_TOOLS: Record<string, Definition & { field: string; defaults: object }> = {
   shell: {
     ...define("Runs shell commands, one after another.", { commands: listOf(STRING), timeout_ms: INTEGER }, "commands"),

@@ -1,34 +1,41 @@
 // OpenAI's /v1/completions, which continues texts, and with `echo` and `logprobs` scores them.
 
 import { z } from "zod";
-import { MAX_LOGPROBS } from "../../sampling/options.ts";
-import { sum } from "../../util/units.ts";
-import { invalid, openAiError, parseBody } from "../errors.ts";
+import type { Tokenizer } from "../../index.ts";
+import { range, sum } from "../../util/units.ts";
+import { invalid, parseBody } from "../errors.ts";
 import { finishReasonOf, usageOf } from "./chat-completions.ts";
-import { choicesOf, completionFields, type Logprob, maybe, samplingOf, TextLogprobs, tokenLimit } from "./fields.ts";
-import { newId, type Protocol, unixTime } from "./protocol.ts";
+import {
+  completionFields,
+  completionOptions,
+  type Logprob,
+  logprobCount,
+  logprobsOf,
+  maybe,
+  tokenLimitOrZero,
+} from "./fields.ts";
+import { type Frame, newId, type Protocol, type ScoredToken, unixTime } from "./protocol.ts";
 
 const MAX_CHOICES = 2048;
 
-const limit = z.union([z.literal(0), tokenLimit]).optional();
 const one = z.union([z.string(), z.array(z.int()).min(1)]);
 const schema = completionFields.extend({
   prompt: z.union(
     [one.transform((prompt) => [prompt]), z.array(one).min(1)],
     "expected a string, token ids, or a list of either",
   ),
-  max_tokens: limit,
-  max_completion_tokens: limit,
+  max_tokens: tokenLimitOrZero,
+  max_completion_tokens: tokenLimitOrZero,
   suffix: maybe(z.literal("", "this model cannot fill in a middle")),
   best_of: maybe(z.int()),
   echo: maybe(z.boolean()),
-  logprobs: maybe(z.int().min(0).max(MAX_LOGPROBS)),
+  logprobs: logprobCount,
 });
 
-/** A first token has no probability. */
+/** A token's log-probabilities. The first token of a prompt has none. */
 type Entry = Logprob | (Pick<Logprob, "token" | "bytes"> & { logprob: null });
 
-/** In the text, where a character that spans several tokens counts for the first. */
+/** A token's length in UTF-16 code units. A character that spans several tokens counts for the first of them. */
 const widthOf = ({ bytes }: Entry): number =>
   sum(bytes.map((byte) => ((byte & 0xc0) === 0x80 ? 0 : byte >= 0xf0 ? 2 : 1)));
 
@@ -58,62 +65,53 @@ function columns(entries: Entry[], from: number) {
 
 export const completions: Protocol = (given, { model, id }) => {
   const body = parseBody(schema, given);
-  if (body.prompt.length * (body.n ?? 1) > MAX_CHOICES)
-    throw invalid(`a request may have ${MAX_CHOICES} choices in all`, "prompt");
+  const count = body.prompt.length * (body.n ?? 1);
+  if (count > MAX_CHOICES) throw invalid(`a request may have ${MAX_CHOICES} choices in all`, "prompt");
   if ((body.best_of ?? 1) > (body.n ?? 1))
     throw invalid("choices are not ranked here: ask for n of them, with logprobs", "best_of");
   const head = { id: newId("cmpl-"), object: "text_completion", created: unixTime(), model: id };
   const isScored = body.logprobs !== undefined;
-  const options = {
-    ...samplingOf(body),
-    maxTokens: body.max_completion_tokens ?? body.max_tokens,
-    stop: body.stop,
-    logprobs: body.logprobs,
-  };
-  const asks = body.prompt.flatMap((prompt) => choicesOf({ input: { prompt, isEchoed: body.echo }, options }, body.n));
-  const choices = asks.map(() => ({
-    echo: "",
-    prompt: [] as Entry[],
-    logprobs: new TextLogprobs(isScored ? model.tokenizer : undefined),
-    sent: 0,
-  }));
-  const lengthOf = (entries: Entry[]): number => sum(entries.map(widthOf));
+  /** What has been written of each choice. Its first entry starts at the offset `start`, and its next at `end`. */
+  const written = range(count).map(() => ({ text: "", entries: [] as Entry[], start: 0, end: 0 }));
+  /** For each choice, the entries of the tokens that have given no text yet. */
+  const pending = range(count).map((): Entry[] => []);
+  const entryOf = (token: ScoredToken): Logprob => logprobsOf(token, model.tokenizer as Tokenizer);
   const choice = (index: number, text: string, entries: Entry[], from: number, reason: string | null = null) => ({
     index,
     text,
     logprobs: isScored ? columns(entries, from) : null,
     finish_reason: reason,
   });
-  const chunk = (index: number, text: string, reason?: string) => {
-    const [own, entries] = [choices[index], choices[index].logprobs.take()];
-    own.sent += lengthOf(entries);
-    return {
-      data: {
-        ...head,
-        choices: [choice(index, text, entries, own.echo.length + own.sent - lengthOf(entries), reason)],
-      },
-    };
+  const write = (index: number, text: string, reason?: string): Frame => {
+    const own = written[index];
+    const entries = pending[index].splice(0);
+    const data = { ...head, choices: [choice(index, text, entries, own.end, reason)] };
+    own.text += text;
+    own.end += sum(entries.map(widthOf));
+    for (const entry of entries) own.entries.push(entry);
+    return { data };
   };
-  /** What the tokenizer put before a text is not part of its echo. */
-  const startOf = ({ echo, prompt }: (typeof choices)[number]): number =>
-    prompt.length > 0 ? Math.min(0, echo.length - lengthOf(prompt)) : echo.length;
 
   return {
-    asks,
+    request: {
+      inputs: body.prompt.map((prompt) => ({ prompt, echo: body.echo })),
+      choices: body.n,
+      options: { ...completionOptions(body), logprobs: body.logprobs },
+    },
     streams: body.stream === true,
-    start: () => [],
     event(event, index) {
-      const own = choices[index];
-      if (event.type === "token") own.logprobs.add(event.token, event.isText);
-      if (event.type !== "echo") return event.type === "text" ? [chunk(index, event.text)] : [];
-      own.echo = event.text;
-      own.prompt = event.tokens.map(
-        (token, at) => ({ ...own.logprobs.entry(token), ...(at === 0 && { logprob: null }) }) as Entry,
-      );
-      return [{ data: { ...head, choices: [choice(index, own.echo, own.prompt, startOf(own))] } }];
+      if (event.type === "token" && isScored) pending[index].push(entryOf(event.token));
+      if (event.type === "echo") {
+        pending[index] = event.tokens.map((token, at) =>
+          at === 0 ? { ...entryOf(token), logprob: null } : entryOf(token),
+        );
+        // What the tokenizer put before the text, such as a BOS token, is not part of the echo.
+        written[index].start = written[index].end = Math.min(0, event.text.length - sum(pending[index].map(widthOf)));
+      }
+      return event.type === "text" || event.type === "echo" ? [write(index, event.text)] : [];
     },
     end: (outcomes) => [
-      ...outcomes.map((outcome, index) => chunk(index, "", finishReasonOf(outcome))),
+      ...outcomes.map((outcome, index) => write(index, "", finishReasonOf(outcome))),
       ...(body.stream_options?.include_usage
         ? [{ data: { ...head, choices: [], usage: usageOf(outcomes, body.n) } }]
         : []),
@@ -121,18 +119,10 @@ export const completions: Protocol = (given, { model, id }) => {
     ],
     whole: (outcomes) => ({
       ...head,
-      choices: choices.map((own, index) =>
-        choice(
-          index,
-          own.echo + outcomes[index].text,
-          [...own.prompt, ...own.logprobs.all],
-          startOf(own),
-          finishReasonOf(outcomes[index]),
-        ),
+      choices: written.map(({ text, entries, start }, at) =>
+        choice(at, text, entries, start, finishReasonOf(outcomes[at])),
       ),
       usage: usageOf(outcomes, body.n),
     }),
-    keepAlive: () => ({}),
-    failure: (error) => [{ data: openAiError(error) }],
   };
 };

@@ -2,12 +2,12 @@
 
 import { z } from "zod";
 import type { ChatOptions, Think, Token, Tokenizer } from "../../index.ts";
-import { range } from "../../util/units.ts";
+import { MAX_LOGPROBS } from "../../sampling/options.ts";
 import { invalid } from "../errors.ts";
-import type { Ask, WirePart } from "./protocol.ts";
+import type { ScoredToken, WirePart } from "./protocol.ts";
 
 const MAX_STOPS = 64;
-export const MAX_TOOLS = 1024;
+const MAX_TOOLS = 1024;
 const MAX_CHOICES = 128;
 
 /** Null counts as absent. */
@@ -17,7 +17,7 @@ export const maybe = <Schema extends z.ZodType>(schema: Schema) =>
     .transform((value) => value ?? undefined)
     .optional();
 
-/** Checks a value, and keeps the very object, whose order and number spellings the prompt needs. */
+/** Validates a value without copying it, because the prompt needs its key order and the spelling of its numbers. */
 export const verbatim = <Schema extends z.ZodType>(schema: Schema) =>
   z.custom<z.output<Schema>>().superRefine((value, context) => {
     for (const issue of schema.safeParse(value).error?.issues ?? []) context.addIssue({ ...issue });
@@ -37,8 +37,16 @@ export const tokenLimit = maybe(
     "expected a count of tokens, or -1",
   ),
 );
+/** A limit of 0 only prefills the prompt. */
+export const tokenLimitOrZero = z.union([z.literal(0), tokenLimit]).optional();
+export const logprobCount = maybe(z.int().min(0).max(MAX_LOGPROBS));
 const stop = z.string().max(1024);
 export const stops = maybe(z.union([stop, z.array(stop).max(MAX_STOPS)]));
+
+/** Checks the total, since tools can also arrive inside the conversation. */
+export function checkToolCount(count: number): void {
+  if (count > MAX_TOOLS) throw invalid(`a request may have ${MAX_TOOLS} tools in all`, "tools");
+}
 
 export const textPart = (text: string): WirePart => ({ type: "text", text });
 
@@ -73,7 +81,7 @@ export const sampling = z.object({
   stream: maybe(z.boolean()),
 });
 
-/** With the other fields that both of OpenAI's completion routes have. */
+/** The fields that both of OpenAI's completion routes have. */
 export const completionFields = sampling.extend({
   max_completion_tokens: tokenLimit,
   max_tokens: tokenLimit,
@@ -94,12 +102,17 @@ export const samplingOf = (body: z.output<typeof sampling>): ChatOptions => ({
   seed: body.seed === undefined ? undefined : BigInt(body.seed),
 });
 
-/** Each has a seed of its own. */
-export const choicesOf = ({ input, options }: Ask, count: number = 1): Ask[] =>
-  range(count).map((index) => ({
-    input,
-    options: { ...options, seed: options.seed === undefined ? undefined : BigInt(options.seed) + BigInt(index) },
-  }));
+export const completionOptions = (body: z.output<typeof completionFields>): ChatOptions => ({
+  ...samplingOf(body),
+  maxTokens: body.max_completion_tokens ?? body.max_tokens,
+  stop: body.stop,
+});
+
+/** A `json_object` format that comes with a schema, as llama.cpp allows, is held to that schema. */
+export function responseFormatOf(format?: { type: string; schema?: unknown }): ChatOptions["responseFormat"] {
+  if (!format || format.type === "text") return undefined;
+  return format.schema === undefined ? { type: "json_object" } : { type: "json_schema", schema: format.schema };
+}
 
 const EFFORTS = {
   none: "off",
@@ -125,8 +138,8 @@ export function thinkOf(isOn: boolean | undefined, level: Think | undefined): Th
   return level ?? (isOn === undefined ? undefined : isOn ? "on" : "off");
 }
 
-/** As OpenAI gives them. A token that was put in was certain. */
-export function logprobsOf({ id, logprobs }: Pick<Token, "id" | "logprobs">, tokenizer: Tokenizer) {
+/** A token's log-probabilities in OpenAI's shape. A token that was inserted, not sampled, has a probability of 1. */
+export function logprobsOf({ id, logprobs }: ScoredToken, tokenizer: Tokenizer) {
   const entry = (token: number, logprob: number) => ({
     token: Buffer.from(tokenizer.bytesOf(token)).toString(),
     logprob,
@@ -140,19 +153,17 @@ export function logprobsOf({ id, logprobs }: Pick<Token, "id" | "logprobs">, tok
 
 export type Logprob = ReturnType<typeof logprobsOf>;
 
-/** Holds the log-probabilities of the tokens since the last text, which are those that the next text comes from. */
+/** Collects a reply's log-probabilities, and gives each piece of its text those of the tokens that it came from. */
 export class TextLogprobs {
+  /** Everything that `take` has returned. */
   readonly all: Logprob[] = [];
   private pending: Logprob[] = [];
 
+  /** Without a tokenizer, nothing is collected. */
   constructor(private readonly tokenizer: Tokenizer | undefined) {}
 
   add(token: Token, isText: boolean): void {
     if (this.tokenizer && isText) this.pending.push(logprobsOf(token, this.tokenizer));
-  }
-
-  entry(token: Pick<Token, "id" | "logprobs">): Logprob {
-    return logprobsOf(token, this.tokenizer as Tokenizer);
   }
 
   take(): Logprob[] {

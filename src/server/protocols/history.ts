@@ -1,7 +1,12 @@
-// What agents leave in a conversation's history that no chat format expects.
+// Changes to a request's messages before they are rendered. Agents leave things there that no chat format expects.
 
 import { type Message, partsOf } from "../../chat/messages.ts";
 import type { WireMessage } from "./protocol.ts";
+
+export const withSystemPrompt = (messages: WireMessage[], system: string | undefined): WireMessage[] =>
+  system === undefined || messages[0]?.role === "system"
+    ? messages
+    : [{ role: "system", content: system }, ...messages];
 
 /** Claude Code starts its system prompt with this, and routers pass it on. It changes, so no prefix would ever match. */
 const BILLING_LINE = /^x-anthropic-billing-header:(?:(?: *\w+=[^;\s]*;)+ *(?: *\w+=\S*(?=\n|$))?|.*)\n*/;
@@ -24,8 +29,8 @@ export function withoutBilling(messages: WireMessage[]): WireMessage[] {
 }
 
 /**
- * Formats take a result to answer a call of the reply just before it. One that comes later, as from a tool that kept
- * running, or whose call was compacted away, is told by the user, after the results that are in their place.
+ * Chat formats expect a tool's result right after the reply that called the tool. A result that comes later, because the
+ * tool kept running or its call was compacted away, becomes a user message after the results that are in their place.
  */
 export function withLateResults(messages: readonly Message[]): Message[] {
   const names = new Map<string | undefined, string>();

@@ -1,28 +1,37 @@
-// What a wire protocol is translated to and from.
+// The types that all wire protocols share: the request that each translates to, and the reply that each translates from.
 
 import type { ChatEvent, ChatOptions, Message, Model, Reply, Statistics, Token, ToolCall, Usage } from "../../index.ts";
+import { sum } from "../../util/units.ts";
 import type { HttpError } from "../errors.ts";
 
-/** It is a URL until the request has been accepted. That is empty for a file that the provider would have stored. */
+/** A file in a message, before it is read. The URL is empty for a file that the provider would have stored. */
 export type Attachment = { type: "image" | "document" | "recording"; url: string };
 export type WirePart = { type: "text"; text: string } | Attachment;
 export type WireMessage = Omit<Message, "content"> & { content: string | WirePart[] };
 
-/** The one internal request: a conversation to answer, or a text to continue. */
-export interface Ask {
-  input: { messages: WireMessage[] } | { prompt: string | number[]; isEchoed?: boolean };
+/** A text or tokens to continue, with no chat format. With `echo`, the reply starts with the prompt. */
+export type TextInput = { prompt: string | number[]; echo?: boolean };
+
+export interface GenerationRequest {
+  /** The conversations to answer, or the texts to continue. Only /v1/completions gives several. */
+  inputs: ({ messages: WireMessage[] } | TextInput)[];
+  /** The number of replies to each input. The default is 1. */
+  choices?: number;
   options: ChatOptions;
 }
 
-/** An echoed prompt comes first, with its tokens if they were scored. */
-export type TurnEvent = ChatEvent | { type: "echo"; text: string; tokens: Pick<Token, "id" | "logprobs">[] };
+export type ScoredToken = Pick<Token, "id" | "logprobs">;
 
+/** An echoed prompt is the first event, and has its tokens if they were scored. */
+export type ReplyEvent = ChatEvent | { type: "echo"; text: string; tokens: ScoredToken[] };
+
+/** One finished choice. */
 export interface Outcome {
   text: string;
   reasoning: string;
   calls: ToolCall[];
   finishReason: NonNullable<Reply["finishReason"]>;
-  stopString: string | undefined;
+  stopString?: string;
   usage: Usage;
   /** The model's totals at the last token. */
   statistics: Statistics;
@@ -35,25 +44,48 @@ export interface Frame {
   data?: unknown;
 }
 
-/** One request and its answer. `start`, `event` and `end` are called for a whole answer too, and their frames dropped. */
+/**
+ * One request, and the translation of its reply. `event` and `end` are called even if the reply is not streamed, since
+ * `whole` may rely on what they collect.
+ */
 export interface Exchange {
-  /** One for each choice. They are answered one after another. */
-  asks: Ask[];
+  request: GenerationRequest;
   streams: boolean;
-  start(promptTokens: number): Frame[];
-  event(event: TurnEvent, choice: number): Frame[];
+  start?(promptTokens: number): Frame[];
+  event(event: ReplyEvent, choice: number): Frame[];
   end(outcomes: Outcome[]): Frame[];
+  /** The body of a response that is not streamed. */
   whole(outcomes: Outcome[]): unknown;
-  keepAlive(): Frame;
-  failure(error: HttpError): Frame[];
+  /** The default is a comment. */
+  keepAlive?(): Frame;
+  /** The frames that end a stream after an error. The default is OpenAI's error object. */
+  failure?(error: HttpError): Frame[];
 }
 
-export interface Served {
+export interface ServedModel {
   model: Model;
+  /** The name that clients see. */
   id: string;
 }
 
-export type Protocol = (body: unknown, served: Served) => Exchange;
+/** Parses a request's body, and throws if it is invalid. */
+export type Protocol = (body: unknown, served: ServedModel) => Exchange;
+
+/** Whether `max_tokens` or the context length ended a reply. */
+export const isTruncated = ({ finishReason }: Outcome): boolean =>
+  finishReason === "length" || finishReason === "context";
+
+/** The usage of all outcomes. If each input had several `choices`, its prompt counts only once. */
+export function totalUsage(outcomes: Outcome[], choices: number = 1): Usage {
+  const total = (key: keyof Usage, every: number): number =>
+    sum(outcomes.map(({ usage }, index) => (index % every === 0 ? usage[key] : 0)));
+  return {
+    promptTokens: total("promptTokens", choices),
+    reusedTokens: total("reusedTokens", choices),
+    tokens: total("tokens", 1),
+    reasoningTokens: total("reasoningTokens", 1),
+  };
+}
 
 export const newId = (prefix: string): string => prefix + crypto.randomUUID().replaceAll("-", "").slice(0, 24);
 export const unixTime = (): number => Math.floor(Date.now() / 1000);

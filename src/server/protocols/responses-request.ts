@@ -3,9 +3,18 @@
 import { z } from "zod";
 import { isObject } from "../../chat/json.ts";
 import type { ChatOptions } from "../../index.ts";
-import { MAX_LOGPROBS } from "../../sampling/options.ts";
-import { effort, jsonObject, maybe, sampling, samplingOf, tokenLimit, unsupported } from "./fields.ts";
-import type { Ask, WireMessage } from "./protocol.ts";
+import {
+  effort,
+  jsonObject,
+  logprobCount,
+  maybe,
+  responseFormatOf,
+  sampling,
+  samplingOf,
+  tokenLimit,
+  unsupported,
+} from "./fields.ts";
+import type { GenerationRequest, WireMessage } from "./protocol.ts";
 import { item, messagesOf } from "./responses-items.ts";
 import { Toolbox, tools } from "./responses-tools.ts";
 
@@ -26,7 +35,7 @@ export const responsesSchema = sampling.extend({
   background: maybe(z.literal(false)),
   max_output_tokens: tokenLimit,
   include: maybe(z.array(z.string())),
-  top_logprobs: maybe(z.int().min(0).max(MAX_LOGPROBS)),
+  top_logprobs: logprobCount,
   metadata: maybe(jsonObject),
   tools,
   tool_choice: maybe(
@@ -66,8 +75,7 @@ function choiceOf({ tool_choice: choice }: ResponsesBody, toolbox: Toolbox): Cha
     : { toolChoice: { name: names[0] ?? [choice.namespace, choice.name].filter(Boolean).join(".") } };
 }
 
-export function askOf(body: ResponsesBody, toolbox: Toolbox): Ask {
-  const format = body.text?.format;
+export function generationRequestOf(body: ResponsesBody, toolbox: Toolbox): GenerationRequest {
   const system: WireMessage[] = body.instructions ? [{ role: "system", content: body.instructions }] : [];
   const efforts = body.input.map((each) => (each.type === "configuration_update" ? each.reasoning?.effort : undefined));
   const options = {
@@ -77,13 +85,8 @@ export function askOf(body: ResponsesBody, toolbox: Toolbox): Ask {
     tools: toolbox.declared,
     ...choiceOf(body, toolbox),
     parallelCalls: body.parallel_tool_calls,
-    responseFormat:
-      !format || format.type === "text"
-        ? undefined
-        : format.schema
-          ? { type: "json_schema" as const, schema: format.schema }
-          : { type: "json_object" as const },
+    responseFormat: responseFormatOf(body.text?.format),
     think: efforts.findLast(Boolean) ?? body.reasoning?.effort,
   };
-  return { input: { messages: [...system, ...messagesOf(body.input, toolbox)] }, options };
+  return { inputs: [{ messages: [...system, ...messagesOf(body.input, toolbox)] }], options };
 }

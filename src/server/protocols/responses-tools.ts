@@ -4,7 +4,7 @@ import { z } from "zod";
 import type { Tool } from "../../index.ts";
 import { invalid } from "../errors.ts";
 import { customTool, OPENAI_TOOLS } from "./client-tools.ts";
-import { jsonObject, MAX_TOOLS, maybe, toolList, toolName } from "./fields.ts";
+import { checkToolCount, jsonObject, maybe, toolList, toolName } from "./fields.ts";
 
 const member = z.looseObject({
   type: z.string(),
@@ -29,7 +29,7 @@ const hasOwnName = (type: string): boolean => type === "function" || type === "c
 const keyOf = ({ type, name, namespace = "" }: ToolReference): string =>
   JSON.stringify([hasOwnName(type), namespace, name]);
 
-/** Those that OpenAI would run itself, such as web search, are left out. */
+/** Flattens a tool or a namespace. Tools that OpenAI would run itself, such as web search, are left out. */
 function clientTools(each: NonNullable<z.output<typeof tools>>[number]): OwnTool[] {
   const { type, name, description } = each;
   if (type.startsWith("computer")) throw invalid("the computer tool is not known here: give it as a function", "tools");
@@ -54,7 +54,7 @@ export class Toolbox {
   /** A later definition of a tool replaces an earlier one. */
   constructor(given: NonNullable<z.output<typeof tools>>) {
     const all = [...new Map(given.flatMap(clientTools).map((tool) => [keyOf(tool), tool])).values()];
-    if (all.length > MAX_TOOLS) throw invalid(`a request may have ${MAX_TOOLS} tools in all`, "tools");
+    checkToolCount(all.length);
     const namesakes = Map.groupBy(all, ({ name }) => name);
     for (const tool of all) {
       const isShared = tool.namespace !== undefined && namesakes.get(tool.name)?.length !== 1;
@@ -65,7 +65,7 @@ export class Toolbox {
     }
   }
 
-  /** As the model sees them. */
+  /** The tools as the model sees them. */
   get declared(): Tool[] {
     return [...this.byName].map(([name, { type, description, parameters, strict, format }]) =>
       type === "custom"

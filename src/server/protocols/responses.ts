@@ -6,8 +6,8 @@ import { openAiError, parseBody } from "../errors.ts";
 import { inputOf } from "./chat-completions.ts";
 import { OPENAI_TOOLS } from "./client-tools.ts";
 import { TextLogprobs } from "./fields.ts";
-import { type Frame, newId, type Outcome, type Protocol, unixTime } from "./protocol.ts";
-import { askOf, responsesSchema, toolboxOf } from "./responses-request.ts";
+import { type Frame, isTruncated, newId, type Outcome, type Protocol, unixTime } from "./protocol.ts";
+import { generationRequestOf, responsesSchema, toolboxOf } from "./responses-request.ts";
 
 type Item = { id: string; type: string; status: string } & Record<string, unknown>;
 
@@ -19,8 +19,8 @@ const KINDS = {
 export const responses: Protocol = (given, { model, id: modelId }) => {
   const body = parseBody(responsesSchema, given);
   const toolbox = toolboxOf(body);
-  const ask = askOf(body, toolbox);
-  const logprobs = new TextLogprobs(ask.options.logprobs === undefined ? undefined : model.tokenizer);
+  const request = generationRequestOf(body, toolbox);
+  const logprobs = new TextLogprobs(request.options.logprobs === undefined ? undefined : model.tokenizer);
   const { tools = [], tool_choice = "auto", text = { format: { type: "text" } }, reasoning = null } = Object(given);
   const head = {
     id: newId("resp_"),
@@ -126,8 +126,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     ];
   }
 
-  const statusOf = ({ finishReason }: Outcome): string =>
-    finishReason === "length" || finishReason === "context" ? "incomplete" : "completed";
+  const statusOf = (outcome: Outcome): string => (isTruncated(outcome) ? "incomplete" : "completed");
   const whole = (outcome: Outcome) => {
     const { promptTokens, reusedTokens, tokens, reasoningTokens } = outcome.usage;
     const details = {
@@ -142,7 +141,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
   };
 
   return {
-    asks: [ask],
+    request,
     streams: body.stream === true,
     start: () => ["created", "in_progress"].map((name) => frame(name, { response: response("in_progress") })),
     event(event) {

@@ -1,12 +1,15 @@
-// A lock for threads, in one word of shared memory.
+// A blocking lock between threads, in one word of shared memory. Async work on one thread uses a Semaphore instead.
 
-const [FREE, HELD, AWAITED] = [0, 1, 2];
+const FREE = 0;
+const HELD = 1;
+/** The lock is held, and another thread may be asleep on it. */
+const AWAITED = 2;
 const SPINS = 200;
 
 export class Mutex implements Disposable {
   constructor(private readonly word: Int32Array) {}
 
-  /** For `using`. */
+  /** Returns the mutex, so that `using` unlocks it. */
   lock(): this {
     const { word } = this;
     for (let spin = 0; spin < SPINS; spin++) {

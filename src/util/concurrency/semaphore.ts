@@ -1,5 +1,5 @@
-// A semaphore that counts bytes. It shares the memory that the plan reserves for inputs among the requests that parse
-// bodies, decode images and read documents.
+// The one way in which async work takes turns. `run` limits how many jobs run at once. A `Reservation` counts bytes
+// instead, and shares the plan's input reserve among the requests that parse bodies, decode images and read documents.
 
 import { WasteError } from "../errors.ts";
 import { cancellation } from "../progress.ts";
@@ -36,6 +36,13 @@ export class Semaphore {
   private stallTimer: Timer | undefined;
 
   constructor(readonly capacity: number) {}
+
+  /** Does the work while it holds one unit of the capacity. Work starts in the order of these calls. */
+  async run<T>(work: () => T | Promise<T>, signal?: AbortSignal): Promise<T> {
+    using slot = new Reservation(this);
+    await this.acquire(slot, 1, signal);
+    return await work();
+  }
 
   async acquire(reservation: Reservation, bytes: number, signal?: AbortSignal): Promise<void> {
     if (signal?.aborted) throw cancellation();

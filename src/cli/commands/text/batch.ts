@@ -1,10 +1,16 @@
+import fs from "node:fs";
 import { Batch } from "../../../batch/batch.ts";
-import { openItems } from "../../../batch/open-items.ts";
+import { fileItems } from "../../../batch/file-items.ts";
+import { ITEM_BYTES } from "../../../batch/items.ts";
+import { lineItems } from "../../../batch/line-items.ts";
+import { LineFile } from "../../../batch/lines.ts";
 import { Results } from "../../../batch/results.ts";
 import { chatFormat, type Progress, WasteError } from "../../../index.ts";
 import { stayAwake } from "../../../native/os/awake.ts";
 import { budgetError } from "../../../plan/memory-plan.ts";
+import { attempt } from "../../../util/errors.ts";
 import { realPath } from "../../../util/files.ts";
+import { sum } from "../../../util/units.ts";
 import { command, GENERATING_FLAGS } from "../../command.ts";
 import { text, UsageError } from "../../flags.ts";
 import { openModel, stateCacheOf } from "../../open.ts";
@@ -16,7 +22,7 @@ import { nextSignal } from "../../signals.ts";
 
 /** Nobody watches a batch, so a reply that never ends must not hold the others up for days. It leaves room to think. */
 const DEFAULT_TOKENS = 32768;
-/** The key under which an unfinished reply is stored has this in the place of a missing -n. */
+/** Stands for a missing -n in the keys of unfinished replies. Stored keys depend on it. */
 const TOKENS_IN_KEYS = 4096;
 
 function detail({ done, total }: Progress, perSecond: number): string {
@@ -48,8 +54,16 @@ export default command({
     if (values.out === undefined) throw new UsageError("batch needs --out FILE");
     if (values.trace !== undefined && realPath(values.trace) === realPath(values.out))
       throw new UsageError("--trace and --out name the same file");
-    using items = openItems(input, values.out, values.prompt !== undefined, out.notice);
-    const { files, parallel } = inspectForMany(path, values, items.memory);
+    const stats = attempt(`open ${input}`, () => fs.statSync(input));
+    const isFolder = stats.isDirectory();
+    if (isFolder && values.prompt === undefined)
+      throw new UsageError(`${input} is a folder, so say what to do with each file: pass --prompt`);
+    if (!isFolder && values.prompt !== undefined)
+      throw new UsageError(
+        "--prompt is for a folder of files: give the folder, or ask about one document with waste run --file",
+      );
+    if (!isFolder && !stats.isFile()) throw new WasteError("malformed", `${input} is not a file`);
+    const { files } = inspectForMany(path, values);
     const { plan } = files;
     if (plan.cache < 0) throw budgetError(plan);
     const format = values.raw ? undefined : chatFormat(files);
@@ -59,15 +73,25 @@ export default command({
     if (raw && values.system !== undefined)
       throw new UsageError("--system needs a chat format, and these prompts are raw text");
     const schema = readSchema(values.schema, !raw);
-    items.scan({ prompt: values.prompt, system: values.system, raw, schema }, plan.inputs);
-    if (items.count === 0) throw new WasteError("argument", `${input} has no items`);
-    using results = new Results(values.out, items.ledger, files.digest, schema);
-    const before = items.ledger.doneCount;
-    if (before > 0) out.notice(`${before} of ${items.count} items are done already`);
+    const options = { prompt: values.prompt, system: values.system, raw, schema };
+    using lines = isFolder ? undefined : new LineFile(input);
+    const { items, skipped } = lines
+      ? { items: lineItems(lines, options, plan), skipped: 0 }
+      : fileItems(input, values.out, options, plan, out.notice);
+    if (items.length === 0) throw new WasteError("argument", `${input} has no items`);
+    // The model is planned again, now that the memory of the items is known.
+    const { files: planned, parallel } = inspectForMany(
+      path,
+      values,
+      sum(items.map(({ id }) => ITEM_BYTES + 2 * id.length)),
+    );
+    using results = new Results(values.out, items, files.digest, schema);
+    const before = results.done.size;
+    if (before > 0) out.notice(`${before} of ${items.length} items are done already`);
     const started = performance.now();
     let totals = { tokens: 0, bytes_read: 0 };
-    if (before < items.count) {
-      await using model = await openModel(files, values, out, { stateCache: stateCacheOf(values) });
+    if (before < items.length) {
+      await using model = await openModel(planned, values, out, { stateCache: stateCacheOf(values) });
       using _awake = stayAwake();
       using progress = new ProgressLine(out, "answering", detail);
       const control = new AbortController();
@@ -86,7 +110,7 @@ export default command({
         ...settings,
         signal: control.signal,
         onProgress: progress.update,
-        onFailure: (_, message) => out.notice(message),
+        onFailure: out.notice,
       })
         .run()
         .catch((error) =>
@@ -97,15 +121,16 @@ export default command({
       const { generated, bytesRead } = await model.statistics();
       totals = { tokens: generated, bytes_read: bytesRead };
       if (values.learn) out.notice(`saved the use counts in ${await model.saveUsage()}`);
-    } else results.finish();
+    }
+    results.finish();
     const seconds = (performance.now() - started) / 1000;
-    const counts = { ...results.counts, skipped: items.skipped ?? 0 };
+    const counts = { ...results.counts, skipped };
     const flaws = `${counts.errors} of them errors, ${counts.cut_short} cut short and ${counts.empty} empty; ${counts.skipped} files skipped`;
     out.notice(
-      `${items.count} results are in ${values.out}, ${flaws}; ${totals.tokens} tokens in ${seconds.toFixed(1)} s`,
+      `${items.length} results are in ${values.out}, ${flaws}; ${totals.tokens} tokens in ${seconds.toFixed(1)} s`,
     );
-    if (values.json) out.json({ items: items.count, resumed: before, ...counts, parallel, seconds, ...totals });
+    if (values.json) out.json({ items: items.length, resumed: before, ...counts, parallel, seconds, ...totals });
     if (counts.errors > 0)
-      throw new WasteError("io", `${counts.errors} of ${items.count} items failed: see "error" in ${values.out}`);
+      throw new WasteError("io", `${counts.errors} of ${items.length} items failed: see "error" in ${values.out}`);
   },
 });

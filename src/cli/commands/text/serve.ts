@@ -1,8 +1,10 @@
 import { plainFormat } from "../../../chat/formats/role-markup.ts";
 import { chatFormat } from "../../../index.ts";
 import { isLoopback } from "../../../server/guards.ts";
+import type { Queue } from "../../../server/queue.ts";
 import { Server } from "../../../server/server.ts";
 import { decodeText, readSmallFile } from "../../../util/files.ts";
+import { formatDuration } from "../../../util/units.ts";
 import { command, MODEL_FLAGS, SPEED_FLAGS, STATE_FLAGS } from "../../command.ts";
 import { choice, integer, list, refuseFlags, text, toggle, tokenLimit, UsageError } from "../../flags.ts";
 import { openModel, stateCacheOf } from "../../open.ts";
@@ -12,8 +14,15 @@ import { checkThinking, replyDefaults, SAMPLING_FLAGS } from "../../sampling.ts"
 import { inspectForMany, modelIdOf, PARALLEL_FLAG } from "../../serving.ts";
 import { nextSignal } from "../../signals.ts";
 
-/** A terminal gets one line for all of them, which is redrawn. Anything else gets a line for each, now and then. */
-function showPrefills({ activity }: Server, out: Output): Disposable {
+export const describePrefills = ({ admitted }: Queue): string[] =>
+  [...admitted].flatMap(({ number, stage: { phase, done, total, secondsLeft } }) => {
+    if (phase !== "prefill") return [];
+    const left = secondsLeft === undefined ? "" : `, ${formatDuration(secondsLeft)} left`;
+    return `prompt ${number}: ${Math.floor((100 * done) / (total || 1))}% of ${total} tokens${left}`;
+  });
+
+/** Shows the progress of all prefills: on a terminal in one line that is redrawn, and otherwise in notices. */
+function showPrefills({ queue }: Server, out: Output): Disposable {
   const isLive = process.stderr.isTTY === true && process.env.TERM !== "dumb";
   let isDrawn = false;
   const draw = (line: string): void => {
@@ -21,7 +30,7 @@ function showPrefills({ activity }: Server, out: Output): Disposable {
     isDrawn = line !== "";
   };
   const show = (): void => {
-    const lines = out.quiet ? [] : activity.prefills();
+    const lines = out.quiet ? [] : describePrefills(queue);
     if (isLive) draw(lines.join(" | "));
     else for (const line of lines) out.notice(line);
   };

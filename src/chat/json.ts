@@ -46,6 +46,10 @@ export const keysOf = (object: Record<string, unknown>): string[] =>
 export const numberSource = (holder: object, key: string): string =>
   sources.get(holder)?.get(key) ?? String((holder as Record<string, unknown>)[key]);
 
+/** The text of a JSON object, from its keys and the JSON text of their values. */
+export const objectText = (members: Iterable<readonly [string, string]>): string =>
+  `{${Array.from(members, ([key, json]) => `${JSON.stringify(key)}: ${json}`).join(", ")}}`;
+
 /** Parses JSON only to pass it on: `JSON.stringify` writes each number of the result with the digits that it had. */
 export const parseVerbatim = (text: string): unknown =>
   JSON.parse(text, (_key, value: unknown, context?: { source?: string }) =>

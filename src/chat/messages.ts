@@ -5,12 +5,14 @@ import { WasteError } from "../util/errors.ts";
 
 export type Part = { type: "text"; text: string } | { type: "image"; image: Picture };
 
-export interface ToolCall {
-  id: string;
+/** A tool call before it has an id. */
+export interface Call {
   name: string;
-  /** A JSON object, in a reply. A client's history may have anything. */
+  /** In a reply this is the text of a JSON object. A client's history may have any text. */
   arguments: string;
 }
+
+export type ToolCall = Call & { id: string };
 
 /** As OpenAI's chat API has it, which is the shape that models were trained on. Other members are kept. */
 export interface Tool {

@@ -125,6 +125,11 @@ export class Tokenizer {
     return this.controls.byText.get(spelling)?.id;
   }
 
+  /** Whether each of these is the spelling of a control token. */
+  hasControls(spellings: readonly string[]): boolean {
+    return spellings.every((spelling) => this.controls.byText.has(spelling));
+  }
+
   /** A control token gives its spelling. An id that only pads a model's vocabulary gives nothing. */
   bytesOf(id: number): Uint8Array {
     const control = this.byId.get(id);

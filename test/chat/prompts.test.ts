@@ -159,3 +159,19 @@ describe("added tokens", () => {
     expect(tokenizer.decode([300])).toBe("Zorblax");
   });
 });
+
+describe("a template is judged by what it renders, and not by its source", () => {
+  const turns = (more) => `{% for m in messages %}{{ m.content or '' }}${more}{% endfor %}`;
+  const history = HISTORIES["no user message"];
+
+  test("one that only mentions tools and calls gets both written for it", () => {
+    const text = templated(`{# tools, tool_calls #}${turns("")}`).text(history, { tools: AGENT_TOOLS });
+    expect(text).toContain("You can call these tools");
+    expect(text).toContain('<tool_call>\n{"name": "read", "arguments": {"path": "Qpath"}}\n</tool_call>');
+  });
+
+  test("one that shows calls only without content gets none", () => {
+    const calls = "{{ m.tool_calls[0].function.name if m.tool_calls and m.content is none }}";
+    expect(templated(turns(calls)).text(history)).toBe("QsystemreadQresulta");
+  });
+});

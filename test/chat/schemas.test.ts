@@ -2,7 +2,7 @@
 
 import { expect, test } from "bun:test";
 import * as fc from "fast-check";
-import { readElements } from "../../src/chat/calls/elements.ts";
+import { readElements } from "../../src/chat/calls/read-tagged.ts";
 import { ELEMENT_TAGS } from "../../src/chat/calls/tagged.ts";
 import { parseExactly } from "../../src/chat/json.ts";
 import { pythonJson } from "../../src/chat/python-json.ts";

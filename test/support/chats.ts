@@ -44,7 +44,7 @@ export function wishing(session, markup) {
   session.generate = (prompt, options) => {
     const left = [...wish, options.stopTokens[0]];
     const steer = async () => {
-      const { insert, allowed } = (await options.steer()) ?? {};
+      const { insert, allowed } = (await options.steer?.()) ?? {};
       const isAllowed = (id) => !allowed || (allowed[id >>> 5] >>> (id & 31)) & 1;
       const tokens = insert ?? [[left[0] ?? options.stopTokens[0], ...Array(512).keys()].find(isAllowed)];
       for (const token of tokens) if (token === left[0] || !insert) left.shift();
@@ -58,7 +58,10 @@ export function wishing(session, markup) {
 /** A model of another call syntax than those of FORMATS. */
 export function otherModel(name) {
   const config = {
-    elements: { chat_template: `${TOOL_TEMPLATE}{# <function=f><parameter=p> #}`, eos_token: "<|im_end|>" },
+    elements: {
+      chat_template: TOOL_TEMPLATE.replace("{{ tools |", "<function=f><parameter=p>{{ tools |"),
+      eos_token: "<|im_end|>",
+    },
     granite: { chat_template: TOOL_TEMPLATE.replace(/{% for call.*?{% endfor %}/, ""), eos_token: "<|im_end|>" },
   }[name];
   if (made[name]) return made[name];

@@ -1,8 +1,10 @@
 // Tools as a TypeScript namespace. Kimi K2.5's tokenizer class makes it in Python, and gives it to the template.
 
+import { str } from "../jinja/python/printing.ts";
+import { compare, fromJsonAt } from "../jinja/python/values.ts";
 import { isObject } from "../json.ts";
 import type { Tool } from "../messages.ts";
-import { pythonJson, pythonJsonAt } from "../python-json.ts";
+import { pythonJson } from "../python-json.ts";
 
 type Schema = Record<string, unknown>;
 
@@ -14,13 +16,11 @@ const NOTED: Record<string, string[]> = {
   array: ["maxItems", "minItems"],
 };
 const IN_UNION: Record<string, string> = { integer: "number", object: "{}", array: "Array<any>" };
-const PYTHON_WORDS: Record<string, string> = { true: "True", false: "False", null: "None" };
 
 /** A schema has something that the notation lacks. */
-class Unspellable extends Error {}
+class NotDeclarable extends Error {}
 
-const namesOf = (object: unknown): string[] =>
-  Object.keys(Object(object)).sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
+const namesOf = (object: unknown): string[] => Object.keys(Object(object)).sort(compare);
 
 const comment = (text: unknown, indent: string): string =>
   text
@@ -30,17 +30,8 @@ const comment = (text: unknown, indent: string): string =>
         .join("")
     : "";
 
-/** As Python prints a scalar. */
-function printed(holder: object, key: string): string {
-  const value = Object(holder)[key];
-  const json = pythonJsonAt(holder, key);
-  return typeof value === "string" ? value : (PYTHON_WORDS[json] ?? json);
-}
-
-function sorted(value: unknown): unknown {
-  if (Array.isArray(value)) return value.some(isObject) ? value.map(sorted) : value;
-  return isObject(value) ? Object.fromEntries(namesOf(value).map((key) => [key, sorted(value[key])])) : value;
-}
+/** Python's `str(holder[key])`. */
+const printed = (holder: object, key: string): string => str(fromJsonAt(holder, key));
 
 function notes(schema: unknown, indent: string): string {
   if (!isObject(schema)) return "";
@@ -70,7 +61,7 @@ class Declaration {
 
   private type(schema: unknown, indent: string): string {
     if (typeof schema === "boolean") return schema ? "any" : "null";
-    if (!isObject(schema)) throw new Unspellable();
+    if (!isObject(schema)) throw new NotDeclarable();
     const { $ref, anyOf, enum: values, type, items } = schema;
     if ($ref !== undefined) return this.reference(String($ref));
     if (Array.isArray(anyOf)) return anyOf.map((branch) => this.type(branch, indent)).join(" | ");
@@ -87,7 +78,7 @@ class Declaration {
         ? `Array<\n${note}${inner}${this.type(items, inner)}\n${indent}>`
         : `Array<${this.type(items || true, indent)}>`;
     }
-    if (type === undefined && Object.keys(schema).length > 0) throw new Unspellable();
+    if (type === undefined && Object.keys(schema).length > 0) throw new NotDeclarable();
     return type === "integer" ? "number" : String(type ?? "any");
   }
 
@@ -95,7 +86,7 @@ class Declaration {
     this.isRecursive ||= path === "#";
     const name = path.slice("#/$defs/".length);
     if (path !== "#" && !(path.startsWith("#/$defs/") && Object.hasOwn(Object(this.root.$defs), name)))
-      throw new Unspellable();
+      throw new NotDeclarable();
     return path === "#" ? "parameters" : name;
   }
 
@@ -113,11 +104,11 @@ class Declaration {
     return names.map((name) => {
       const schema = Object(properties)[name];
       const value = Object(schema).default;
-      const usual = ["number", "boolean"].includes(typeof value)
+      const shown = ["number", "boolean"].includes(typeof value)
         ? printed(schema, "default")
-        : pythonJson(sorted(value));
+        : pythonJson(value, { sortKeys: true });
       const mark = [required].flat().includes(name) ? "" : "?";
-      const note = notes(schema, indent) + (value == null ? "" : `${indent}// Default: ${usual}\n`);
+      const note = notes(schema, indent) + (value == null ? "" : `${indent}// Default: ${shown}\n`);
       return `${note}${indent}${name}${mark}: ${this.type(schema, indent)}`;
     });
   }
@@ -133,7 +124,7 @@ export function declareTools(tools: readonly Tool[]): string | undefined {
     const each = tools.map((tool) => new Declaration(Object(tool.function.parameters)).write(tool.function));
     return `# Tools\n\n## functions\nnamespace functions {\n${each.join("\n")}\n}\n`;
   } catch (error) {
-    if (error instanceof Unspellable) return undefined;
+    if (error instanceof NotDeclarable) return undefined;
     throw error;
   }
 }

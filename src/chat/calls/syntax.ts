@@ -2,22 +2,11 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { isObject, tryParse } from "../json.ts";
-import type { Tool, ToolCall } from "../messages.ts";
+import type { Call, Tool } from "../messages.ts";
 import { pythonJson } from "../python-json.ts";
 import { control, marked, type Segment } from "../segments.ts";
-import { endsInElement, FUNCTION_END, FUNCTION_START, readElements } from "./elements.ts";
-import {
-  ELEMENT_TAGS,
-  endsInPair,
-  INVOKE_TAGS,
-  markedInvokeTags,
-  PAIR_MARKERS,
-  pairTags,
-  readInvokes,
-  readPairs,
-  type Tags,
-  writeTagged,
-} from "./tagged.ts";
+import { endsInElement, endsInPair, readElements, readInvokes, readPairs } from "./read-tagged.ts";
+import { dsmlTags, ELEMENT_TAGS, INVOKE_TAGS, PAIR_MARKERS, pairTags, type Tags, writeTagged } from "./tagged.ts";
 
 /** Plain text that a model may write in the place of `open`. */
 export interface PlainOpening {
@@ -66,7 +55,7 @@ export interface CallSyntax {
   /** Where the calls end in a body that no marker has closed, which text may follow. */
   lengthIn?(body: string): number;
   /** Empty if the text is not whole calls. `isClosed` says that `close` followed it. */
-  read(head: string, body: string, tools: readonly Tool[], isClosed: boolean): Omit<ToolCall, "id">[];
+  read(head: string, body: string, tools: readonly Tool[], isClosed: boolean): Call[];
   /** The id by which the model knows the call of this index, counted over the conversation. */
   idOf?(name: string, index: number): string;
 }
@@ -80,7 +69,7 @@ const lengthThrough = (text: string, end: string): number =>
 const OBJECT_STARTS = ['{"', '[{"'];
 
 /** For syntaxes whose body is `{"name": ..., "arguments": ...}`, or a list of them. */
-function readObjects(_head: string, body: string): Omit<ToolCall, "id">[] {
+function readObjects(_head: string, body: string): Call[] {
   const objects = [tryParse(body)].flat();
   const calls = objects.flatMap((call) => {
     if (!isObject(call) || typeof call.name !== "string") return [];
@@ -94,17 +83,13 @@ function readObjects(_head: string, body: string): Omit<ToolCall, "id">[] {
   return calls.length === objects.length ? calls : [];
 }
 
+const FUNCTION_START = "<function=";
 const isElements = (body: string): boolean => body.trimStart().startsWith(FUNCTION_START);
 
 const objectStart = (name: string): string => `{"name": ${JSON.stringify(name)}, "arguments": `;
-const kimiName = (head: string): string =>
-  head
-    .trim()
-    .replace(/^functions\./, "")
-    .replace(/:\d+$/, "");
 const kimiId = (name: string, index: number): string => `functions.${name}:${index}`;
 
-export const KIMI_CALLS: CallSyntax = {
+const KIMI_CALLS: CallSyntax = {
   section: ["<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"],
   open: "<|tool_call_begin|>",
   separator: "<|tool_call_argument_begin|>",
@@ -113,7 +98,7 @@ export const KIMI_CALLS: CallSyntax = {
   after: "",
   between: "",
   endsInValue: endsInString,
-  read: (head, body) => [{ name: kimiName(head), arguments: body.trim() }],
+  read: (head, body) => [{ name: head.trim().replace(/^functions\.|:\d+$/g, ""), arguments: body.trim() }],
   idOf: kimiId,
 };
 
@@ -140,16 +125,8 @@ const DEEPSEEK_FENCED_CALLS: CallSyntax = {
   between: "\n",
   read(_head, body) {
     const [name] = body.split("\n", 1);
-    return [
-      {
-        name: name.trim(),
-        arguments: body
-          .slice(name.length)
-          .trim()
-          .replace(/^```(json)?|```$/g, "")
-          .trim(),
-      },
-    ];
+    const fenced = body.slice(name.length).trim();
+    return [{ name: name.trim(), arguments: fenced.replace(/^```(json)?|```$/g, "").trim() }];
   },
 };
 
@@ -163,7 +140,7 @@ const HERMES_CALLS: CallSyntax = {
   // Some models mix the two.
   starts: [...OBJECT_STARTS, FUNCTION_START],
   endsInValue: (body) => (isElements(body) ? endsInElement(body) : endsInString(body)),
-  lengthIn: (body) => (isElements(body) ? lengthThrough(body, FUNCTION_END.trim()) : body.length),
+  lengthIn: (body) => (isElements(body) ? lengthThrough(body, "</function>") : body.length),
   read: (head, body, tools, isClosed) =>
     isElements(body) ? readElements(body, tools, isClosed) : readObjects(head, body),
 };
@@ -232,7 +209,7 @@ export function dsmlCalls(block: string, gap: string = ""): CallSyntax {
     before: (name) => [...marked(`<${mark}`), { text: `invoke name="${name}">\n` }],
     after: "",
     between: "",
-    tags: markedInvokeTags(mark),
+    tags: dsmlTags(mark),
     // Models sometimes leave out the block around their calls, or give it another dialect's name.
     starts: [...["function_calls", "tool_calls", "calls"].map((name) => `${name}><${mark}invoke`), 'invoke name="'],
     endsInValue: (body) => body.lastIndexOf(`<${mark}parameter`) > body.lastIndexOf(`</${mark}`),
@@ -247,15 +224,15 @@ export function dsmlCalls(block: string, gap: string = ""): CallSyntax {
 export const markersOf = ({ section = [] as never, open, separator, close, inner = [] }: CallSyntax): string[] =>
   [...section, open, separator, close, ...inner].filter((marker) => marker !== undefined);
 
-/** The syntax whose control tokens a model has. Where it has those of several, its template tells. */
-export function findCallSyntax(tokenizer: Tokenizer, template: string = ""): CallSyntax | undefined {
-  const [, gap, block] = /( ?)((?:function_|tool_)?calls)>/.exec(template) ?? [];
+/** The syntax whose control tokens a model has. Where several share them, `sample`, a call as its template renders it, decides. */
+export function findCallSyntax(tokenizer: Tokenizer, sample: string = ""): CallSyntax | undefined {
+  const [, gap, block] = /( ?)((?:function_|tool_)?calls)>/.exec(sample) ?? [];
   const named = [
-    ...(template.includes(DSML) && block ? [dsmlCalls(block, gap)] : []),
-    ...(template.includes("<arg_key>") ? [pairCalls(/<\/arg_key>(\n|\\n)/.test(template) ? "\n" : "")] : []),
+    ...(sample.includes(DSML) && block ? [dsmlCalls(block, gap)] : []),
+    ...(sample.includes("<arg_key>") ? [pairCalls(sample.includes("</arg_key>\n") ? "\n" : "")] : []),
   ];
-  const deepSeek = template.includes("```json") ? DEEPSEEK_FENCED_CALLS : DEEPSEEK_CALLS;
-  const qwen = template.includes("<parameter=") ? ELEMENT_CALLS : HERMES_CALLS;
+  const deepSeek = sample.includes("```json") ? DEEPSEEK_FENCED_CALLS : DEEPSEEK_CALLS;
+  const qwen = sample.includes("<parameter=") ? ELEMENT_CALLS : HERMES_CALLS;
   return [...named, KIMI_CALLS, deepSeek, INVOKE_CALLS, qwen, GRANITE_CALLS].find((syntax) =>
     markersOf(syntax).every((marker) => tokenizer.controlId(marker) !== undefined),
   );
@@ -281,7 +258,7 @@ export function callStart(syntax: CallSyntax, name: string, index: number, isFir
 }
 
 /** `first` is the number of calls earlier in the conversation. */
-export function writeCalls(syntax: CallSyntax, calls: readonly ToolCall[], first: number): Segment[] {
+export function writeCalls(syntax: CallSyntax, calls: readonly Call[], first: number): Segment[] {
   const each = calls.flatMap(({ name, arguments: text }, at) => [
     ...callStart(syntax, name, first + at, at === 0),
     ...(syntax.tags ? writeTagged(text, syntax.tags) : [{ text: text.trim() || "{}" }]),

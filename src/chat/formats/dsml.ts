@@ -49,9 +49,8 @@ function* input(messages: readonly Message[], at: number, { resultsAreUsers }: D
 
 /** Undefined if the tokenizer lacks the format's tokens. */
 export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
-  const has = (marker: string): boolean => tokenizer.controlId(marker) !== undefined;
-  if (![...MARKERS, DSML, THINK_OPEN, THINK_CLOSE].every(has)) return undefined;
-  const dialect = has(REMINDER) ? SECOND_DIALECT : FIRST_DIALECT;
+  if (!tokenizer.hasControls([...MARKERS, DSML, THINK_OPEN, THINK_CLOSE])) return undefined;
+  const dialect = tokenizer.hasControls([REMINDER]) ? SECOND_DIALECT : FIRST_DIALECT;
   const syntax = dsmlCalls(dialect.block);
   const endThinking = tokenizer.encodeMarkup(THINK_CLOSE);
   const thinks = ({ think }: RenderOptions): boolean => (think ? think !== "off" : dialect.thinksUnasked);

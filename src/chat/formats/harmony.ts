@@ -5,9 +5,10 @@ import { oneCallEach } from "../calls/history.ts";
 import { CHANNEL_SCRIPT, NEXT_MESSAGE } from "../constraints/channel-script.ts";
 import { type ChatFormat, withLeastThinking } from "../format.ts";
 import { type Message, type Tool, textOf } from "../messages.ts";
-import { CALL, CHANNEL, CHANNEL_MARKERS, ChannelParser, MESSAGE, RETURN } from "../parsers/channel-parser.ts";
+import { CALL, CHANNEL, ChannelParser, MESSAGE, RETURN } from "../parsers/channel-parser.ts";
 import { pythonJson } from "../python-json.ts";
 import type { Schema } from "../schemas/schema.ts";
+import type { TemplateTraits } from "./probe.ts";
 import { Renderer } from "./renderer.ts";
 import { withoutStrayResults } from "./repairs.ts";
 import type { ChatTemplate } from "./template.ts";
@@ -36,11 +37,8 @@ function printable(tool: Tool): Tool {
   };
 }
 
-/** Undefined if the template and its tokenizer are not of this format. */
-export function harmonyFormat(template: ChatTemplate, tokenizer: Tokenizer): ChatFormat | undefined {
-  if (!template.source.includes(CHANNEL) || CHANNEL_MARKERS.some((marker) => tokenizer.controlId(marker) === undefined))
-    return undefined;
-  const renderer = new Renderer(template, tokenizer, "own", ["low", "medium", "high"]);
+export function harmonyFormat(template: ChatTemplate, traits: TemplateTraits, tokenizer: Tokenizer): ChatFormat {
+  const renderer = new Renderer(template, traits, tokenizer, undefined, ["low", "medium", "high"]);
   return {
     name: "harmony",
     prompt: (messages, options = {}) =>

@@ -5,50 +5,52 @@ import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { findCallSyntax } from "../calls/syntax.ts";
 import { markerScript } from "../constraints/marker-script.ts";
 import { type ChatFormat, withLeastThinking } from "../format.ts";
+import { refuseTools } from "../messages.ts";
+import { CHANNEL_MARKERS, MESSAGE } from "../parsers/channel-parser.ts";
 import { MarkerParser, THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { harmonyFormat } from "./harmony.ts";
 import { isKimiTokenizer, KIMI_TURN_MARKERS } from "./kimi-linear.ts";
+import { probeTemplate } from "./probe.ts";
 import { Renderer } from "./renderer.ts";
-import { type ChatTemplate, readTemplate } from "./template.ts";
+import { readTemplate } from "./template.ts";
 
 const TURN_END = "<|im_end|>";
 /** Where turns have no end of their own, a reply ends as the model opens the next. */
 const NEXT_TURNS = ["<|user|>", "<|observation|>"];
-/** A template with one of these puts the answer right after the thinking. The others leave a blank line. */
+/** A template that writes one of these puts the answer right after the thinking. The others leave a blank line. */
 const NO_BLANK_LINE = /<think><\/think>|<\/arg_key><arg_value>|｜DSML｜/;
 
-function stopTokensOf({ source, endToken = TURN_END }: ChatTemplate, tokenizer: Tokenizer): number[] {
-  const named = [[TURN_END], NEXT_TURNS].filter((all) => all.every((marker) => source.includes(marker))).flat();
-  return [...new Set([endToken, ...named])].flatMap((marker) => tokenizer.controlId(marker) ?? []);
+function stopTokensOf(sample: string, endToken: string | undefined, tokenizer: Tokenizer): number[] {
+  const shown = [[TURN_END], NEXT_TURNS].filter((all) => all.every((marker) => sample.includes(marker))).flat();
+  return [...new Set([endToken ?? TURN_END, ...shown])].flatMap((marker) => tokenizer.controlId(marker) ?? []);
 }
 
 /** Undefined if the model has no template. */
 export function jinjaFormat(read: ReadFile, folder: string, tokenizer: Tokenizer): ChatFormat | undefined {
   const template = readTemplate(read, folder);
-  return (
-    template &&
-    (harmonyFormat(template, tokenizer) ??
-      markerFormat(template, readTemplate(read, folder, true) ?? template, tokenizer))
-  );
-}
-
-function markerFormat(template: ChatTemplate, forTools: ChatTemplate, tokenizer: Tokenizer): ChatFormat {
-  const syntax = findCallSyntax(tokenizer, forTools.source);
-  const [renderer, toolRenderer] = [template, forTools].map((each) => new Renderer(each, tokenizer, syntax));
-  const thinks = [THINK_OPEN, THINK_CLOSE].every((marker) => tokenizer.controlId(marker) !== undefined);
-  const whenOff = thinks ? renderer.thinkingWhenOff() : "never";
+  if (!template) return undefined;
+  const traits = probeTemplate(template);
+  if (traits.sample.includes(MESSAGE) && tokenizer.hasControls(CHANNEL_MARKERS))
+    return harmonyFormat(template, traits, tokenizer);
+  const toolTemplate = readTemplate(read, folder, true) ?? template;
+  const toolTraits = toolTemplate.source === template.source ? traits : probeTemplate(toolTemplate);
+  const syntax = findCallSyntax(tokenizer, toolTraits.sample);
+  const renderer = new Renderer(template, traits, tokenizer, syntax);
+  const toolRenderer = new Renderer(toolTemplate, toolTraits, tokenizer, syntax);
+  const thinks = tokenizer.hasControls([THINK_OPEN, THINK_CLOSE]);
+  const whenOff = thinks ? traits.thinksWhenOff : "never";
   const alwaysThinks = whenOff === "always";
   const ignored = isKimiTokenizer(tokenizer) ? KIMI_TURN_MARKERS : [];
-  const closing = NO_BLANK_LINE.test(template.source) ? THINK_CLOSE : `${THINK_CLOSE}\n\n`;
+  const closing = NO_BLANK_LINE.test(traits.sample) ? THINK_CLOSE : `${THINK_CLOSE}\n\n`;
   return {
     name: "jinja",
-    prompt: (messages, options = {}) =>
-      (options.tools?.length ? toolRenderer : renderer).prompt(
-        messages,
-        alwaysThinks ? withLeastThinking(options) : options,
-      ),
+    prompt(messages, given = {}) {
+      if (!syntax) refuseTools(messages, given, "this model's chat format");
+      const options = { ...(alwaysThinks ? withLeastThinking(given) : given), tools: syntax && given.tools };
+      return (given.tools?.length ? toolRenderer : renderer).prompt(messages, options);
+    },
     parser: ({ thinking }, _, options) => new MarkerParser(tokenizer, { ...options, syntax, thinking, ignored }),
-    stopTokens: stopTokensOf(template, tokenizer),
+    stopTokens: stopTokensOf(traits.sample, template.endToken, tokenizer),
     stop: [],
     canThink: thinks,
     endThinking: thinks ? tokenizer.encodeMarkup(closing) : [],

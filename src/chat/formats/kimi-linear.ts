@@ -16,8 +16,7 @@ export const KIMI_TURN_MARKERS = ["end", "middle", "system", "user", "assistant"
 const [END, MIDDLE] = KIMI_TURN_MARKERS;
 
 /** The tokenizer of Kimi-Linear, K2 and K2.5. */
-export const isKimiTokenizer = (tokenizer: Tokenizer): boolean =>
-  KIMI_TURN_MARKERS.every((marker) => tokenizer.controlId(marker) !== undefined);
+export const isKimiTokenizer = (tokenizer: Tokenizer): boolean => tokenizer.hasControls(KIMI_TURN_MARKERS);
 
 const opening = (role: Message["role"], label: string): Segment[] => [
   { markup: `<|im_${role === "tool" ? "system" : role}|>` },
@@ -29,7 +28,6 @@ const opening = (role: Message["role"], label: string): Segment[] => [
 export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   if (!isKimiTokenizer(tokenizer)) return undefined;
   const syntax = findCallSyntax(tokenizer);
-  const end = tokenizer.controlId(END) as number;
 
   function* segments(given: readonly Message[], options: RenderOptions): Generator<Segment> {
     if (!syntax) refuseTools(given, options, "this container's tokenizer");
@@ -61,7 +59,7 @@ export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     prompt: (messages, options = {}) => encodeSegments(joinTexts(segments(messages, options)), tokenizer),
     parser: (_prompt, _messages, options) =>
       new MarkerParser(tokenizer, { ...options, syntax, ignored: KIMI_TURN_MARKERS }),
-    stopTokens: [end],
+    stopTokens: tokenizer.encodeMarkup(END),
     stop: [],
     canThink: false,
     endThinking: [],

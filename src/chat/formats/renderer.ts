@@ -13,11 +13,12 @@ import { str } from "../jinja/python/printing.ts";
 import { strip } from "../jinja/python/strings.ts";
 import { compare, type Dict, fromJson, type Value } from "../jinja/python/values.ts";
 import { tryParse } from "../json.ts";
-import { hasImage, type Message, partsOf, preambleLength, refuseTools, type Tool, textOf } from "../messages.ts";
+import { hasImage, type Message, partsOf, preambleLength, type Tool, textOf } from "../messages.ts";
 import { THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { type ChatPrompt, IMAGE_PLACE, joinTexts } from "../segments.ts";
 import { withInstructions, withOneSystem, withToolList } from "./instructions.ts";
 import { isKimiTokenizer } from "./kimi-linear.ts";
+import type { TemplateTraits } from "./probe.ts";
 import { ESCAPE, protect, restore, SPLICE } from "./protect.ts";
 import { type History, renderRepaired, withoutStrayResults } from "./repairs.ts";
 import type { ChatTemplate } from "./template.ts";
@@ -46,48 +47,26 @@ interface Rendering {
 }
 
 export class Renderer {
-  private readonly syntax: CallSyntax | undefined;
-  private readonly showsImages: boolean;
-  private showsLaterSystem: boolean | undefined;
-  private showsStrayResult: boolean | undefined;
-  private readonly showsCalls: boolean;
-  private readonly showsTools: boolean;
-  /** It looks for thinking in the text of earlier replies. */
-  private readonly cutsThinking: boolean;
-  /** It joins a call's arguments to other text, where most templates expect an object and spell it themselves. */
-  private readonly joinsArguments: boolean;
-  /** Kimi's templates take a call's arguments as an object or as text, which keeps the spelling that the model gave them. */
-  private readonly takesArgumentText: boolean;
-
-  /** `calls` is `own` if the format reads them in a way of its own. By default the efforts are those that the template names. */
+  /** `syntax` is how the model writes calls. `efforts` are its reasoning efforts, by default those that the template names. */
   constructor(
     private readonly template: ChatTemplate,
+    private readonly traits: TemplateTraits,
     private readonly tokenizer: Tokenizer,
-    private readonly calls: CallSyntax | "own" | undefined,
+    private readonly syntax?: CallSyntax,
     private readonly efforts?: readonly string[],
-  ) {
-    const syntax = calls === "own" ? undefined : calls;
-    this.syntax = syntax;
-    this.showsImages = template.source.includes(IMAGE_PLACE) && tokenizer.controlId(IMAGE_PLACE) !== undefined;
-    this.joinsArguments = syntax?.separator !== undefined && !/arguments\W*\|\s*tojson/.test(template.source);
-    this.takesArgumentText = isKimiTokenizer(tokenizer) && /arguments\W* is string/.test(template.source);
-    this.cutsThinking = /split\(\s*['"]<\/think>/.test(template.source);
-    this.showsCalls = template.source.includes("tool_calls");
-    this.showsTools = /\btools\b/.test(template.source);
-  }
+  ) {}
 
   prompt(given: readonly Message[], options: RenderOptions): ChatPrompt {
     const { syntax, tokenizer } = this;
-    if (!this.calls) refuseTools(given, options, "this model's chat format");
-    const tools = this.calls && options.tools?.length ? options.tools : undefined;
+    const tools = options.tools?.length ? options.tools : undefined;
     if (syntax?.tags) checkNames(tools ?? [], syntax.tags);
-    if (options.continues && this.showsImages && hasImage(given[given.length - 1]))
+    if (options.continues && this.showsImageOf(given[given.length - 1]))
       throw new WasteError("argument", "a message with an image cannot be continued");
-    const instructed = withInstructions(
-      withOwnIds(this.withResultsShown(this.withSystemShown(given)), syntax),
-      options,
-    );
-    const history = { messages: tools && !this.showsTools ? withToolList(instructed, tools) : instructed, tools };
+    const instructed = withInstructions(withOwnIds(this.withAllShown(given), syntax), options);
+    const history = {
+      messages: tools && !this.traits.showsTools ? withToolList(instructed, tools) : instructed,
+      tools,
+    };
     const render = (each: History): Rendering => this.render(each, options);
     const { messages, text, renderStart } = options.asGiven ? render(history) : renderRepaired(history, render);
     const images = messages.flatMap(partsOf).flatMap((part) => (part.type === "image" ? part.image : []));
@@ -116,31 +95,6 @@ export class Renderer {
     ];
     const thinking = tokenizer.controlId(THINK_OPEN) !== undefined && text.trimEnd().endsWith(THINK_OPEN);
     return { ids, marks: marks.filter((mark) => mark !== undefined), images, thinking };
-  }
-
-  /**
-   * What the model does when thinking is turned off. It `always` thinks if the template opens its thinking, or has no switch and
-   * gives every earlier reply some. A template that only shows or cuts out earlier thinking may also be for a model that never thinks.
-   */
-  thinkingWhenOff(): "always" | "perhaps" | "never" {
-    const [on, off] = (["on", "off"] as const).map((think) => this.probe(["user"], { think })?.trimEnd());
-    if (off?.endsWith(THINK_OPEN)) return "always";
-    if (on !== off || off?.endsWith(THINK_CLOSE)) return "never";
-    if (/probe0.*<\/think>.*probe1/s.test(this.probe(["user", "assistant", "user"]) ?? "")) return "always";
-    const shown = this.probe(["user", { role: "assistant", content: "reply", reasoning: "probe1" }]);
-    const cut = this.probe(["user", { role: "assistant", content: `probe1${THINK_CLOSE}reply` }, "user"]);
-    const isCut = cut?.includes("probe0") && !cut.includes("probe1");
-    return shown?.includes(THINK_CLOSE) || isCut ? "perhaps" : "never";
-  }
-
-  /** The text of a conversation, in which a role stands for a message of `probe0`, `probe1` and so on. Undefined if refused. */
-  private probe(turns: (Message | Message["role"])[], options: RenderOptions = {}): string | undefined {
-    const messages = turns.map((turn, at) => (typeof turn === "string" ? { role: turn, content: `probe${at}` } : turn));
-    try {
-      return this.render({ messages, tools: undefined }, { ...options, date: new Date(0) }).text;
-    } catch {
-      return undefined;
-    }
   }
 
   private render({ messages, tools }: History, options: RenderOptions): Rendering {
@@ -177,21 +131,17 @@ export class Renderer {
     return [...named, ["tools", isKimiTokenizer(this.tokenizer) && !asGiven ? withKeysSorted(shown) : shown]];
   }
 
-  /** Some templates refuse any system message but the first, some drop it, and some show the first only in a user's turn. */
-  private withSystemShown(given: readonly Message[]): readonly Message[] {
-    const needsUser = preambleLength(given) === given.length && this.probe(["system"])?.includes("probe0") === false;
-    const messages = needsUser ? [...given, { role: "user" as const, content: "" }] : given;
-    if (!messages.some(({ role }, at) => at > 0 && role === "system")) return messages;
-    this.showsLaterSystem ??=
-      this.probe(["system", "user", "assistant", "system", "user"])?.includes("probe3") === true;
-    return this.showsLaterSystem ? messages : withOneSystem(messages);
+  /** Rearranges the messages that the template would drop, or refuse, where they stand. */
+  private withAllShown(given: readonly Message[]): readonly Message[] {
+    const { systemNeedsUser, showsLaterSystem, showsStrayResult } = this.traits;
+    let messages = given;
+    if (systemNeedsUser && preambleLength(given) === given.length) messages = [...given, { role: "user", content: "" }];
+    if (!showsLaterSystem) messages = withOneSystem(messages);
+    return showsStrayResult ? messages : withoutStrayResults(messages);
   }
 
-  /** Some templates refuse a result that does not follow its call, and some drop it. */
-  private withResultsShown(messages: readonly Message[]): readonly Message[] {
-    if (!messages.some(({ role }) => role === "tool")) return messages;
-    this.showsStrayResult ??= this.probe(["user", "assistant", "tool"])?.includes("probe2") === true;
-    return this.showsStrayResult ? messages : withoutStrayResults(messages);
+  private showsImageOf(message: Message): boolean {
+    return this.traits.showsImages && hasImage(message) && this.tokenizer.controlId(IMAGE_PLACE) !== undefined;
   }
 
   /** Neighbouring texts are joined first, since together they could spell a control token. */
@@ -209,11 +159,13 @@ export class Renderer {
   /** A message as templates expect it. They drop old reasoning in their own ways, so only a plain reply keeps its tokens. */
   private view(message: Message, index: number, options: RenderOptions): Dict {
     const { role, name, reasoning, toolCalls = [], toolCallId, generated } = message;
-    const { syntax } = this;
+    const { syntax, traits } = this;
     const isPlain = generated?.ids.length && !generated.thinking && !reasoning && toolCalls.length === 0;
     const argumentsOf = (text: string): unknown => {
       if (syntax?.tags) return membersOf(text);
-      const isText = this.joinsArguments || (this.takesArgumentText && !options.asGiven);
+      // Kimi's templates take either form, and text keeps the arguments exactly as the model wrote them.
+      const prefersText = !traits.writesArgumentObject || (isKimiTokenizer(this.tokenizer) && !options.asGiven);
+      const isText = syntax?.separator !== undefined && traits.copiesArgumentText && prefersText;
       return isText ? text || "{}" : (tryParse(text || "{}") ?? text);
     };
     const calls = toolCalls.map(({ id, name, arguments: text }) => ({
@@ -229,9 +181,9 @@ export class Renderer {
       tool_call_id: toolCallId,
       tool_calls: calls.length > 0 ? calls : undefined,
     };
-    if (this.showsImages && hasImage(message))
+    if (this.showsImageOf(message))
       return new Map([["content", this.partsShown(message)], ...(this.safe(known) as Dict)]);
-    const written = syntax && !this.showsCalls ? writeCalls(syntax, toolCalls, 0) : [];
+    const written = syntax && !traits.showsCalls ? writeCalls(syntax, toolCalls, 0) : [];
     const tail = written.map((segment) =>
       "markup" in segment ? segment.markup : "text" in segment ? protect(segment.text, this.tokenizer) : "",
     );
@@ -240,10 +192,9 @@ export class Renderer {
       : protect(
           textOf(message),
           this.tokenizer,
-          role === "assistant" && this.cutsThinking ? [THINK_OPEN, THINK_CLOSE] : [],
+          role === "assistant" && traits.splitsThinking ? [THINK_OPEN, THINK_CLOSE] : [],
         ) + tail.join("");
-    // DeepSeek-V3's template shows the calls only of a message whose content is none.
-    const isNone = content === "" && calls.length > 0 && /content'\] is none/.test(this.template.source);
+    const isNone = content === "" && calls.length > 0 && traits.callsNeedNullContent;
     return new Map([["role", role], ["content", isNone ? null : content], ...(this.safe(known) as Dict)]);
   }
 

@@ -11,8 +11,7 @@ import {
 } from "../../tokenizer/load.ts";
 import { reasonOf, WasteError } from "../../util/errors.ts";
 import { decodeText, parseJson, validate } from "../../util/files.ts";
-import { compileTemplate } from "../jinja/interpreter.ts";
-import type { Value } from "../jinja/python/values.ts";
+import { compileTemplate, type Render } from "../jinja/interpreter.ts";
 
 const token = z.union([z.string(), z.object({ content: z.string() }).transform(({ content }) => content)]);
 const listed = z
@@ -27,7 +26,7 @@ const schema = z.looseObject({
 export interface ChatTemplate {
   source: string;
   endToken: string | undefined;
-  render(variables: Map<string, Value>, date: Date): string;
+  render: Render;
 }
 
 /** The one that transformers would take, with tools or without. Undefined if the model has none. */
@@ -60,14 +59,14 @@ export function readTemplate(read: ReadFile, folder: string, hasTools: boolean =
       name.endsWith("_token") && token.safeParse(value).success ? [[name, token.parse(value)] as const] : [],
     ),
   );
-  let render: ReturnType<typeof compileTemplate> | undefined;
+  let render: Render | undefined;
   return {
     source,
     endToken: tokens.get("eos_token"),
-    render(variables, date) {
+    render(variables, date, maxSteps) {
       try {
         render ??= compileTemplate(source);
-        return render([...tokens, ...variables], date);
+        return render([...tokens, ...variables], date, maxSteps);
       } catch (error) {
         throw new WasteError("argument", `the chat template of ${folder} failed: ${reasonOf(error)}`);
       }

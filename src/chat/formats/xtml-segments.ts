@@ -1,10 +1,11 @@
 // K3's prompts, in XTML. Only its four structural tokens and images are markup, so nothing needs to be escaped.
 
+import { bareText } from "../calls/tagged.ts";
 import { effortAmong, type RenderOptions } from "../format.ts";
 import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Message, ToolCall } from "../messages.ts";
 import { partsOf, preambleLength } from "../messages.ts";
-import { COMPACT_SORTED, pythonJson, pythonJsonAt } from "../python-json.ts";
+import { COMPACT_SORTED, pythonJson } from "../python-json.ts";
 import { MARK, type Segment } from "../segments.ts";
 
 export const [OPEN, CLOSE, SEP, END] = ["<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"];
@@ -49,35 +50,37 @@ const content = (from: Message): Segment[] =>
 
 const typeOf = (value: unknown): string => (value === null ? "null" : Array.isArray(value) ? "array" : typeof value);
 
-function argumentsOf({ arguments: text }: ToolCall): Segment[] {
+function argumentElements({ arguments: text }: ToolCall): Segment[] {
   if (text.trim() === "") return [];
   const values = tryParse(text);
   if (!isObject(values)) return element("json", { type: "object" }, [{ text }]);
-  return keysOf(values).flatMap((key) => {
-    const value = values[key];
-    const text = typeof value === "string" ? value : pythonJsonAt(values, key);
-    return element("argument", { key, type: typeOf(value) }, [{ text }]);
-  });
+  return keysOf(values).flatMap((key) =>
+    element("argument", { key, type: typeOf(values[key]) }, [{ text: bareText(values, key) }]),
+  );
 }
 
 /** Gives what closes the elements that a reply's own tokens leave open. */
 export type Closer = (generated: NonNullable<Message["generated"]>) => Segment[];
 
+const replyHeader = (name?: string): Segment[] => open("message", { role: "assistant", name: name || undefined });
+
+/** A reply as far as the end of its text, with the `response` element still open. */
+function replyStart(reply: Message, thinking: boolean): Segment[] {
+  const thought = element("think", {}, reply.reasoning?.trim() ? [{ text: reply.reasoning }] : []);
+  return [...replyHeader(reply.name), ...(thinking ? thought : []), ...open("response"), ...content(reply)];
+}
+
 function assistant(reply: Message, thinking: boolean, closer: Closer): Segment[] {
-  const { name, reasoning = "", toolCalls = [], generated } = reply;
-  const attributes = { role: "assistant", name: name || undefined };
+  const { name, toolCalls = [], generated } = reply;
   if (generated?.thinking === thinking) {
-    const start = [...open("message", attributes), ...open(thinking ? "think" : "response")];
+    const start = [...replyHeader(name), ...open(thinking ? "think" : "response")];
     return [...start, { ids: generated.ids }, ...closer(generated), { markup: END }];
   }
   const calls = toolCalls.flatMap((call, index) =>
-    element("call", { tool: call.name, index: `${index + 1}` }, argumentsOf(call)),
+    element("call", { tool: call.name, index: `${index + 1}` }, argumentElements(call)),
   );
-  return message(attributes, [
-    ...(thinking ? element("think", {}, reasoning.trim() ? [{ text: reasoning }] : []) : []),
-    ...element("response", {}, content(reply)),
-    ...(calls.length > 0 ? element("tools", {}, calls) : []),
-  ]);
+  const tools = calls.length > 0 ? element("tools", {}, calls) : [];
+  return [...replyStart(reply, thinking), ...close("response"), ...tools, ...close("message"), { markup: END }];
 }
 
 /** A run of results goes in the order of the calls, if each names one. `earlier` counts the results before the run. */
@@ -140,15 +143,6 @@ export function* xtmlSegments(
   yield* conversation(begun ? messages.slice(0, -1) : messages, think !== "off", closer);
   const notes = [...trailingNotes(options)];
   if (notes.length > 0) yield* [MARK, ...notes];
-  if (begun) {
-    const thought =
-      think === "off" ? [] : element("think", {}, begun.reasoning?.trim() ? [{ text: begun.reasoning }] : []);
-    yield* [
-      ...open("message", { role: "assistant", name: begun.name || undefined }),
-      ...thought,
-      ...open("response"),
-      ...content(begun),
-    ];
-  } else if (options.open !== false)
-    yield* [...open("message", { role: "assistant" }), ...open(think === "off" ? "response" : "think")];
+  if (begun) yield* replyStart(begun, think !== "off");
+  else if (options.open !== false) yield* [...replyHeader(), ...open(think === "off" ? "response" : "think")];
 }

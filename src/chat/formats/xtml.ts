@@ -9,9 +9,8 @@ import { CLOSE, type Closer, close, END, OPEN, open, SEP, xtmlSegments } from ".
 
 /** Undefined if the tokenizer lacks the format's tokens. */
 export function xtmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
-  const ids = [END, SEP, OPEN, CLOSE].map((marker) => tokenizer.controlId(marker));
-  if (ids.includes(undefined)) return undefined;
-  const [end, sep] = ids as number[];
+  if (!tokenizer.hasControls([END, SEP, OPEN, CLOSE])) return undefined;
+  const [end, sep] = tokenizer.encodeMarkup(END + SEP);
 
   const closer: Closer = (generated) => {
     const parser = new XtmlParser(tokenizer, generated.thinking);

@@ -58,7 +58,7 @@ class Parser extends ExpressionParser {
     }
     return (scope, out) => {
       for (const [line, statement] of statements) {
-        scope.position.line = line;
+        scope.progress.line = line;
         const jump = statement(scope, out);
         if (jump) return jump;
       }
@@ -333,16 +333,21 @@ function capture(body: Statement, scope: Scope): string {
   return out.join("");
 }
 
-/** `date` is what the template takes for now. */
-export function compileTemplate(source: string): (variables: Iterable<[string, Value]>, date: Date) => string {
+/** Loop passes and macro calls. This many take some seconds. */
+const MAX_STEPS = 20_000_000;
+
+/** Renders a template. `date` is what `strftime_now` shows. */
+export type Render = (variables: Iterable<[string, Value]>, date: Date, maxSteps?: number) => string;
+
+export function compileTemplate(source: string): Render {
   const { frame, run } = new Parser(new Tokens(source)).template();
-  return (variables, date) => {
-    const given = new Scope();
+  return (variables, date, maxSteps = MAX_STEPS) => {
+    const given = new Scope(undefined, undefined, { line: 1, steps: 0, maxSteps });
     for (const [name, value] of [...Object.entries(globalsAt(date)), ...variables]) given.set(name, value);
     try {
       return capture(run, new Scope(given, frame));
     } catch (error) {
-      throw new Error(`${reasonOf(error)} (line ${given.position.line})`);
+      throw new Error(`${reasonOf(error)} (line ${given.progress.line})`);
     }
   };
 }

@@ -2,9 +2,6 @@
 
 import type { Value } from "./python/values.ts";
 
-/** Each pass of a loop and each call of a macro has a scope. This many take some seconds. */
-const MAX_SCOPES = 20_000_000;
-
 /** What the parser learns of the names in one such block. */
 export class Frame {
   /** Whether each name's first use is an assignment outside any `if`. */
@@ -30,18 +27,22 @@ export class Frame {
   }
 }
 
-export class Scope extends Map<string, Value> {
-  /** The line that is being run and the scopes made so far, which all scopes of a rendering share. */
-  readonly position: { line: number; scopes: number };
+/** What all scopes of one rendering share. Each loop pass and each macro call makes a scope, which counts as a step. */
+interface Progress {
+  line: number;
+  steps: number;
+  maxSteps: number;
+}
 
+export class Scope extends Map<string, Value> {
   constructor(
-    private readonly parent?: Scope,
-    frame?: Frame,
+    private readonly parent: Scope | undefined,
+    frame: Frame | undefined,
+    readonly progress: Progress = (parent as Scope).progress,
   ) {
     super();
-    this.position = parent?.position ?? { line: 1, scopes: 0 };
-    if (++this.position.scopes > MAX_SCOPES)
-      throw new Error(`it has not ended after ${MAX_SCOPES} loop passes and calls`);
+    if (++progress.steps > progress.maxSteps)
+      throw new Error(`it has not ended after ${progress.maxSteps} loop passes and calls`);
     for (const name of frame?.localNames ?? []) this.set(name, undefined);
   }
 

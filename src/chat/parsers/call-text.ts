@@ -1,10 +1,10 @@
 // The text of one call in a syntax of markers, as it arrives. It tells as early as it can that the text is no call.
 
-import { shielded, spelt } from "../calls/elements.ts";
+import { hideTags, plainText } from "../calls/read-tagged.ts";
 import type { CallSyntax } from "../calls/syntax.ts";
-import type { Tool } from "../messages.ts";
+import type { Call, Tool } from "../messages.ts";
 import { control } from "../segments.ts";
-import { type Call, isRunnable } from "./parser.ts";
+import { isRunnable } from "./parser.ts";
 
 /** The start of a call is checked for this many characters. */
 const CHECKED_LENGTH = 512;
@@ -52,7 +52,7 @@ export class CallText {
     else if (inner?.includes(marker)) this.body += control(marker);
     else if (marker === close && this.isInQuotedCall) {
       const start = this.quotedStarts.pop();
-      this.body = this.body.slice(0, start) + shielded(this.body.slice(start)) + marker;
+      this.body = this.body.slice(0, start) + hideTags(this.body.slice(start)) + marker;
     } else if (!this.isInHead && endsInValue(this.body)) {
       if (marker === open && this.isTagged) this.quotedStarts.push(this.body.length);
       this.body += marker;
@@ -71,7 +71,7 @@ export class CallText {
     // A word between two markers is a call only if it names a tool.
     const isWord = !syntax.starts && !this.hasMarker && tools.length > 0;
     const areWhole = calls.every((call) => isRunnable(call) && (!isWord || this.names.includes(call.name)));
-    return { calls: areWhole ? calls : [], following: spelt(body.slice(end)) };
+    return { calls: areWhole ? calls : [], following: plainText(body.slice(end)) };
   }
 
   /** An opening that a value only mentions is followed by that value's end, before any tag that opens. */

@@ -4,7 +4,7 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { isObject, tryParse } from "../json.ts";
-import type { ToolCall } from "../messages.ts";
+import type { Call, ToolCall } from "../messages.ts";
 import { MarkdownTracker, type Position } from "./markdown.ts";
 
 export type ReplyEvent =
@@ -18,8 +18,6 @@ export function newCallId(spell?: (number: number) => string): string {
   const uuid = crypto.randomUUID().replaceAll("-", "");
   return spell ? spell(Number.parseInt(uuid.slice(-13), 16)) : `call_${uuid.slice(-24)}`;
 }
-
-export type Call = Omit<ToolCall, "id">;
 
 export const isRunnable = ({ name, arguments: text }: Call): boolean => name !== "" && isObject(tryParse(text));
 

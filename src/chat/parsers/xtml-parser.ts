@@ -2,7 +2,7 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { CLOSE, END, OPEN, SEP } from "../formats/xtml-segments.ts";
-import { tryParse } from "../json.ts";
+import { objectText, tryParse } from "../json.ts";
 import { MarkdownTracker } from "./markdown.ts";
 import { areQuoted, type Candidate, isRunnable, ReplyParser } from "./parser.ts";
 
@@ -149,12 +149,12 @@ export class XtmlParser extends ReplyParser {
       if (element.tag === "argument") this.members.set(element.attributes.get("key") ?? "", jsonOf(element));
       if (element.tag === "json") this.json = element.text;
       if (element.tag !== "call") continue;
-      const members = [...this.members].map(([key, value]) => `${JSON.stringify(key)}: ${value}`);
-      const call = { name: element.attributes.get("tool") ?? "", arguments: this.json ?? `{${members.join(", ")}}` };
+      const members = objectText(this.members);
+      const call = { name: element.attributes.get("tool") ?? "", arguments: this.json ?? members };
       if (!areValuesWhole || !isRunnable(call))
         this.emit(
           this.candidate?.place ?? "text",
-          `${call.name} ${areValuesWhole ? call.arguments : members.join(", ")}`,
+          `${call.name} ${areValuesWhole ? call.arguments : members.slice(1, -1)}`,
         );
       else if (this.candidate) this.candidate.calls.push(call);
       else this.emitCall(call);

@@ -1,5 +1,6 @@
 // Reads a call's arguments from formats that write values as bare text, where only the tool's schema tells their types.
 
+import { objectText } from "../json.ts";
 import type { Tool } from "../messages.ts";
 import { parametersOf } from "./enforceable.ts";
 import { fits, type ObjectForm, type Shape, variantsOfMember } from "./schema.ts";
@@ -22,9 +23,11 @@ function asJson(text: string, shape: Shape | undefined): string {
   return fits(shape, value) && (!fits(shape, text) || needsQuotes()) ? source : string;
 }
 
-export function argumentsOf(members: [string, string][], tool: Tool["function"] | undefined): string {
+/** The arguments of a call to the tool `name` as JSON text, from the bare text of each. */
+export function typedArguments(name: string, members: Map<string, string>, tools: readonly Tool[]): string {
+  const tool = tools.find((each) => each.function.name === name)?.function;
   const read = (form: ObjectForm | undefined): string =>
-    `{${members.map(([name, text]) => `${JSON.stringify(name)}: ${asJson(text, form && variantsOfMember(form, name)[0])}`).join(", ")}}`;
+    objectText([...members].map(([key, text]) => [key, asJson(text, form && variantsOfMember(form, key)[0])]));
   if (!tool) return read(undefined);
   const shape = parametersOf(tool, true);
   const forms = shape.forms as ObjectForm[];

@@ -1,0 +1,105 @@
+// Finds out how a chat template behaves, by rendering small sample conversations with it.
+
+import { fromJson, type Value } from "../jinja/python/values.ts";
+import { THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
+import { IMAGE_PLACE } from "../segments.ts";
+import type { ChatTemplate } from "./template.ts";
+
+/** Loop passes and macro calls. A sample needs few, and a template that never ends must not delay the model's start. */
+const MAX_PROBE_STEPS = 10_000;
+
+export interface TemplateTraits {
+  /** Rendered conversations with tools, a call and its result, earlier replies and thinking off, to look for markers in. */
+  sample: string;
+  showsTools: boolean;
+  showsCalls: boolean;
+  showsImages: boolean;
+  /** It shows a system message that is not the first message. */
+  showsLaterSystem: boolean;
+  /** It shows a tool's result that does not follow a call. */
+  showsStrayResult: boolean;
+  /** It shows the system message only inside a user's turn. */
+  systemNeedsUser: boolean;
+  /** It shows calls only in a message whose content is null, as DeepSeek-V3's does. */
+  callsNeedNullContent: boolean;
+  /** Given a call's arguments as an object, it writes them as JSON. */
+  writesArgumentObject: boolean;
+  /** Given them as JSON text, it copies that. */
+  copiesArgumentText: boolean;
+  /** It looks for the thinking in the content of earlier replies. */
+  splitsThinking: boolean;
+  /** Whether the model thinks although thinking is turned off. */
+  thinksWhenOff: "always" | "perhaps" | "never";
+}
+
+/** Renders messages. A role stands for a message that says `probe` and its index. Undefined if the template fails. */
+type Probe = (turns: (string | object)[], variables?: object) => string | undefined;
+
+const reply = (content: string | null, more?: object): object => ({ role: "assistant", content, ...more });
+const THINKING_REPLY = reply("answer", { reasoning_content: "probe1", thinking: "probe1" });
+const INLINE_THINKING = `${THINK_OPEN}\n\nthought${THINK_CLOSE}\n\n\nanswer`;
+const PARAMETERS = {
+  type: "object",
+  properties: { key: { type: "integer", description: "A key" } },
+  required: ["key"],
+};
+const TOOLS = [{ type: "function", function: { name: "probe_tool", description: "A tool", parameters: PARAMETERS } }];
+const ARGUMENT_TEXT = '{"key" :7}';
+
+/**
+ * A model `always` thinks if its template opens the thinking, or has no switch and gives every earlier reply some. A template
+ * that only shows or removes earlier thinking may also belong to a model that never thinks, so that case is `perhaps`.
+ */
+function thinksWhenOff(probe: Probe): TemplateTraits["thinksWhenOff"] {
+  const [on, off] = [true, false].map((thinking) =>
+    probe(["user"], { thinking, enable_thinking: thinking })?.trimEnd(),
+  );
+  if (off?.endsWith(THINK_OPEN)) return "always";
+  if (on !== off || off?.endsWith(THINK_CLOSE)) return "never";
+  if (/probe0.*<\/think>.*probe1/s.test(probe(["user", "assistant", "user"]) ?? "")) return "always";
+  const history = probe(["user", reply(`probe1${THINK_CLOSE}answer`), "user"]);
+  const removes = history?.includes("probe0") && !history.includes("probe1");
+  return removes || probe(["user", THINKING_REPLY])?.includes(THINK_CLOSE) ? "perhaps" : "never";
+}
+
+export function probeTemplate(template: ChatTemplate): TemplateTraits {
+  const probe: Probe = (turns, variables) => {
+    const messages = turns.map((turn, at) => (typeof turn === "string" ? { role: turn, content: `probe${at}` } : turn));
+    try {
+      const all = { messages, tools: null, documents: null, add_generation_prompt: true, ...variables };
+      return template.render(fromJson(all) as Map<string, Value>, new Date(0), MAX_PROBE_STEPS);
+    } catch {
+      return undefined;
+    }
+  };
+  const shows = (text: string, ...turns: (string | object)[]): boolean | undefined => probe(turns)?.includes(text);
+  const probeCall = (content: string | null, values: unknown): string => {
+    // Kimi's templates show only the id, and Mistral's want one of nine characters.
+    const call = { id: "probecall", type: "function", function: { name: "probecall", arguments: values } };
+    const turns = ["user", reply(content, { tool_calls: [call] })];
+    return probe([...turns, { role: "tool", content: "result", tool_call_id: call.id }]) ?? probe(turns) ?? "";
+  };
+  const [withObject, withText] = [{ key: 7 }, ARGUMENT_TEXT].map((values) =>
+    ["", null].map((content) => probeCall(content, values)),
+  );
+  const declaration = probe(["user"], { tools: TOOLS }) ?? "";
+  const withoutThinking = probe(["user"], { thinking: false, enable_thinking: false });
+  // Some templates leave the latest reply as it is.
+  const history = probe(["user", reply(INLINE_THINKING), "user", "assistant", "user"]) ?? "";
+  const sample = [declaration, withoutThinking, history, ...withObject, ...withText].join("\n");
+  const showsCalls = sample.includes("probecall");
+  return {
+    sample,
+    showsTools: declaration.includes("probe_tool"),
+    showsCalls,
+    showsImages: shows(IMAGE_PLACE, { role: "user", content: [{ type: "image" }] }) === true,
+    showsLaterSystem: shows("probe3", "system", "user", "assistant", "system", "user") === true,
+    showsStrayResult: shows("probe2", "user", "assistant", "tool") === true,
+    systemNeedsUser: shows("probe0", "system") === false,
+    callsNeedNullContent: showsCalls && !(withObject[0] + withText[0]).includes("probecall"),
+    writesArgumentObject: /"key": ?7/.test(withObject.join()),
+    copiesArgumentText: withText.join().includes(ARGUMENT_TEXT),
+    splitsThinking: history.includes("answer") && !history.includes(INLINE_THINKING),
+    thinksWhenOff: thinksWhenOff(probe),
+  };
+}

@@ -1,9 +1,10 @@
-// What a model needs, or would need once converted with the defaults, worked out without any of its weights.
+// `waste plan`: the memory and disk that a model needs, or would need once converted. It reads none of the weights.
 
 import fs from "node:fs";
 import path from "node:path";
 import { type FilesOptions, ModelFiles, withDraft } from "../api/model.ts";
-import { CODEBOOK_FILE, type ExpertFormat, MANIFEST_FILE, TRUNK_FILE } from "../container/manifest.ts";
+import type { Container } from "../container/container.ts";
+import { CODEBOOK_FILE, MANIFEST_FILE, TRUNK_FILE } from "../container/manifest.ts";
 import { defineNetwork } from "../models/families/registry.ts";
 import type { Network } from "../models/network.ts";
 import { PRESETS } from "../models/presets.ts";
@@ -13,7 +14,7 @@ import { type MemoryPlan, type PlanOptions, planMemory } from "../plan/memory-pl
 import { findModel } from "../store/models.ts";
 import { hubNameOf } from "../store/names.ts";
 import { sum } from "../util/units.ts";
-import { defaultFormats, expertFormat, type Formats, layOutContainer, type TrunkChoice } from "./container-layout.ts";
+import { defaultFormats, expertFormat, type Formats, layOutContainer } from "./container-layout.ts";
 import { resolveContainer } from "./resolved-container.ts";
 import { Checkpoint, completeShards, readConfig, whyNoWeights } from "./source/checkpoint.ts";
 import { openSource } from "./source/open-source.ts";
@@ -45,21 +46,22 @@ const CHOICES: Formats[] = [
   { experts: "source", trunk: "q8" },
 ];
 
-function outline(
+function outline(container: Container, diskBytes: number, options: PlanOptions): ModelOutline {
+  const resolved = resolveContainer({ ...container, expertsPerToken: options.expertsPerToken });
+  return { info: describe(resolved), plan: planMemory(resolved, options), work: workOf(resolved), diskBytes };
+}
+
+/** `published` is the format of the checkpoint's experts. */
+function outlineConversion(
   network: Network,
   name: string,
   options: PlanOptions,
-  experts: ExpertFormat,
-  trunk: TrunkChoice,
+  published: Encoding,
+  formats: Formats = defaultFormats(network),
 ): ModelOutline {
-  const { manifest, bytes } = layOutContainer(network, { experts, trunk, prefix: "", favoursSensitive: true });
-  const resolved = resolveContainer({ ...manifest, folder: name, expertsPerToken: options.expertsPerToken });
-  return { info: describe(resolved), plan: planMemory(resolved, options), work: workOf(resolved), diskBytes: bytes };
-}
-
-function usualOutline(network: Network, name: string, options: PlanOptions, published: Encoding): ModelOutline {
-  const { experts, trunk } = defaultFormats(network);
-  return outline(network, name, options, expertFormat(experts, published), trunk);
+  const experts = expertFormat(formats.experts, published);
+  const { manifest, bytes } = layOutContainer(network, { ...formats, experts, prefix: "", favoursSensitive: true });
+  return outline({ ...manifest, folder: name }, bytes, options);
 }
 
 function withChoices(network: Network, name: string, options: PlanOptions, published: Encoding): ModelOutline {
@@ -68,16 +70,16 @@ function withChoices(network: Network, name: string, options: PlanOptions, publi
     const experts = expertFormat(formats.experts, published);
     if ([inner, outer].some((width) => width % formatOf(experts.encoding).columnMultiple !== 0)) return [];
     const isDefault = Bun.deepEquals(formats, defaultFormats(network));
-    return { ...formats, isDefault, ...outline(network, name, options, experts, formats.trunk) };
+    return { ...formats, isDefault, ...outlineConversion(network, name, options, published, formats) };
   });
-  return { ...usualOutline(network, name, options, published), choices };
+  return { ...outlineConversion(network, name, options, published), choices };
 }
 
 const presetNetwork = (name: string): Network => defineNetwork(PRESETS[name].config({}), name);
 
 /** `name` is one of SYNTH_MODELS. */
 export function outlineOf(name: string, options: PlanOptions = {}): ModelOutline {
-  return usualOutline(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" });
+  return outlineConversion(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" });
 }
 
 /** For a container, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads a manifest, or a config and the shards' headers. */
@@ -91,15 +93,13 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
     return withChoices(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" });
   if (has(MANIFEST_FILE) || !(isLocal || (!has(".") && hubNameOf(name)))) {
     const { info, plan, work, container } = new ModelFiles(name, options);
-    const sizes = [TRUNK_FILE, CODEBOOK_FILE].map((file) => fs.statSync(path.join(name, file)).size);
+    const sizes = [TRUNK_FILE, CODEBOOK_FILE].map((file) => fs.statSync(path.join(container.folder, file)).size);
     return { info, plan, work, diskBytes: sum(sizes) + sum(container.banks.map(({ bytes }) => bytes)) };
   }
   const source = await openSource(name);
   if (holdsContainer(source)) {
-    const shared = await openShared(source);
-    const resolved = resolveContainer({ ...shared.resolved.container, expertsPerToken: options.expertsPerToken });
-    const diskBytes = sum([...shared.files.values()]);
-    return { info: describe(resolved), plan: planMemory(resolved, options), work: workOf(resolved), diskBytes };
+    const { resolved, files } = await openShared(source);
+    return outline(resolved.container, sum([...files.values()]), options);
   }
   const config = await readConfig(source);
   const network = defineNetwork(config, `${name}/config.json`);

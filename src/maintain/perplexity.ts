@@ -3,14 +3,13 @@
 import fs from "node:fs";
 import path from "node:path";
 import { Model, ModelFiles, type OpenOptions } from "../api/model.ts";
-import { checkSpace } from "../convert/job/job.ts";
 import { type LogitRows, logitRowBytes, type Scores } from "../engine/scoring.ts";
 import { checkTokens } from "../util/checks.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { sizeOf } from "../util/files.ts";
 import { cacheFolder } from "../util/folders.ts";
 import { sum } from "../util/units.ts";
-import { type Experiment, LogitsFile } from "./logits-file.ts";
+import { createLogitsFile, type Experiment, isLogitsFile, type LogitsFile, openLogitsFile } from "./logits-file.ts";
 
 export interface PerplexityOptions extends OpenOptions {
   /** Another model, or a file that `save` wrote. It is the reference. */
@@ -20,7 +19,7 @@ export interface PerplexityOptions extends OpenOptions {
 }
 
 export interface Perplexity {
-  /** Those that were predicted: all but the first. */
+  /** The number of tokens that were predicted, which is all but the first. */
   tokens: number;
   window: number;
   perplexity: number;
@@ -28,7 +27,7 @@ export interface Perplexity {
     perplexity: number;
     /** The mean of KL(reference || model), in nats. */
     klDivergence: number;
-    /** The share of positions at which both like the same token best. */
+    /** The share of positions at which both models have the same most likely token. */
     top1Agreement: number;
   };
 }
@@ -44,7 +43,7 @@ export async function perplexity(
   const { against, save } = options;
   using cleanup = new DisposableStack();
   const isSaved = against !== undefined && fs.statSync(against, { throwIfNoEntry: false })?.isFile();
-  let reference = isSaved ? cleanup.use(LogitsFile.open(against)) : undefined;
+  let reference = isSaved ? cleanup.use(openLogitsFile(against)) : undefined;
   const files = new ModelFiles(model, {
     ...options,
     // Cached experts are preferred only in small passes.
@@ -62,24 +61,10 @@ export async function perplexity(
       : undefined;
   if (other && !sameVocabulary(files, other, tokens))
     throw new WasteError("argument", `${model} and ${against} have different vocabularies, and cannot be compared`);
-  if (
-    save !== undefined &&
-    fs.existsSync(save) &&
-    (fs.statSync(save).isDirectory() || (sizeOf(save) > 0 && !LogitsFile.isOne(save)))
-  )
+  if (save !== undefined && sizeOf(save) > 0 && (fs.statSync(save).isDirectory() || !isLogitsFile(save)))
     throw new WasteError("argument", `${save} exists, and does not hold saved logits: name another file`);
 
-  const temporary = (place: string): LogitsFile => {
-    checkSpace(path.dirname(place), LogitsFile.bytes(experiment));
-    const remove = (): void => fs.rmSync(place, { force: true });
-    process.once("exit", remove);
-    cleanup.defer(() => {
-      process.off("exit", remove);
-      remove();
-    });
-    return cleanup.use(LogitsFile.create(place, experiment));
-  };
-  const saved = save === undefined ? undefined : temporary(`${save}.${process.pid}.tmp`);
+  const saved = save === undefined ? undefined : cleanup.use(createLogitsFile(save, experiment));
   const passes = other ? 2 : 1;
   const progress = (pass: number): OpenOptions => ({
     ...options,
@@ -87,11 +72,11 @@ export async function perplexity(
   });
   if (other) {
     attempt(`create ${cacheFolder()}`, () => fs.mkdirSync(cacheFolder(), { recursive: true, mode: 0o700 }));
-    reference = temporary(path.join(cacheFolder(), `logits-${crypto.randomUUID()}.tmp`));
+    reference = cleanup.use(createLogitsFile(path.join(cacheFolder(), `logits-${crypto.randomUUID()}`), experiment));
     await score(other, experiment, reference, undefined, { ...progress(0), preferCached: 0 });
   }
   const scores = await score(files, experiment, saved, reference, progress(passes - 1));
-  if (saved) attempt(`write ${save}`, () => fs.renameSync(saved.path, save as string));
+  saved?.commit();
 
   const compared = scores.flatMap((window) => window.against ?? []);
   return {

@@ -1,9 +1,8 @@
-// Converts the damaged parts of a container again, in place. Nothing that is whole is written over with other bytes,
-// unless its codebooks are lost.
+// Converts the damaged parts of a container again, in place. An intact expert keeps its bytes, unless its layer's
+// codebooks are lost.
 
-import fs from "node:fs";
 import { formatBankBooks } from "../container/codebook-file.ts";
-import { fileIn, readOptionalFile } from "../container/container.ts";
+import { readOptionalFile } from "../container/container.ts";
 import { lockFolder } from "../container/folder.ts";
 import { type Calibration, CODEBOOK_FILE, formatManifest, MANIFEST_FILE } from "../container/manifest.ts";
 import { ContainerWriter } from "../container/writer.ts";
@@ -16,7 +15,7 @@ import type { BankPart, TensorPart } from "../convert/job/parts.ts";
 import { Pipeline, type Task } from "../convert/job/pipeline.ts";
 import type { ResolvedContainer } from "../convert/resolved-container.ts";
 import { readConfig } from "../convert/source/checkpoint.ts";
-import { EDITABLE_FILES, sideFilesOf } from "../convert/source/side-files.ts";
+import { sideFilesOf } from "../convert/source/side-files.ts";
 import type { Source } from "../convert/source/source.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
 import { locateModel } from "../store/models.ts";
@@ -24,9 +23,10 @@ import { readReceipt } from "../store/receipt.ts";
 import type { BankBooks } from "../tensors/stored-model.ts";
 import { range, sum } from "../util/units.ts";
 import { Comparer, checkSameModel, openOriginal, type SourceChoice } from "./comparison.ts";
-import { mend } from "./pull/mend.ts";
 import { pulledFrom } from "./pull/remnants.ts";
+import { repairShared } from "./pull/repair-shared.ts";
 import { restoreManifest } from "./pull/restore-manifest.ts";
+import { mayLieIn, restoreSmallFile } from "./small-files.ts";
 import { type Damage, resolveStored, verify } from "./verify.ts";
 
 export interface RepairOptions extends SourceChoice {
@@ -43,7 +43,7 @@ export async function repair(model: string, damage: Damage[], options: RepairOpt
     using _lock = lockFolder(folder);
     await restoreManifest(folder, hub, options);
   }
-  // Nothing else could be checked without it.
+  // The first verification could check nothing but the manifest.
   const rest = (await verify(folder, { signal: options.signal })).damage;
   if (rest.length > 0) await repairParts(resolveStored(folder), rest, options);
 }
@@ -52,7 +52,7 @@ async function repairParts(resolved: ResolvedContainer, damage: Damage[], option
   const { container, record } = resolved;
   using _lock = lockFolder(container.folder);
   const receipt = options.source === undefined ? readReceipt(container.folder) : undefined;
-  if (receipt) return await mend(resolved, receipt, damage, options);
+  if (receipt) return await repairShared(resolved, receipt, damage, options);
   const { source, parts } = await openOriginal(resolved, options);
   using _spool = source.spoolIn?.(container.folder);
   await using cpu = await startCompute(options);
@@ -69,20 +69,23 @@ async function repairParts(resolved: ResolvedContainer, damage: Damage[], option
   );
   const tensors = parts.filter((part) => "entry" in part);
   const banks = parts.filter((part) => "bank" in part);
-  const isHurt = ({ entry }: TensorPart): boolean => damage.some(({ tensor }) => tensor === entry.name);
-  const booksHurt = damage.some(({ file }) => file === CODEBOOK_FILE);
-  await checkSameModel(comparer, source, [...tensors.filter((part) => !isHurt(part)), ...(booksHurt ? [] : banks)]);
+  const isDamaged = ({ entry }: TensorPart): boolean => damage.some(({ tensor }) => tensor === entry.name);
+  const booksDamaged = damage.some(({ file }) => file === CODEBOOK_FILE);
+  await checkSameModel(comparer, source, [
+    ...tensors.filter((part) => !isDamaged(part)),
+    ...(booksDamaged ? [] : banks),
+  ]);
 
   const before = formatManifest(container);
   using writer = new ContainerWriter(container.folder, container, record);
   if (damage.some(({ tensor, layer }) => tensor === undefined && layer === undefined))
-    await restoreSideFiles(resolved, source, writer, damage);
-  const { books, fresh } = await restoreBooks(resolved, banks, booksHurt, { comparer, encoder, writer });
-  const hurtExperts = ({ bank }: BankPart): number[] =>
+    await restoreSideFiles(resolved, source, damage);
+  const { books, fresh } = await restoreBooks(resolved, banks, booksDamaged, { comparer, encoder, writer });
+  const damagedExperts = ({ bank }: BankPart): number[] =>
     damage.flatMap(({ layer, expert }) => (layer === bank.layer ? (expert ?? []) : [])).sort((a, b) => a - b);
   const tasks: Task[] = [
-    ...tensors.map((part) => ({ part, todo: range(isHurt(part) ? part.steps : 0) })),
-    ...banks.map((part) => ({ part, todo: fresh.has(part) ? range(part.steps) : hurtExperts(part) })),
+    ...tensors.map((part) => ({ part, todo: range(isDamaged(part) ? part.steps : 0) })),
+    ...banks.map((part) => ({ part, todo: fresh.has(part) ? range(part.steps) : damagedExperts(part) })),
   ];
   const total = sum(tasks.map(({ part, todo }) => ("entry" in part ? Math.min(1, todo.length) : todo.length)));
   let done = 0;
@@ -118,7 +121,7 @@ async function repairParts(resolved: ResolvedContainer, damage: Damage[], option
   if (CODEBOOK_FILE in container.checksums && (fresh.size > 0 || formatManifest(container) !== before)) writer.finish();
 }
 
-/** Any text gives a sound repair, and the same text gives the same bytes. */
+/** The text to calibrate a repair on. Any text gives valid weights, and only the original one gives the same bytes. */
 function corpusOf(
   { container, network }: ResolvedContainer,
   { text, sha256 }: Calibration,
@@ -137,27 +140,16 @@ function rmsOf(stages: Float32Array[]): number {
   return Math.sqrt(sum(stages.map((stage) => stage.reduce((total, value) => total + value * value, 0) / stage.length)));
 }
 
-/** A file that users may edit is replaced only if it is damaged, and is then kept under another name. */
 async function restoreSideFiles(
   { container, network }: ResolvedContainer,
   source: Source,
-  writer: ContainerWriter,
   damage: Damage[],
 ): Promise<void> {
   const hasTower = container.trunk.some(({ name }) => isVisionTensor(name));
   const config = { ...(await readConfig(source)), ...network.towerKeys };
   const files = await sideFilesOf(source, config, network.vocab, hasTower, () => {});
-  for (const [name, bytes] of files) {
-    const isEditable = EDITABLE_FILES.includes(name);
-    const isNamed = damage.some(({ file, message }) => file === name || message.includes(name));
-    const wanted = isEditable
-      ? isNamed || damage.some(({ file }) => file === "chat format")
-      : isNamed || damage.some(({ file }) => file === "tokenizer");
-    if (!wanted) continue;
-    const file = fileIn(container, name);
-    if (isEditable && fs.existsSync(file)) fs.copyFileSync(file, `${file}.damaged`);
-    writer.file(name, bytes, name in container.checksums);
-  }
+  for (const [name, bytes] of files)
+    if (damage.some((found) => mayLieIn(found, name))) restoreSmallFile(container, name, bytes);
 }
 
 interface BookTools {
@@ -167,23 +159,23 @@ interface BookTools {
 }
 
 /**
- * Each bank's books. Training is repeatable, so damaged ones are trained again, and the file's checksum says whether that
- * gave the same. Banks whose books are `fresh` need all their experts encoded again before the books are written.
+ * Returns each bank's codebooks. Training is deterministic, so damaged ones are trained again, and the file's checksum says
+ * whether they came out the same. The `fresh` banks got other codebooks, so all their experts must be encoded again.
  */
 async function restoreBooks(
   { container }: ResolvedContainer,
   banks: BankPart[],
-  areHurt: boolean,
+  areDamaged: boolean,
   { comparer, encoder, writer }: BookTools,
 ): Promise<{ books: BankBooks[]; fresh: Set<BankPart> }> {
   const books: BankBooks[] = [];
   const fresh = new Set<BankPart>();
   const checksum = container.checksums[CODEBOOK_FILE];
   for (const part of banks) {
-    const stored = areHurt
+    const stored = areDamaged
       ? await Promise.try(() => comparer.books(part)).catch(() => undefined)
       : comparer.books(part);
-    if (stored && (!areHurt || checksum === undefined)) {
+    if (stored && (!areDamaged || checksum === undefined)) {
       books.push(stored);
       continue;
     }
@@ -191,7 +183,7 @@ async function restoreBooks(
     books.push(encoder.train(experts, part.steps, part.index));
     if (!Bun.deepEquals(stored, books.at(-1))) fresh.add(part);
   }
-  if (!areHurt || checksum === undefined) return { books, fresh };
+  if (!areDamaged || checksum === undefined) return { books, fresh };
   const whole = Buffer.concat(banks.map(({ bank }, index) => formatBankBooks(bank, books[index])));
   if (Bun.hash.crc32(whole) !== checksum) return { books, fresh: fresh.size > 0 ? fresh : new Set(banks) };
   writer.file(CODEBOOK_FILE, whole);

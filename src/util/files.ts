@@ -163,7 +163,7 @@ export function replaceFile(path: string, mode?: number): Disposable & { fd: num
     throw new WasteError("io", `cannot write ${path}: it is ${stats.isDirectory() ? "a folder" : "not a file"}`);
   const target = realPath(path);
   const temporary = `${target}.${process.pid}.tmp`;
-  const fd = attempt(`write ${path}`, () => fs.openSync(temporary, "w", mode));
+  const fd = attempt(`write ${path}`, () => fs.openSync(temporary, "w+", mode));
   let isOpen = true;
   const close = (): void => {
     if (isOpen) fs.closeSync(fd);

@@ -13,10 +13,11 @@ import { WasteError } from "../../util/errors.ts";
 import { writeAtomically } from "../../util/files.ts";
 import type { Progress } from "../../util/progress.ts";
 import { formatBytes, range, sum } from "../../util/units.ts";
+import { mayLieIn } from "../small-files.ts";
 import { type Damage, verifyResolved } from "../verify.ts";
 import { fetchFile } from "./fetch-file.ts";
 
-/** One connection seldom fills a fast line. */
+/** One connection seldom saturates a fast network. */
 const FILES_AT_ONCE = 4;
 
 export interface DownloadOptions extends ConvertOptions {
@@ -26,12 +27,12 @@ export interface DownloadOptions extends ConvertOptions {
 
 export async function download(name: string, to: string, options: DownloadOptions): Promise<void> {
   using output = new Output(to);
-  const over = new AbortController();
-  const signal = AbortSignal.any([over.signal, ...(options.signal ? [options.signal] : [])]);
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
   const plan = await planDownload(name, to, output.earlier, { ...options, signal });
   const { source, journal, held, bytesLeft } = plan;
   checkSpace(to, bytesLeft);
-  // What is stale goes before the journal can vouch for it.
+  // Stale files are removed first, since the new journal would claim them as downloaded.
   output.remove((file) => file !== UNFINISHED_FILE && !held.get(file));
   output.save(journal);
   if (bytesLeft < journal.bytes)
@@ -39,9 +40,10 @@ export async function download(name: string, to: string, options: DownloadOption
   else options.onNotice?.(`${name} is converted already, so it is downloaded as it is`);
 
   const earlier = [...journal.downloaded];
-  await fetchMissing(plan, output, { ...options, signal }, over);
+  await fetchMissing(plan, output, { ...options, signal }, stop);
   let damage = await findDamage(plan, to, options);
-  // The repository is to blame only for a file that has just matched its digest. Others get a second look, or a second try.
+  // Damage is the repository's only if the file has just matched its digest. A file from an earlier run is hashed again,
+  // and one without a digest is downloaded again.
   const suspects = [...plan.files.keys()].filter(
     (file) => (earlier.includes(file) || !source.digest?.(file)) && damage.some((found) => mayLieIn(found, file)),
   );
@@ -49,32 +51,28 @@ export async function download(name: string, to: string, options: DownloadOption
     journal.downloaded = journal.downloaded.filter((file) => !suspects.includes(file));
     output.save(journal);
     output.remove((file) => suspects.includes(file) && !source.digest?.(file));
-    await fetchMissing(plan, output, { ...options, signal }, over);
+    await fetchMissing(plan, output, { ...options, signal }, stop);
     damage = await findDamage(plan, to, options);
   }
   const fatal = damage.find(({ file }) => file !== "chat format");
   if (fatal) {
     output.save({ ...journal, damagedSource: true });
-    const advice = `pull it again once its owner has mended it, or remove it with waste rm ${name}`;
+    const advice = `pull it again once its owner has repaired it, or remove it with waste rm ${name}`;
     throw new WasteError("malformed", `${name} is damaged at its source, as ${fatal.message}: ${advice}`);
   }
-  // A template is the user's to edit, and the model continues text without one.
+  // A broken template is not fatal: the user can edit it, and the model continues text without one.
   for (const { message } of damage) options.onNotice?.(`its chat format does not work: ${message}`);
   writeReceipt(to, { hub: name, revision: source.revision as string });
   writeAtomically(path.join(to, MANIFEST_FILE), plan.manifest);
   output.end();
 }
 
-/** Damage to the tokenizer or the chat format does not say which of their files it is in. */
-const mayLieIn = ({ file }: Damage, name: string): boolean =>
-  file === name || (!file.includes(".") && !name.endsWith(".bin"));
-
 /** The first failure stops the other files, and is thrown once none of them is being written. */
 async function fetchMissing(
   { source, files, journal, held }: DownloadPlan,
   output: Output,
   { signal, onProgress, onNotice: notify = () => {} }: DownloadOptions & { signal: AbortSignal },
-  over: AbortController,
+  stop: AbortController,
 ): Promise<void> {
   let done = sum([...held.values()]);
   onProgress?.({ done, total: journal.bytes });
@@ -92,8 +90,8 @@ async function fetchMissing(
       output.save(journal);
     }
   };
-  await Promise.all(range(FILES_AT_ONCE).map(() => fetchSome().catch((error) => over.abort(error))));
-  over.signal.throwIfAborted();
+  await Promise.all(range(FILES_AT_ONCE).map(() => fetchSome().catch((error) => stop.abort(error))));
+  stop.signal.throwIfAborted();
 }
 
 async function findDamage({ resolved }: DownloadPlan, folder: string, options: DownloadOptions): Promise<Damage[]> {

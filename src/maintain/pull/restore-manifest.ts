@@ -1,8 +1,6 @@
-// Gives a pulled container its manifest back. A shared container's is downloaded again. That of one which was converted
-// here is the store's spare, or failing that is worked out again from its checkpoint, the sizes of its files, and
-// whatever of the old text can be read.
+// Restores the manifest of a pulled model. A shared container's is downloaded again. A converted model's comes from the
+// store's spare copy, or else is rebuilt from the checkpoint, the sizes of the files, and what is legible of the old one.
 
-import fs from "node:fs";
 import path from "node:path";
 import { Checker } from "../../container/checker.ts";
 import { storedBookKind } from "../../container/codebook-file.ts";
@@ -25,15 +23,15 @@ import { readSpareManifest } from "../../store/spare-manifest.ts";
 import { PartReader } from "../../tensors/direct-file.ts";
 import { extentsOf } from "../../tensors/stored-model.ts";
 import { PIECE_BYTES } from "../../tensors/tensor-reader.ts";
-import { attempt, WasteError } from "../../util/errors.ts";
-import { readSmallFile, sizeOf, writeAtomically } from "../../util/files.ts";
+import { WasteError } from "../../util/errors.ts";
+import { readSmallFile, sizeOf } from "../../util/files.ts";
 import { range } from "../../util/units.ts";
 import { Comparer, checkSameModel, type SourceChoice } from "../comparison.ts";
+import { replaceWithBackup } from "../small-files.ts";
 import { remnantsOf, storedIn } from "./remnants.ts";
 
-/** The caller holds the folder's lock. The damaged file is kept under another name, as it may hold the user's edits. */
+/** The caller holds the folder's lock. */
 export async function restoreManifest(folder: string, hub: string, options: SourceChoice): Promise<void> {
-  const file = path.join(folder, MANIFEST_FILE);
   const receipt = readReceipt(folder);
   const download = async (revision?: string): Promise<Uint8Array> => {
     const { manifest, source, files } = await openShared(await hubSource(hub, { ...options, revision }));
@@ -43,7 +41,7 @@ export async function restoreManifest(folder: string, hub: string, options: Sour
     writeReceipt(folder, { hub, revision: source.revision as string });
     return manifest;
   };
-  // The spare is of the store's own container, and not of every folder that came from the same checkpoint.
+  // The spare belongs to the store's own container. Another conversion of the same checkpoint may differ.
   const spare = storedIn(folder) === hub ? readSpareManifest(hub) : undefined;
   const recover = async (): Promise<Uint8Array | string> => {
     if (receipt) return await download(receipt.revision);
@@ -54,9 +52,7 @@ export async function restoreManifest(folder: string, hub: string, options: Sour
       throw error;
     }
   };
-  const manifest = await recover();
-  if (sizeOf(file) > 0) attempt(`write ${file}.damaged`, () => fs.copyFileSync(file, `${file}.damaged`));
-  writeAtomically(file, manifest);
+  replaceWithBackup(path.join(folder, MANIFEST_FILE), await recover());
 }
 
 const unrecognised = (folder: string, hub: string): WasteError =>

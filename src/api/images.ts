@@ -41,7 +41,7 @@ function asArgument<T>(path: string, read: () => T): T {
   try {
     return attempt(`read ${path}`, read);
   } catch (error) {
-    throw new WasteError("argument", (error as Error).message);
+    throw new WasteError("argument", (error as Error).message, { isTransient: true });
   }
 }
 

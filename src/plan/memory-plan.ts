@@ -284,11 +284,10 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
 /** The error for a plan whose budget is under its minimum. */
 export function budgetError({ budget, minimum, context, attentionCache }: MemoryPlan, draftBytes?: number): WasteError {
   const needed = `${formatBytes(minimum)} at a context of ${context}${draftBytes ? `, with ${formatBytes(draftBytes)} for the draft model` : ""}`;
-  const advice = `pass --budget ${Math.ceil(minimum / MIB)}M or more${attentionCache > minimum - budget ? ", or a smaller --ctx" : ""}`;
-  return new WasteError(
-    "budget",
-    `a budget of ${formatBytes(budget)} is under this model's minimum of ${needed}: ${advice}`,
-  );
+  return new WasteError("budget", `a budget of ${formatBytes(budget)} is under this model's minimum of ${needed}`, {
+    advice: (names) =>
+      `pass ${names.budget} ${Math.ceil(minimum / MIB)}M or more${attentionCache > minimum - budget ? `, or a smaller ${names.context}` : ""}`,
+  });
 }
 
 /** What a budget under the floor costs. */

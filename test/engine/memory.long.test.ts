@@ -83,7 +83,7 @@ describe("under the floor", () => {
       counts.add(streamed);
     }
     expect(counts.size).toBeGreaterThan(2);
-    await expect(Model.open(deep, { budget: minimum - 1 })).rejects.toThrow(`--budget ${Math.ceil(minimum / MIB)}M`);
+    await expect(Model.open(deep, { budget: minimum - 1 })).rejects.toThrow(`\`budget\` ${Math.ceil(minimum / MIB)}M`);
   });
 
   test("an abandoned pass leaves no stale layer behind", async () => {

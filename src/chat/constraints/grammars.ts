@@ -2,6 +2,7 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { awakeTimer } from "../../util/concurrency/awake-timer.ts";
+import { Semaphore } from "../../util/concurrency/semaphore.ts";
 import { reasonOf, WasteError } from "../../util/errors.ts";
 import { range } from "../../util/units.ts";
 import { Thread } from "../../util/workers.ts";
@@ -29,7 +30,7 @@ export class Grammars implements Disposable {
   readonly masks: Masks;
   private thread: Thread<GrammarApi> | undefined;
   /** Matchers use the thread one at a time, so that a failure or a timeout belongs to the one that caused it. */
-  private queue: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Semaphore(1);
   private matchers = 0;
   private isClosed = false;
 
@@ -55,7 +56,7 @@ export class Grammars implements Disposable {
     return {
       accept: (token) => tokens.push(token),
       next: () => this.enqueue(advance),
-      [Symbol.dispose]: () => void this.queue.then(() => owner?.call("close", [id])).catch(() => {}),
+      [Symbol.dispose]: () => void this.turns.run(() => void owner?.call("close", [id]).catch(() => {})),
     };
   }
 
@@ -65,7 +66,7 @@ export class Grammars implements Disposable {
   }
 
   private enqueue<T>(work: (thread: Thread<GrammarApi>) => Promise<T>): Promise<T> {
-    const result = this.queue.then(async () => {
+    return this.turns.run(async () => {
       try {
         const thread = await this.start();
         using _limit = awakeTimer(1000 * TIME_LIMIT_SECONDS, () => thread.terminate(tooSlow()));
@@ -75,8 +76,6 @@ export class Grammars implements Disposable {
         throw error instanceof WasteError ? error : new Error(`a schema could not be followed: ${reasonOf(error)}`);
       }
     });
-    this.queue = result.catch(() => {});
-    return result;
   }
 
   private async start(): Promise<Thread<GrammarApi>> {

@@ -1,8 +1,8 @@
 // This machine's limits: how fast its cores read memory, and how fast a disk gives expert records.
 
 import fs from "node:fs";
-import type { BankFile, ReadWork } from "../experts/io/read-work.ts";
-import { Readers, readersFor } from "../experts/io/readers.ts";
+import type { Drive } from "../experts/io/drives.ts";
+import { Readers, type ReadWork, readersFor } from "../experts/io/readers.ts";
 import type { MemoryPlan } from "../index.ts";
 import { Compute } from "../native/compute.ts";
 import { loadKernels } from "../native/kernels.ts";
@@ -11,6 +11,7 @@ import { scan } from "../native/ops/encode.ts";
 import { machineRam } from "../native/os/machine.ts";
 import { closeWeights, dropCached, openWeights } from "../tensors/direct-file.ts";
 import { FAULTS } from "../tensors/faults.ts";
+import type { ExpertMatrix } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { Random } from "../util/random.ts";
 import { clamp, GIB, MIB, PAGE, range, sum } from "../util/units.ts";
@@ -69,30 +70,30 @@ export type DriveFiles = (string | undefined)[];
 export async function diskRate(paths: DriveFiles[], recordBytes: number): Promise<DiskRate> {
   await using open = new AsyncDisposableStack();
   const arena = open.adopt(new Arena(PROBE_BUFFERS * (recordBytes + PAGE), true), (arena) => arena.release());
-  const buffers = range(PROBE_BUFFERS).map(() => arena.allocate(recordBytes, PAGE).bytes.fill(1));
-  const openBank = (path: string): BankFile =>
-    open.adopt({ ...openWeights(path, buffers[0]), layer: 0, codebookBase: 0 }, closeWeights);
-  const drives = paths.map((banks) => ({
-    folder: "",
-    banks: banks.map((path) => (path ? openBank(path) : undefined)),
-  }));
-  const files = drives.flatMap(({ banks }) => banks.flatMap((file) => file ?? []));
+  const buffers = range(PROBE_BUFFERS).map(() => arena.allocate(recordBytes, PAGE));
+  for (const { bytes } of buffers) bytes.fill(1);
+  const own = paths[0].flatMap((path) => path ?? []);
+  const drives = paths.map((copies): Drive => {
+    const present = copies.flatMap((path, i) => (path ? [[paths[0][i] as string, path]] : []));
+    return {
+      folder: "",
+      files: new Map(present.map(([own, path]) => [own, open.adopt(openWeights(path), closeWeights)])),
+    };
+  });
+  const files = drives.flatMap(({ files }) => [...files.values()]);
   const sizes = files.map(({ path }) => fs.statSync(path));
-  const expertsPerBank = Math.floor(sizes[0].size / recordBytes);
+  const experts = Math.floor(sizes[0].size / recordBytes);
+  // Three matrices of equal size, so that a record is read in the same pieces as a real one.
+  const matrices = range(3).map((kind): ExpertMatrix => {
+    const offset = (kind * recordBytes) / 3;
+    return { rows: 1, cols: recordBytes / 12, encoding: { format: "F32" }, slice: 0, offset, scaleOffset: 0 };
+  });
   const work: ReadWork = {
-    trunk: files[0],
-    tensors: [],
     drives,
     readersPerDrive: readersFor(sum(sizes.map(({ size }) => size))),
-    expertsPerBank,
-    layout: {
-      bytes: recordBytes,
-      end: recordBytes,
-      dataOffsets: range(3).map((kind) => (kind * recordBytes) / 3),
-      scaleOffsets: [recordBytes - 1],
-    },
+    tensors: [],
+    banks: own.map((file) => ({ layer: 0, experts, slices: [{ file, offset: 0, length: recordBytes }], matrices })),
     slabs: range(PROBE_SLOTS).map((slot) => buffers[slot % PROBE_BUFFERS]),
-    isProbe: true,
   };
   const readers = open.adopt(new Readers(work), (readers) => readers.close());
   await readers.start();
@@ -104,14 +105,14 @@ export async function diskRate(paths: DriveFiles[], recordBytes: number): Promis
     "the files are sparse or compressed": sizes.some(({ blocks, size }) => blocks * 512 < size / 2),
   };
   return {
-    bytesPerSecond: timeReads(readers, paths[0].length * expertsPerBank),
+    bytesPerSecond: timeReads(readers, own.length * experts),
     caveat: Object.entries(caveats).find(([, holds]) => holds)?.[0],
   };
 }
 
 function timeReads(readers: Readers, records: number): number {
   const random = new Random(1);
-  const post = (slot: number): void => readers.postRecord(slot, Math.floor(random.next() * records), "demand");
+  const post = (slot: number): void => readers.post(slot, "demand", Math.floor(random.next() * records));
   const started = performance.now();
   range(PROBE_SLOTS).forEach(post);
   for (let posted = 0; performance.now() - started < PROBE_MILLISECONDS && posted < PROBE_PASSES * records; ) {

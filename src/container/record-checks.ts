@@ -1,37 +1,36 @@
-// Ties each record that is read to its container. Another conversion of the same model has records that pass every check of
-// their own, so the manifest lists the records' checksums. Where it does not, as with the C engine's converter, they are taken
-// from the headers in the container's own banks, in the background or when first needed, while those files are unchanged.
+// The checks on a container's records while its model runs.
+//
+// Another conversion of the same model has records that pass every check of their own, so the manifest lists the
+// records' checksums. The C engine's converter writes no such list. It is then collected from the headers in the
+// container's own banks, in the background or when first needed, for as long as those files are unchanged.
 
 import fs from "node:fs";
 import path from "node:path";
-import { Arena } from "../native/memory.ts";
-import { PartReader, readPages, stampOf, type WeightFile } from "../tensors/direct-file.ts";
+import type { Block } from "../native/memory.ts";
+import { alignedPages, PartReader, readPage, readPages, stampOf, type WeightFile } from "../tensors/direct-file.ts";
+import type { Fault } from "../tensors/faults.ts";
+import type { StoredBank } from "../tensors/stored-model.ts";
 import { PAGE, range } from "../util/units.ts";
 import type { Bank } from "./manifest.ts";
-import { crcOf, type RecordLayout, statedChecksum } from "./record.ts";
+import { checkRecord, coveredBy, crcOf, type RecordLayout, statedChecksum } from "./record.ts";
 
-export interface BankFile extends WeightFile {
-  layer: number;
-  codebookBase: number;
-  /** The manifest's, if it lists them. */
-  crcs?: Uint32Array;
-}
-
-/** Plain data, which threads share. A key is bank * expertsPerBank + expert. */
-export interface ChecksumTable {
-  banks: BankFile[];
-  expertsPerBank: number;
-  layout: Pick<RecordLayout, "bytes" | "end">;
-  /** For each key: UNREAD, DAMAGED or KNOWN, and the checksum if it is known. */
-  states: Int8Array;
+/** Plain data, which threads share. */
+export interface RecordBank extends Bank {
+  layout: RecordLayout;
+  /** The container's own file. */
+  home: WeightFile;
+  /** Each record's checksum, or 0 while it is unknown. */
   checksums: Uint32Array;
-  /** For each bank, 1 once its file has been seen to change. */
-  changed: Int8Array;
 }
 
-const UNREAD = 0;
-const DAMAGED = 1;
-const KNOWN = 2;
+/** Undefined unless the bank is a container's. `files` has the model's own files, by path. */
+export function openRecords({ records, slices }: StoredBank, files: Map<string, WeightFile>): RecordBank | undefined {
+  const bank = records as Omit<RecordBank, "home" | "checksums"> | undefined;
+  if (!bank) return undefined;
+  const checksums = new Uint32Array(new SharedArrayBuffer(4 * bank.experts));
+  checksums.set(bank.crcs ?? []);
+  return { ...bank, home: files.get(slices[0].file) as WeightFile, checksums };
+}
 
 /** What the headers in a bank's file say. A header that is damaged or missing counts as 0. */
 export function storedChecksums(folder: string, { file, layer, experts, bytes }: Bank): Uint32Array {
@@ -43,122 +42,73 @@ export function storedChecksums(folder: string, { file, layer, experts, bytes }:
   });
 }
 
-export function newChecksumTable(
-  banks: BankFile[],
-  expertsPerBank: number,
-  layout: ChecksumTable["layout"],
-): ChecksumTable {
-  const keys = banks.length * expertsPerBank;
-  const table = {
-    banks,
-    expertsPerBank,
-    layout,
-    states: new Int8Array(new SharedArrayBuffer(keys)),
-    checksums: new Uint32Array(new SharedArrayBuffer(4 * keys)),
-    changed: new Int8Array(new SharedArrayBuffer(banks.length)),
-  };
-  for (const [bank, { crcs }] of banks.entries()) {
-    if (!crcs) continue;
-    table.checksums.set(crcs, bank * expertsPerBank);
-    table.states.fill(KNOWN, bank * expertsPerBank, (bank + 1) * expertsPerBank);
-  }
-  return table;
+/** Each step reads one header of a bank that the manifest has no checksums for. It goes across the banks first. */
+export function* collectChecksums(banks: (RecordBank | undefined)[]): Generator<unknown, void, void> {
+  const unlisted = banks.flatMap((bank) => (bank && !bank.crcs ? bank : []));
+  for (const expert of range(unlisted[0]?.experts ?? 0)) for (const bank of unlisted) yield checksumOf(bank, expert);
 }
 
-/** Whether one of the container's banks has been written to. Asked after a read, a no vouches for what was read. */
-export function hasChanged({ banks, changed }: ChecksumTable, bank: number): boolean {
-  if (!changed[bank] && stampOf(banks[bank]) !== banks[bank].stamp) changed[bank] = 1;
-  return changed[bank] === 1;
-}
-
-/** The checksum in a record's header, unless that is damaged or cannot be read. `page` is aligned memory. */
-export function readChecksum(
-  file: BankFile,
+/** Checks a record that has been read. A file that has changed may mix two conversions, which only the checksum shows. */
+export function checkExpert(
+  bank: RecordBank,
   expert: number,
-  recordBytes: number,
-  page: Uint8Array,
-): number | undefined {
+  record: Block,
+  needsChecksum: boolean,
+  crc: (bytes: Block) => number,
+): Fault | undefined {
+  const { layer, codebookBase, layout } = bank;
+  const checksum = (needsChecksum || hasChanged(bank)) && crc(coveredBy(record, layout));
+  return checkRecord(record.bytes, layout, { layer, expert, codebookBase }, checksum);
+}
+
+/** Whether a record that was read from `file` is another conversion's. A damaged header is left to `checkExpert`. */
+export function isForeign(bank: RecordBank, expert: number, file: WeightFile, header: Uint8Array): boolean {
+  const found = statedChecksum(header, bank.layer, expert);
+  if (found === undefined) return false;
+  const isMirror = file.path !== bank.home.path;
+  const expected = checksumOf(bank, expert, isMirror ? undefined : found);
+  // The container's header is damaged, or its file was touched before that was read. A copy over it changes the neighbours too.
+  if (expected === undefined) return !neighboursAgree(bank, expert, file);
+  if (found === expected) return false;
+  // The checksum in the container's header may be all that is damaged.
+  return isMirror ? found !== trueChecksum(bank, expert, expected) : expected !== trueChecksum(bank, expert, found);
+}
+
+/** Whether the container's file has been written to. Asked after a read, a no vouches for what was read. */
+const hasChanged = ({ home }: RecordBank): boolean => stampOf(home) !== home.stamp;
+
+/** The checksum in a record's header, unless that is damaged or cannot be read. */
+function readChecksum({ layer, layout }: RecordBank, expert: number, file: WeightFile): number | undefined {
+  const page = readPage(file, expert * layout.bytes);
+  return page && statedChecksum(page, layer, expert);
+}
+
+/** The checksum that a record must have. `justRead` is what the container's header says, if the caller has read it. */
+function checksumOf(bank: RecordBank, expert: number, justRead?: number): number | undefined {
+  if (bank.checksums[expert]) return bank.checksums[expert];
+  const checksum = justRead ?? readChecksum(bank, expert, bank.home);
+  if (checksum === undefined || hasChanged(bank)) return undefined;
+  bank.checksums[expert] = checksum;
+  return checksum;
+}
+
+/** The checksum of the container's own data, which differs from the `stated` one if only that is damaged. */
+function trueChecksum({ home, layer, layout }: RecordBank, expert: number, stated: number): number | undefined {
   try {
-    return readPages(file, page, expert * recordBytes) === PAGE ? statedChecksum(page, file.layer, expert) : undefined;
+    const record = alignedPages(layout.bytes);
+    readPages(home, record, expert * layout.bytes);
+    return statedChecksum(record, layer, expert) === stated ? crcOf(record, layout) : undefined;
   } catch {
     return undefined;
   }
 }
 
-/** One thread's use of the table. */
-export class RecordChecksums {
-  private swept: number;
-
-  constructor(
-    private readonly table: ChecksumTable,
-    private readonly page: Uint8Array,
-  ) {
-    this.swept = table.states.includes(UNREAD) ? 0 : table.states.length;
-  }
-
-  /** Reads one more header, across the banks first. False once there are none left. */
-  sweep(): boolean {
-    const { banks, states } = this.table;
-    if (this.swept === states.length) return false;
-    this.checksumOf(this.swept % banks.length, Math.floor(this.swept / banks.length));
-    this.swept++;
-    return true;
-  }
-
-  /** Whether a record is another conversion's, given its first page. A damaged header is left to the record's own checks. */
-  isForeign(file: BankFile, bank: number, expert: number, start: Uint8Array): boolean {
-    const found = statedChecksum(start, file.layer, expert);
-    if (found === undefined) return false;
-    const isMirror = file.path !== this.table.banks[bank].path;
-    const expected = this.checksumOf(bank, expert, isMirror ? undefined : found);
-    // The container's header is damaged, or its file was touched before that was read. A copy over it changes the neighbours too.
-    if (expected === undefined) return !this.neighboursAgree(file, bank, expert);
-    if (found === expected) return false;
-    // The checksum in the container's header may be all that is damaged.
-    return isMirror
-      ? found !== this.trueChecksum(bank, expert, expected)
-      : expected !== this.trueChecksum(bank, expert, found);
-  }
-
-  /** `justRead` is what the container's header says, if the caller has read it. */
-  private checksumOf(bank: number, expert: number, justRead?: number): number | undefined {
-    const { table } = this;
-    const key = bank * table.expertsPerBank + expert;
-    if (Atomics.load(table.states, key) === KNOWN) return table.checksums[key];
-    if (table.changed[bank]) return undefined;
-    const checksum = justRead ?? readChecksum(table.banks[bank], expert, table.layout.bytes, this.page);
-    if (hasChanged(table, bank)) return undefined;
-    if (checksum === undefined) Atomics.compareExchange(table.states, key, UNREAD, DAMAGED);
-    else {
-      table.checksums[key] = checksum;
-      Atomics.store(table.states, key, KNOWN);
-    }
-    return checksum;
-  }
-
-  /** The checksum of the container's own data, which differs from the `stated` one if only that is damaged. */
-  private trueChecksum(bank: number, expert: number, stated: number): number | undefined {
-    const { banks, layout } = this.table;
-    const arena = new Arena(layout.bytes);
-    try {
-      const record = arena.allocate(layout.bytes, PAGE).bytes;
-      readPages(banks[bank], record, expert * layout.bytes);
-      return statedChecksum(record, banks[bank].layer, expert) === stated ? crcOf(record, layout) : undefined;
-    } catch {
-      return undefined;
-    } finally {
-      arena.release();
-    }
-  }
-
-  /** Whether a file has the container's records in the nearest places, before and after an expert, that are known. */
-  private neighboursAgree(file: BankFile, bank: number, expert: number): boolean {
-    const experts = range(this.table.expertsPerBank);
-    const neighbours = [experts.slice(0, expert).reverse(), experts.slice(expert + 1)].flatMap(
-      (side) => side.find((other) => this.checksumOf(bank, other) !== undefined) ?? [],
-    );
-    const agrees = (other: number): boolean =>
-      readChecksum(file, other, this.table.layout.bytes, this.page) === this.checksumOf(bank, other);
-    return neighbours.length > 0 && neighbours.every(agrees);
-  }
+/** Whether a file has the container's records in the nearest places, before and after an expert, that are known. */
+function neighboursAgree(bank: RecordBank, expert: number, file: WeightFile): boolean {
+  const experts = range(bank.experts);
+  const neighbours = [experts.slice(0, expert).reverse(), experts.slice(expert + 1)].flatMap(
+    (side) => side.find((other) => checksumOf(bank, other) !== undefined) ?? [],
+  );
+  const agrees = (other: number): boolean => readChecksum(bank, other, file) === checksumOf(bank, other);
+  return neighbours.length > 0 && neighbours.every(agrees);
 }

@@ -3,6 +3,7 @@
 import type { Codebooks } from "../native/formats/codebooks.ts";
 import { formatOf, KNOWN_CODES, matrixBytes } from "../native/formats/formats.ts";
 import type { Block } from "../native/memory.ts";
+import type { Fault } from "../tensors/faults.ts";
 import { bindExpert, EXPERT_KINDS, type Expert, type ExpertMatrix } from "../tensors/stored-model.ts";
 import { PAGE, roundUp } from "../util/units.ts";
 import type { ExpertFormat } from "./manifest.ts";
@@ -65,7 +66,7 @@ function headerWords({ encoding, bytes, dataOffsets, scaleOffsets }: RecordLayou
 }
 
 const viewOf = (record: Uint8Array): DataView => new DataView(record.buffer, record.byteOffset, record.length);
-export const crcOf = (record: Uint8Array, { end }: Pick<RecordLayout, "end">): number =>
+export const crcOf = (record: Uint8Array, { end }: RecordLayout): number =>
   Bun.hash.crc32(record.subarray(HEADER_BYTES, end));
 
 /** The checksum that a header gives, unless it is no header of that expert's. */
@@ -88,8 +89,6 @@ export function sealRecord(record: Uint8Array, layout: RecordLayout, id: RecordI
   viewOf(record).setUint32(CRC_AT, crcOf(record, layout), true);
 }
 
-export type RecordFault = "header" | "format" | "checksum" | "index";
-
 /** The bytes that a record's CRC covers. */
 export const coveredBy = (record: Block, { end }: RecordLayout): Block =>
   record.slice(HEADER_BYTES, end - HEADER_BYTES);
@@ -100,7 +99,7 @@ export function checkRecord(
   layout: RecordLayout,
   id: RecordIdentity,
   crc: number | false = crcOf(record, layout),
-): RecordFault | undefined {
+): Fault | undefined {
   const view = viewOf(record);
   const { encoding, entries, dataOffsets, scaleOffsets } = layout;
   const { storedCodes, indexBits } = formatOf(encoding);

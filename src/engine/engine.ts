@@ -164,7 +164,7 @@ export class Engine {
     });
     let weights: Weights | undefined;
     try {
-      weights = new Weights(cpu, resolved, setup, notify);
+      weights = await Weights.open(cpu, resolved, setup, notify);
       await weights.load(pause);
       // Last, since a new thread inherits its parent's CPUs and the readers should not.
       if (plan.cpus) system().pinThread?.(plan.cpus);
@@ -220,7 +220,9 @@ export class Engine {
     if (!pressure) return;
     const { cache } = this.weights;
     const slots =
-      "trouble" in pressure ? cache.shrink(3 / 4) : cache.grow(Math.floor(pressure.room / this.plan.record));
+      "trouble" in pressure
+        ? cache.slots.shrink(3 / 4)
+        : cache.slots.grow(Math.floor(pressure.room / this.plan.record));
     const change =
       "trouble" in pressure
         ? `${pressure.trouble}, so the expert cache is shrinking`

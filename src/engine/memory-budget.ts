@@ -90,7 +90,8 @@ export class MemoryBudget {
   resizeExpertCache(reserved: number = 0): void {
     const { plan, cache } = this;
     this.reserved = reserved;
-    if (plan.record > 0) cache.limit(Math.floor((plan.minimumCache + Math.max(0, this.room - reserved)) / plan.record));
+    if (plan.record > 0)
+      cache.slots.limit(Math.floor((plan.minimumCache + Math.max(0, this.room - reserved)) / plan.record));
   }
 
   private held(): number {

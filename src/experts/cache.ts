@@ -10,15 +10,17 @@
 // 3. The caller computes each expert as it arrives (`gateUpGeneration`, `isReady`, `expert`) and calls `release`, which
 //    unpins it. It stays cached until it is evicted.
 
-import { expertIn } from "../container/record.ts";
 import type { Codebooks } from "../native/formats/codebooks.ts";
-import type { Block } from "../native/memory.ts";
 import { FAULTS } from "../tensors/faults.ts";
 import type { Expert } from "../tensors/stored-model.ts";
+import { bindExpert } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
+import { type Demand, PINNED_EXISTING, PINNED_NEW, RELEASED, WAITING } from "./demand.ts";
 import { EvictionPolicy } from "./eviction-policy.ts";
-import type { Checking, Readers } from "./io/readers.ts";
+import { slicesIn } from "./expert-layout.ts";
+import type { Outcome } from "./io/read-queue.ts";
+import type { Readers } from "./io/readers.ts";
 import { Prefetcher } from "./prefetcher.ts";
 import { Slots } from "./slots.ts";
 
@@ -26,41 +28,6 @@ import { Slots } from "./slots.ts";
 const MAX_OUTSTANDING_MISSES = 48;
 /** The same limit as a share of the slots. The lower of the two applies, but two tokens' experts are always allowed. */
 const MAX_OUTSTANDING_SHARE = 1 / 4;
-
-// The states of an expert in a demand.
-/** Not pinned yet. */
-const WAITING = 0;
-/** Pinned in a slot that it already had. Its read may still be in progress. */
-const PINNED_EXISTING = 1;
-/** Pinned in a slot that was allocated for this demand. */
-const PINNED_NEW = 2;
-/** Computed and unpinned. */
-const RELEASED = 3;
-
-export interface CacheParts extends Checking {
-  readers: Readers;
-  slots: Block[];
-  /** For each bank, its three kinds' codebooks. */
-  books: Codebooks[][];
-  expertsPerBank: number;
-  expertsPerToken: number;
-}
-
-/** The experts that a pass needs in one layer, ascending. The cache's methods take an index into this list. */
-export class Demand {
-  bank = 0;
-  count = 0;
-  readonly experts: Int32Array;
-  readonly states: Uint8Array;
-  /** Whether each expert has been counted as a hit or a miss. */
-  readonly counted: Uint8Array;
-
-  constructor(maxExperts: number) {
-    this.experts = new Int32Array(maxExperts);
-    this.states = new Uint8Array(maxExperts);
-    this.counted = new Uint8Array(maxExperts);
-  }
-}
 
 export class ExpertCache {
   readonly policy: EvictionPolicy;
@@ -74,31 +41,29 @@ export class ExpertCache {
   private readonly boosts: Float64Array;
   /** The only demand that has slots pinned. Two passes can alternate, each with its own demand. */
   private active: Demand | undefined;
-  /** For each slot, the matrices in it, and the bank whose codebooks they have. */
-  private readonly views: ({ bank: number; expert: Expert } | undefined)[] = [];
-  /** For each slot, the last read generation that passed verification. */
-  private readonly verified: Int32Array;
+  /** For each slot, the expert that was last computed from it, and its matrices. */
+  private readonly views: ({ key: number; expert: Expert } | undefined)[] = [];
   /** The index of the active demand's first expert that may still need a slot. */
   private nextIndex = 0;
   /** How many of its experts are in the state PINNED_NEW. */
   private outstandingMisses = 0;
-  /** The number of slots that the machine's free memory allows. */
-  private targetSlots: number;
-  /** The number of slots that the memory budget allows, after the sessions' share. */
-  private budgetSlots = Number.POSITIVE_INFINITY;
 
-  constructor(private readonly parts: CacheParts) {
-    this.policy = new EvictionPolicy(parts.books.length, parts.expertsPerBank);
-    this.slots = new Slots(parts.slots, parts.readers, this.policy);
-    this.prefetcher = new Prefetcher(this.slots, parts.readers.queue, this.policy, parts.expertsPerToken);
-    this.boosts = new Float64Array(parts.expertsPerBank);
-    this.verified = new Int32Array(parts.slots.length);
-    this.targetSlots = this.slots.count;
+  /** `books` has each bank's codebooks for gate, up and down. */
+  constructor(
+    private readonly readers: Readers,
+    private readonly books: Codebooks[][],
+    private readonly expertsPerToken: number,
+  ) {
+    const { banks } = readers.work;
+    this.policy = new EvictionPolicy(banks.length, banks[0]?.experts ?? 0);
+    this.slots = new Slots(readers, this.policy, 2 * expertsPerToken);
+    this.prefetcher = new Prefetcher(this.slots, readers.queue, this.policy, expertsPerToken);
+    this.boosts = new Float64Array(this.policy.expertsPerBank);
   }
 
   /** Whether the limits allow a slot for every expert of the model. */
   get holdsAll(): boolean {
-    return Math.min(this.targetSlots, this.budgetSlots) >= this.policy.totals.length;
+    return this.slots.allowed >= this.policy.totals.length;
   }
 
   /** Whether a released slot keeps its expert. Slots that `holdsAll` counts may not be back in service yet. */
@@ -108,11 +73,11 @@ export class ExpertCache {
 
   /** Whether every piece that is demanded is being read, so that a wait is nearly over. */
   get isNearlyDone(): boolean {
-    return this.parts.readers.queue.demandsWaiting === 0;
+    return this.readers.queue.demandsWaiting === 0;
   }
 
   key(bank: number, expert: number): number {
-    return bank * this.parts.expertsPerBank + expert;
+    return bank * this.policy.expertsPerBank + expert;
   }
 
   /**
@@ -140,7 +105,7 @@ export class ExpertCache {
    * Counts the expert uses of the first `rows` draft tokens, which `begin` left out and which have now been accepted.
    */
   observeAccepted(bank: number, routes: Int32Array, rows: number): void {
-    const { expertsPerToken } = this.parts;
+    const { expertsPerToken } = this;
     this.slots.invalidateRanking(bank);
     for (let row = 0; row < rows; row++)
       this.policy.observe(bank, routes.subarray(row * expertsPerToken, (row + 1) * expertsPerToken), [0]);
@@ -170,7 +135,7 @@ export class ExpertCache {
     const { slots } = this;
     this.abandon();
     this.active = demand;
-    slots.resize(Math.min(this.targetSlots, this.budgetSlots));
+    slots.resize(slots.allowed);
     // Pin the cached experts first, so that the misses do not evict them, but leave room for the misses.
     let pinnable = demand.count <= slots.count ? demand.count : Math.ceil(slots.count / 2);
     for (let i = 0; i < demand.count && pinnable > 0; i++)
@@ -186,31 +151,26 @@ export class ExpertCache {
 
   /**
    * Zero until an expert's gate and up matrices have been read, and then a number that identifies that read. They are
-   * not verified yet, and a bad record is read again under a new number. So whatever is computed from them is valid
+   * not verified yet, and a bad expert is read again under a new number. So whatever is computed from them is valid
    * only if the number is the same once the expert `isReady`.
    */
   gateUpGeneration(demand: Demand, index: number): number {
-    const { queue } = this.parts.readers;
-    return demand.states[index] === WAITING ? 0 : queue.generation(this.slots.job(this.keyAt(demand, index)));
+    return demand.states[index] === WAITING ? 0 : this.readers.generation(this.slots.job(this.keyAt(demand, index)));
   }
 
-  /** Whether an expert is fully read and intact. Each read is verified once. */
+  /** Whether an expert is fully read and intact. */
   isReady(demand: Demand, index: number): boolean {
-    const { slots, parts, verified } = this;
-    const key = this.keyAt(demand, index);
-    if (demand.states[index] === WAITING || slots.outcome(key) !== "ready") return false;
-    const [slot, generation] = [slots.slotOf[key], this.gateUpGeneration(demand, index)];
-    if (verified[slot] !== generation && parts.readers.check(slot, key, slots.blocks[slot], parts))
-      verified[slot] = generation;
-    return verified[slot] === generation;
+    return this.poll(demand, index) === "ready";
   }
 
   /** An expert's matrices, as views of its slot. Call it only when `gateUpGeneration` is not zero. */
   expert(demand: Demand, index: number): Expert {
-    const { bank } = demand;
-    const slot = this.slots.slotOf[this.keyAt(demand, index)];
-    if (this.views[slot]?.bank !== bank) {
-      this.views[slot] = { bank, expert: expertIn(this.slots.blocks[slot], this.parts.layout, this.parts.books[bank]) };
+    const key = this.keyAt(demand, index);
+    const slot = this.slots.slotOf[key];
+    if (this.views[slot]?.key !== key) {
+      const bank = this.readers.work.banks[demand.bank];
+      const slices = slicesIn(this.readers.slots[slot], bank, demand.experts[index]);
+      this.views[slot] = { key, expert: bindExpert(bank.matrices, slices, this.books[demand.bank]) };
     }
     return this.views[slot].expert;
   }
@@ -225,17 +185,16 @@ export class ExpertCache {
 
   /** Blocks until some read has made progress, or for a short while. */
   wait(): void {
-    this.parts.readers.wait();
+    this.readers.wait();
     this.issueReads();
   }
 
   /** Why an expert will not arrive, if no drive has a good copy. `retry` asks for it again. */
   failure(demand: Demand, index: number): WasteError | undefined {
-    const key = this.keyAt(demand, index);
-    const outcome = demand.states[index] === WAITING ? "pending" : this.slots.outcome(key);
+    const outcome = this.poll(demand, index);
     if (outcome === "pending" || outcome === "ready") return undefined;
     const advice = outcome === "foreign" ? "run waste verify, and open the model again" : "run waste verify";
-    const message = `${this.parts.readers.describe(key)} ${FAULTS[outcome]}: ${advice}`;
+    const message = `${this.readers.describe(this.keyAt(demand, index))} ${FAULTS[outcome]}: ${advice}`;
     return new WasteError(outcome === "format" ? "unsupported" : "io", message);
   }
 
@@ -258,31 +217,12 @@ export class ExpertCache {
     for (const key of keys.slice(0, slots.unused)) slots.fetch(key, "warm");
   }
 
-  /** Caps the number of slots. The memory of unpinned slots over the cap is freed at once. */
-  limit(count: number): void {
-    this.budgetSlots = count;
-    if (count < this.slots.count) this.slots.resize(count);
-  }
-
-  /** From the next layer on, keeps only `share` of the occupied slots. Returns the new limit, if it is lower. */
-  shrink(share: number): number | undefined {
-    const used = Math.min(this.targetSlots, this.slots.count - this.slots.unused);
-    const target = Math.max(2 * this.parts.expertsPerToken, Math.floor(share * used));
-    if (target >= this.targetSlots) return undefined;
-    this.targetSlots = target;
-    return target;
-  }
-
-  /** Takes back up to `count` of the slots that `shrink` gave up. Returns the new limit, if it is higher. */
-  grow(count: number): number | undefined {
-    const target = Math.min(this.slots.blocks.length, this.targetSlots + count);
-    if (target <= this.targetSlots) return undefined;
-    this.targetSlots = target;
-    return target;
-  }
-
   private keyAt({ bank, experts }: Demand, index: number): number {
     return this.key(bank, experts[index]);
+  }
+
+  private poll(demand: Demand, index: number): Outcome {
+    return demand.states[index] === WAITING ? "pending" : this.readers.poll(this.slots.job(this.keyAt(demand, index)));
   }
 
   private unpinActive(): void {
@@ -290,7 +230,7 @@ export class ExpertCache {
     for (let i = 0; active && i < active.count; i++) {
       if (active.states[i] !== PINNED_EXISTING && active.states[i] !== PINNED_NEW) continue;
       this.slots.unpin(this.keyAt(active, i));
-      this.parts.readers.queue.withdraw(this.slots.job(this.keyAt(active, i)));
+      this.readers.queue.withdraw(this.slots.job(this.keyAt(active, i)));
       active.states[i] = WAITING;
     }
     this.active = undefined;
@@ -303,7 +243,7 @@ export class ExpertCache {
    */
   private pinIfCached(demand: Demand, index: number): boolean {
     const { slots } = this;
-    const { queue } = this.parts.readers;
+    const { queue } = this.readers;
     const key = this.keyAt(demand, index);
     if (!slots.has(key)) return false;
     let isHit = queue.fractionStarted(slots.job(key)) > 0;
@@ -330,7 +270,7 @@ export class ExpertCache {
   private issueReads(): void {
     const { active } = this;
     const limit = Math.max(
-      2 * this.parts.expertsPerToken,
+      2 * this.expertsPerToken,
       Math.min(MAX_OUTSTANDING_MISSES, MAX_OUTSTANDING_SHARE * this.slots.count),
     );
     for (; active && this.nextIndex < active.count; this.nextIndex++) {

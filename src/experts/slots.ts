@@ -1,9 +1,10 @@
-// The expert cache's memory: equal slots of one expert each, with pinning and eviction.
+// The expert cache's memory: equal slots of one expert each, with pinning, eviction and limits on their number.
 
-import type { Block } from "../native/memory.ts";
+import { range } from "../util/units.ts";
 import type { EvictionPolicy } from "./eviction-policy.ts";
 import { NONE } from "./io/job-lists.ts";
-import type { Outcome, Priority } from "./io/read-queue.ts";
+import type { Priority } from "./io/queue-memory.ts";
+import type { Outcome } from "./io/read-queue.ts";
 import type { Readers } from "./io/readers.ts";
 import { Ranking } from "./ranking.ts";
 
@@ -20,22 +21,33 @@ export class Slots {
   /** The eviction order. The `stale` banks are updated lazily, at the next eviction. */
   private readonly ranking: Ranking;
   private readonly stale = new Set<number>();
+  /** The number of slots that the machine's free memory allows. */
+  private memoryLimit: number;
+  /** The number of slots that the memory budget allows, after the sessions' share. */
+  private budgetLimit = Number.POSITIVE_INFINITY;
 
   constructor(
-    readonly blocks: Block[],
     private readonly readers: Readers,
     private readonly policy: EvictionPolicy,
+    /** `shrink` leaves at least this many slots. */
+    private readonly minimum: number,
   ) {
     const keys = policy.totals.length;
     this.slotOf = new Int32Array(keys).fill(NONE);
     this.pins = new Uint8Array(keys);
     this.ranking = new Ranking(keys);
-    this.free = blocks.map((_, slot) => blocks.length - 1 - slot);
+    this.free = range(readers.slots.length).reverse();
+    this.memoryLimit = readers.slots.length;
   }
 
   /** The slots in service. */
   get count(): number {
-    return this.blocks.length - this.retired.length;
+    return this.readers.slots.length - this.retired.length;
+  }
+
+  /** The slots that the limits allow. */
+  get allowed(): number {
+    return Math.min(this.memoryLimit, this.budgetLimit);
   }
 
   get unused(): number {
@@ -48,9 +60,10 @@ export class Slots {
 
   /** The readers' job for an expert that has a slot. */
   job(key: number): number {
-    return this.readers.firstSlot + this.slotOf[key];
+    return this.readers.jobOf(this.slotOf[key]);
   }
 
+  /** Whether an expert's bytes have arrived. `Readers.poll` verifies them. */
   outcome(key: number): Outcome {
     return this.readers.queue.outcome(this.job(key));
   }
@@ -70,7 +83,7 @@ export class Slots {
 
   /** Queues the read of an expert into its slot, from the start. No reader may be writing to the slot. */
   post(key: number, priority: Priority): void {
-    this.readers.postRecord(this.slotOf[key], key, priority);
+    this.readers.post(this.job(key), priority, key);
   }
 
   /**
@@ -94,9 +107,32 @@ export class Slots {
     while (this.count < count) this.free.push(this.retired.pop() as number);
     while (this.count > count && (this.free.length > 0 || this.evict())) {
       const slot = this.free.pop() as number;
-      this.blocks[slot].discard();
+      this.readers.slots[slot].discard();
       this.retired.push(slot);
     }
+  }
+
+  /** Caps the number of slots. The memory of unpinned slots over the cap is freed at once. */
+  limit(count: number): void {
+    this.budgetLimit = count;
+    if (count < this.count) this.resize(count);
+  }
+
+  /** From the next layer on, keeps only `share` of the occupied slots. Returns the new limit, if it is lower. */
+  shrink(share: number): number | undefined {
+    const used = Math.min(this.memoryLimit, this.count - this.unused);
+    const target = Math.max(this.minimum, Math.floor(share * used));
+    if (target >= this.memoryLimit) return undefined;
+    this.memoryLimit = target;
+    return target;
+  }
+
+  /** Takes back up to `count` of the slots that `shrink` gave up. Returns the new limit, if it is higher. */
+  grow(count: number): number | undefined {
+    const target = Math.min(this.readers.slots.length, this.memoryLimit + count);
+    if (target <= this.memoryLimit) return undefined;
+    this.memoryLimit = target;
+    return target;
   }
 
   private freeSlot(key: number): void {

@@ -19,38 +19,40 @@ export interface WeightFile {
 
 const NO_FD = -1;
 
-export type FileCalls = Pick<typeof fs, "openSync" | "readSync" | "closeSync">;
+export const alignedPages = (bytes: number): Uint8Array => new Arena(bytes).allocate(bytes, PAGE).bytes;
+
+/** This thread's memory for reads of one page. */
+const PAGE_BUFFER = alignedPages(PAGE);
 
 /**
- * `page` is aligned memory for a trial read: some filesystems refuse direct I/O at once, and others only then.
- * Reads from a direct file must start, end and land on multiples of PAGE.
+ * Falls back to the page cache if the filesystem refuses direct I/O, which some do only at the first read. Reads from a
+ * direct file must start, end and land on multiples of PAGE.
  */
-export function openWeights(path: string, page: Uint8Array, calls: FileCalls = fs): WeightFile {
+export function openWeights(path: string, direct: boolean = true): WeightFile {
   const { O_RDONLY, O_DIRECT } = fs.constants;
   const isByFlag = process.platform === "linux";
+  const openBuffered = (): WeightFile => stamped({ path, fd: fs.openSync(path, O_RDONLY), direct: false });
   return attempt(`open ${path}`, () => {
+    if (!direct) return openBuffered();
     let fd: number | undefined;
     try {
-      fd = calls.openSync(path, O_RDONLY | (isByFlag ? O_DIRECT : 0));
+      fd = fs.openSync(path, O_RDONLY | (isByFlag ? O_DIRECT : 0));
       // While a buffered handle is open, Windows keeps its cache in step with each unbuffered read, and they take turns.
       if (system().unbuffered) {
-        calls.closeSync(fd);
+        fs.closeSync(fd);
         fd = NO_FD;
       }
       const file = { path, fd, direct: isByFlag || fd === NO_FD || system().bypassCache?.(fd) === true };
-      readPages(file, page.subarray(0, PAGE), 0, calls);
+      readPages(file, PAGE_BUFFER, 0);
       return stamped(file);
     } catch (error) {
       if (fd === NO_FD) system().unbuffered?.close(path);
-      else if (fd !== undefined) calls.closeSync(fd);
+      else if (fd !== undefined) fs.closeSync(fd);
       else if (errno(error) === "ENOENT") throw error;
     }
-    return stamped({ path, fd: calls.openSync(path, O_RDONLY), direct: false });
+    return openBuffered();
   });
 }
-
-export const openBuffered = (path: string): WeightFile =>
-  stamped({ path, fd: attempt(`open ${path}`, () => fs.openSync(path, "r")), direct: false });
 
 /** Something that changes when a file is written to. Undefined if the system cannot say. */
 export function stampOf({ path, fd }: WeightFile): string | undefined {
@@ -65,24 +67,28 @@ export function stampOf({ path, fd }: WeightFile): string | undefined {
 const stamped = (file: WeightFile): WeightFile => ({ ...file, stamp: stampOf(file) });
 
 /** Fills whole pages, and gives the count read. A direct read cannot go on from the middle of a page, where a file ends. */
-export function readPages(
-  { path, fd, direct }: WeightFile,
-  into: Uint8Array,
-  position: number,
-  calls: FileCalls = fs,
-): number {
+export function readPages({ path, fd, direct }: WeightFile, into: Uint8Array, position: number): number {
   const unbuffered = direct ? system().unbuffered : undefined;
   let done = 0;
   for (let count = 1; done < into.length && count > 0 && (!direct || done % PAGE === 0); done += count) {
     const length = Math.min(into.length - done, GIB);
     count = unbuffered
       ? unbuffered.read(path, into.subarray(done, done + length), position + done)
-      : calls.readSync(fd, into, done, length, position + done);
+      : fs.readSync(fd, into, done, length, position + done);
   }
   return done;
 }
 
-export function closeWeights({ path, fd }: Pick<WeightFile, "path" | "fd">): void {
+/** The page in which a position lies, until the next call. Undefined if it cannot be read whole. */
+export function readPage(file: WeightFile, position: number): Uint8Array | undefined {
+  try {
+    return readPages(file, PAGE_BUFFER, position - (position % PAGE)) === PAGE ? PAGE_BUFFER : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+export function closeWeights({ path, fd }: WeightFile): void {
   system().unbuffered?.close(path);
   if (fd !== NO_FD) fs.closeSync(fd);
 }
@@ -93,7 +99,7 @@ export class PartReader implements Disposable {
   private pages = alignedPages(2 * PAGE);
 
   constructor(path: string) {
-    this.file = openWeights(path, this.pages);
+    this.file = openWeights(path);
   }
 
   /** Gives fewer bytes at the file's end. They last until the next call. */
@@ -110,8 +116,6 @@ export class PartReader implements Disposable {
     closeWeights(this.file);
   }
 }
-
-const alignedPages = (bytes: number): Uint8Array => new Arena(bytes).allocate(bytes, PAGE).bytes;
 
 /** An open file can be read after it is deleted. */
 export const isDeleted = ({ path, fd }: WeightFile): boolean =>

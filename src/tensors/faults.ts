@@ -13,3 +13,5 @@ export const FAULTS = {
   gone: "has disappeared",
   hung: "does not arrive",
 };
+
+export type Fault = keyof typeof FAULTS;

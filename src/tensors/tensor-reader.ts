@@ -2,33 +2,35 @@
 
 import { shiftCrc } from "../util/crc.ts";
 import { KIB, MIB, PAGE, range, roundUp, sum } from "../util/units.ts";
+import type { Fault } from "./faults.ts";
 import type { StoredTensor } from "./stored-model.ts";
 
 /** Fills `into` from a position, and gives the count read, which is short only at the end of the file. */
-export type ReadAt = (into: Uint8Array, position: number) => number;
+export type ReadAt = (file: string, into: Uint8Array, position: number) => number;
 
 /** A tensor's data, or its scales. */
 export interface Extent {
   position: number;
   length: number;
   /** Page-aligned memory of `extentRoom` bytes. Without it, the bytes are only checked. */
-  room: Uint8Array | undefined;
+  room?: Uint8Array;
   /** Shared memory that takes a checksum for each unit of its pages, so that parts of it can be read again later. */
   unitCrcs?: Uint32Array;
 }
 
 export interface TensorRead {
+  file: string;
   format: StoredTensor["format"];
   /** The data, then the scales if there are any. */
   extents: Extent[];
-  crc: number | undefined;
+  crc?: number;
+  /** For a tensor without a checksum, the CRC-32 that it had when it was first read. */
+  firstCrc?: number;
   /** How much of a tensor without a checksum may be zeros. An embedding may have unused rows. */
   zeros: "all" | "rows" | "none";
 }
 
-export type TensorFault = "short" | "checksum" | "zeroed" | "not finite";
-
-/** The most that is read at a time, of a record or of a tensor that is only checked. */
+/** The most that is read at a time, of an expert or into a bounce buffer. */
 export const PIECE_BYTES = 2 * MIB;
 /** Fresh memory comes in huge pages, and two threads that touch one at the same time both clear it. */
 const ROOM_PIECE_BYTES = 4 * MIB;
@@ -49,6 +51,7 @@ const crcsOf = (pages: Uint8Array): number[] =>
 /** Some bytes of an extent, in `pages`. Undefined unless they are what they were when all of it was checked. */
 export function readChecked(
   read: ReadAt,
+  file: string,
   extent: Extent,
   offset: number,
   length: number,
@@ -58,7 +61,7 @@ export function readChecked(
   const first = Math.floor((skip + offset) / UNIT_BYTES);
   const from = first * UNIT_BYTES;
   const count = Math.min(roundUp(skip + offset + length, UNIT_BYTES), skip + extent.length) - from;
-  if (read(pages.subarray(0, roundUp(count, PAGE)), extent.position - skip + from) < count) return undefined;
+  if (read(file, pages.subarray(0, roundUp(count, PAGE)), extent.position - skip + from) < count) return undefined;
   const isSame = crcsOf(pages.subarray(0, count)).every((crc, i) => crc === extent.unitCrcs?.[first + i]);
   return isSame ? pages.subarray(skip + offset - from, skip + offset - from + length) : undefined;
 }
@@ -67,10 +70,14 @@ export function extentRoom(position: number, length: number): number {
   return roundUp((position % PAGE) + length, PAGE);
 }
 
-/** Where in its room an extent lies once read. Kernels want whole cache lines, and the file promises no alignment. */
-export function extentStart(position: number): number {
-  return position % 64 === 0 ? position % PAGE : 0;
-}
+/** Kernels want whole cache lines, and a file promises no alignment. An extent that lacks it is copied into place. */
+const isAligned = (position: number): boolean => position % 64 === 0;
+
+/** Where in its room an extent lies once read. */
+export const extentStart = (position: number): number => (isAligned(position) ? position % PAGE : 0);
+
+/** The memory that an extent is read straight into, unless it goes through a bounce buffer. */
+const directRoom = ({ position, room }: Extent): Uint8Array | undefined => (isAligned(position) ? room : undefined);
 
 /** Whole pages of a tensor, which can be read and examined by themselves. */
 export interface TensorPiece {
@@ -81,7 +88,7 @@ export interface TensorPiece {
 }
 
 /** What some pieces showed. Those of one tensor add up: by XOR, by OR, and to the first fault. */
-export interface Finding<Fault> {
+export interface Finding {
   crc: number;
   /** A bit for each extent that has more than zeros. */
   filled: number;
@@ -89,36 +96,40 @@ export interface Finding<Fault> {
 }
 
 export function tensorPieces({ extents }: TensorRead): TensorPiece[] {
-  return extents.flatMap(({ position, length, room }, extent) => {
-    const [total, most] = [(position % PAGE) + length, room ? ROOM_PIECE_BYTES : PIECE_BYTES];
-    return range(Math.ceil(total / most)).map((i) => ({
-      extent,
-      at: i * most,
-      length: Math.min(most, total - i * most),
+  return extents.flatMap((extent, index) => {
+    const total = (extent.position % PAGE) + extent.length;
+    const step = directRoom(extent) ? ROOM_PIECE_BYTES : PIECE_BYTES;
+    return range(Math.ceil(total / step)).map((i) => ({
+      extent: index,
+      at: i * step,
+      length: Math.min(step, total - i * step),
     }));
   });
 }
 
-/** Where a piece lies in the file, and the pages to read it into. `spare` is PIECE_BYTES of aligned memory. */
+/** Where a piece lies in the file, and the pages to read it into. `bounce` is PIECE_BYTES of aligned memory. */
 export function locatePiece(
   { extents }: TensorRead,
   { extent, at, length }: TensorPiece,
-  spare: Uint8Array,
-): { position: number; pages: Uint8Array } {
-  const { position, room } = extents[extent];
-  const pages = (room?.subarray(at) ?? spare).subarray(0, roundUp(length, PAGE));
-  return { position: position - (position % PAGE) + at, pages };
+  bounce: Uint8Array,
+): { position: number; pages: Uint8Array; length: number } {
+  const { position } = extents[extent];
+  const pages = (directRoom(extents[extent])?.subarray(at) ?? bounce).subarray(0, roundUp(length, PAGE));
+  return { position: position - (position % PAGE) + at, pages, length };
 }
 
-export function examinePiece(
+/** Examines a piece that has been read, and copies it into place if it went through the bounce buffer. */
+export function takePiece(
   { format, extents, crc, zeros }: TensorRead,
   { extent, at, length }: TensorPiece,
   pages: Uint8Array,
-): Finding<TensorFault> {
-  const skip = extents[extent].position % PAGE;
+): Finding {
+  const { position, room, unitCrcs } = extents[extent];
+  const skip = position % PAGE;
   const bytes = pages.subarray(at === 0 ? skip : 0, length);
   const offset = Math.max(0, at - skip);
-  extents[extent].unitCrcs?.set(crcsOf(pages.subarray(0, length)), at / UNIT_BYTES);
+  if (!isAligned(position)) room?.set(bytes, offset);
+  unitCrcs?.set(crcsOf(pages.subarray(0, length)), at / UNIT_BYTES);
   const after = sum(extents.slice(extent).map(({ length }) => length)) - offset - bytes.length;
   const share = shiftCrc(Bun.hash.crc32(bytes), after);
   if (crc !== undefined) return { crc: share, filled: 0 };
@@ -128,31 +139,30 @@ export function examinePiece(
   return extent === 0 && zeros === "none" && hasBlankRun(bytes) ? { ...finding, fault: "zeroed" } : finding;
 }
 
-/** Once all its pieces are in: judges a tensor, and moves each extent to its start. */
-export function finishTensor(tensor: TensorRead, { crc, filled }: Finding<unknown>): TensorFault | undefined {
-  for (const { position, length, room } of tensor.extents) {
-    const skip = position % PAGE;
-    if (extentStart(position) !== skip) room?.copyWithin(0, skip, skip + length);
-  }
+/** Judges a tensor by the findings of all its pieces. */
+export function checkTensor(tensor: TensorRead, { crc, filled }: Finding): Fault | undefined {
   if (tensor.crc !== undefined) return tensor.crc === crc >>> 0 ? undefined : "checksum";
-  return tensor.zeros === "all" || filled === 2 ** tensor.extents.length - 1 ? undefined : "zeroed";
+  if (tensor.zeros !== "all" && filled !== 2 ** tensor.extents.length - 1) return "zeroed";
+  // A streamed layer is read for every pass, and must stay what it was.
+  tensor.firstCrc ??= crc;
+  return tensor.firstCrc === crc ? undefined : "foreign";
 }
 
-/** All of it, on this thread. */
-export function readTensor(read: ReadAt, tensor: TensorRead, spare: Uint8Array): TensorFault | undefined {
+/** Reads and checks a whole tensor, on this thread. */
+export function readTensor(read: ReadAt, tensor: TensorRead, bounce: Uint8Array): Fault | undefined {
   const whole = { crc: 0, filled: 0 };
   for (const piece of tensorPieces(tensor)) {
-    const { position, pages } = locatePiece(tensor, piece, spare);
-    if (read(pages, position) < piece.length) return "short";
-    const { crc, filled, fault } = examinePiece(tensor, piece, pages);
+    const { position, pages } = locatePiece(tensor, piece, bounce);
+    if (read(tensor.file, pages, position) < piece.length) return "short";
+    const { crc, filled, fault } = takePiece(tensor, piece, pages);
     if (fault) return fault;
     whole.crc ^= crc;
     whole.filled |= filled;
   }
-  return finishTensor(tensor, whole);
+  return checkTensor(tensor, whole);
 }
 
-// The rest is for containers without checksums.
+// The rest is for tensors without checksums.
 
 /** `offset` is the piece's place in its extent. A float that straddles two pieces is left to the check on the logits. */
 function hasNonFinite(piece: Uint8Array, offset: number, kind: string): boolean {

@@ -1,6 +1,6 @@
 // A missing, truncated or inconsistent container is refused by name, and never gives logits.
 
-import { beforeAll, describe, expect, test } from "bun:test";
+import { beforeAll, describe, expect, spyOn, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { chatFormat, Model, WasteError } from "../../src/index.ts";
@@ -217,13 +217,12 @@ test.each(["openSync", "readSync"])("a filesystem that refuses direct I/O at %s 
   const refuse = () => {
     throw Object.assign(new Error("invalid argument"), { code: "EINVAL" });
   };
-  const calls = {
-    closeSync: fs.closeSync,
-    readSync: refuse,
-    openSync: (file, flags) =>
-      refusing === "openSync" && flags & fs.constants.O_DIRECT ? refuse() : fs.openSync(file, "r"),
-  };
-  const { fd, direct } = openWeights(path.join(whole, "trunk.bin"), new Uint8Array(4096), calls);
-  expect([direct, fs.readSync(fd, new Uint8Array(7), 0, 7, 3)]).toEqual([false, 7]);
+  const { openSync, readSync } = fs;
+  using _open = spyOn(fs, "openSync").mockImplementation((file, flags) =>
+    refusing === "openSync" && flags & fs.constants.O_DIRECT ? refuse() : openSync(file, "r"),
+  );
+  using _read = spyOn(fs, "readSync").mockImplementation(refuse);
+  const { fd, direct } = openWeights(path.join(whole, "trunk.bin"));
+  expect([direct, readSync(fd, new Uint8Array(7), 0, 7, 3)]).toEqual([false, 7]);
   fs.closeSync(fd);
 });

@@ -129,8 +129,8 @@ test("any mix of demands, prefetches, shrinking and abandoning serves the right 
         drop: () => rig.demand(layer, many),
         read: () => rig.step(),
         warm: () => cache.warm(true),
-        shrink: () => cache.shrink(0.75),
-        grow: () => cache.grow(2),
+        shrink: () => cache.slots.shrink(0.75),
+        grow: () => cache.slots.grow(2),
       })[kind]();
     }
     cache.abandon();

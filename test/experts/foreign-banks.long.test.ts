@@ -4,11 +4,10 @@ import { expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
 import { openContainer } from "../../src/container/container.ts";
-import { newChecksumTable, RecordChecksums } from "../../src/container/record-checks.ts";
+import { collectChecksums, isForeign, openRecords } from "../../src/container/record-checks.ts";
 import { resolveContainer } from "../../src/convert/resolved-container.ts";
 import { ModelFiles, readImage } from "../../src/index.ts";
-import { closeWeights, openBuffered } from "../../src/tensors/direct-file.ts";
-import { PAGE } from "../../src/util/units.ts";
+import { closeWeights, openWeights } from "../../src/tensors/direct-file.ts";
 import { KIMI, writeCheckpoint } from "../support/checkpoints.ts";
 import {
   computeTo,
@@ -71,18 +70,15 @@ test("a list of checksums of the wrong length is refused", async () => {
 
 test("without a list, a bank that is touched before its headers are read is told from one that is overwritten", () => {
   const folder = withoutChecksums(ours);
-  const {
-    container: { banks },
-    record,
-  } = resolveContainer(openContainer(folder));
-  const file = { ...openBuffered(path.join(folder, BANK)), ...banks[0] };
-  const checksums = new RecordChecksums(newChecksumTable([file], 8, record), new Uint8Array(PAGE));
-  const isForeign = () => checksums.isForeign(file, 0, 5, fs.readFileSync(file.path).subarray(5 * RECORD));
-  checksums.sweep();
+  const [stored] = resolveContainer(openContainer(folder)).banks;
+  const file = openWeights(path.join(folder, BANK), false);
+  const bank = openRecords(stored, new Map([[file.path, file]]));
+  const isOverwritten = () => isForeign(bank, 5, file, fs.readFileSync(file.path).subarray(5 * RECORD));
+  collectChecksums([bank]).next();
   touch(folder, BANK);
-  expect(isForeign()).toBe(false);
+  expect(isOverwritten()).toBe(false);
   editFile(folder, BANK, () => fs.readFileSync(path.join(other, BANK)));
-  expect(isForeign()).toBe(true);
+  expect(isOverwritten()).toBe(true);
   closeWeights(file);
 });
 

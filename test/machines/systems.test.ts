@@ -5,7 +5,6 @@ import fs from "node:fs";
 import { diskRate } from "../../src/bench/probes.ts";
 import { PressureWatch } from "../../src/engine/pressure.ts";
 import { ModelFiles, synth } from "../../src/index.ts";
-import { Arena } from "../../src/native/memory.ts";
 import { darwinMemory } from "../../src/native/os/darwin.ts";
 import { machineRam } from "../../src/native/os/machine.ts";
 import { system } from "../../src/native/os/os.ts";
@@ -90,7 +89,7 @@ describe("Windows", () => {
     fs.writeFileSync(file, Buffer.alloc(4096));
     using _ = supposing({ unbuffered: { read: (_, into) => into.length, close() {} } });
     using opens = spyOn(fs, "openSync");
-    const opened = openWeights(file, new Arena().allocate(4096, 4096).bytes);
+    const opened = openWeights(file);
     expect(opened.direct).toBe(true);
     for (const { value } of opens.mock.results) expect(() => fs.fstatSync(value)).toThrow();
     closeWeights(opened);

@@ -2,7 +2,9 @@
 
 import { DRIVES, scheduleRead } from "../../bench/drive-model.ts";
 import { recordLayout, sealRecord } from "../../src/container/record.ts";
-import { Demand, ExpertCache } from "../../src/experts/cache.ts";
+import { storedBank } from "../../src/container/stored-container.ts";
+import { ExpertCache } from "../../src/experts/cache.ts";
+import { Demand } from "../../src/experts/demand.ts";
 import { MAX_QUEUE_DEPTH } from "../../src/experts/io/queue-depth.ts";
 import { Reader } from "../../src/experts/io/reader.ts";
 import { Readers } from "../../src/experts/io/readers.ts";
@@ -27,28 +29,25 @@ export function cacheRig({
 } = {}) {
   const layout = recordLayout({ encoding: { format: "F32" }, entries: 256 }, width, width);
   const slab = new Arena().allocate(slots * layout.bytes);
-  const banksOn = (has) =>
-    range(layers).map((layer) =>
-      has.includes(layer) ? { path: `experts-L${layer}.bin`, layer, codebookBase: 0 } : undefined,
-    );
+  const banks = range(layers).map((layer) =>
+    storedBank(`experts-L${layer}.bin`, { layer, experts, codebookBase: 0 }, layout),
+  );
   const drives = [range(layers), ...mirrors].map((has, i) => ({
     folder: i ? `mirror${i}` : "home",
-    banks: banksOn(has),
+    files: new Map(has.map((layer) => [`experts-L${layer}.bin`, { path: `experts-L${layer}.bin`, layer }])),
   }));
   const rig = { now: 0, reads: [], recordBytes: layout.bytes, specs: drives.map((_, i) => specs[i] ?? DRIVES.gen3) };
   const readersPerDrive = width === 4 ? 3 : MAX_QUEUE_DEPTH;
-  const work = { tensors: [], drives, readersPerDrive, expertsPerBank: experts, layout, slabs: [slab.bytes] };
-  const readers = new Readers(work, () => rig.now);
-  const cache = new ExpertCache({
+  const crc = ({ bytes }) => Bun.hash.crc32(bytes.subarray(0, PAGE - 48));
+  const readers = new Readers(
+    { tensors: [], drives, readersPerDrive, banks, slabs: [slab], verify, crc },
+    () => rig.now,
+  );
+  const cache = new ExpertCache(
     readers,
-    slots: range(slots).map((slot) => slab.slice(slot * layout.bytes, layout.bytes)),
-    books: range(layers).map(() => []),
-    expertsPerBank: experts,
-    expertsPerToken: perToken,
-    layout,
-    verify,
-    crc: ({ bytes }) => Bun.hash.crc32(bytes.subarray(0, PAGE - 48)),
-  });
+    banks.map(() => []),
+    perToken,
+  );
   const threads = readers.setups().map((setup) => ({ reader: new Reader(setup, readers.queue), end: Infinity }));
   const free = drives.map(() => new Float64Array(64));
   const page = new Uint8Array(PAGE);

@@ -1,4 +1,4 @@
-// Reads a token's row of the embedding from trunk.bin. On K3 that keeps over a gigabyte out of memory.
+// Reads a token's row of the embedding from disk. On K3 that keeps over a gigabyte out of memory.
 
 import type { WeightSource } from "../../models/forward/decoder.ts";
 import type { Compute } from "../../native/compute.ts";
@@ -15,7 +15,7 @@ import { PAGE } from "../../util/units.ts";
 export function embeddingReader(
   cpu: Compute,
   arena: Arena,
-  trunk: { path: string; read: ReadAt },
+  read: ReadAt,
   { entry, weight, resident }: StoredWeight,
   tensor: TensorRead,
 ): WeightSource["embed"] {
@@ -29,13 +29,13 @@ export function embeddingReader(
     const { length, bytes: into } = parts[index];
     const held = resident ? [weight.matrix.storage.data, weight.matrix.storage.scales][index] : undefined;
     const found =
-      held?.slice(token * length, length).bytes ?? readChecked(trunk.read, extent, token * length, length, pages);
+      held?.slice(token * length, length).bytes ?? readChecked(read, entry.file, extent, token * length, length, pages);
     if (found) into.set(found);
     return found !== undefined;
   };
 
   return (out, tokens) =>
-    attempt(`read ${trunk.path}`, () => {
+    attempt(`read ${entry.file}`, () => {
       const firsts = new Map<number, number>();
       for (const [index, token] of tokens.entries()) {
         if (token < 0) continue;
@@ -47,7 +47,7 @@ export function embeddingReader(
         )
           throw new WasteError(
             "io",
-            `${trunk.path}: the embedding of token ${token} is damaged or cut short: run waste verify`,
+            `${entry.file}: the embedding of token ${token} is damaged or cut short: run waste verify`,
           );
       }
     });

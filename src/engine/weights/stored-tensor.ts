@@ -2,7 +2,7 @@
 
 import type { Matrix } from "../../native/formats/matrix.ts";
 import type { Block } from "../../native/memory.ts";
-import { FAULTS } from "../../tensors/faults.ts";
+import { FAULTS, type Fault } from "../../tensors/faults.ts";
 import { extentsOf, type StoredTensor } from "../../tensors/stored-model.ts";
 import { extentStart, type TensorRead } from "../../tensors/tensor-reader.ts";
 import { WasteError } from "../../util/errors.ts";
@@ -12,10 +12,10 @@ export function place(matrix: Matrix, entry: StoredTensor, rooms: Block[], zeros
   const extents = extentsOf(entry).map((extent, i) => ({ ...extent, room: rooms[i]?.bytes }));
   const [data, scales] = extents.map(({ position, length }, i) => rooms[i]?.slice(extentStart(position), length));
   if (data) matrix.bind(entry, data, scales);
-  return { format: entry.format, extents, crc: entry.crc, zeros };
+  return { file: entry.file, format: entry.format, extents, crc: entry.crc, zeros };
 }
 
-export function tensorError({ file, name }: StoredTensor, fault: keyof typeof FAULTS): WasteError {
+export function tensorError({ file, name }: StoredTensor, fault: Fault): WasteError {
   const what = `${file}: ${name} ${FAULTS[fault]}: run waste verify`;
   return new WasteError(fault === "io" ? "io" : "malformed", what);
 }

@@ -1,4 +1,4 @@
-// The trunk in memory. Layers that the budget has no room for share two buffers, and are read ahead for each pass.
+// The trunk in memory. Layers that the budget has no room for share two buffers, and are prefetched for each pass.
 
 import type { Readers } from "../../experts/io/readers.ts";
 import type { Steps } from "../../models/forward/expert-runner.ts";
@@ -17,11 +17,10 @@ export class Trunk {
   readonly reads: TensorRead[];
   private readonly kept: Block[] = [];
   private readonly keptJobs: number[] = [];
-  /** The jobs of each streamed layer, and for each buffer the streamed layer that was last posted into it. */
+  /** The jobs of each streamed layer. A layer's index in this list is its turn. */
   private readonly streamedJobs: number[][];
-  private readonly holders: (number | undefined)[] = [];
-  /** For each buffer, the withdrawn jobs that a reader is still writing to it. */
-  private readonly leftovers = range(LAYER_BUFFERS).map(() => new Set<number>());
+  /** For each buffer: the turn that it holds or is being filled with, and the jobs that may be writing to it. */
+  private readonly buffers: { turn?: number; jobs: number[] }[] = range(LAYER_BUFFERS).map(() => ({ jobs: [] }));
 
   constructor(
     private readonly resolved: ResolvedModel,
@@ -49,10 +48,10 @@ export class Trunk {
   async load(cpu: Compute, readers: Readers, pause: (progress: number) => Promise<void>): Promise<void> {
     const { weights } = this.resolved;
     const jobs = this.keptJobs.toSorted((a, b) => weights[a].entry.offset - weights[b].entry.offset);
-    for (const job of jobs) readers.postTensor(job, "demand");
+    for (const job of jobs) readers.post(job, "demand");
     await readers.start();
     for (const [done, job] of jobs.entries()) {
-      while (readers.queue.outcome(job) === "pending") {
+      while (readers.poll(job) === "pending") {
         readers.wait();
         await pause(done / weights.length);
       }
@@ -79,44 +78,36 @@ export class Trunk {
     );
     const following = (turn + 1) % layers.length;
     const isStreamed = layers[turn] === layer;
-    // A read that was started earlier may have met a fault that has since passed, so it gets a second try.
-    let isFresh = this.holders[turn % LAYER_BUFFERS] !== turn;
     for (;;) {
       const isPosted = this.post(readers, turn);
       if ((isPosted || !isStreamed) && following % LAYER_BUFFERS !== turn % LAYER_BUFFERS)
         this.post(readers, following);
       if (!isStreamed) return;
-      const job = isPosted ? this.streamedJobs[turn].find((job) => readers.queue.outcome(job) !== "ready") : undefined;
+      const job = isPosted ? this.streamedJobs[turn].find((job) => readers.poll(job) !== "ready") : undefined;
       if (isPosted && job === undefined) return;
       const failure = job === undefined ? undefined : this.failure(readers, job);
       if (!failure) cpu.awaitDisk(() => readers.wait());
       // The layer is read afresh when it is next asked for.
-      else this.evict(turn % LAYER_BUFFERS);
-      yield isFresh ? failure : undefined;
-      isFresh ||= failure !== undefined;
+      else this.buffers[turn % LAYER_BUFFERS].turn = undefined;
+      yield failure;
     }
-  }
-
-  private evict(buffer: number): void {
-    const holder = this.holders[buffer];
-    this.holders[buffer] = undefined;
-    for (const job of holder === undefined ? [] : this.streamedJobs[holder]) this.leftovers[buffer].add(job);
   }
 
   /** Starts reading a streamed layer, unless a read for another is still writing to its buffer. */
   private post(readers: Readers, turn: number): boolean {
-    const buffer = turn % LAYER_BUFFERS;
-    if (this.holders[buffer] === turn) return true;
-    this.evict(buffer);
-    for (const job of this.leftovers[buffer]) if (readers.queue.withdraw(job)) this.leftovers[buffer].delete(job);
-    if (this.leftovers[buffer].size > 0) return false;
-    this.holders[buffer] = turn;
-    for (const job of this.streamedJobs[turn]) readers.postTensor(job, "trunk");
+    const buffer = this.buffers[turn % LAYER_BUFFERS];
+    if (buffer.turn === turn) return true;
+    buffer.turn = undefined;
+    buffer.jobs = buffer.jobs.filter((job) => !readers.queue.withdraw(job));
+    if (buffer.jobs.length > 0) return false;
+    buffer.turn = turn;
+    buffer.jobs = this.streamedJobs[turn];
+    for (const job of buffer.jobs) readers.post(job, "trunk");
     return true;
   }
 
   private failure(readers: Readers, job: number): WasteError | undefined {
-    const outcome = readers.queue.outcome(job);
+    const outcome = readers.poll(job);
     if (outcome === "pending" || outcome === "ready") return undefined;
     return tensorError(this.resolved.weights[job].entry, outcome);
   }

@@ -16,7 +16,7 @@ import { dequantize } from "../../native/ops/encode.ts";
 import { Tensor } from "../../native/tensor.ts";
 import { roomsOf } from "../../plan/trunk-layout.ts";
 import { matrixShape, type StoredModel, type StoredTensor } from "../../tensors/stored-model.ts";
-import { type ReadAt, readTensor } from "../../tensors/tensor-reader.ts";
+import { PIECE_BYTES, type ReadAt, readTensor } from "../../tensors/tensor-reader.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
 import { PAGE, product, roundUp, sum } from "../../util/units.ts";
@@ -64,10 +64,10 @@ export class Vision {
 
   /** What encoding an image of this many tokens takes, apart from its result. */
   workBytes(tokens: number): number {
-    return this.stageBytes + PAGE + this.tower.activationBytes(tokens);
+    return this.stageBytes + PIECE_BYTES + PAGE + this.tower.activationBytes(tokens);
   }
 
-  /** `read` reads trunk.bin. It yields the share that is done. */
+  /** It yields the share that is done. */
   *encode(cpu: Compute, out: Tensor, picture: Picture, read: ReadAt): Generator<number, void, void> {
     const side = MERGE * this.config.patch_size;
     if (
@@ -79,6 +79,7 @@ export class Vision {
     const arena = new Arena(this.workBytes(out.rows), true);
     try {
       const buffer = arena.allocate(this.stageBytes, PAGE);
+      const bounce = arena.allocate(PIECE_BYTES, PAGE).bytes;
       yield* this.tower.encode(cpu, out, picture, arena, (stage) => {
         let used = 0;
         const take = (bytes: number): Block => {
@@ -86,18 +87,18 @@ export class Vision {
           return buffer.slice(used - bytes, bytes);
         };
         for (const stored of stage.map((matrix) => this.stored.get(matrix) as TowerWeight))
-          this.load(cpu, stored, stored.rooms.map(take), read);
+          this.load(cpu, stored, stored.rooms.map(take), read, bounce);
       });
     } finally {
       arena.release();
     }
   }
 
-  private load(cpu: Compute, { weight, entry }: TowerWeight, rooms: Block[], read: ReadAt): void {
+  private load(cpu: Compute, { weight, entry }: TowerWeight, rooms: Block[], read: ReadAt, bounce: Uint8Array): void {
     const { rows, cols } = matrixShape(entry.shape);
     const stored = isReshaped(weight) ? new Matrix(rows, cols) : weight.matrix;
     const tensor = place(stored, entry, rooms, isReshaped(weight) ? "rows" : "none");
-    const fault = attempt(`read ${entry.file}`, () => readTensor(read, tensor, new Uint8Array(0)));
+    const fault = attempt(`read ${entry.file}`, () => readTensor(read, tensor, bounce));
     if (fault) throw tensorError(entry, fault);
     if (stored === weight.matrix) return;
     const floats = rooms[tensor.extents.length];

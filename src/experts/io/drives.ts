@@ -1,21 +1,29 @@
-// Load balancing between drives: how busy and how fast each is, in shared memory, and so whether it should take a
-// piece. The caller holds the queue's lock.
+// The drives that a model is read from, and load balancing between them: how busy and how fast each is, in shared
+// memory, and so whether it should take a piece. The caller holds the queue's lock.
 
-const FIELDS = [
+import type { WeightFile } from "../../tensors/direct-file.ts";
+
+/** The number of the model's own drive. The others are mirrors. */
+export const HOME = 0;
+
+export interface Drive {
+  folder: string;
+  /** Its open files, by the path of the model's own copy. A mirror need not have all. */
+  files: Map<string, WeightFile>;
+}
+
+export const DRIVE_FIELDS = [
   "depth", // the most reads that it may have in flight
   "reading", // the reads in flight
   "demands", // the demand reads among them
-  "failed", // for a mirror that is out of service, the outcome that ended it
+  "failed", // for a mirror that has been dropped, the fault that ended it
   "since", // when a read last began or ended
   "busy", // the milliseconds for which it has had a read in flight
   "bytes", // the bytes read
-  "recordBytes", // the part of those that were experts' records
+  "expertBytes", // the part of those that were experts
   "recentBusy", // `busy`, with decay
   "recentPieces", // the pieces read, with the same decay
 ] as const;
-
-/** Each field has a value for each drive. */
-export type DriveMemory = Record<(typeof FIELDS)[number], Float64Array>;
 
 /** Each piece that is read multiplies a drive's recent statistics by this. */
 const DECAY = 31 / 32;
@@ -28,14 +36,10 @@ export class Drives {
   readonly count: number;
 
   constructor(
-    readonly memory: DriveMemory,
+    readonly memory: Record<(typeof DRIVE_FIELDS)[number], Float64Array>,
     private readonly readers: number,
   ) {
     this.count = memory.depth.length;
-  }
-
-  static create(doubles: (count: number) => Float64Array, count: number): DriveMemory {
-    return Object.fromEntries(FIELDS.map((field) => [field, doubles(count)])) as DriveMemory;
   }
 
   /** A demand read counts only other demand reads against the depth, so prefetches in flight never delay its start. */

@@ -2,29 +2,13 @@
 
 export const NONE = -1;
 
-export interface ListMemory {
-  /** For each job, and then for each list's own head. A list is a ring through its head. */
-  before: Int32Array;
-  after: Int32Array;
-}
-
 export class JobLists {
-  private readonly before: Int32Array;
-  private readonly after: Int32Array;
-
+  /** The links have a node for each job, and then one for each list's head. A list is a ring through its head. */
   constructor(
-    { before, after }: ListMemory,
+    private readonly before: Int32Array,
+    private readonly after: Int32Array,
     private readonly jobs: number,
-  ) {
-    this.before = before;
-    this.after = after;
-  }
-
-  static create(ints: (count: number) => Int32Array, jobs: number, lists: number): ListMemory {
-    const [before, after] = [ints(jobs + lists), ints(jobs + lists)];
-    for (let node = 0; node < jobs + lists; node++) before[node] = after[node] = node;
-    return { before, after };
-  }
+  ) {}
 
   has(job: number): boolean {
     return this.after[job] !== job;

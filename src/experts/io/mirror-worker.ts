@@ -1,75 +1,70 @@
-// The thread that opens a mirror's banks, and leaves out those that are plainly no copies of the container's.
+// The thread that opens a mirror's files, and leaves out those that are plainly no copies of the model's own.
 
 import fs from "node:fs";
 import path from "node:path";
-import { type BankFile, readChecksum } from "../../container/record-checks.ts";
-import { Arena } from "../../native/memory.ts";
+import { statedChecksum } from "../../container/record.ts";
 import { system } from "../../native/os/os.ts";
-import { closeWeights, openBuffered, openWeights } from "../../tensors/direct-file.ts";
+import { closeWeights, openWeights, readPage, type WeightFile } from "../../tensors/direct-file.ts";
+import type { ExpertSlice, StoredBank } from "../../tensors/stored-model.ts";
 import { attempt, reasonOf } from "../../util/errors.ts";
-import { PAGE, range } from "../../util/units.ts";
-import { FINISHED, type MirrorMessage, type MirrorRequest, type OpenedMirror } from "./mirror.ts";
+import { range } from "../../util/units.ts";
+import { type Call, notifyCaller, serve } from "../../util/workers.ts";
+import type { Drive } from "./drives.ts";
 
-/** The records that are compared here. Each record is compared again when it is read. */
-const SAMPLES = 3;
-
-/** `beat` is called between any two calls to a drive. */
-function openBanks({ folder, own, experts, recordBytes, directIo }: MirrorRequest, beat: () => void): OpenedMirror {
-  const page = new Arena(PAGE).allocate(PAGE, PAGE).bytes;
-  const notices: string[] = [];
-
-  /** Damage to either file is no evidence, and nor is one checksum that differs, which may be the damage. */
-  const isCopy = (copy: BankFile, bank: BankFile): boolean => {
-    const agreements: boolean[] = [];
-    for (const expert of new Set([0, experts >> 1, experts - 1, ...range(experts)])) {
-      const [theirs, ours] = [copy, bank].map((file) => {
-        beat();
-        return readChecksum(file, expert, recordBytes, page);
-      });
-      if (theirs !== undefined && ours !== undefined && agreements.push(theirs === ours) === SAMPLES) break;
-    }
-    return 2 * agreements.filter(Boolean).length > agreements.length;
-  };
-
-  const openCopy = (bank: BankFile, file: string): BankFile | undefined => {
-    const stats = attempt(`open ${file}`, () => fs.statSync(file));
-    // Opening a pipe would wait for ever.
-    if (stats.isFile() && stats.size >= experts * recordBytes) {
-      beat();
-      const copy = { ...bank, ...(directIo ? openWeights(file, page) : openBuffered(file)) };
-      if (isCopy(copy, bank)) return copy;
-      closeWeights(copy);
-    }
-    notices.push(`ignoring ${file}: it is not a whole copy of this model's bank`);
-    return undefined;
-  };
-
-  let names: Set<string>;
-  try {
-    names = new Set(attempt("open it", () => fs.readdirSync(folder)));
-  } catch (error) {
-    return { banks: [], notices: [`dropping the mirror ${folder}: ${reasonOf(error)}`] };
-  }
-  const banks = own.map((bank) => {
-    const name = path.basename(bank.path);
-    beat();
-    try {
-      return names.has(name) ? openCopy(bank, path.join(folder, name)) : undefined;
-    } catch (error) {
-      notices.push(`ignoring a bank of the mirror ${folder}: ${reasonOf(error)}`);
-      return undefined;
-    }
-  });
-  if (!banks.some(Boolean)) notices.push(`dropping the mirror ${folder}: it holds none of this model's banks`);
-  return { banks, notices };
+export interface MirrorRequest {
+  folder: string;
+  home: Drive;
+  banks: StoredBank[];
+  directIo: boolean;
 }
 
-(globalThis as unknown as Worker).onmessage = ({ data }: MessageEvent<MirrorMessage>) => {
-  const { progress, port } = data;
-  const beat = (): void => void Atomics.add(progress, 0, 1);
-  beat();
-  port.postMessage(openBanks(data, beat));
+/** How many experts of a file are compared here. One that has a checksum is compared again whenever it is read. */
+const SAMPLES = 3;
+
+/** Damage to either file is no evidence, and nor is one sample that differs, which may be the damage. */
+function isCopy(call: Call<void>, files: WeightFile[], bank: StoredBank, slice: ExpertSlice): boolean {
+  const agreements: boolean[] = [];
+  for (const expert of new Set([0, bank.experts >> 1, bank.experts - 1, ...range(bank.experts)])) {
+    const [theirs, ours] = files.map((file) => {
+      call.onProgress();
+      const page = readPage(file, slice.offset + expert * slice.length);
+      return page && (bank.records ? statedChecksum(page, bank.layer, expert) : Bun.hash.crc32(page));
+    });
+    if (theirs !== undefined && ours !== undefined && agreements.push(theirs === ours) === SAMPLES) break;
+  }
+  return 2 * agreements.filter(Boolean).length > agreements.length;
+}
+
+/** It reports progress between any two calls to a drive, which shows that the drive answers. */
+function open(call: Call<void>, { folder, home, banks, directIo }: MirrorRequest): Drive["files"] {
+  call.onProgress();
+  const names = new Set(attempt("open it", () => fs.readdirSync(folder)));
+  const slices = banks.flatMap((bank) => bank.slices.map((slice) => ({ bank, slice })));
+  const files: Drive["files"] = new Map();
+  for (const [own, held] of Map.groupBy(slices, ({ slice }) => slice.file)) {
+    if (!names.has(path.basename(own))) continue;
+    const file = path.join(folder, path.basename(own));
+    call.onProgress();
+    try {
+      const stats = attempt(`open ${file}`, () => fs.statSync(file));
+      const isWhole = held.every(({ bank, slice }) => stats.size >= slice.offset + bank.experts * slice.length);
+      // Opening a pipe would wait for ever.
+      const copy = stats.isFile() && isWhole && openWeights(file, directIo);
+      if (copy && isCopy(call, [copy, home.files.get(own) as WeightFile], held[0].bank, held[0].slice)) {
+        files.set(own, copy);
+        continue;
+      }
+      if (copy) closeWeights(copy);
+      notifyCaller(`ignoring ${file}: it is not a whole copy of this model's bank`);
+    } catch (error) {
+      notifyCaller(`ignoring a bank of the mirror ${folder}: ${reasonOf(error)}`);
+    }
+  }
   system().unbuffered?.close();
-  Atomics.store(progress, 0, FINISHED);
-  Atomics.notify(progress, 0);
-};
+  if (files.size === 0) throw new Error("it holds none of this model's banks");
+  return files;
+}
+
+const api = { open };
+export type MirrorApi = typeof api;
+serve(api);

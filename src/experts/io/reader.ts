@@ -1,29 +1,37 @@
-// What a reader thread does: claim the piece of highest priority and read it. It verifies tensors, and the cache
-// verifies records.
+// What a reader thread does with a job: it claims a piece, finds where that is on disk and in memory, and reports back.
 
-import type { ChecksumTable } from "../../container/record-checks.ts";
+import type { RecordBank } from "../../container/record-checks.ts";
 import type { WeightFile } from "../../tensors/direct-file.ts";
+import type { Fault } from "../../tensors/faults.ts";
+import type { StoredBank } from "../../tensors/stored-model.ts";
 import {
-  examinePiece,
-  type Finding,
-  finishTensor,
   locatePiece,
   type TensorPiece,
+  type TensorRead,
+  takePiece,
   tensorPieces,
 } from "../../tensors/tensor-reader.ts";
-import type { Fault, QueueMemory, ReadQueue } from "./read-queue.ts";
-import { type BankFile, HOME, type ReadWork, type RecordPieces, recordPieces } from "./read-work.ts";
+import { PAGE } from "../../util/units.ts";
+import { type ExpertPiece, expertPieces, slotBytes } from "../expert-layout.ts";
+import { type Drive, HOME } from "./drives.ts";
+import type { QueueMemory } from "./queue-memory.ts";
+import type { ReadQueue } from "./read-queue.ts";
 
-export interface ReaderSetup extends ReadWork {
+/** Plain data, which is sent to the thread. */
+export interface ReaderSetup {
   queue: QueueMemory;
-  /** Its number in the queue, and its own aligned memory for one piece. */
+  /** Its number in the queue. */
   reader: number;
-  spare: Uint8Array;
-  /** Its own aligned memory for a header. */
-  page: Uint8Array;
-  checksums: ChecksumTable;
-  /** For each tensor that the manifest has no checksum of: 1 once it has been read, and the checksum that it had then. */
-  firstChecksums: Int32Array;
+  drives: Drive[];
+  /** The trunk's tensors, which are the first jobs. The cache's slots are the rest. */
+  tensors: TensorRead[];
+  banks: StoredBank[];
+  /** For each bank whose experts have checksums. */
+  records: (RecordBank | undefined)[];
+  /** The slots, one after another. All but the last slab hold the same number. */
+  slabs: Uint8Array[];
+  /** Its own aligned memory for one piece. */
+  bounce: Uint8Array;
 }
 
 /** A piece that has been claimed. The file must have its first `length` bytes. */
@@ -32,14 +40,18 @@ export interface Read {
   position: number;
   pages: Uint8Array;
   length: number;
-  /** Set for the piece that has a record's header. */
-  header?: { file: BankFile; bank: number; expert: number };
+  /** Set for the piece that an expert starts with. */
+  starts?: { bank: number; expert: number };
+  /** Set for a mirror's piece: where in its slot it is copied afterwards. */
+  copyTo?: Uint8Array;
 }
 
 export class Reader {
   readonly drive: number;
-  private readonly pieces: RecordPieces;
-  private lastTensor: { job: number; pieces: TensorPiece[] } | undefined;
+  private readonly slotBytes: number;
+  /** For each bank, and for the last tensor that was read. */
+  private readonly expertPieces: ExpertPiece[][];
+  private tensorPieces: { job: number; pieces: TensorPiece[] } | undefined;
   private job = 0;
   private piece = 0;
 
@@ -48,73 +60,60 @@ export class Reader {
     private readonly queue: ReadQueue,
   ) {
     this.drive = queue.driveOf(setup.reader);
-    this.pieces = recordPieces(setup.layout);
+    this.slotBytes = slotBytes(setup.banks);
+    this.expertPieces = setup.banks.map(expertPieces);
   }
 
   /** Undefined if there is nothing to do. */
   claim(): Read | undefined {
-    const { reader, tensors, trunk, spare, layout } = this.setup;
+    const { reader, tensors, bounce } = this.setup;
     if (!this.queue.claim(reader)) return undefined;
     this.job = this.queue.memory.readers.job[reader];
     this.piece = this.queue.memory.readers.piece[reader];
-    if (this.job < tensors.length) {
-      const piece = this.tensorPiece();
-      return { file: trunk, ...locatePiece(tensors[this.job], piece, spare), length: piece.length };
-    }
-    const [from, to] = this.pieces.spans[this.piece];
-    const recordLocation = this.recordLocation();
-    // A read that hangs may write at any later time, so a mirror's never goes straight into a slot.
-    const pages = this.drive === HOME ? this.record().subarray(from, to) : spare.subarray(0, to - from);
-    const header = from === 0 ? recordLocation : undefined;
-    return {
-      file: recordLocation.file,
-      position: recordLocation.expert * layout.bytes + from,
-      pages,
-      length: to - from,
-      header,
-    };
+    const tensor = tensors.at(this.job);
+    if (!tensor) return this.locateExpert();
+    return { file: this.opened(tensor.file), ...locatePiece(tensor, this.tensorPiece(), bounce) };
   }
 
   /** `result` is the count of bytes read, or why there are none. */
-  complete({ pages, length }: Read, result: number | Fault): void {
-    const { queue, job } = this;
+  complete({ pages, length, copyTo }: Read, result: number | Fault): void {
     const { reader, tensors } = this.setup;
-    const isTensor = job < tensors.length;
+    const tensor = tensors.at(this.job);
     const fault = typeof result !== "number" ? result : result < length ? "short" : undefined;
-    if (!queue.endRead(reader, fault ? 0 : length, isTensor)) return;
-    if (!fault && !isTensor && this.drive !== HOME) this.record().set(pages, this.pieces.spans[this.piece][0]);
-    const finding =
-      isTensor && !fault ? examinePiece(tensors[job], this.tensorPiece(), pages) : { crc: 0, filled: 0, fault };
-    const whole = queue.report(reader, finding);
-    if (whole) queue.conclude(job, whole.fault ?? (isTensor ? this.verifyTensor(whole) : undefined));
+    if (!this.queue.endRead(reader, fault ? 0 : length, !tensor)) return;
+    if (!fault) copyTo?.set(pages);
+    const finding = tensor && !fault ? takePiece(tensor, this.tensorPiece(), pages) : { crc: 0, filled: 0, fault };
+    this.queue.report(reader, finding);
   }
 
-  /** A streamed layer is read for every pass, and must stay what it was, even where no checksum says what that is. */
-  private verifyTensor(whole: Finding<Fault>): Fault | undefined {
-    const { tensors, firstChecksums } = this.setup;
-    const fault = finishTensor(tensors[this.job], whole);
-    if (fault || tensors[this.job].crc !== undefined) return fault;
-    if (!firstChecksums[2 * this.job]) firstChecksums.set([1, whole.crc], 2 * this.job);
-    return firstChecksums[2 * this.job + 1] === whole.crc ? undefined : "foreign";
+  private locateExpert(): Read {
+    const { banks, slabs, tensors, bounce } = this.setup;
+    const key = this.queue.jobs.key[this.job];
+    const [bank, expert] = [Math.floor(key / banks[0].experts), key % banks[0].experts];
+    const { slice, window, from, to } = this.expertPieces[bank][this.piece];
+    const start = slice.offset + expert * slice.length;
+    const [slot, perSlab] = [this.job - tensors.length, slabs[0].length / this.slotBytes];
+    const at = (slot % perSlab) * this.slotBytes + window;
+    const target = slabs[Math.floor(slot / perSlab)].subarray(at + from, at + to);
+    // A read that hangs may write at any later time, so a mirror's never goes straight into a slot.
+    const isMirror = this.drive !== HOME;
+    return {
+      file: this.opened(slice.file),
+      position: start - (start % PAGE) + from,
+      pages: isMirror ? bounce.subarray(0, to - from) : target,
+      length: Math.min(to, (start % PAGE) + slice.length) - from,
+      starts: window + from === 0 ? { bank, expert } : undefined,
+      copyTo: isMirror ? target : undefined,
+    };
+  }
+
+  private opened(file: string): WeightFile {
+    return this.setup.drives[this.drive].files.get(file) as WeightFile;
   }
 
   private tensorPiece(): TensorPiece {
     const { job } = this;
-    if (this.lastTensor?.job !== job) this.lastTensor = { job, pieces: tensorPieces(this.setup.tensors[job]) };
-    return this.lastTensor.pieces[this.piece];
-  }
-
-  private recordLocation(): NonNullable<Read["header"]> {
-    const { queue, drives, expertsPerBank } = this.setup;
-    const key = queue.jobs.key[this.job];
-    const bank = Math.floor(key / expertsPerBank);
-    return { file: drives[this.drive].banks[bank] as BankFile, bank, expert: key % expertsPerBank };
-  }
-
-  private record(): Uint8Array {
-    const { layout, slabs, tensors } = this.setup;
-    const [slot, perSlab] = [this.job - tensors.length, slabs[0].length / layout.bytes];
-    const start = (slot % perSlab) * layout.bytes;
-    return slabs[Math.floor(slot / perSlab)].subarray(start, start + layout.bytes);
+    if (this.tensorPieces?.job !== job) this.tensorPieces = { job, pieces: tensorPieces(this.setup.tensors[job]) };
+    return this.tensorPieces.pieces[this.piece];
   }
 }

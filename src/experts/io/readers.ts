@@ -1,80 +1,98 @@
-// The engine's side of the reader threads: it posts their jobs, tunes each drive's queue depth, and drops mirrors that
-// hang.
+// The engine's side of the reader threads. It posts their jobs, verifies what they have read, tunes each drive's queue
+// depth, and drops mirrors that hang.
 
 import path from "node:path";
-import { checkRecord, coveredBy, type RecordLayout } from "../../container/record.ts";
-import { type ChecksumTable, hasChanged, newChecksumTable } from "../../container/record-checks.ts";
+import { checkExpert, openRecords, type RecordBank } from "../../container/record-checks.ts";
 import { Arena, type Block } from "../../native/memory.ts";
-import { FAULTS } from "../../tensors/faults.ts";
-import { PIECE_BYTES, tensorPieces } from "../../tensors/tensor-reader.ts";
+import type { Fault } from "../../tensors/faults.ts";
+import type { StoredBank } from "../../tensors/stored-model.ts";
+import { checkTensor, PIECE_BYTES, type TensorRead, tensorPieces } from "../../tensors/tensor-reader.ts";
 import type { Notify } from "../../util/errors.ts";
 import { MIB, PAGE, range, sum } from "../../util/units.ts";
 import { type Helper, sharedClock, startHelper } from "../../util/workers.ts";
+import { expertPieces, slotBytes } from "../expert-layout.ts";
+import { type Drive, HOME } from "./drives.ts";
+import { Failover } from "./failover.ts";
 import { MAX_QUEUE_DEPTH, QueueDepthTuner } from "./queue-depth.ts";
-import { type Priority, ReadQueue } from "./read-queue.ts";
-import { type BankFile, HOME, type ReadWork, type RecordPieces, recordPieces } from "./read-work.ts";
+import { allocateQueue, type Priority } from "./queue-memory.ts";
+import { type JobShape, type Outcome, ReadQueue } from "./read-queue.ts";
 import type { ReaderSetup } from "./reader.ts";
 
 /** A mirror is dropped once the engine has waited this long during one of its reads. */
 export const HUNG_MILLISECONDS = 3000;
 const WAIT_MILLISECONDS = 20;
-const MAX_NOTICES = 8;
 
 /** Threads for each drive. A model that is read in the time that they take to start has few. */
 export const readersFor = (modelBytes: number): number => (modelBytes < 64 * MIB ? 3 : MAX_QUEUE_DEPTH);
 
-export interface Checking {
-  layout: RecordLayout;
-  verify: boolean;
-  crc(bytes: Block): number;
+export interface ReadWork {
+  drives: Drive[];
+  readersPerDrive: number;
+  /** The trunk's tensors, which are the first jobs. The cache's slots are the rest. */
+  tensors: TensorRead[];
+  banks: StoredBank[];
+  /** The slots, one after another. All but the last slab hold the same number. */
+  slabs: Block[];
+  /** Whether every expert's checksum is checked. If not, only those in doubt are. */
+  verify?: boolean;
+  /** A faster CRC-32 than Bun's. */
+  crc?(bytes: Block): number;
 }
 
 export class Readers {
   readonly queue: ReadQueue;
-  /** The job of slot 0. */
-  readonly firstSlot: number;
+  readonly slots: Block[];
   /** Separate from the model's arena, since a reader that hangs outlives that one. */
   private readonly arena: Arena;
-  private readonly checksums: ChecksumTable;
   private helpers: Helper[] = [];
-  private readonly pieces: RecordPieces;
+  private readonly failover: Failover;
   private readonly tuners: QueueDepthTuner[];
-  /** For each bank, a bit for each drive that has it. */
-  private readonly holders: number[];
+  /** For each bank: its checksums, and the shape of its experts' jobs. */
+  private readonly records: (RecordBank | undefined)[];
+  private readonly shapes: Omit<JobShape, "key">[];
+  /** For each job: how often it has been posted, and whether its last read has been verified or given up. */
+  private readonly generations: Float64Array;
+  private readonly isSettled: Uint8Array;
   /** For each reader, the read that it was last seen in, and how long the engine has waited since. */
   private readonly watched: { read: number; waited: number }[];
-  private seen = 0;
-  private readonly dropped = new Set<number>();
-  /** Notices about damaged records. The first `told` have been reported. */
-  private readonly notices = new Set<string>();
-  private told = 0;
+  private progressSeen = 0;
 
   constructor(
-    private readonly work: ReadWork,
+    readonly work: ReadWork,
     private readonly now: () => number = sharedClock,
   ) {
-    const { drives, readersPerDrive, tensors, slabs, layout } = work;
-    const slots = sum(slabs.map((slab) => slab.length / layout.bytes));
-    this.firstSlot = tensors.length;
+    const { drives, readersPerDrive, tensors, slabs, banks } = work;
+    const bytes = slotBytes(banks);
+    this.slots = slabs.flatMap((slab) => range(slab.length / bytes).map((i) => slab.slice(i * bytes, bytes)));
+    const jobs = tensors.length + this.slots.length;
     this.arena = new Arena((drives.length * readersPerDrive + 1) * PIECE_BYTES);
-    this.queue = new ReadQueue(
-      ReadQueue.create(this.arena, this.firstSlot + slots, drives.length, readersPerDrive),
-      now,
-    );
-    this.pieces = recordPieces(layout);
-    this.checksums = newChecksumTable(drives[HOME].banks as BankFile[], work.expertsPerBank, layout);
+    this.queue = new ReadQueue(allocateQueue(this.arena, jobs, drives.length, readersPerDrive), now);
+    this.failover = new Failover(this.queue, drives);
     this.tuners = drives.map(() => new QueueDepthTuner());
-    this.holders = drives[HOME].banks.map((_, bank) => sum(drives.map(({ banks }, i) => (banks[bank] ? 1 << i : 0))));
+    this.records = banks.map((bank) => openRecords(bank, drives[HOME].files));
+    this.shapes = banks.map((bank) => {
+      const pieces = expertPieces(bank);
+      const holders = sum(
+        drives.map(({ files }, i) => (bank.slices.every(({ file }) => files.has(file)) ? 1 << i : 0)),
+      );
+      return { pieces: pieces.length, leadingPieces: pieces.filter(({ isLeading }) => isLeading).length, holders };
+    });
+    this.generations = new Float64Array(jobs);
+    this.isSettled = new Uint8Array(jobs);
     this.watched = range(drives.length * readersPerDrive).map(() => ({ read: 0, waited: 0 }));
     this.tune();
   }
 
   /** What each reader needs. */
   setups(): ReaderSetup[] {
-    const aligned = (bytes: number): Uint8Array => this.arena.allocate(bytes, PAGE).bytes;
-    const firstChecksums = new Int32Array(new SharedArrayBuffer(8 * this.work.tensors.length));
-    const shared = { ...this.work, queue: this.queue.memory, checksums: this.checksums, firstChecksums };
-    return this.watched.map((_, reader) => ({ ...shared, reader, spare: aligned(PIECE_BYTES), page: aligned(PAGE) }));
+    const { drives, tensors, banks } = this.work;
+    const slabs = this.work.slabs.map(({ bytes }) => bytes);
+    const shared = { drives, tensors, banks, slabs, queue: this.queue.memory, records: this.records };
+    return this.watched.map((_, reader) => ({
+      ...shared,
+      reader,
+      bounce: this.arena.allocate(PIECE_BYTES, PAGE).bytes,
+    }));
   }
 
   async start(): Promise<void> {
@@ -82,67 +100,63 @@ export class Readers {
     await Promise.all(this.helpers.map((helper) => helper.ready));
   }
 
-  postTensor(job: number, priority: Priority): void {
-    const pieces = tensorPieces(this.work.tensors[job]).length;
-    this.queue.post(job, priority, { key: 0, pieces, leadingPieces: pieces, holders: 1 << HOME });
+  jobOf(slot: number): number {
+    return this.work.tensors.length + slot;
   }
 
-  postRecord(slot: number, key: number, priority: Priority): void {
-    const { spans, leadingPieces } = this.pieces;
-    const holders = this.holders[Math.floor(key / this.work.expertsPerBank)];
+  /** Queues the read of a tensor, or of the expert `key` into a slot. No reader may be writing to that memory. */
+  post(job: number, priority: Priority, key: number = 0): void {
+    this.failover.retries.delete(job);
     this.tune();
-    this.queue.post(this.firstSlot + slot, priority, { key, pieces: spans.length, leadingPieces, holders });
+    this.read(job, priority, this.shapeOf(job, key));
+  }
+
+  /** Zero until a job's leading pieces have arrived. Then a number that changes if they are read again. */
+  generation(job: number): number {
+    return this.queue.hasLeadingPieces(job) ? this.generations[job] : 0;
+  }
+
+  /**
+   * Verifies a job once it has arrived, and has a bad one read again. So "ready" means that it is intact, and a fault
+   * means that no drive has a good copy.
+   */
+  poll(job: number): Outcome {
+    const { queue, failover } = this;
+    const outcome = queue.outcome(job);
+    if (outcome === "pending" || this.isSettled[job]) return outcome;
+    const key = queue.jobs.key[job];
+    const fault = outcome === "ready" ? this.check(job) : outcome;
+    const next = fault && failover.next(job, fault);
+    this.isSettled[job] = 1;
+    if (typeof next === "number") this.read(job, "demand", { ...this.shapeOf(job, key), holders: 1 << next });
+    else if (next) queue.fail(job, next);
+    else if (failover.retries.has(job) && job >= this.jobOf(0)) failover.succeeded(job, this.describe(key));
+    return typeof next === "number" ? "pending" : (next ?? "ready");
   }
 
   /** Blocks until a job or its leading pieces have arrived since the last call, or for a short while. */
   wait(): void {
     for (const helper of this.helpers) helper.assertAlive();
     const started = this.now();
-    this.seen = this.queue.awaitProgress(this.seen, WAIT_MILLISECONDS);
+    this.progressSeen = this.queue.awaitProgress(this.progressSeen, WAIT_MILLISECONDS);
     // A process that was suspended has not waited.
     this.watchMirrors(Math.min(this.now() - started, 2 * WAIT_MILLISECONDS));
     this.tune();
   }
 
-  /** Bytes of records, for each drive. */
+  /** Bytes of experts, for each drive. */
   bytesRead(): number[] {
-    return [...this.queue.drives.memory.recordBytes];
-  }
-
-  /** Verifies a record that has been read. A bad one is queued again, or fails if no drive has a good copy. */
-  check(slot: number, key: number, record: Block, { layout, crc, verify }: Checking): boolean {
-    const { queue } = this;
-    const { expertsPerBank } = this.work;
-    const job = this.firstSlot + slot;
-    const { layer, codebookBase } = this.bankOf(key);
-    // Only the checksum shows that all of a record belongs with its header, if it may have come from two conversions.
-    const isInDoubt = (): boolean =>
-      queue.usedMirror(job) || hasChanged(this.checksums, Math.floor(key / expertsPerBank));
-    const checksum = (verify || isInDoubt()) && crc(coveredBy(record, layout));
-    const fault = checkRecord(record.bytes, layout, { layer, expert: key % expertsPerBank, codebookBase }, checksum);
-    if (fault) queue.reject(job, fault);
-    const passedOver = !fault && queue.homeFault(job);
-    if (passedOver && this.notices.size < MAX_NOTICES)
-      this.notices.add(`${this.describe(key)} ${FAULTS[passedOver]}, so a mirror's copy is used: run waste verify`);
-    return !fault;
+    return [...this.queue.memory.drives.expertBytes];
   }
 
   /** "expert 5 of layer 1 (experts-L1.bin)" */
   describe(key: number): string {
-    const bank = this.bankOf(key);
-    return `expert ${key % this.work.expertsPerBank} of layer ${bank.layer} (${path.basename(bank.path)})`;
+    const { layer, experts, slices } = this.work.banks[this.bankOf(key)];
+    return `expert ${key % experts} of layer ${layer} (${path.basename(slices[0].file)})`;
   }
 
-  /** Tells of each mirror that has failed, and of the first records that a mirror has stood in for, once each. */
   reportFailures(notify: Notify): void {
-    for (const [drive, { folder }] of this.work.drives.entries()) {
-      const fault = this.queue.failureOf(drive);
-      if (!fault || this.dropped.has(drive)) continue;
-      this.dropped.add(drive);
-      notify(`dropping the mirror ${folder}: a record in it ${FAULTS[fault]}`);
-    }
-    for (const notice of [...this.notices].slice(this.told)) notify(notice);
-    this.told = this.notices.size;
+    this.failover.report(notify);
   }
 
   /** Afterwards no reader writes to the model's memory. */
@@ -150,16 +164,39 @@ export class Readers {
     const { queue, helpers } = this;
     queue.stop();
     for (let drive = HOME + 1; drive < queue.drives.count; drive++) queue.dropHung(drive);
-    const isStuck = (reader: number): boolean => queue.memory.readers.isOrphan[reader] === 1;
-    await Promise.all(helpers.map((helper, reader) => (isStuck(reader) ? helper.abandon() : helper.done)));
+    const { isOrphan } = queue.memory.readers;
+    await Promise.all(helpers.map((helper, reader) => (isOrphan[reader] ? helper.abandon() : helper.done)));
   }
 
-  private bankOf(key: number): BankFile {
-    return this.work.drives[HOME].banks[Math.floor(key / this.work.expertsPerBank)] as BankFile;
+  private read(job: number, priority: Priority, shape: JobShape): void {
+    this.generations[job]++;
+    this.isSettled[job] = 0;
+    this.queue.post(job, priority, shape);
+  }
+
+  private shapeOf(job: number, key: number): JobShape {
+    if (job >= this.jobOf(0)) return { key, ...this.shapes[this.bankOf(key)] };
+    const pieces = tensorPieces(this.work.tensors[job]).length;
+    return { key, pieces, leadingPieces: pieces, holders: 1 << HOME };
+  }
+
+  private check(job: number): Fault | undefined {
+    const { tensors, verify, crc = ({ bytes }) => Bun.hash.crc32(bytes) } = this.work;
+    const { jobs } = this.queue;
+    if (job < tensors.length) return checkTensor(tensors[job], { crc: jobs.crc[job], filled: jobs.filled[job] });
+    const bank = this.records[this.bankOf(jobs.key[job])];
+    const needsChecksum = verify || jobs.sources[job] !== 1 << HOME;
+    return (
+      bank && checkExpert(bank, jobs.key[job] % bank.experts, this.slots[job - tensors.length], needsChecksum, crc)
+    );
+  }
+
+  private bankOf(key: number): number {
+    return Math.floor(key / this.work.banks[0].experts);
   }
 
   private tune(): void {
-    const { busy, bytes, depth } = this.queue.drives.memory;
+    const { busy, bytes, depth } = this.queue.memory.drives;
     for (let drive = 0; drive < depth.length; drive++) {
       this.tuners[drive].observe(busy[drive], bytes[drive]);
       depth[drive] = this.tuners[drive].depth;

@@ -4,7 +4,8 @@
 // fit the scratch buffers. Within a wave the experts may finish in any order, but their outputs are added in the pairs'
 // order, so the sum never depends on the disk's timing.
 
-import { Demand, type ExpertCache } from "../../experts/cache.ts";
+import type { ExpertCache } from "../../experts/cache.ts";
+import { Demand } from "../../experts/demand.ts";
 import type { Backend } from "../../native/backend.ts";
 import type { Arena, Block } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";

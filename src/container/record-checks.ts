@@ -78,7 +78,7 @@ export function isForeign(bank: RecordBank, expert: number, file: WeightFile, he
 const hasChanged = ({ home }: RecordBank): boolean => stampOf(home) !== home.stamp;
 
 /** The checksum in a record's header, unless that is damaged or cannot be read. */
-function readChecksum({ layer, layout }: RecordBank, expert: number, file: WeightFile): number | undefined {
+export function readChecksum({ layer, layout }: RecordBank, expert: number, file: WeightFile): number | undefined {
   const page = readPage(file, expert * layout.bytes);
   return page && statedChecksum(page, layer, expert);
 }

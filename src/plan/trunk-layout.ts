@@ -2,16 +2,12 @@
 
 import { CODEBOOK_BYTES } from "../native/formats/codebooks.ts";
 import { formatOf } from "../native/formats/formats.ts";
-import { extentsOf, type StoredTensor } from "../tensors/stored-model.ts";
-import { extentRoom } from "../tensors/tensor-reader.ts";
+import { roomsOf } from "../tensors/tensor-reader.ts";
 import { range, sum } from "../util/units.ts";
 import type { ResolvedModel, StoredWeight } from "./resolved-model.ts";
 
 /** One layer is computed while the next is read. */
 export const LAYER_BUFFERS = 2;
-
-export const roomsOf = (entry: StoredTensor): number[] =>
-  extentsOf(entry).map(({ position, length }) => extentRoom(position, length));
 
 /** The layer that a weight can be streamed with. Routers stay, as they are run ahead of their layer, and so do vectors. */
 export const streamingLayer = ({ weight }: StoredWeight): number | undefined =>

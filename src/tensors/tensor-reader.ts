@@ -1,9 +1,14 @@
-// Reads a tensor of the trunk in whole pages, and checks it.
+// Reads a tensor of the trunk in whole pages, and checks it. Its pieces may be read by any threads, in any order.
 
+import type { Matrix } from "../native/formats/matrix.ts";
+import type { Block } from "../native/memory.ts";
 import { shiftCrc } from "../util/crc.ts";
+import { WasteError } from "../util/errors.ts";
 import { KIB, MIB, PAGE, range, roundUp, sum } from "../util/units.ts";
 import type { Fault } from "./faults.ts";
+import { FAULTS } from "./faults.ts";
 import type { StoredTensor } from "./stored-model.ts";
+import { extentsOf } from "./stored-model.ts";
 
 /** Fills `into` from a position, and gives the count read, which is short only at the end of the file. */
 export type ReadAt = (file: string, into: Uint8Array, position: number) => number;
@@ -12,7 +17,7 @@ export type ReadAt = (file: string, into: Uint8Array, position: number) => numbe
 export interface Extent {
   position: number;
   length: number;
-  /** Page-aligned memory of `extentRoom` bytes. Without it, the bytes are only checked. */
+  /** Page-aligned memory as large as `roomsOf` says. Without it, the bytes are only checked. */
   room?: Uint8Array;
   /** Shared memory that takes a checksum for each unit of its pages, so that parts of it can be read again later. */
   unitCrcs?: Uint32Array;
@@ -32,9 +37,10 @@ export interface TensorRead {
 
 /** The most that is read at a time, of an expert or into a bounce buffer. */
 export const PIECE_BYTES = 2 * MIB;
-/** Fresh memory comes in huge pages, and two threads that touch one at the same time both clear it. */
+/** The most that is read straight into a room. Smaller pieces would make two threads clear the same fresh huge page. */
 const ROOM_PIECE_BYTES = 4 * MIB;
 
+/** A tensor that stays on disk gets a checksum for each unit of this size. */
 const UNIT_BYTES = 16 * KIB;
 
 export const unitCrcsFor = ({ position, length }: Extent): Uint32Array =>
@@ -66,28 +72,41 @@ export function readChecked(
   return isSame ? pages.subarray(skip + offset - from, skip + offset - from + length) : undefined;
 }
 
-export function extentRoom(position: number, length: number): number {
-  return roundUp((position % PAGE) + length, PAGE);
-}
+/** The page-aligned memory that each of a tensor's extents needs. */
+export const roomsOf = (entry: StoredTensor): number[] =>
+  extentsOf(entry).map(({ position, length }) => roundUp((position % PAGE) + length, PAGE));
 
 /** Kernels want whole cache lines, and a file promises no alignment. An extent that lacks it is copied into place. */
 const isAligned = (position: number): boolean => position % 64 === 0;
 
-/** Where in its room an extent lies once read. */
-export const extentStart = (position: number): number => (isAligned(position) ? position % PAGE : 0);
-
 /** The memory that an extent is read straight into, unless it goes through a bounce buffer. */
 const directRoom = ({ position, room }: Extent): Uint8Array | undefined => (isAligned(position) ? room : undefined);
 
-/** Whole pages of a tensor, which can be read and examined by themselves. */
-export interface TensorPiece {
-  extent: number;
-  /** Where it starts in the extent's pages, and how much of it the file must have. */
-  at: number;
-  length: number;
+/** Binds a matrix to its rooms, if it has any, and describes the read that will fill them. */
+export function place(matrix: Matrix, entry: StoredTensor, rooms: Block[], zeros: TensorRead["zeros"]): TensorRead {
+  const extents = extentsOf(entry).map((extent, i) => ({ ...extent, room: rooms[i]?.bytes }));
+  const [data, scales] = extents.map(({ position, length }, i) =>
+    rooms[i]?.slice(isAligned(position) ? position % PAGE : 0, length),
+  );
+  if (data) matrix.bind(entry, data, scales);
+  return { file: entry.file, format: entry.format, extents, crc: entry.crc, zeros };
 }
 
-/** What some pieces showed. Those of one tensor add up: by XOR, by OR, and to the first fault. */
+export function tensorError({ file, name }: StoredTensor, fault: Fault): WasteError {
+  const what = `${file}: ${name} ${FAULTS[fault]}: run waste verify`;
+  return new WasteError(fault === "io" ? "io" : "malformed", what);
+}
+
+/** Whole pages of a file, which one read fills. The file must have their first `length` bytes. */
+export interface Piece {
+  position: number;
+  pages: Uint8Array;
+  length: number;
+  /** Call it after the read. It examines the bytes, and copies them into place if they went to a bounce buffer. */
+  accept(): Finding;
+}
+
+/** What the examination of a piece found. A tensor's findings combine by XOR, by OR, and to the first fault. */
 export interface Finding {
   crc: number;
   /** A bit for each extent that has more than zeros. */
@@ -95,41 +114,36 @@ export interface Finding {
   fault?: Fault;
 }
 
-export function tensorPieces({ extents }: TensorRead): TensorPiece[] {
-  return extents.flatMap((extent, index) => {
-    const total = (extent.position % PAGE) + extent.length;
-    const step = directRoom(extent) ? ROOM_PIECE_BYTES : PIECE_BYTES;
-    return range(Math.ceil(total / step)).map((i) => ({
-      extent: index,
-      at: i * step,
-      length: Math.min(step, total - i * step),
-    }));
-  });
+const pieceBytes = (extent: Extent): number => (directRoom(extent) ? ROOM_PIECE_BYTES : PIECE_BYTES);
+const piecesIn = (extent: Extent): number => Math.ceil(((extent.position % PAGE) + extent.length) / pieceBytes(extent));
+
+export const pieceCount = ({ extents }: TensorRead): number => sum(extents.map(piecesIn));
+
+/** The data's pieces are numbered first, then those of the scales. `bounce` is PIECE_BYTES of aligned memory. */
+export function tensorPiece(tensor: TensorRead, piece: number, bounce: Uint8Array): Piece {
+  const dataPieces = piecesIn(tensor.extents[0]);
+  const [index, first] = piece < dataPieces ? [0, 0] : [1, dataPieces];
+  const extent = tensor.extents[index];
+  const [skip, at] = [extent.position % PAGE, (piece - first) * pieceBytes(extent)];
+  const length = Math.min(pieceBytes(extent), skip + extent.length - at);
+  const pages = (directRoom(extent)?.subarray(at) ?? bounce).subarray(0, roundUp(length, PAGE));
+  const accept = (): Finding => acceptPiece(tensor, index, at, pages.subarray(0, length));
+  return { position: extent.position - skip + at, pages, length, accept };
 }
 
-/** Where a piece lies in the file, and the pages to read it into. `bounce` is PIECE_BYTES of aligned memory. */
-export function locatePiece(
-  { extents }: TensorRead,
-  { extent, at, length }: TensorPiece,
-  bounce: Uint8Array,
-): { position: number; pages: Uint8Array; length: number } {
-  const { position } = extents[extent];
-  const pages = (directRoom(extents[extent])?.subarray(at) ?? bounce).subarray(0, roundUp(length, PAGE));
-  return { position: position - (position % PAGE) + at, pages, length };
-}
-
-/** Examines a piece that has been read, and copies it into place if it went through the bounce buffer. */
-export function takePiece(
+/** `pages` start `at` bytes into the pages that enclose the extent. */
+function acceptPiece(
   { format, extents, crc, zeros }: TensorRead,
-  { extent, at, length }: TensorPiece,
+  extent: number,
+  at: number,
   pages: Uint8Array,
 ): Finding {
   const { position, room, unitCrcs } = extents[extent];
   const skip = position % PAGE;
-  const bytes = pages.subarray(at === 0 ? skip : 0, length);
+  const bytes = pages.subarray(at === 0 ? skip : 0);
   const offset = Math.max(0, at - skip);
   if (!isAligned(position)) room?.set(bytes, offset);
-  unitCrcs?.set(crcsOf(pages.subarray(0, length)), at / UNIT_BYTES);
+  unitCrcs?.set(crcsOf(pages), at / UNIT_BYTES);
   const after = sum(extents.slice(extent).map(({ length }) => length)) - offset - bytes.length;
   const share = shiftCrc(Bun.hash.crc32(bytes), after);
   if (crc !== undefined) return { crc: share, filled: 0 };
@@ -151,10 +165,10 @@ export function checkTensor(tensor: TensorRead, { crc, filled }: Finding): Fault
 /** Reads and checks a whole tensor, on this thread. */
 export function readTensor(read: ReadAt, tensor: TensorRead, bounce: Uint8Array): Fault | undefined {
   const whole = { crc: 0, filled: 0 };
-  for (const piece of tensorPieces(tensor)) {
-    const { position, pages } = locatePiece(tensor, piece, bounce);
-    if (read(tensor.file, pages, position) < piece.length) return "short";
-    const { crc, filled, fault } = takePiece(tensor, piece, pages);
+  for (const piece of range(pieceCount(tensor))) {
+    const { position, pages, length, accept } = tensorPiece(tensor, piece, bounce);
+    if (read(tensor.file, pages, position) < length) return "short";
+    const { crc, filled, fault } = accept();
     if (fault) return fault;
     whole.crc ^= crc;
     whole.filled |= filled;

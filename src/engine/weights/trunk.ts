@@ -6,11 +6,10 @@ import type { Compute } from "../../native/compute.ts";
 import type { Arena, Block } from "../../native/memory.ts";
 import type { ResolvedModel } from "../../plan/resolved-model.ts";
 import { allowedZeros } from "../../plan/resolved-model.ts";
-import { LAYER_BUFFERS, roomsOf, type Streaming, streamingLayer } from "../../plan/trunk-layout.ts";
-import { type TensorRead, unitCrcsFor } from "../../tensors/tensor-reader.ts";
+import { LAYER_BUFFERS, type Streaming, streamingLayer } from "../../plan/trunk-layout.ts";
+import { place, roomsOf, type TensorRead, tensorError, unitCrcsFor } from "../../tensors/tensor-reader.ts";
 import type { WasteError } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
-import { place, tensorError } from "./stored-tensor.ts";
 
 export class Trunk {
   /** One for each weight. They are the readers' first jobs. */

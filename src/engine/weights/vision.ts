@@ -14,13 +14,11 @@ import { Matrix } from "../../native/formats/matrix.ts";
 import { Arena, type Block } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
 import { Tensor } from "../../native/tensor.ts";
-import { roomsOf } from "../../plan/trunk-layout.ts";
 import { matrixShape, type StoredModel, type StoredTensor } from "../../tensors/stored-model.ts";
-import { PIECE_BYTES, type ReadAt, readTensor } from "../../tensors/tensor-reader.ts";
+import { PIECE_BYTES, place, type ReadAt, readTensor, roomsOf, tensorError } from "../../tensors/tensor-reader.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
 import { PAGE, product, roundUp, sum } from "../../util/units.ts";
-import { place, tensorError } from "./stored-tensor.ts";
 
 interface TowerWeight {
   weight: Weight;

@@ -2,7 +2,7 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import { statedChecksum } from "../../container/record.ts";
+import { openRecords, readChecksum } from "../../container/record-checks.ts";
 import { system } from "../../native/os/os.ts";
 import { closeWeights, openWeights, readPage, type WeightFile } from "../../tensors/direct-file.ts";
 import type { ExpertSlice, StoredBank } from "../../tensors/stored-model.ts";
@@ -22,13 +22,14 @@ export interface MirrorRequest {
 const SAMPLES = 3;
 
 /** Damage to either file is no evidence, and nor is one sample that differs, which may be the damage. */
-function isCopy(call: Call<void>, files: WeightFile[], bank: StoredBank, slice: ExpertSlice): boolean {
+function isCopy(call: Call<void>, copy: WeightFile, home: Drive, bank: StoredBank, slice: ExpertSlice): boolean {
+  const records = openRecords(bank, home.files);
   const agreements: boolean[] = [];
   for (const expert of new Set([0, bank.experts >> 1, bank.experts - 1, ...range(bank.experts)])) {
-    const [theirs, ours] = files.map((file) => {
+    const [theirs, ours] = [copy, home.files.get(slice.file) as WeightFile].map((file) => {
       call.onProgress();
-      const page = readPage(file, slice.offset + expert * slice.length);
-      return page && (bank.records ? statedChecksum(page, bank.layer, expert) : Bun.hash.crc32(page));
+      if (records) return readChecksum(records, expert, file);
+      return Bun.hash.crc32(readPage(file, slice.offset + expert * slice.length) ?? "");
     });
     if (theirs !== undefined && ours !== undefined && agreements.push(theirs === ours) === SAMPLES) break;
   }
@@ -50,7 +51,7 @@ function open(call: Call<void>, { folder, home, banks, directIo }: MirrorRequest
       const isWhole = held.every(({ bank, slice }) => stats.size >= slice.offset + bank.experts * slice.length);
       // Opening a pipe would wait for ever.
       const copy = stats.isFile() && isWhole && openWeights(file, directIo);
-      if (copy && isCopy(call, [copy, home.files.get(own) as WeightFile], held[0].bank, held[0].slice)) {
+      if (copy && isCopy(call, copy, home, held[0].bank, held[0].slice)) {
         files.set(own, copy);
         continue;
       }

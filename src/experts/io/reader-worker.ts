@@ -6,6 +6,7 @@ import { isDeleted, readPages } from "../../tensors/direct-file.ts";
 import type { Fault } from "../../tensors/faults.ts";
 import { collector } from "../../util/concurrency/collector.ts";
 import { serveLoop } from "../../util/workers.ts";
+import { HOME } from "./drives.ts";
 import { ReadQueue } from "./read-queue.ts";
 import { type Read, Reader, type ReaderSetup } from "./reader.ts";
 
@@ -14,12 +15,12 @@ const SLICE_NANOSECONDS = 200_000;
 /** Checksums that are collected before the model counts as loaded: all of a small model's, and some of each bank of any. */
 const CHECKSUMS_AT_START = 256;
 
-function perform({ file, pages, position, length, starts, copyTo }: Read, { records }: ReaderSetup): number | Fault {
+function perform({ file, pages, position, length, of }: Read, drive: number, { records }: ReaderSetup): number | Fault {
   try {
-    if (copyTo && isDeleted(file)) return "gone";
+    if (drive !== HOME && isDeleted(file)) return "gone";
     const count = readPages(file, pages, position);
-    const bank = starts && records[starts.bank];
-    return bank && count >= length && isForeign(bank, starts.expert, file, pages) ? "foreign" : count;
+    const bank = of?.isStart && records[of.bank];
+    return bank && count >= length && isForeign(bank, of.expert, file, pages) ? "foreign" : count;
   } catch {
     return "io";
   }
@@ -39,7 +40,7 @@ serveLoop<ReaderSetup>((setup) => {
       if (checksums.next().done) {
         const read = reader.claim();
         if (!read) return false;
-        reader.complete(read, perform(read, setup));
+        reader.complete(read, perform(read, reader.drive, setup));
       }
       collectGarbage();
       return true;

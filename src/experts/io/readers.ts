@@ -6,7 +6,7 @@ import { checkExpert, openRecords, type RecordBank } from "../../container/recor
 import { Arena, type Block } from "../../native/memory.ts";
 import type { Fault } from "../../tensors/faults.ts";
 import type { StoredBank } from "../../tensors/stored-model.ts";
-import { checkTensor, PIECE_BYTES, type TensorRead, tensorPieces } from "../../tensors/tensor-reader.ts";
+import { checkTensor, PIECE_BYTES, pieceCount, type TensorRead } from "../../tensors/tensor-reader.ts";
 import type { Notify } from "../../util/errors.ts";
 import { MIB, PAGE, range, sum } from "../../util/units.ts";
 import { type Helper, sharedClock, startHelper } from "../../util/workers.ts";
@@ -176,7 +176,7 @@ export class Readers {
 
   private shapeOf(job: number, key: number): JobShape {
     if (job >= this.jobOf(0)) return { key, ...this.shapes[this.bankOf(key)] };
-    const pieces = tensorPieces(this.work.tensors[job]).length;
+    const pieces = pieceCount(this.work.tensors[job]);
     return { key, pieces, leadingPieces: pieces, holders: 1 << HOME };
   }
 

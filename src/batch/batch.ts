@@ -88,7 +88,7 @@ export class Batch {
       if (previous) {
         const prompts = [previous.prepared.prompt, job.prepared.prompt];
         const shared = commonLength(prompts[0].ids, prompts[1].ids);
-        if (shared >= MIN_SHARED_TOKENS) for (const prompt of prompts) prompt.marks.push(shared);
+        if (shared >= MIN_SHARED_TOKENS) for (const prompt of prompts) prompt.cacheBreakpoints.push(shared);
         yield previous;
       }
       previous = job;
@@ -142,7 +142,9 @@ export class Batch {
     const hasPreamble =
       "messages" in inputs[0] &&
       (options.system !== undefined || inputs[0].messages[0]?.role === "system" || Boolean(requested.tools?.length));
-    prepared.prompt.marks.splice(hasPreamble && prepared.prompt.marks[0] >= MIN_SHARED_TOKENS ? 1 : 0);
+    prepared.prompt.cacheBreakpoints.splice(
+      hasPreamble && prepared.prompt.cacheBreakpoints[0] >= MIN_SHARED_TOKENS ? 1 : 0,
+    );
     return { item, exchange, prepared, key, written, reservation };
   }
 

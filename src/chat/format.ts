@@ -58,8 +58,6 @@ export interface ChatFormat {
   mayThinkUnasked?: boolean;
   /** For a model that may think again after those, or at its start: the tokens that rule out thinking and calls. */
   startAnswer?: number[];
-  /** The token with which a model starts to think, if the prompt does not do that for it. */
-  startThinking?: number;
   /** How a reply is written under constraints. */
   script: Script;
 }

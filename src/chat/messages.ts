@@ -37,15 +37,15 @@ export interface Message {
 export const partsOf = ({ content }: Message): Part[] =>
   typeof content === "string" ? [{ type: "text", text: content }] : content;
 
+export const textsOf = (message: Message): string[] =>
+  partsOf(message).flatMap((part) => (part.type === "text" ? part.text : []));
+
 export const hasImage = (message: Message): boolean => partsOf(message).some(({ type }) => type === "image");
 
 /** For a format without images. Parts go on lines of their own. */
 export function textOf(message: Message): string {
-  const texts = partsOf(message).map((part) => {
-    if (part.type === "image") throw new WasteError("unsupported", "this model's chat format has no place for images");
-    return part.text;
-  });
-  return texts.join("\n");
+  if (hasImage(message)) throw new WasteError("unsupported", "this model's chat format has no place for images");
+  return textsOf(message).join("\n");
 }
 
 /** The system messages at the start, which conversations often share. */

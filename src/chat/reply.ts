@@ -11,14 +11,14 @@ import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { checkInteger } from "../util/checks.ts";
 import { WasteError } from "../util/errors.ts";
 import { sum } from "../util/units.ts";
-import { type ConstraintOptions, checkReply, constraintsOf, writeReply } from "./constraints/constraints.ts";
+import { type ConstraintOptions, checkReply, constraintsOf } from "./constraints/constraints.ts";
 import { Grammars } from "./constraints/grammars.ts";
+import { withMentions } from "./constraints/mentions.ts";
 import { type Constraints, type Thinking, Writer, type Writing } from "./constraints/writer.ts";
-import { guessDocumentEnd, withDocumentMark } from "./document-mark.ts";
+import { addChatBreakpoints } from "./documents.ts";
 import type { ChatFormat } from "./format.ts";
 import { chatFormat } from "./formats/detect.ts";
-import { type Message, partsOf, type ToolCall } from "./messages.ts";
-import { withMentions } from "./parsers/mentions.ts";
+import { type Message, type ToolCall, textsOf } from "./messages.ts";
 import type { ReplyEvent, ReplyParser } from "./parsers/parser.ts";
 import type { ChatPrompt } from "./segments.ts";
 
@@ -45,21 +45,10 @@ export interface Usage {
   reasoningTokens: number;
 }
 
-const textsOf = (message: Message): string[] =>
-  partsOf(message).flatMap((part) => (part.type === "text" ? part.text : []));
-
 const grammarsOf = new WeakMap<Model, Grammars>();
 
-function grammarsFor(model: Model): Grammars {
-  const grammars = grammarsOf.get(model) ?? model.own(new Grammars(model.tokenizer as Tokenizer, model.info.vocab));
-  grammarsOf.set(model, grammars);
-  return grammars;
-}
-
-const textLength = ({ content }: Message): number =>
-  typeof content === "string"
-    ? content.length
-    : sum(content.map((part) => (part.type === "text" ? part.text.length : 0)));
+const grammarsFor = (model: Model): Grammars =>
+  grammarsOf.getOrInsertComputed(model, () => model.own(new Grammars(model.tokenizer as Tokenizer, model.info.vocab)));
 
 /** Iterate over it once. Its members describe the reply so far, also after a cancel. */
 export class Reply implements AsyncIterable<ChatEvent> {
@@ -96,20 +85,11 @@ export class Reply implements AsyncIterable<ChatEvent> {
     this.format = format;
     this.ends = [...new Set([...format.stopTokens, ...model.info.endTokens, ...(options.stopTokens ?? [])])];
     this.constraints = constraintsOf(messages, options, this.ends);
-    checkTextLength(model, sum(messages.map(textLength)));
+    checkTextLength(model, sum(messages.flatMap(textsOf).map((text) => text.length)));
     this.prompt = format.prompt(messages, { ...options, open: true });
     checkPrompt(model, this.prompt.ids, 1, this.prompt.images);
-    const parts = textsOf(messages[messages.length - 1]);
-    if (role === "user" && model.tokenizer) {
-      const text = parts.join("\n");
-      const before = parts.slice(0, -1).join("\n").length;
-      const end = options.documentEnd ?? (before > text.length / 2 ? before : guessDocumentEnd(text));
-      this.prompt.marks = withDocumentMark(this.prompt, model.tokenizer, text, end);
-      // A document may also be the user's message before the question.
-      const previous = messages.slice(0, -1).findLastIndex((message) => message.role === "user");
-      const texts = previous < 0 ? [""] : messages.slice(previous).map((message) => textsOf(message).join("\n"));
-      this.prompt.marks = withDocumentMark(this.prompt, model.tokenizer, texts.join("\n"), texts[0].length);
-    }
+    if (role === "user" && model.tokenizer)
+      addChatBreakpoints(this.prompt, model.tokenizer, messages, options.documentEnd);
     this.usage = { promptTokens: this.prompt.ids.length, reusedTokens: 0, tokens: 0, reasoningTokens: 0 };
   }
 
@@ -163,7 +143,6 @@ export class Reply implements AsyncIterable<ChatEvent> {
       mayCall = false;
       return { insert: [...format.endThinking, ...answer] };
     };
-    const { marks, images } = prompt;
     let reason: FinishReason | undefined;
     let hasEnded = false;
     const end = (): ReplyEvent[] => {
@@ -175,8 +154,8 @@ export class Reply implements AsyncIterable<ChatEvent> {
     try {
       for await (const token of session.generate(prompt.ids, {
         ...options,
-        cacheBreakpoints: marks,
-        images,
+        cacheBreakpoints: prompt.cacheBreakpoints,
+        images: prompt.images,
         steer: script || (format.canThink && Number.isFinite(limit)) ? steer : undefined,
         stop: [],
         mayStopAt: [options.stop ?? [], format.stop].flat(),
@@ -218,12 +197,12 @@ export class Reply implements AsyncIterable<ChatEvent> {
   private scriptOf(constraints: Constraints, thinking: Thinking, parser: ReplyParser): Writing {
     const { format, model, usage } = this;
     const writer = new Writer(grammarsFor(model));
-    const script = writeReply(writer, format, constraints, thinking);
+    const script = format.script(writer, constraints, thinking);
     if (constraints.calls === "required" || constraints.answer) return script;
     const resume = (): Writing => {
-      const limit = Math.max(0, (thinking.limit ?? Number.POSITIVE_INFINITY) - usage.reasoningTokens);
+      const limit = Math.max(0, thinking.limit - usage.reasoningTokens);
       const left = { isOpen: parser.isThinking, may: false, limit };
-      return writeReply(writer, format, { ...constraints, isContinued: true }, left);
+      return format.script(writer, { ...constraints, isContinued: true }, left);
     };
     return withMentions(script, resume, parser, writer, model.tokenizer as Tokenizer);
   }

@@ -5,17 +5,18 @@ import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 
 export interface ChatPrompt {
   ids: number[];
-  /** Lengths at which later prompts are likely to part from this one. */
-  marks: number[];
+  /** Token positions at which later prompts are likely to diverge from this one, and so worth a snapshot. */
+  cacheBreakpoints: number[];
   images: Picture[];
   /** The reply starts inside its thinking. */
   thinking: boolean;
 }
 
-/** A place for a snapshot. */
-export const MARK = { mark: true } as const;
+/** Puts a cache breakpoint between two segments. */
+export const BREAKPOINT = { breakpoint: true } as const;
 
-export type Segment = { markup: string } | { text: string } | { ids: readonly number[] } | ImageSegment | typeof MARK;
+export type Segment =
+  { markup: string } | { text: string } | { ids: readonly number[] } | ImageSegment | typeof BREAKPOINT;
 
 /** `block` is markup with one IMAGE_PLACE. The default is K3's. */
 type ImageSegment = { image: Picture; block?: string };
@@ -36,7 +37,7 @@ export const IMAGE_PLACE = "<|media_pad|>";
 export const imageMarkup = ({ width, height }: Pick<Picture, "width" | "height">): string =>
   `<|media_begin|>image ${width}x${height}<|media_content|>${IMAGE_PLACE}<|media_end|>`;
 
-function idsOf(segment: Exclude<Segment, typeof MARK>, tokenizer: Tokenizer): readonly number[] {
+function idsOf(segment: Exclude<Segment, typeof BREAKPOINT>, tokenizer: Tokenizer): readonly number[] {
   if ("ids" in segment) return segment.ids;
   if ("text" in segment) return tokenizer.encode(segment.text);
   if ("markup" in segment) return tokenizer.encodeMarkup(segment.markup);
@@ -52,9 +53,9 @@ export function encodeSegments(
   tokenizer: Tokenizer,
   thinking: boolean = false,
 ): ChatPrompt {
-  const prompt: ChatPrompt = { ids: [], marks: [], images: [], thinking };
+  const prompt: ChatPrompt = { ids: [], cacheBreakpoints: [], images: [], thinking };
   for (const segment of segments) {
-    if ("mark" in segment) prompt.marks.push(prompt.ids.length);
+    if ("breakpoint" in segment) prompt.cacheBreakpoints.push(prompt.ids.length);
     else for (const id of idsOf(segment, tokenizer)) prompt.ids.push(id);
     if ("image" in segment) prompt.images.push(segment.image);
   }

@@ -1,6 +1,6 @@
 // From flags, files and pipes to a prompt. Everything that can be refused is, before the trunk is read.
 
-import { withDocumentMark } from "../chat/document-mark.ts";
+import { addDocumentBreakpoint } from "../chat/documents.ts";
 import {
   type ChatFormat,
   chatFormat,
@@ -27,7 +27,7 @@ export interface Prompt {
   images: Picture[];
   /** The text that the model continues, when there is no chat format. */
   raw?: string;
-  marks?: number[];
+  cacheBreakpoints?: number[];
   /** Otherwise, what the ids were made from. */
   chat?: {
     format: ChatFormat;
@@ -104,13 +104,9 @@ export async function readPrompt(
     throw new UsageError("there is no prompt: give it as an argument, with --file, or on standard input");
   checkTextLength(files, text.length + (system?.length ?? 0));
   if (!format) {
-    const raw = placeImages(files, tokenizer.encodeRaw(text), images);
-    return {
-      ids: raw,
-      images,
-      raw: text,
-      marks: withDocumentMark({ ids: raw, marks: [] }, tokenizer, text, documentEnd ?? 0),
-    };
+    const raw = { ids: placeImages(files, tokenizer.encodeRaw(text), images), cacheBreakpoints: [] };
+    addDocumentBreakpoint(raw, tokenizer, text, documentEnd ?? 0);
+    return { ...raw, images, raw: text };
   }
   const messages = [
     ...(system === undefined ? [] : [{ role: "system" as const, content: system }]),

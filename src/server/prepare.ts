@@ -27,7 +27,7 @@ export interface RequestSettings extends ImageSettings {
 
 export interface PromptTokens {
   ids: number[];
-  marks: number[];
+  cacheBreakpoints: number[];
 }
 
 export interface PreparedRequest {
@@ -53,13 +53,13 @@ function emptyAnswer(promptTokens: number, reusedTokens: number, statistics: Sta
 /** Answers `max_tokens: 0`, which only puts the prompt in the prefix cache. */
 async function prefillOnly(
   session: Session,
-  { ids, marks, ...rest }: PromptTokens,
+  { ids, cacheBreakpoints, ...rest }: PromptTokens,
   options: ChatOptions,
 ): Promise<Answer> {
   const [{ reused, statistics }] = await Array.fromAsync(
     session.generate(ids, {
       ...rest,
-      cacheBreakpoints: marks,
+      cacheBreakpoints,
       signal: options.signal,
       onProgress: options.onProgress,
       maxTokens: 1,
@@ -90,7 +90,7 @@ async function prepareText(
   const isScored = echo === true && first.logprobs !== undefined;
   checkPrompt(model, ids, isScored && first.maxTokens === 0 ? 0 : 1);
   checkSampling(first, model.info.vocab);
-  const prompt = { ids, marks: [] };
+  const prompt = { ids, cacheBreakpoints: [] };
   let scored: ScoredToken[] | undefined;
   return {
     prompt,
@@ -106,7 +106,7 @@ async function prepareText(
       const skipFinalSnapshot = options.skipFinalSnapshot || isScored;
       for await (const token of session.generate(ids, {
         ...options,
-        cacheBreakpoints: prompt.marks,
+        cacheBreakpoints: prompt.cacheBreakpoints,
         skipFinalSnapshot,
       })) {
         answer ??= emptyAnswer(ids.length, isScored ? 0 : token.reused, token.statistics);

@@ -25,8 +25,8 @@ export class Sessions {
    * half of that session's last prompt. Otherwise it opens a new session.
    */
   acquire(prompt: PromptTokens, caller: string): Disposable & { session: Session } {
-    const shared = this.idle.map(({ caller: owner, prompt: { ids, marks } }) => {
-      const common = owner === caller ? alignedCommonLength(ids, marks, prompt.ids) : 0;
+    const shared = this.idle.map(({ caller: owner, prompt: { ids, cacheBreakpoints } }) => {
+      const common = owner === caller ? alignedCommonLength(ids, cacheBreakpoints, prompt.ids) : 0;
       return 2 * common > ids.length ? common : 0;
     });
     const best = Math.max(0, ...shared);

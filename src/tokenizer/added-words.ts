@@ -1,9 +1,6 @@
 // Tells the words that a fine-tune adds to a vocabulary from markup. A word gets its own id wherever it is written, and
 // markup never does in a user's text. `"special": false` alone does not tell: `<think>` and K3's `<|open|>` have it too.
 
-import { AddedTokens } from "./added-tokens.ts";
-import type { Vocabulary } from "./tokenizer.ts";
-
 /** Such as `<think>`, `[INST]`, `]~b]` or `｜DSML｜`. */
 const BRACKETED = /^(?=.*[\p{L}\p{N}])\s*[<[\]|｜◁⟨⟦〈《【].*[>[\]|｜▷⟩⟧〉》】]\s*$/su;
 /** A template may use such a word in its own prose. One with punctuation or in capitals is its marker: `/nothink`, `END`. */
@@ -30,23 +27,5 @@ export function wordTest(read: () => MarkupSources = () => ({ templates: [], rol
     sources ??= read();
     if (sources.roles.includes(spelling)) return false;
     return PROSE.test(spelling) || !sources.templates.some((template) => template.includes(spelling));
-  };
-}
-
-/** For a vocabulary of ranks, whose added tokens are all control tokens so far. */
-export function withWords(vocabulary: Vocabulary, ids: ReadonlySet<number>): Vocabulary {
-  const words = vocabulary.controls.filter(({ id }) => ids.has(id));
-  const finder = new AddedTokens(words);
-  const bytes = new Map(words.map(({ id, text }) => [id, Buffer.from(text)]));
-  return {
-    ...vocabulary,
-    controls: vocabulary.controls.filter(({ id }) => !ids.has(id)),
-    bytesOf: (id) => bytes.get(id) ?? vocabulary.bytesOf(id),
-    *encodeText(text, out) {
-      for (const piece of finder.split(text)) {
-        if (typeof piece === "number") out.push(piece);
-        else yield* vocabulary.encodeText(piece, out);
-      }
-    },
   };
 }

@@ -1,31 +1,6 @@
 // Byte-pair merging by rank, in O(n log n): a piece can be megabytes long.
 
-/** A binary min-heap of numbers. */
-class Heap {
-  private readonly items: number[] = [];
-
-  push(item: number): void {
-    const { items } = this;
-    let at = items.length;
-    for (; at > 0 && items[(at - 1) >> 1] > item; at = (at - 1) >> 1) items[at] = items[(at - 1) >> 1];
-    items[at] = item;
-  }
-
-  pop(): number | undefined {
-    const { items } = this;
-    const [top] = items;
-    const last = items.pop();
-    if (last === undefined || items.length === 0) return top;
-    let at = 0;
-    for (let child = 1; child < items.length; at = child, child = 2 * at + 1) {
-      if (child + 1 < items.length && items[child + 1] < items[child]) child++;
-      if (items[child] >= last) break;
-      items[at] = items[child];
-    }
-    items[at] = last;
-    return top;
-  }
-}
+import TinyQueue from "tinyqueue";
 
 export interface Merges {
   /** The rank of joining two neighbours, or -1. They have these ids, and together reach from symbol `from` to `to`. */
@@ -47,7 +22,7 @@ export function* mergePairs(ids: number[], { rankOf, idOf }: Merges, out: number
   const next = new Int32Array(length).map((_, start) => start + 1);
   const previous = next.map((after) => after - 2);
   const joined = new Int32Array(length);
-  const candidates = new Heap();
+  const candidates = new TinyQueue<number>();
   const consider = (start: number): void => {
     const other = next[start];
     joined[start] = other < length ? rankOf(ids[start], ids[other], start, next[other]) : -1;

@@ -57,8 +57,8 @@ for (let byte = 0, moved = 256; byte < 256; byte++) {
 
 const CHARACTER_OF = [...BYTE_OF.keys()];
 
-const byteLevelText = (bytes: Uint8Array): string =>
-  Buffer.from(bytes)
+const toByteLevel = (text: string): string =>
+  Buffer.from(text)
     .toString("latin1")
     .replace(/[^!-~]/g, (byte) => CHARACTER_OF[byte.charCodeAt(0)]);
 
@@ -126,9 +126,7 @@ export function huggingFaceVocabulary(json: unknown, source: string, isWord: IsW
   const words = new WordEncoder(validate(modelSchema, file.model, `${source}: model`), source);
   const normalizers = stagesOf(file.normalizer, "normalizers", source);
   const normalize = normalizer(normalizers, source);
-  const split = preTokenizer(stagesOf(file.pre_tokenizer, "pretokenizers", source), source, (text) =>
-    byteLevelText(Buffer.from(text)),
-  );
+  const split = preTokenizer(stagesOf(file.pre_tokenizer, "pretokenizers", source), source, toByteLevel);
 
   // Added words and runs of spaces are ordinary text. Every other added token is a control token.
   const isText = ({ content, special }: (typeof added)[number]): boolean =>

@@ -1,11 +1,6 @@
-// The tokenizer of Kimi K3 and Kimi-Linear: tiktoken ranks, then 256 reserved ids.
+// How the tokenizer of Kimi K3 and Kimi-Linear splits text before merging, as Moonshot's code does.
 
-import { WasteError } from "../util/errors.ts";
-import { range } from "../util/units.ts";
-import type { Control } from "./added-tokens.ts";
-import type { Ranks } from "./ranks.ts";
-import type { Vocabulary } from "./tokenizer.ts";
-
+/** The ids after the last rank, which are for added tokens. */
 export const RESERVED_IDS = 256;
 
 // JavaScript's \s is not White_Space, and the i flag would break the case classes.
@@ -30,13 +25,14 @@ const PIECES = new RegExp(
 
 export const splitPieces = (text: string): string[] => text.match(PIECES) ?? [];
 
+/** Code points in one part, and in one run of spaces or of other characters. */
 const MAX_PART = 400_000;
 const MAX_RUN = 25_000;
 /** Python's str.isspace. */
 const IS_SPACE = new RegExp(String.raw`[${SPACE}\x1c-\x1f]`, "v");
 
 /** The official code cuts long input, and long runs of space or of anything else, before it splits them. */
-function* cut(text: string): Generator<string> {
+export function* cutLongText(text: string): Generator<string> {
   let start = 0;
   if (text.length > MAX_RUN) {
     let [at, points, run, inSpace] = [0, 0, 0, false];
@@ -56,26 +52,4 @@ function* cut(text: string): Generator<string> {
     }
   }
   yield text.slice(start);
-}
-
-/** `named` are the reserved ids that have a name, and `source` is where they come from. */
-export function kimiVocabulary(ranks: Ranks, named: Control[], source: string): Vocabulary {
-  const stray = named.find(({ id }) => id < ranks.count || id >= ranks.count + RESERVED_IDS);
-  if (stray) {
-    const what = `${stray.text} has the id ${stray.id}, which does not follow the ${ranks.count} ranks`;
-    throw new WasteError("malformed", `${source}: ${what}, so the rank file may be cut short`);
-  }
-  const names = new Map(named.map(({ id, text }) => [id, text]));
-  return {
-    size: ranks.count + RESERVED_IDS,
-    controls: range(RESERVED_IDS).map((index) => {
-      const id = ranks.count + index;
-      return { id, text: names.get(id) ?? `<|reserved_token_${id}|>` };
-    }),
-    cut,
-    bytesOf: (id) => ranks.bytesOf(id),
-    *encodeText(text, out) {
-      for (const piece of splitPieces(text)) yield* ranks.encode(piece, true, out);
-    },
-  };
 }

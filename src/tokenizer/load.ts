@@ -7,11 +7,9 @@ import type { StoredModel } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { decodeText, parseJson, readSmallFile, validate } from "../util/files.ts";
 import type { Control } from "./added-tokens.ts";
-import { type IsWord, isBracketed, type MarkupSources, withWords, wordTest } from "./added-words.ts";
+import { type IsWord, isBracketed, type MarkupSources, wordTest } from "./added-words.ts";
 import { huggingFaceVocabulary } from "./hugging-face.ts";
-import { kimiVocabulary } from "./kimi.ts";
-import { type RankSplit, rankSplitOf, splitVocabulary } from "./rank-splits.ts";
-import { Ranks } from "./ranks.ts";
+import { type RankSplit, rankSplitOf, rankVocabulary } from "./rank-vocabulary.ts";
 import { Tokenizer } from "./tokenizer.ts";
 
 /** Gives a small file of a model's folder, or undefined if it has none of that name. */
@@ -71,10 +69,7 @@ function markupSources(read: ReadFile, folder: string): MarkupSources {
 }
 
 function fromRanks(bytes: Uint8Array, source: string, named: Control[], isWord: IsWord, split?: RankSplit): Tokenizer {
-  const ranks = new Ranks(decodeText(bytes, source), source, split && named.map(({ id }) => id));
-  const vocabulary = split ? splitVocabulary(ranks, named, split, source) : kimiVocabulary(ranks, named, source);
-  const words = named.filter(({ text, special }) => !special && isWord(text));
-  return new Tokenizer(withWords(vocabulary, new Set(words.map(({ id }) => id))));
+  return new Tokenizer(rankVocabulary(decodeText(bytes, source), source, named, isWord, split));
 }
 
 function fromJson(bytes: Uint8Array, source: string, isWord: IsWord): Tokenizer {

@@ -111,19 +111,19 @@ function splitter(regex: RegExp, behavior: z.output<typeof behaviorSchema>, inve
   };
 }
 
-/** Each pattern splits the pieces that the one before it gave. */
-export function patternSplitter(patterns: string[], source: string): Splitter {
-  return patterns
-    .map((pattern) => splitter(compile({ Regex: pattern }, source), "Isolated"))
-    .reduce(
-      (first, second) =>
-        function* (text) {
-          for (const piece of first(text)) yield* second(piece);
-        },
-    );
-}
+/** Each splitter splits the pieces that the one before it gave. */
+const chain = (splitters: Splitter[]): Splitter =>
+  splitters.reduce(
+    (first, second) =>
+      function* (text) {
+        for (const piece of first(text)) yield* second(piece);
+      },
+  );
 
-function splitterOf(stage: Stage, source: string): Splitter {
+export const patternSplitter = (patterns: string[], source: string): Splitter =>
+  chain(patterns.map((pattern) => splitter(compile({ Regex: pattern }, source), "Isolated")));
+
+function splitterOf(stage: Stage, source: string, toByteLevel: (text: string) => string): Splitter {
   const read = <Shape extends z.ZodRawShape>(shape: Shape) =>
     validate(z.object(shape), stage, `${source}: ${stage.type}`);
   switch (stage.type) {
@@ -148,28 +148,21 @@ function splitterOf(stage: Stage, source: string): Splitter {
       return splitter(/\p{White_Space}/gu, "Removed");
     case "ByteLevel": {
       const options = read({ add_prefix_space: z.boolean(), use_regex: z.boolean().default(true) });
-      const split: Splitter = options.use_regex
-        ? splitter(compile({ Regex: GPT2_PIECES }, source), "Isolated")
-        : (text) => [text];
-      return (text) => split(options.add_prefix_space && !text.startsWith(" ") ? ` ${text}` : text);
+      const split: Splitter = options.use_regex ? patternSplitter([GPT2_PIECES], source) : (text) => [text];
+      const prefixed = (text: string): string =>
+        options.add_prefix_space && !text.startsWith(" ") ? ` ${text}` : text;
+      return (text) => Iterator.from(split(prefixed(text))).map(toByteLevel);
     }
     default:
       throw unsupported(source, `the pre-tokenizer ${stage.type}`);
   }
 }
 
-/** From a text to its words. `spell` is applied where the ByteLevel stage stands. */
-export function preTokenizer(stages: Stage[], source: string, spell: (text: string) => string): Splitter {
+/** Splits a text into the words that BPE merges. `toByteLevel` rewrites each piece that leaves the ByteLevel stage. */
+export function preTokenizer(stages: Stage[], source: string, toByteLevel: (text: string) => string): Splitter {
   if (stages.filter(({ type }) => type === "ByteLevel").length !== 1)
     throw unsupported(source, "no single ByteLevel pre-tokenizer");
-  const splitters = stages.map((stage) => splitterOf(stage, source));
-  return function* run(text: string, at: number = 0): Generator<string> {
-    for (const piece of splitters[at](text)) {
-      const next = stages[at].type === "ByteLevel" ? spell(piece) : piece;
-      if (at + 1 < stages.length) yield* run(next, at + 1);
-      else yield next;
-    }
-  };
+  return chain(stages.map((stage) => splitterOf(stage, source, toByteLevel)));
 }
 
 const tokenPair = z.tuple([z.string(), z.int().min(0)]);

@@ -3,7 +3,7 @@
 import { describe, expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
-import { guessDocumentEnd } from "../../src/chat/document-mark.ts";
+import { guessDocumentEnd } from "../../src/chat/documents.ts";
 import { readDocument } from "../../src/index.ts";
 import { range } from "../../src/util/units.ts";
 import { chatModel, FORMATS } from "../support/chats.ts";

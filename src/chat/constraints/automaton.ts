@@ -49,18 +49,14 @@ export class Automaton {
   private readonly named = new Map<string, Node>();
   private readonly states = new Map<string, State>();
 
-  either(options: Node[]): Node {
+  /** A choice. If `options` is a function, it is called when the node is first reached. */
+  either(options: Node[] | (() => Node[])): Node {
     return { id: this.count++, options };
   }
 
   /** The same key gives the same node, whose options are made when it is first reached. */
   lazy(key: string, options: () => Node[]): Node {
     return this.named.getOrInsertComputed(key, () => ({ id: this.count++, options }));
-  }
-
-  /** Its options are made when it is first reached. */
-  later(options: () => Node[]): Node {
-    return { id: this.count++, options };
   }
 
   call(key: string, enter: (next: Node) => Node[], next: Node): Node {

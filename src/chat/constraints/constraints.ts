@@ -2,13 +2,13 @@
 
 import { WasteError } from "../../util/errors.ts";
 import { countCalls } from "../calls/history.ts";
-import type { ChatFormat, RenderOptions } from "../format.ts";
+import type { RenderOptions } from "../format.ts";
 import type { Message } from "../messages.ts";
 import { Budget, MAX_REQUEST_STEPS } from "../schemas/budget.ts";
 import { enforceable, parametersOf } from "../schemas/enforceable.ts";
 import { fits } from "../schemas/schema.ts";
 import { parseValue } from "../schemas/values.ts";
-import type { Constraints, Thinking, Writer, Writing } from "./writer.ts";
+import type { Constraints, Script } from "./writer.ts";
 
 export interface ConstraintOptions extends RenderOptions {
   /** Whether a reply may make several calls. On by default. */
@@ -67,35 +67,23 @@ export function constraintsOf(
   };
 }
 
-/** Lets the model think, for at most `limit` tokens, and then follows the format's script. */
-export async function* writeReply(
-  w: Writer,
-  format: ChatFormat,
-  constraints: Constraints,
-  thinking: Thinking,
-): Writing {
-  const { startThinking, endThinking } = format;
-  const script = format.script.write(w, constraints, thinking);
-  if (format.script.leadsThinking) return yield* script;
-  let step = await script.next();
-  let isThinking = thinking.isOpen;
-  if (!isThinking && thinking.may && startThinking !== undefined && !step.done) {
-    // The model chooses between thinking and the script's first token.
-    const { insert, allowed } = step.value;
-    const token = yield { allowed: w.also(allowed, [startThinking, ...(insert?.slice(0, 1) ?? [])]) };
-    isThinking = token === startThinking;
-    if (!isThinking) step = await script.next(insert && insert.length > 1 ? yield { insert: insert.slice(1) } : token);
-  }
-  try {
-    if (isThinking) {
-      yield* w.text(endThinking.slice(0, 1), thinking.limit);
-      yield* w.put(endThinking.slice(1));
+/** Lets the model think first, up to the limit, and then follows `script`. `start` is the token with which it may begin to think. */
+export const afterThinking = (script: Script, end: number[], start?: number): Script =>
+  async function* (w, constraints, thinking) {
+    await using steps = script(w, constraints, thinking);
+    let step = await steps.next();
+    let isThinking = thinking.isOpen;
+    if (!isThinking && thinking.may && start !== undefined && !step.done) {
+      const token = yield* w.stepUnless(step.value, [start]);
+      if (token === undefined) isThinking = true;
+      else step = await steps.next(token);
     }
-    while (!step.done) step = await script.next(yield step.value);
-  } finally {
-    await script.return();
-  }
-}
+    if (isThinking) {
+      yield* w.text(end.slice(0, 1), thinking.limit);
+      yield* w.put(end.slice(1));
+    }
+    while (!step.done) step = await steps.next(yield step.value);
+  };
 
 /** The last check, on a reply that ran to its end. */
 export function checkReply({ answer, tools }: Constraints, { content, toolCalls = [] }: Message): void {

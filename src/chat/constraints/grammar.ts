@@ -82,7 +82,7 @@ export class Grammar extends Automaton {
 
   /** With a key, the same place gives the same node. */
   private place(of: object, key: string | undefined, next: Node, options: () => Node[]): Node {
-    return key === undefined ? this.later(options) : this.lazy(`${this.idOf(of)} ${key} ${next.id}`, options);
+    return key === undefined ? this.either(options) : this.lazy(`${this.idOf(of)} ${key} ${next.id}`, options);
   }
 
   private value(shape: Shape, barred: Value[], next: Node): Node {
@@ -123,7 +123,7 @@ export class Grammar extends Automaton {
     { shape, barred, isRecalled, after }: Slot<Progress>,
     then: (progress: Progress) => Node,
   ): Node {
-    return this.later(() => [
+    return this.either(() => [
       this.value(shape, barred, isRecalled ? this.recall((text) => [then(after(lastValue(text)))]) : then(after())),
     ]);
   }
@@ -172,7 +172,7 @@ export class Grammar extends Automaton {
     const end = this.tag(tags.end, next);
     const words = Object.entries(tags.takesPython ? PYTHON : {});
     const mayQuote = tags.string === tags.other && takesQuotes(shape);
-    return this.later(() =>
+    return this.either(() =>
       shape.forms.map((form) => {
         if (form.type === "string") {
           const quoted = mayQuote ? [this.quoted(form, [], end, tags)] : [];
@@ -187,7 +187,7 @@ export class Grammar extends Automaton {
   private elements(progress: ObjectProgress, tags: Tags, next: Node): Node {
     return this.place(progress.form, `tags ${progress.key}`, next, () => {
       const value = ({ shape, after }: Slot<ObjectProgress>): Node =>
-        this.later(() => [this.element(shape, tags, this.elements(after(), tags, next))]);
+        this.either(() => [this.element(shape, tags, this.elements(after(), tags, next))]);
       // A name is known only once the first byte of the tag after it has come.
       const [key, middle] = [tags.key, tags.string].map(tagBytes);
       const recalled = this.recall((text) => {
@@ -216,7 +216,7 @@ export class Grammar extends Automaton {
     const writable = tags && valuesBetween(tags);
     if (form.only) {
       const texts = [...new Set(form.only).difference(new Set(barred))];
-      return this.later(() =>
+      return this.either(() =>
         texts
           .filter((text) => !writable || hasText(anyLength(writable), text))
           .map((text) => this.literal(isJson ? JSON.stringify(text).slice(1, -1) : text, next)),

@@ -33,7 +33,7 @@ function hexDigits(
 ): Node {
   if (count === 0) return then(base);
   const size = 16 ** (count - 1);
-  return automaton.later(() =>
+  return automaton.either(() =>
     range(16).flatMap((digit) => {
       const start = base + digit * size;
       if (windowOf(codes, start, size).length === 0) return [];
@@ -44,33 +44,19 @@ function hexDigits(
   );
 }
 
-/** What may follow a backslash. */
+/** What may follow a backslash. A character beyond U+FFFF is written as the two escapes of its surrogate pair. */
 function escapes(automaton: Automaton, chars: Ranges, next: Node): Node[] {
-  const short = SHORT_ESCAPES.filter(([raw]) => hasCode(chars, raw.charCodeAt(0)));
+  const numbered = (prefix: string, codes: Ranges, then: (code: number) => Node): Node[] =>
+    codes.length > 0 ? [automaton.literal(prefix, hexDigits(automaton, codes, 4, then))] : [];
   const astral = windowOf(chars, FIRST_ASTRAL, 0x100000);
-  const highs = astral.map(([low, high]): [number, number] => [0xd800 + (low >> 10), 0xd800 + (high >> 10)]);
-  const lowAfter = (high: number): Node => {
-    const lows = windowOf(astral, (high - 0xd800) << 10, 0x400).map(([a, b]): [number, number] => [
-      0xdc00 + a,
-      0xdc00 + b,
-    ]);
-    return automaton.literal(
-      "\\u",
-      hexDigits(automaton, lows, 4, () => next),
-    );
-  };
-  const plain = intersect(chars, NUMBERED);
+  const highs: Ranges = astral.map(([first, last]) => [0xd800 + (first >> 10), 0xd800 + (last >> 10)]);
+  const lowsAfter = (high: number): Ranges =>
+    windowOf(astral, (high - 0xd800) << 10, 0x400).map(([first, last]) => [0xdc00 + first, 0xdc00 + last]);
+  const short = SHORT_ESCAPES.filter(([raw]) => hasCode(chars, raw.charCodeAt(0)));
   return [
     ...short.map(([, letter]) => automaton.literal(letter, next)),
-    ...(plain.length > 0
-      ? [
-          automaton.literal(
-            "u",
-            hexDigits(automaton, plain, 4, () => next),
-          ),
-        ]
-      : []),
-    ...(highs.length > 0 ? [automaton.literal("u", hexDigits(automaton, highs, 4, lowAfter))] : []),
+    ...numbered("u", intersect(chars, NUMBERED), () => next),
+    ...numbered("u", highs, (high) => numbered("\\u", lowsAfter(high), () => next)[0]),
   ];
 }
 

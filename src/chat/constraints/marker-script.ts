@@ -4,7 +4,7 @@ import { type CallSyntax, callEnd, callStart, callsEnd, callsStart } from "../ca
 import type { Constraints, Script, Writer, Writing } from "./writer.ts";
 
 /** `firsts` is what is left to write of the first call's start, for each tool that it can still be. */
-async function* writeCalls(
+async function* constrainedCalls(
   w: Writer,
   syntax: CallSyntax,
   constraints: Constraints,
@@ -37,31 +37,26 @@ async function* writeCalls(
   yield* w.put(finish);
 }
 
-export function markerScript(syntax?: CallSyntax): Script {
-  return {
-    async *write(w, constraints) {
-      const { calls, answer, ends, tools, earlierCalls, isContinued } = constraints;
-      const firsts = syntax
-        ? tools.map(({ name }) =>
-            w.encode([...callsStart(syntax), ...callStart(syntax, name, earlierCalls, true)], true),
-          )
-        : [];
-      if (syntax && calls === "required") return yield* writeCalls(w, syntax, constraints, firsts);
-      // In free text the model writes the lead by itself.
-      const skipped = answer ? 0 : w.encode([{ text: syntax?.lead ?? "" }]).length;
-      const [until, plain] = [[...ends, ...(firsts[0]?.slice(skipped, skipped + 1) ?? [])], syntax?.plainOpen];
-      const rests = tools.map(({ name }) => plain?.rest(name) ?? "");
-      const mayFollow = (text: string): boolean => rests.some((rest) => rest.startsWith(text));
-      let last: number | string;
-      if (answer) last = (yield* w.value(answer, [ends[0]], { instead: firsts[0]?.[0] })) ? ends[0] : firsts[0][0];
-      else last = yield* plain ? w.textOrOpening(until, plain, !isContinued, mayFollow) : w.text(until);
-      if (!syntax || ends.includes(last as number)) return;
-      const begun = last;
-      const left =
-        typeof begun === "number"
-          ? firsts.map((ids) => ids.slice(skipped + 1))
-          : rests.map((rest) => (rest.startsWith(begun) ? w.encode([{ text: rest.slice(begun.length) }]) : undefined));
-      yield* writeCalls(w, syntax, constraints, left);
-    },
+export const markerScript = (syntax?: CallSyntax): Script =>
+  async function* (w, constraints) {
+    const { calls, answer, ends, tools, earlierCalls, isContinued } = constraints;
+    const firsts = syntax
+      ? tools.map(({ name }) => w.encode([...callsStart(syntax), ...callStart(syntax, name, earlierCalls, true)], true))
+      : [];
+    if (syntax && calls === "required") return yield* constrainedCalls(w, syntax, constraints, firsts);
+    // In free text the model writes the lead by itself.
+    const skipped = answer ? 0 : w.encode([{ text: syntax?.lead ?? "" }]).length;
+    const [until, plain] = [[...ends, ...(firsts[0]?.slice(skipped, skipped + 1) ?? [])], syntax?.plainOpen];
+    const rests = tools.map(({ name }) => plain?.rest(name) ?? "");
+    const mayFollow = (text: string): boolean => rests.some((rest) => rest.startsWith(text));
+    let last: number | string;
+    if (answer) last = (yield* w.value(answer, [ends[0]], { instead: firsts[0]?.[0] })) ? ends[0] : firsts[0][0];
+    else last = yield* plain ? w.textOrOpening(until, plain, !isContinued, mayFollow) : w.text(until);
+    if (!syntax || ends.includes(last as number)) return;
+    const begun = last;
+    const left =
+      typeof begun === "number"
+        ? firsts.map((ids) => ids.slice(skipped + 1))
+        : rests.map((rest) => (rest.startsWith(begun) ? w.encode([{ text: rest.slice(begun.length) }]) : undefined));
+    yield* constrainedCalls(w, syntax, constraints, left);
   };
-}

@@ -5,6 +5,8 @@ import { range } from "../../util/units.ts";
 
 export type Mask = Uint32Array;
 
+export const hasToken = (mask: Mask, id: number): boolean => ((mask[id >>> 5] >>> (id & 31)) & 1) === 1;
+
 export function withTokens(mask: Mask, ids: Iterable<number>): Mask {
   const more = mask.slice();
   for (const id of ids) more[id >>> 5] |= 1 << (id & 31);

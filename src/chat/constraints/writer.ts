@@ -8,7 +8,7 @@ import type { Shape } from "../schemas/schema.ts";
 import { encodeSegments, joinTexts, type Segment } from "../segments.ts";
 import type { Style } from "./grammar.ts";
 import type { Grammars } from "./grammars.ts";
-import { afterBytes, type Mask, withoutTokens, withTokens } from "./masks.ts";
+import { afterBytes, hasToken, type Masks, withoutTokens, withTokens } from "./masks.ts";
 
 /** It yields how to go on, and gets the last token that this gave. */
 export type Writing<Result = void> = AsyncGenerator<Steer, Result, number>;
@@ -28,33 +28,40 @@ export interface Constraints {
 }
 
 export interface Thinking {
-  /** The prompt has opened it. */
+  /** The prompt has opened the thinking. */
   isOpen: boolean;
+  /** The model may open it itself. */
   may: boolean;
   /** In tokens. */
-  limit?: number;
+  limit: number;
 }
 
-export interface Script {
-  /** It writes the thinking too. Any other script starts where that has ended. */
-  leadsThinking?: boolean;
-  write(writer: Writer, constraints: Constraints, thinking: Thinking): Writing;
-}
+/** Writes one constrained reply in a chat format. */
+export type Script = (writer: Writer, constraints: Constraints, thinking: Thinking) => Writing;
 
 export class Writer {
-  constructor(private readonly grammars: Grammars) {}
+  private readonly masks: Masks;
+
+  constructor(private readonly grammars: Grammars) {
+    this.masks = grammars.masks;
+  }
 
   /** `joined` is for formats in which neighbouring texts are encoded as one. */
   encode(segments: Segment[], joined: boolean = false): number[] {
-    return encodeSegments(joined ? joinTexts(segments) : segments, this.grammars.masks.tokenizer).ids;
+    return encodeSegments(joined ? joinTexts(segments) : segments, this.masks.tokenizer).ids;
   }
 
-  also(mask: Mask | undefined, ids: number[]): Mask {
-    return withTokens(mask ?? this.grammars.masks.none, ids);
-  }
-
+  /** Inserts tokens without sampling. */
   async *put(ids: readonly number[]): Writing {
     if (ids.length > 0) yield { insert: ids };
+  }
+
+  /** Takes a script's step and returns its last token, unless the model prefers one of `others`, which returns undefined. */
+  async *stepUnless({ insert = [], allowed = this.masks.none }: Steer, others: number[]): Writing<number | undefined> {
+    const own = withTokens(allowed, insert.slice(0, 1));
+    const token = yield { allowed: withTokens(own, others) };
+    if (!hasToken(own, token)) return undefined;
+    return insert.length > 1 ? yield { insert: insert.slice(1) } : token;
   }
 
   /** Lets the model pick one of these runs of tokens, none of which starts another. Gives its index. */
@@ -67,16 +74,14 @@ export class Writer {
       }
       const next = [...new Set(open.map((index) => options[index][at]))];
       if (next.includes(undefined as never)) return open.find((index) => options[index].length === at) as number;
-      const token = yield next.length === 1
-        ? { insert: next }
-        : { allowed: withTokens(this.grammars.masks.none, next) };
+      const token = yield next.length === 1 ? { insert: next } : { allowed: withTokens(this.masks.none, next) };
       open = open.filter((index) => options[index][at] === token);
     }
   }
 
   /** Any text, up to one of these control tokens, which it gives. After `most` tokens it puts in the first of them. */
   async *text(until: readonly number[], most: number = Number.POSITIVE_INFINITY): Writing<number> {
-    const { masks } = this.grammars;
+    const { masks } = this;
     for (let [state, count] = [0, 0]; ; count++) {
       const allowed = withTokens(masks.of(state), state === 0 ? until : []);
       const token = yield count >= most && state === 0 ? { insert: until.slice(0, 1) } : { allowed };
@@ -95,7 +100,7 @@ export class Writer {
     isAtStart: boolean,
     mayFollow: (text: string) => boolean,
   ): Writing<number | string> {
-    const { masks } = this.grammars;
+    const { masks } = this;
     const spelling = opening.after + opening.text;
     for (let [state, begun] = [0, isAtStart ? opening.after : ""]; ; ) {
       const completing = masks.completing(spelling, begun);
@@ -111,7 +116,7 @@ export class Writer {
   async firstsOf(schema: Shape, then: number[], style: Style | undefined): Promise<number[]> {
     using matcher = this.grammars.matcher(schema, style);
     const { mask, isComplete } = await matcher.next();
-    const firsts = range(32 * mask.length).filter((id) => (mask[id >>> 5] >>> (id & 31)) & 1);
+    const firsts = range(32 * mask.length).filter((id) => hasToken(mask, id));
     return [...firsts, ...(isComplete ? then.slice(0, 1) : [])];
   }
 

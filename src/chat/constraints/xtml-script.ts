@@ -5,7 +5,7 @@ import { type ObjectForm, type Shape, type StringForm, typeOfForm } from "../sch
 import { ObjectProgress } from "./containers.ts";
 import type { Constraints, Script, Writer, Writing } from "./writer.ts";
 
-async function* writeValue(w: Writer, type: string, shape: Shape): Writing {
+async function* constrainedValue(w: Writer, type: string, shape: Shape): Writing {
   const closing = w.encode(close("argument"));
   const texts =
     type === "string" ? (shape.forms as StringForm[]).flatMap(({ only }) => only ?? [undefined]) : [undefined];
@@ -18,7 +18,7 @@ async function* writeValue(w: Writer, type: string, shape: Shape): Writing {
  * The listed members may come as elements, in any order. If those cannot give every value of the schema, the arguments may be
  * one `json` element instead, and if there is more to heed than a list of members, they must be.
  */
-async function* writeArguments(w: Writer, tool: Shape): Writing {
+async function* constrainedArguments(w: Writer, tool: Shape): Writing {
   const [form, ...others] = tool.forms as ObjectForm[];
   const isList =
     others.length === 0 && form.demands === 0 && (form.others.length === 0 || form.min <= form.required.length);
@@ -39,38 +39,36 @@ async function* writeArguments(w: Writer, tool: Shape): Writing {
     const choice: number = yield* w.choose(headers);
     if (headers[choice] === json) return void (yield* w.value(tool, w.encode([...close("json"), ...close("call")])));
     if (choice === options.length) return;
-    yield* writeValue(w, options[choice].type, options[choice].shape);
+    yield* constrainedValue(w, options[choice].type, options[choice].shape);
     progress = options[choice].after();
   }
 }
 
-async function* writeCalls(w: Writer, { tools, parallel }: Constraints): Writing {
+async function* constrainedCalls(w: Writer, { tools, parallel }: Constraints): Writing {
   for (let count = 0; count === 0 || parallel; count++) {
     const headers = tools.map(({ name }) => w.encode(open("call", { tool: name, index: `${count + 1}` })));
     const choice = yield* w.choose(count === 0 ? headers : [...headers, w.encode(close("tools"))]);
     if (choice === tools.length) return;
-    yield* writeArguments(w, tools[choice].schema);
+    yield* constrainedArguments(w, tools[choice].schema);
   }
   yield* w.put(w.encode(close("tools")));
 }
 
-export const XTML_SCRIPT: Script = {
-  async *write(w, constraints) {
-    const { calls, answer } = constraints;
-    const [closing, opening, finish] = [close("response"), open("tools"), [...close("message"), { markup: END }]].map(
-      (segments) => w.encode(segments),
-    );
-    if (calls === "required") yield* w.put([...closing, ...opening]);
-    else if (answer) {
-      if (yield* w.value(answer, [...closing, ...finish], { instead: calls === "optional" ? closing[0] : undefined }))
-        return;
-      yield* w.put([...closing.slice(1), ...opening]);
-    } else {
-      yield* w.text(closing.slice(0, 1));
-      yield* w.put(closing.slice(1));
-      if ((yield* w.choose(calls === "optional" ? [finish, opening] : [finish])) === 0) return;
-    }
-    yield* writeCalls(w, constraints);
-    yield* w.put(finish);
-  },
+export const xtmlScript: Script = async function* (w, constraints) {
+  const { calls, answer } = constraints;
+  const [closing, opening, finish] = [close("response"), open("tools"), [...close("message"), { markup: END }]].map(
+    (segments) => w.encode(segments),
+  );
+  if (calls === "required") yield* w.put([...closing, ...opening]);
+  else if (answer) {
+    if (yield* w.value(answer, [...closing, ...finish], { instead: calls === "optional" ? closing[0] : undefined }))
+      return;
+    yield* w.put([...closing.slice(1), ...opening]);
+  } else {
+    yield* w.text(closing.slice(0, 1));
+    yield* w.put(closing.slice(1));
+    if ((yield* w.choose(calls === "optional" ? [finish, opening] : [finish])) === 0) return;
+  }
+  yield* constrainedCalls(w, constraints);
+  yield* w.put(finish);
 };

@@ -4,12 +4,13 @@ import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { inCallOrder } from "../calls/history.ts";
 import { DSML, dsmlCalls, writeCalls } from "../calls/syntax.ts";
 import { checkNames, type Tags } from "../calls/tagged.ts";
+import { afterThinking } from "../constraints/constraints.ts";
 import { markerScript } from "../constraints/marker-script.ts";
 import type { ChatFormat, RenderOptions } from "../format.ts";
 import { type Message, textOf } from "../messages.ts";
 import { MarkerParser, THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { pythonJson } from "../python-json.ts";
-import { encodeSegments, joinTexts, MARK, marked, type Segment } from "../segments.ts";
+import { BREAKPOINT, encodeSegments, joinTexts, marked, type Segment } from "../segments.ts";
 import { type Dialect, FIRST_DIALECT, RESPONSE_FORMAT, SECOND_DIALECT } from "./dsml-dialects.ts";
 import { withInstructions, withOneSystem } from "./instructions.ts";
 
@@ -78,13 +79,13 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
       messages[at - 1]?.role === "tool" && !resultsAreUsers ? [] : [{ markup: ASSISTANT }];
 
     yield* preamble(system, options, dialect);
-    // A mark cuts the text around it, so it stands only before a control token.
-    if (messages[0]?.role !== "tool") yield MARK;
+    // A breakpoint cuts the text around it, so it stands only before a control token.
+    if (messages[0]?.role !== "tool") yield BREAKPOINT;
     for (const [at, message] of messages.entries()) {
       const isBegun = options.continues === true && at === messages.length - 1;
       if (message.role === "assistant")
         yield* [
-          ...(isBegun ? [MARK] : []),
+          ...(isBegun ? [BREAKPOINT] : []),
           ...opening(at),
           ...reply(message, thinks(options) && (keepsAll || at > lastUser), isBegun),
         ];
@@ -94,7 +95,7 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
         yield* [...opening(at + 1), { markup: THINK_CLOSE }];
     }
     if (options.continues) return;
-    yield MARK;
+    yield BREAKPOINT;
     if (options.open !== false)
       yield* [...opening(messages.length), { markup: thinks(options) ? THINK_OPEN : THINK_CLOSE }];
   }
@@ -112,6 +113,6 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     stop: [],
     canThink: true,
     endThinking,
-    script: markerScript(syntax),
+    script: afterThinking(markerScript(syntax), endThinking),
   };
 }

@@ -2,7 +2,7 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { oneCallEach } from "../calls/history.ts";
-import { CHANNEL_SCRIPT, NEXT_MESSAGE } from "../constraints/channel-script.ts";
+import { channelScript, NEXT_MESSAGE } from "../constraints/channel-script.ts";
 import { type ChatFormat, withLeastThinking } from "../format.ts";
 import { type Message, type Tool, textOf } from "../messages.ts";
 import { CALL, CHANNEL, ChannelParser, MESSAGE, RETURN } from "../parsers/channel-parser.ts";
@@ -53,6 +53,6 @@ export function harmonyFormat(template: ChatTemplate, traits: TemplateTraits, to
     endThinking: tokenizer.encodeMarkup(NEXT_MESSAGE),
     alwaysThinks: true,
     startAnswer: tokenizer.encodeMarkup(`${CHANNEL}final${MESSAGE}`),
-    script: CHANNEL_SCRIPT,
+    script: channelScript,
   };
 }

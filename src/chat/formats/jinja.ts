@@ -3,6 +3,7 @@
 import type { ReadFile } from "../../tokenizer/load.ts";
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { findCallSyntax } from "../calls/syntax.ts";
+import { afterThinking } from "../constraints/constraints.ts";
 import { markerScript } from "../constraints/marker-script.ts";
 import { type ChatFormat, withLeastThinking } from "../format.ts";
 import { refuseTools } from "../messages.ts";
@@ -42,6 +43,7 @@ export function jinjaFormat(read: ReadFile, folder: string, tokenizer: Tokenizer
   const alwaysThinks = whenOff === "always";
   const ignored = isKimiTokenizer(tokenizer) ? KIMI_TURN_MARKERS : [];
   const closing = NO_BLANK_LINE.test(traits.sample) ? THINK_CLOSE : `${THINK_CLOSE}\n\n`;
+  const endThinking = thinks ? tokenizer.encodeMarkup(closing) : [];
   return {
     name: "jinja",
     prompt(messages, given = {}) {
@@ -53,10 +55,9 @@ export function jinjaFormat(read: ReadFile, folder: string, tokenizer: Tokenizer
     stopTokens: stopTokensOf(traits.sample, template.endToken, tokenizer),
     stop: [],
     canThink: thinks,
-    endThinking: thinks ? tokenizer.encodeMarkup(closing) : [],
+    endThinking,
     alwaysThinks,
     mayThinkUnasked: whenOff === "perhaps",
-    startThinking: thinks ? tokenizer.controlId(THINK_OPEN) : undefined,
-    script: markerScript(syntax),
+    script: afterThinking(markerScript(syntax), endThinking, thinks ? tokenizer.controlId(THINK_OPEN) : undefined),
   };
 }

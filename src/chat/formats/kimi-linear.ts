@@ -9,7 +9,7 @@ import type { Message } from "../messages.ts";
 import { preambleLength, refuseTools, textOf } from "../messages.ts";
 import { MarkerParser } from "../parsers/marker-parser.ts";
 import { COMPACT_SORTED, pythonJson } from "../python-json.ts";
-import { encodeSegments, joinTexts, MARK, type Segment } from "../segments.ts";
+import { BREAKPOINT, encodeSegments, joinTexts, type Segment } from "../segments.ts";
 import { withInstructions } from "./instructions.ts";
 
 export const KIMI_TURN_MARKERS = ["end", "middle", "system", "user", "assistant"].map((name) => `<|im_${name}|>`);
@@ -42,7 +42,7 @@ export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     let calls = 0;
     for (const [at, message] of messages.entries()) {
       const { role, name, generated, toolCalls = [], toolCallId = "" } = message;
-      if (at === preamble || at >= given.length - 1) yield MARK;
+      if (at === preamble || at >= given.length - 1) yield BREAKPOINT;
       yield* opening(role, name || role);
       if (role === "tool") yield { text: `## Return of ${toolCallId}\n` };
       if (generated) yield { ids: generated.ids };

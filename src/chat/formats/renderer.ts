@@ -73,8 +73,8 @@ export class Renderer {
     const ids = this.encode(text, messages, images);
     if (images.length > 0 && text.split(IMAGE_PLACE).length !== images.length + 1)
       throw new WasteError("argument", "the chat template does not show each image of these messages once");
-    // A template may refuse a part of a conversation, which then gets no mark.
-    const markAfter = (count: number, more?: Dict[]): number | undefined => {
+    // A template may refuse a part of a conversation, which then gets no breakpoint.
+    const breakpointAfter = (count: number, more?: Dict[]): number | undefined => {
       try {
         const part = renderStart(count, more);
         return count === messages.length && text.startsWith(part)
@@ -87,14 +87,14 @@ export class Renderer {
     const preamble = preambleLength(messages);
     // Some templates insist on a user's message.
     const afterPreamble = (): number | undefined =>
-      (preamble > 0 ? markAfter(preamble) : undefined) ??
-      markAfter(preamble, [this.view({ role: "user", content: "" }, 0, options)]);
-    const marks = [
+      (preamble > 0 ? breakpointAfter(preamble) : undefined) ??
+      breakpointAfter(preamble, [this.view({ role: "user", content: "" }, 0, options)]);
+    const breakpoints = [
       preamble > 0 || tools ? afterPreamble() : undefined,
-      markAfter(messages.length - Number(options.continues === true)),
+      breakpointAfter(messages.length - Number(options.continues === true)),
     ];
     const thinking = tokenizer.controlId(THINK_OPEN) !== undefined && text.trimEnd().endsWith(THINK_OPEN);
-    return { ids, marks: marks.filter((mark) => mark !== undefined), images, thinking };
+    return { ids, cacheBreakpoints: breakpoints.filter((position) => position !== undefined), images, thinking };
   }
 
   private render({ messages, tools }: History, options: RenderOptions): Rendering {

@@ -5,12 +5,13 @@ import type { Picture } from "../../image/picture.ts";
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
+import { afterThinking } from "../constraints/constraints.ts";
 import { markerScript } from "../constraints/marker-script.ts";
 import { type ChatFormat, effortAmong, type RenderOptions, withLeastThinking } from "../format.ts";
 import type { Message } from "../messages.ts";
 import { partsOf, preambleLength, refuseTools } from "../messages.ts";
 import { MarkerParser } from "../parsers/marker-parser.ts";
-import { encodeSegments, IMAGE_PLACE, MARK, type Segment } from "../segments.ts";
+import { BREAKPOINT, encodeSegments, IMAGE_PLACE, type Segment } from "../segments.ts";
 import { withInstructions } from "./instructions.ts";
 
 const pair = z.tuple([z.string(), z.string()]).optional();
@@ -79,6 +80,7 @@ export function readRoleMarkup(bytes: Uint8Array, source: string, tokenizer: Tok
 export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: Tokenizer): ChatFormat {
   const closing = markup.stop ?? markup.assistant?.[1] ?? "";
   const [first] = tokenizer.splitMarkup(closing);
+  const endThinking = tokenizer.encodeMarkup(markup.think?.[1] ?? "");
 
   function imageSegment(image: Picture): Segment {
     if (markup.image !== undefined && markup.image.split(IMAGE_PLACE).length !== 2)
@@ -103,7 +105,7 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
       const parts = partsOf(message).map((part) =>
         part.type === "text" ? { text: part.text } : imageSegment(part.image),
       );
-      if (at === preamble || at === messages.length - 1) yield MARK;
+      if (at === preamble || at === messages.length - 1) yield BREAKPOINT;
       yield* [{ markup: before }, ...(generated && !generated.thinking ? [{ ids: generated.ids }] : parts)];
       if (options.continues && at === messages.length - 1) return;
       yield { markup: after };
@@ -125,9 +127,9 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
     stopTokens: typeof first === "number" ? [first] : [],
     stop: typeof first === "string" ? [closing] : [],
     canThink: markup.think !== undefined,
-    endThinking: tokenizer.encodeMarkup(markup.think?.[1] ?? ""),
+    endThinking,
     alwaysThinks: markup.think !== undefined,
-    script: markerScript(),
+    script: afterThinking(markerScript(), endThinking),
   };
 }
 

@@ -6,7 +6,7 @@ import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Message, ToolCall } from "../messages.ts";
 import { partsOf, preambleLength } from "../messages.ts";
 import { COMPACT_SORTED, pythonJson } from "../python-json.ts";
-import { MARK, type Segment } from "../segments.ts";
+import { BREAKPOINT, type Segment } from "../segments.ts";
 
 export const [OPEN, CLOSE, SEP, END] = ["<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"];
 
@@ -100,7 +100,7 @@ function* conversation(messages: readonly Message[], thinking: boolean, closer: 
   let [calls, answered]: [ToolCall[], number] = [[], 0];
   for (let at = 0; at < messages.length; at++) {
     const { role, name, tools, toolCalls = [] } = messages[at];
-    if (at === preamble || at === messages.length - 1) yield MARK;
+    if (at === preamble || at === messages.length - 1) yield BREAKPOINT;
     if (role === "assistant") {
       [calls, answered] = [toolCalls, 0];
       yield* assistant(messages[at], thinking, closer);
@@ -142,7 +142,7 @@ export function* xtmlSegments(
   const begun = options.continues ? messages.at(-1) : undefined;
   yield* conversation(begun ? messages.slice(0, -1) : messages, think !== "off", closer);
   const notes = [...trailingNotes(options)];
-  if (notes.length > 0) yield* [MARK, ...notes];
+  if (notes.length > 0) yield* [BREAKPOINT, ...notes];
   if (begun) yield* replyStart(begun, think !== "off");
   else if (options.open !== false) yield* [...replyHeader(), ...open(think === "off" ? "response" : "think")];
 }

@@ -1,7 +1,8 @@
 // K3's chat format.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
-import { XTML_SCRIPT } from "../constraints/xtml-script.ts";
+import { afterThinking } from "../constraints/constraints.ts";
+import { xtmlScript } from "../constraints/xtml-script.ts";
 import type { ChatFormat } from "../format.ts";
 import { XtmlParser } from "../parsers/xtml-parser.ts";
 import { encodeSegments } from "../segments.ts";
@@ -22,6 +23,7 @@ export function xtmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
       .flatMap((tag) => (tag === "think" ? [...close(tag), ...open("response"), ...close("response")] : close(tag)));
     return [...header, ...closings];
   };
+  const endThinking = encodeSegments([...close("think"), ...open("response")], tokenizer).ids;
   return {
     name: "xtml",
     prompt(messages, options = {}) {
@@ -35,7 +37,7 @@ export function xtmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     stopTokens: [end],
     stop: [],
     canThink: true,
-    endThinking: encodeSegments([...close("think"), ...open("response")], tokenizer).ids,
-    script: XTML_SCRIPT,
+    endThinking,
+    script: afterThinking(xtmlScript, endThinking),
   };
 }

@@ -3,7 +3,7 @@
 import { dumps } from "../python-json.ts";
 import { percentFormat } from "./python/formatting.ts";
 import { ownAttributeOf, sliceOf } from "./python/members.ts";
-import { magnitude, parseDecimal, parseInteger, round, toFloat } from "./python/numbers.ts";
+import { abs, parseFloatText, parseIntText, round, toFloat } from "./python/numbers.ts";
 import { operate } from "./python/operators.ts";
 import { escapeHtml, str } from "./python/printing.ts";
 import { capitalize, replace, SPACE, STRING_METHODS, splitFromRight, splitLines, strip } from "./python/strings.ts";
@@ -19,18 +19,16 @@ import {
   lengthOf,
   lookUp,
   Markup,
-  type Method,
   type Numeric,
   REQUIRED,
+  refusing,
   taking,
   tuple,
   typeOf,
   unsupported,
   type Value,
 } from "./python/values.ts";
-import { mapping, SEQUENCE_FILTERS } from "./sequence-filters.ts";
-
-type Filter = Method<Value>;
+import { type Filter, mapping, SEQUENCE_FILTERS } from "./sequence-filters.ts";
 
 /** Jinja2 has these too. A template that names one fails only if it gets that far. */
 const UNSUPPORTED_FILTERS = "filesizeformat pprint random striptags urlencode urlize wordwrap xmlattr".split(" ");
@@ -71,14 +69,14 @@ function truncate(value: Value, length: Value, cutsWords: Value, end: Value, lee
 /** Undefined if the value is no number. */
 function floatOf(value: Value): number | undefined {
   if (value === undefined) throw new Error("an undefined value is no number");
-  return isText(value) ? parseDecimal(asText(value)) : isNumeric(value) ? toFloat(value) : undefined;
+  return isText(value) ? parseFloatText(asText(value)) : isNumeric(value) ? toFloat(value) : undefined;
 }
 
 function integerOf(value: Value, otherwise: Value, base: Value): Value {
   const whole = isInteger(value)
     ? BigInt(value)
     : isText(value)
-      ? parseInteger(str(value), asInteger(base))
+      ? parseIntText(str(value), asInteger(base))
       : undefined;
   if (whole !== undefined) return whole;
   const float = floatOf(value) ?? Number.NaN;
@@ -99,14 +97,8 @@ const withDefault: Filter = taking({ default_value: "", boolean: false }, (value
   value === undefined || (isTrue(ifFalse) && !isTrue(value)) ? other : value,
 );
 
-const refusing =
-  (name: string): Filter =>
-  () => {
-    throw unsupported(`the filter ${name}`);
-  };
-
 export const FILTERS: Record<string, Filter> = {
-  ...Object.fromEntries(UNSUPPORTED_FILTERS.map((name) => [name, refusing(name)])),
+  ...Object.fromEntries(UNSUPPORTED_FILTERS.map((name) => [name, refusing(`the filter ${name}`)])),
   ...SEQUENCE_FILTERS,
   map: mapping(() => FILTERS),
   default: withDefault,
@@ -149,6 +141,6 @@ export const FILTERS: Record<string, Filter> = {
   ),
   int: taking({ default: 0n, base: 10n }, integerOf),
   float: taking({ default: 0 }, (value, otherwise) => floatOf(value) ?? otherwise),
-  abs: taking({}, (value) => (typeof value === "number" ? Math.abs(value) : magnitude(BigInt(asNumber(value))))),
+  abs: taking({}, (value) => (typeof value === "number" ? Math.abs(value) : abs(BigInt(asNumber(value))))),
   round: taking({ precision: 0n, method: "common" }, rounded),
 };

@@ -1,5 +1,6 @@
 // The functions that every template has: Jinja's, and transformers' `raise_exception` and `strftime_now`.
 
+import { timeFormat } from "d3-time-format";
 import { str } from "./python/printing.ts";
 import {
   asInteger,
@@ -11,6 +12,7 @@ import {
   itemsOf,
   Namespace,
   REQUIRED,
+  refusing,
   taking,
   unsupported,
   type Value,
@@ -19,9 +21,8 @@ import {
 
 /** The limit of Jinja's sandbox. */
 const MAX_RANGE = 100_000;
-const DAY_MILLISECONDS = 86_400_000;
-/** The fields of `strftime` that stand for several, in the C locale. */
-const COMPOUND_FIELDS: Record<string, string> = {
+/** The fields of `strftime` that d3 lacks or writes otherwise, in terms of its own, for the C locale. */
+const DATE_ALIASES: Record<string, string> = {
   c: "%a %b %e %H:%M:%S %Y",
   D: "%m/%d/%y",
   x: "%m/%d/%y",
@@ -31,67 +32,24 @@ const COMPOUND_FIELDS: Record<string, string> = {
   R: "%H:%M",
   r: "%I:%M:%S %p",
   h: "%b",
+  k: "%_H",
+  l: "%_I",
 };
+/** The fields that d3 writes as Python does. */
+const SHARED_DATE_FIELD = /^%(f|[-_0^]?[aAbBdeGHIjmMpsSuUVwWyY])$/;
+const FIXED_DATE_FIELDS: Record<string, string> = { "%z": "", "%Z": "", "%n": "\n", "%t": "\t", "%%": "%" };
 
 /** Python's `strftime` on Linux, for a local time that has no zone. */
 function strftime(date: Date, format: string): string {
-  const [year, weekday, hour] = [date.getFullYear(), date.getDay(), date.getHours()];
-  const day = Date.UTC(year, date.getMonth(), date.getDate());
-  const daysIntoYear = (time: number): number =>
-    (time - Date.UTC(new Date(time).getUTCFullYear(), 0)) / DAY_MILLISECONDS;
-  const sinceMonday = (weekday + 6) % 7;
-  // An ISO week belongs to the year of its Thursday.
-  const thursday = day + (3 - sinceMonday) * DAY_MILLISECONDS;
-  const numbers: Record<string, [value: number, width: number, fill?: string]> = {
-    Y: [year, 4],
-    y: [year % 100, 2],
-    C: [Math.floor(year / 100), 2],
-    m: [date.getMonth() + 1, 2],
-    d: [date.getDate(), 2],
-    e: [date.getDate(), 2, " "],
-    j: [daysIntoYear(day) + 1, 3],
-    H: [hour, 2],
-    k: [hour, 2, " "],
-    I: [hour % 12 || 12, 2],
-    l: [hour % 12 || 12, 2, " "],
-    M: [date.getMinutes(), 2],
-    S: [date.getSeconds(), 2],
-    s: [Math.floor(date.getTime() / 1000), 1],
-    u: [sinceMonday + 1, 1],
-    w: [weekday, 1],
-    U: [Math.floor((daysIntoYear(day) + 7 - weekday) / 7), 2],
-    W: [Math.floor((daysIntoYear(day) + 7 - sinceMonday) / 7), 2],
-    V: [Math.floor(daysIntoYear(thursday) / 7) + 1, 2],
-    G: [new Date(thursday).getUTCFullYear(), 4],
-  };
-  const [month, dayName] = [{ month: "long" } as const, { weekday: "long" } as const].map((part) =>
-    date.toLocaleString("en-US", part),
-  );
-  const names: Record<string, string> = {
-    B: month,
-    b: month.slice(0, 3),
-    A: dayName,
-    a: dayName.slice(0, 3),
-    p: hour < 12 ? "AM" : "PM",
-  };
-  const takingNoFlag: Record<string, string> = {
-    "%P": names.p.toLowerCase(),
-    "%f": String(date.getMilliseconds() * 1000).padStart(6, "0"),
-    "%z": "",
-    "%Z": "",
-    "%n": "\n",
-    "%t": "\t",
-    "%%": "%",
-  };
-  return format.replace(/%([-_0^]?)(.?)/gs, (whole, flag, field) => {
-    if (field in numbers) {
-      const [value, width, fill = "0"] = numbers[field];
-      return String(value).padStart(flag === "-" ? 0 : width, flag === "_" ? " " : flag === "0" ? "0" : fill);
-    }
-    const text =
-      field in COMPOUND_FIELDS ? strftime(date, COMPOUND_FIELDS[field]) : (names[field] ?? takingNoFlag[whole]);
-    if (text === undefined) throw unsupported(`the date field ${whole}`);
-    return flag === "^" ? text.toUpperCase() : text;
+  return format.replace(/%(\^|([-_0]))?(.?)/gs, (whole, flag, padding: string | undefined, field) => {
+    if (whole in FIXED_DATE_FIELDS) return FIXED_DATE_FIELDS[whole];
+    if (whole === "%P") return timeFormat("%p")(date).toLowerCase();
+    if (field === "C") return String(Math.floor(date.getFullYear() / 100));
+    const spec = SHARED_DATE_FIELD.test(whole)
+      ? whole.replace("^", "")
+      : DATE_ALIASES[field]?.replace("_", padding ?? "_");
+    if (!spec) throw unsupported(`the date field ${whole}`);
+    return flag === "^" ? timeFormat(spec)(date).toUpperCase() : timeFormat(spec)(date);
   });
 }
 
@@ -130,12 +88,6 @@ function range(args: Value[], named: Dict): View {
 function callable(...definition: Parameters<typeof taking<undefined>>): Callable {
   return taking(...definition).bind(undefined, undefined);
 }
-
-const refusing =
-  (name: string): Callable =>
-  () => {
-    throw unsupported(name);
-  };
 
 export const globalsAt = (date: Date): Record<string, Value> => ({
   dict,

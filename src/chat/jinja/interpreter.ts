@@ -254,11 +254,14 @@ class Parser extends ExpressionParser {
     const parameters = this.within(frame, () =>
       this.listed(")", () => ({
         name: this.tokens.name(),
-        usual: this.tokens.take("=") ? this.conditional() : undefined,
+        fallback: this.tokens.take("=") ? this.conditional() : undefined,
       })),
     );
-    for (const [at, { name, usual }] of parameters.entries()) {
-      if (isConstant(name) || parameters.slice(0, at).some((each) => each.name === name || (each.usual && !usual)))
+    for (const [at, { name, fallback }] of parameters.entries()) {
+      if (
+        isConstant(name) ||
+        parameters.slice(0, at).some((each) => each.name === name || (each.fallback && !fallback))
+      )
         this.tokens.fail(`the parameter ${name} is repeated or out of order`);
       frame.use(name, false);
     }
@@ -286,7 +289,7 @@ class Parser extends ExpressionParser {
       else if (left.size > 0) throw new Error(`a macro does not expect the argument ${[...left.keys()][0]}`);
       if (takesMore) scope.set("varargs", tuple(args.slice(parameters.length)));
       else if (args.length > parameters.length) throw new Error("a macro is given too many arguments");
-      for (const { name, usual } of missing) scope.set(name, usual?.(scope));
+      for (const { name, fallback } of missing) scope.set(name, fallback?.(scope));
       return capture(body, scope);
     };
   }
@@ -310,8 +313,8 @@ class Parser extends ExpressionParser {
 
 interface Parameter {
   name: string;
-  /** Its default. */
-  usual: Expression | undefined;
+  /** The parameter's default value. */
+  fallback: Expression | undefined;
 }
 
 const printing =

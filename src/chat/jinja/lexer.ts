@@ -60,9 +60,9 @@ export class Tokens {
     for (let opening = this.find(OPENING); opening; opening = this.find(OPENING)) {
       const [, kind, sign] = opening;
       this.addData(opening, sign || (kind === "{" ? "+" : ""));
-      if (kind === "#") this.skip(this.find(COMMENT_END) ?? this.failToRead("a comment has no end"));
+      if (kind === "#") this.skip(this.find(COMMENT_END) ?? this.fail("a comment has no end", this.line));
       else if (kind === "%" && this.match(RAW)) {
-        const end = this.find(RAW_END) ?? this.failToRead("a raw block has no end");
+        const end = this.find(RAW_END) ?? this.fail("a raw block has no end", this.line);
         this.addData(end, end[1]);
       } else this.addTag(kind === "%");
     }
@@ -98,12 +98,8 @@ export class Tokens {
     return this.peek().type === "name" ? this.next().text : this.fail(`a name was expected before ${this.peek().text}`);
   }
 
-  fail(reason: string): never {
-    throw new Error(`${reason} (line ${this.peek().line})`);
-  }
-
-  private failToRead(reason: string): never {
-    throw new Error(`${reason} (line ${this.line})`);
+  fail(reason: string, line: number = this.peek().line): never {
+    throw new Error(`${reason} (line ${line})`);
   }
 
   private find(pattern: RegExp): RegExpExecArray | null {
@@ -143,7 +139,7 @@ export class Tokens {
       if (this.match(SPACES)) continue;
       const [type, pattern] =
         INSIDE_TAG.find(([, each]) => this.find(each)) ??
-        this.failToRead(`${this.source[this.offset] ?? "the end of the template"} is unexpected`);
+        this.fail(`${this.source[this.offset] ?? "the end of the template"} is unexpected`, this.line);
       const text = this.match(pattern) as string;
       if (type === "symbol") depth += Number("([{".includes(text)) - Number(")]}".includes(text));
       this.add(type, type === "string" ? unquoted(text) : text);

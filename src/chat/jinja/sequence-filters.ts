@@ -28,7 +28,7 @@ import {
 } from "./python/values.ts";
 import { TESTS } from "./tests.ts";
 
-type Filter = Method<Value>;
+export type Filter = Method<Value>;
 type Getter = (item: Value) => Value;
 
 /** Follows a path such as `function.name`. `otherwise` stands for an undefined step, unless it is none. */

@@ -187,10 +187,10 @@ export class Chat {
     using progress = prefillProgress(this.out);
     this.abortController = new AbortController();
     try {
-      const { ids, marks, images, thinking } = this.format.prompt(messages.slice(0, -1), { think, date });
+      const { ids, cacheBreakpoints, images, thinking } = this.format.prompt(messages.slice(0, -1), { think, date });
       if (thinking !== last.generated.thinking) return;
       const options = {
-        cacheBreakpoints: marks,
+        cacheBreakpoints,
         images,
         signal: this.abortController.signal,
         onProgress: progress.update,

@@ -1,6 +1,6 @@
 // Python's two ways to fill in a string: the % operator and `str.format`.
 
-import { isNegative, magnitude, scaled, toFloat } from "./numbers.ts";
+import { abs, isNegative, roundScaled, toFloat } from "./numbers.ts";
 import { repr, str } from "./printing.ts";
 import { type Dict, isInteger, isNumeric, isText, Tuple, typeOf, unsupported, type Value } from "./values.ts";
 
@@ -19,14 +19,14 @@ const BASES: Record<string, number> = { d: 10, i: 10, u: 10, x: 16, X: 16, o: 8,
 const DEFAULT_PRECISION = 6;
 
 function fixed(value: number, places: number): string {
-  const digits = String(scaled(value, places)).padStart(places + 1, "0");
+  const digits = String(roundScaled(value, places)).padStart(places + 1, "0");
   return places > 0 ? `${digits.slice(0, -places)}.${digits.slice(-places)}` : digits;
 }
 
 function scientific(value: number, places: number): [mantissa: string, exponent: number] {
   // So many digits are never rounded up to the next power of ten.
   const exponent = Number(value.toExponential(100).split("e")[1]);
-  const digits = String(scaled(value, places - exponent)).padStart(places + 1, "0");
+  const digits = String(roundScaled(value, places - exponent)).padStart(places + 1, "0");
   return [digits[0] + (places > 0 ? `.${digits.slice(1, places + 1)}` : ""), exponent + digits.length - places - 1];
 }
 
@@ -46,7 +46,7 @@ function floatDigits(value: number, type: string, precision: number): string {
 function numberParts(value: Value, { type, sign, precision }: Field): [string, string] {
   const cased = (digits: string): string => (/[A-Z]/.test(type) ? digits.toUpperCase() : digits);
   if (type in BASES && isInteger(value)) {
-    const digits = magnitude(BigInt(value)).toString(BASES[type]);
+    const digits = abs(BigInt(value)).toString(BASES[type]);
     return [BigInt(value) < 0n ? "-" : sign, cased(digits).padStart(precision ?? 0, "0")];
   }
   if (!/^[feg%]$/i.test(type) || !isNumeric(value)) throw new Error(`${typeOf(value)} cannot be formatted as ${type}`);

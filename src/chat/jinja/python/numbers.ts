@@ -10,7 +10,7 @@ const EXACT_PLACES = 1100;
 
 type Fraction = [numerator: bigint, denominator: bigint];
 
-export const magnitude = (value: bigint): bigint => (value < 0n ? -value : value);
+export const abs = (value: bigint): bigint => (value < 0n ? -value : value);
 export const isNegative = (value: number): boolean => value < 0 || Object.is(value, -0);
 
 export function toFloat(value: Numeric): number {
@@ -21,7 +21,7 @@ export function toFloat(value: Numeric): number {
 
 /** The magnitude of a finite number. */
 function fractionOf(value: bigint | number): Fraction {
-  if (typeof value === "bigint") return [magnitude(value), 1n];
+  if (typeof value === "bigint") return [abs(value), 1n];
   let [whole, denominator] = [Math.abs(value), 1n];
   for (; !Number.isInteger(whole); whole *= 2) denominator *= 2n;
   return [BigInt(whole), denominator];
@@ -34,7 +34,7 @@ function nearestFloat([numerator, denominator]: Fraction): number {
 }
 
 /** The magnitude of a finite number times 10 to the power of `places`, rounded with ties to even. */
-export function scaled(value: bigint | number, places: number): bigint {
+export function roundScaled(value: bigint | number, places: number): bigint {
   if (Math.abs(places) > EXACT_PLACES) throw unsupported(`a precision of ${places}`);
   const [top, bottom] = fractionOf(value);
   const factor = 10n ** BigInt(Math.abs(places));
@@ -46,10 +46,10 @@ export function scaled(value: bigint | number, places: number): bigint {
 export function round(value: Numeric, places: number): Numeric {
   if (typeof value === "number")
     return Number.isFinite(value)
-      ? Number(`${scaled(value, places)}e${-places}`) * (isNegative(value) ? -1 : 1)
+      ? Number(`${roundScaled(value, places)}e${-places}`) * (isNegative(value) ? -1 : 1)
       : value;
   const whole = BigInt(value);
-  return places >= 0 ? whole : scaled(whole, places) * 10n ** BigInt(-places) * (whole < 0n ? -1n : 1n);
+  return places >= 0 ? whole : roundScaled(whole, places) * 10n ** BigInt(-places) * (whole < 0n ? -1n : 1n);
 }
 
 function power(a: Numeric, b: Numeric): Numeric {
@@ -74,7 +74,7 @@ function integerArithmetic(operator: string, a: bigint, b: bigint): Numeric {
   if (operator === "+") return a + b;
   if (operator === "-") return a - b;
   if (operator === "*") return a * b;
-  if (operator === "/") return nearestFloat([magnitude(a), magnitude(b)]) * (a < 0n === b < 0n ? 1 : -1);
+  if (operator === "/") return nearestFloat([abs(a), abs(b)]) * (a < 0n === b < 0n ? 1 : -1);
   const remainder = ((a % b) + b) % b;
   return operator === "%" ? remainder : (a - remainder) / b;
 }
@@ -112,7 +112,7 @@ function numeral(text: string): string {
 const BASE_PREFIXES: Record<number, string> = { 2: "0b", 8: "0o", 10: "", 16: "0x" };
 
 /** Python's `int` of a string. Undefined if it is no integer. */
-export function parseInteger(text: string, base: number): bigint | undefined {
+export function parseIntText(text: string, base: number): bigint | undefined {
   const prefix = BASE_PREFIXES[base];
   if (prefix === undefined) throw unsupported(`the base ${base}`);
   const digit = `[${"0123456789abcdef".slice(0, base)}]`;
@@ -122,7 +122,7 @@ export function parseInteger(text: string, base: number): bigint | undefined {
 }
 
 /** Python's `float` of a string. Undefined if it is no number. */
-export function parseDecimal(text: string): number | undefined {
+export function parseFloatText(text: string): number | undefined {
   const plain = numeral(text).replace(/(?<=\d)_(?=\d)/g, "");
   const isNumber = /^[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)$/.test(plain);
   return isNumber ? Number(plain.replace(/inf.*/, "Infinity")) : undefined;

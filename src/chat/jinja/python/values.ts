@@ -83,6 +83,11 @@ export function typeOf(value: Value): string {
 /** For what Jinja2 can do and this interpreter cannot. */
 export const unsupported = (what: string): Error => new Error(`${what} is not supported`);
 
+/** Stands for a function of Jinja2's that this interpreter lacks. */
+export const refusing = (what: string) => (): never => {
+  throw unsupported(what);
+};
+
 export function lookUp<T>(table: Record<string, T>, name: Value, kind: string): T {
   if (Object.hasOwn(table, asText(name))) return table[asText(name)];
   throw new Error(`there is no ${kind} named ${asText(name)}`);

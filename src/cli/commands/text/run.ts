@@ -46,7 +46,7 @@ async function write(
     for await (const token of session.generate(prompt.ids, {
       ...options,
       images: prompt.images,
-      cacheBreakpoints: prompt.marks,
+      cacheBreakpoints: prompt.cacheBreakpoints,
     })) {
       count(token);
       Object.assign(written, { text: written.text + token.text, finish_reason: token.finishReason });

@@ -2,8 +2,8 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { range } from "../../util/units.ts";
-import type { Writer, Writing } from "../constraints/writer.ts";
-import type { ReplyParser } from "./parser.ts";
+import type { ReplyParser } from "../parsers/parser.ts";
+import type { Writer, Writing } from "./writer.ts";
 
 const proseTokens = new WeakMap<Tokenizer, number[]>();
 
@@ -11,9 +11,7 @@ const proseTokens = new WeakMap<Tokenizer, number[]>();
 function proseTokensOf(tokenizer: Tokenizer): number[] {
   const isProse = (id: number): boolean =>
     !tokenizer.isControl(id) && /^( [a-z]*|[`'".,;:)]+)$/.test(Buffer.from(tokenizer.bytesOf(id)).toString());
-  const ids = proseTokens.get(tokenizer) ?? range(tokenizer.size).filter(isProse);
-  proseTokens.set(tokenizer, ids);
-  return ids;
+  return proseTokens.getOrInsertComputed(tokenizer, () => range(tokenizer.size).filter(isProse));
 }
 
 /** Follows `script`, and after each mention the one that `resume` gives, which starts in free text. */
@@ -27,18 +25,14 @@ export async function* withMentions(
   let current = script;
   try {
     for (let step = await current.next(); !step.done; ) {
-      const { insert = [], allowed } = step.value;
       const { quotedMarkers, mayBeMention } = parser;
-      const ofCall = mayBeMention ? writer.also(allowed, insert.slice(0, 1)) : undefined;
-      let token = yield ofCall ? { allowed: writer.also(ofCall, proseTokensOf(tokenizer)) } : step.value;
-      const isMention = ofCall !== undefined && ((ofCall[token >>> 5] >>> (token & 31)) & 1) === 0;
-      if (isMention) parser.takeAsMention();
-      else if (ofCall && insert.length > 1) token = yield { insert: insert.slice(1) };
-      if (isMention || parser.quotedMarkers > quotedMarkers) {
+      const token = mayBeMention ? yield* writer.stepUnless(step.value, proseTokensOf(tokenizer)) : yield step.value;
+      if (token === undefined) parser.takeAsMention();
+      if (token === undefined || parser.quotedMarkers > quotedMarkers) {
         await current.return();
         current = resume();
       }
-      step = await current.next(token);
+      step = await current.next(token as number);
     }
   } finally {
     await current.return();

@@ -1,19 +1,26 @@
-// How text is split for a rank file that the C engine's converter made from a tokenizer.json. The file cannot say that, so
-// the container's config does.
+// The vocabulary of a tiktoken rank file. The file does not say how text is split before merging. That is Kimi's way, unless
+// the C engine's converter made the file from a tokenizer.json and described another way in the container's config.
 
 import { z } from "zod";
 import { WasteError } from "../util/errors.ts";
 import { validate } from "../util/files.ts";
-import type { Control } from "./added-tokens.ts";
-import type { Ranks } from "./ranks.ts";
+import { range } from "../util/units.ts";
+import { AddedTokens, type Control } from "./added-tokens.ts";
+import type { IsWord } from "./added-words.ts";
+import { cutLongText, RESERVED_IDS, splitPieces } from "./kimi.ts";
+import { Ranks } from "./ranks.ts";
 import { patternSplitter } from "./stages.ts";
 import type { Vocabulary } from "./tokenizer.ts";
 
-export interface RankSplit {
+export interface RankSplit extends Pick<Vocabulary, "cut"> {
   split(text: string): Iterable<string>;
   /** A piece that is a token is taken whole, even if no merges lead to it. */
   prefersWhole: boolean;
+  /** How many ids after the ranks are kept for added tokens. Without it, those lie among the ranks or follow without a gap. */
+  reservedIds?: number;
 }
+
+const KIMI_SPLIT: RankSplit = { split: splitPieces, prefersWhole: true, cut: cutLongText, reservedIds: RESERVED_IDS };
 
 const schema = z.object({
   tokenizer_han_split: z.boolean().default(true),
@@ -46,20 +53,37 @@ export function rankSplitOf(config: unknown, source: string): RankSplit | undefi
   return { split: patternSplitter(patterns, source), prefersWhole: digits === 3 };
 }
 
-/** It has no reserved ids: its control tokens lie among the ranks, or follow them without a gap. */
-export function splitVocabulary(ranks: Ranks, controls: Control[], how: RankSplit, source: string): Vocabulary {
-  const size = ranks.count + controls.filter(({ id }) => id >= ranks.count).length;
-  const stray = controls.find(({ id }) => id >= size);
+/** `named` are the added tokens that have a spelling, and `source` names the rank file in errors. */
+export function rankVocabulary(
+  file: string,
+  source: string,
+  named: Control[],
+  isWord: IsWord,
+  { split, prefersWhole, cut, reservedIds }: RankSplit = KIMI_SPLIT,
+): Vocabulary {
+  const byId = new Map(named.map((token) => [token.id, token]));
+  const ranks = new Ranks(file, source, reservedIds ? [] : [...byId.keys()]);
+  const size = ranks.count + (reservedIds ?? named.filter(({ id }) => id >= ranks.count).length);
+  const stray = named.find(({ id }) => id >= size || (reservedIds && id < ranks.count));
   if (stray) {
     const what = `${stray.text} has the id ${stray.id}, which does not follow the ${ranks.count} ranks`;
     throw new WasteError("malformed", `${source}: ${what}, so the rank file may be cut short`);
   }
+  const reserved = (id: number): Control => byId.get(id) ?? { id, text: `<|reserved_token_${id}|>` };
+  const added = reservedIds ? range(reservedIds).map((index) => reserved(ranks.count + index)) : named;
+  const words = named.filter(({ text, special }) => !special && isWord(text));
+  const wordBytes = new Map(words.map(({ id, text }) => [id, Buffer.from(text)]));
+  const wordFinder = new AddedTokens(words);
   return {
     size,
-    controls,
-    bytesOf: (id) => ranks.bytesOf(id),
+    controls: added.filter(({ id }) => !wordBytes.has(id)),
+    cut,
+    bytesOf: (id) => wordBytes.get(id) ?? ranks.bytesOf(id),
     *encodeText(text, out) {
-      for (const piece of how.split(text)) yield* ranks.encode(piece, how.prefersWhole, out);
+      for (const part of wordFinder.split(text)) {
+        if (typeof part === "number") out.push(part);
+        else for (const piece of split(part)) yield* ranks.encode(piece, prefersWhole, out);
+      }
     },
   };
 }

@@ -64,7 +64,7 @@ export function checkFormats({ needsFourBitTrunk }: Network, { trunk }: Formats)
 export interface ContainerLayout {
   manifest: Manifest;
   record: RecordLayout;
-  /** Of the weights and codebooks. */
+  /** The size of the weights and codebooks on disk. */
   bytes: number;
 }
 
@@ -74,7 +74,7 @@ export interface LayoutOptions {
   prefix: string;
   /** The shape to store a weight with, if not the one that the network gives. */
   shapeOf?(weight: Weight): number[];
-  /** Whether the trunk tensors that cost most get 8 bits. */
+  /** Whether the trunk tensors that are most sensitive to quantisation get 8 bits. */
   favoursSensitive?: boolean;
   vision?: { name: string; shape: number[] }[];
 }
@@ -82,7 +82,7 @@ export interface LayoutOptions {
 /** Smaller tensors are not worth quantising. */
 const SMALL_TENSOR = 65536;
 
-/** `precise` tensors decide tokens and routes, or are an image tower's, and keep 8 bits at least. */
+/** `precise` is for the embedding, the head, the routers and the vision tower, which keep at least 8 bits. */
 function trunkFormat(shape: number[], trunk: TrunkChoice, precise: boolean): TrunkFormat {
   if (trunk === "f32" || shape.length < 2 || product(shape) < SMALL_TENSOR) return "F32";
   return precise ? "Q8G" : TRUNK_FORMATS[trunk];
@@ -91,7 +91,7 @@ function trunkFormat(shape: number[], trunk: TrunkChoice, precise: boolean): Tru
 export const isNarrow = (format: TrunkFormat): boolean => format === "Q4G" || format === "Q3G";
 
 /** The share by which the trunk may grow, to give the most sensitive tensors 8 bits. */
-const MOST_GROWTH = 0.1;
+const MAX_GROWTH = 0.1;
 
 function trunkFormats(weights: Weight[], trunk: TrunkChoice, favoursSensitive: boolean): TrunkFormat[] {
   const formats = weights.map((weight) =>
@@ -101,7 +101,7 @@ function trunkFormats(weights: Weight[], trunk: TrunkChoice, favoursSensitive: b
     const { data, scales } = entryBytes({ format, shape: weights[index].shape });
     return data + scales;
   };
-  let room = MOST_GROWTH * sum(formats.map((format, index) => bytesAs(index, format)));
+  let room = MAX_GROWTH * sum(formats.map((format, index) => bytesAs(index, format)));
   const sensitivity = (index: number): number => weights[index].sensitivity ?? 1;
   const candidates = range(favoursSensitive ? weights.length : 0).filter(
     (index) => sensitivity(index) > 1 && isNarrow(formats[index]),

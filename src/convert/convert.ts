@@ -1,4 +1,4 @@
-// Turns a published checkpoint into a container. Stopped at any moment, the same call goes on from its last commit.
+// Turns a published checkpoint into a container. If it is stopped at any moment, the same call resumes from its last commit.
 
 import { parseBankBooks } from "../container/codebook-file.ts";
 import { CODEBOOK_FILE, type Origin } from "../container/manifest.ts";
@@ -9,30 +9,31 @@ import { Calibrator } from "./calibrate/calibrator.ts";
 import { REFERENCE_FILE, type Reference } from "./calibrate/reference.ts";
 import { ExpertEncoder } from "./encode/expert-encoder.ts";
 import { checkCancelled, checkSpace, reportProgress, startCompute, writeSideFiles } from "./job/job.ts";
-import { Output } from "./job/journal.ts";
-import { layersOf, type Part } from "./job/parts.ts";
-import { Pipeline, type Task } from "./job/pipeline.ts";
+import { OutputFolder } from "./job/journal.ts";
+import { layersOf, type WeightPart } from "./job/parts.ts";
+import { type PartWork, Pipeline } from "./job/pipeline.ts";
 import { type Conversion, type ConvertOptions, prepare } from "./job/prepare.ts";
 
-/** A commit waits for the disk, so they come less often as the work goes on. */
-const COMMIT_MILLISECONDS = { first: 100, most: 15_000 };
+/** A commit syncs the files and saves the journal. That is slow, so the interval between commits grows up to the maximum. */
+const FIRST_COMMIT_MILLISECONDS = 100;
+const MAX_COMMIT_MILLISECONDS = 15_000;
 
 /** `from` is a checkpoint's folder or a name on the Hugging Face hub, and `to` is the container's folder. */
 export async function convert(from: string, to: string, options: ConvertOptions = {}): Promise<void> {
-  using output = new Output(to);
-  // Ends the reads that are still running ahead when the work fails.
-  const over = new AbortController();
-  const signal = AbortSignal.any([over.signal, ...(options.signal ? [options.signal] : [])]);
+  using output = new OutputFolder(to);
+  // Cancels the read-ahead that is still running if the conversion fails.
+  const stop = new AbortController();
+  const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
   try {
     const conversion = await prepare(from, to, output.earlier, { ...options, signal });
     checkSpace(to, conversion.neededBytes);
-    await write(conversion, output, options);
+    await writeContainer(conversion, output, options);
   } finally {
-    over.abort();
+    stop.abort();
   }
 }
 
-async function write(conversion: Conversion, output: Output, options: ConvertOptions): Promise<void> {
+async function writeContainer(conversion: Conversion, output: OutputFolder, options: ConvertOptions): Promise<void> {
   const { source, network, settings, containerLayout, files, parts, journal, reclaimer } = conversion;
   const { manifest, record } = containerLayout;
   const { onNotice: notify = () => {} } = options;
@@ -45,24 +46,24 @@ async function write(conversion: Conversion, output: Output, options: ConvertOpt
   writeSideFiles(writer, files);
 
   const total = sum(parts.map(({ sourceBytes }) => sourceBytes));
-  const tasks = parts.map((part, index): Task => ({ part, todo: range(part.steps).slice(journal.done[index]) }));
+  const tasks = parts.map((part, index): PartWork => ({ part, todo: range(part.steps).slice(journal.done[index]) }));
   let done = sum(parts.map(({ sourceBytes, steps }, index) => (sourceBytes * journal.done[index]) / steps));
-  if (done > 0) notify(`going on from ${formatBytes(done)} of ${formatBytes(total)}`);
+  if (done > 0) notify(`resuming from ${formatBytes(done)} of ${formatBytes(total)}`);
   await reportProgress(options, Math.round(done), total);
 
   let reference: Reference | undefined;
   let synced = true;
   const started = performance.now();
-  let due = started + COMMIT_MILLISECONDS.first;
+  let due = started + FIRST_COMMIT_MILLISECONDS;
   const commit = (): void => {
-    // After a sync that fails, a second may succeed with the data lost.
+    // A failed sync is never retried, since a second fsync can succeed though the data was lost.
     synced = false;
     writer.sync();
     synced = true;
     journal.crcs = manifest.trunk.map(({ crc }) => crc ?? 0);
     output.save(journal);
     reference?.save();
-    due = performance.now() + Math.min(COMMIT_MILLISECONDS.most, (performance.now() - started) / 2);
+    due = performance.now() + Math.min(MAX_COMMIT_MILLISECONDS, (performance.now() - started) / 2);
   };
   const pipeline = new Pipeline({
     encoder,
@@ -102,7 +103,7 @@ async function write(conversion: Conversion, output: Output, options: ConvertOpt
     try {
       if (synced) commit();
     } catch {
-      // The last commit stands.
+      // The previous commit remains valid.
     }
     throw error;
   }
@@ -120,9 +121,9 @@ async function write(conversion: Conversion, output: Output, options: ConvertOpt
   output.end();
 }
 
-/** Whether measuring from this layer on would need a deleted shard, or a long download again. */
+/** Whether measuring the output error from this layer on would need a deleted shard, or a long download again. */
 function isOutOfReach({ source, parts, journal }: Conversion, from: number): boolean {
   const gone = layersOf(parts, Object.keys(journal.reclaimed));
-  const isDone = ({ layer = -1 }: Part, index: number): boolean => layer > from + 1 && journal.done[index] > 0;
+  const isDone = ({ layer = -1 }: WeightPart, index: number): boolean => layer > from + 1 && journal.done[index] > 0;
   return [...gone].some((layer) => layer >= from) || (source.revision !== undefined && parts.some(isDone));
 }

@@ -19,7 +19,7 @@ import { gaussianBooks } from "./encode/gaussian-books.ts";
 import { type DownloadPlan, planDownload } from "./job/download-plan.ts";
 import { startCompute } from "./job/job.ts";
 import { inspectOutput } from "./job/journal.ts";
-import type { Part } from "./job/parts.ts";
+import type { WeightPart } from "./job/parts.ts";
 import { type Conversion, type ConvertOptions, prepare, type Settings } from "./job/prepare.ts";
 import type { RawRows } from "./source/checkpoint.ts";
 import { ConvertedAlready } from "./source/shared-container.ts";
@@ -34,10 +34,10 @@ export interface Estimate {
   /** Such as VQ3R. */
   expertFormat: string;
   revision: string | undefined;
-  /** Of the checkpoint's weights, and what is left to read of them. */
+  /** The size of the checkpoint's weights, and how much of that is left to read. */
   sourceBytes: number;
   bytesToRead: number;
-  /** The container, the free space that is needed to finish it, and what there is. */
+  /** The container's size, the free space that is needed to finish it, and the free space on its disk. */
   containerBytes: number;
   neededBytes: number;
   freeBytes: number;
@@ -45,14 +45,14 @@ export interface Estimate {
   /** Reading and encoding run at the same time, so the whole takes as long as the slower. */
   readSeconds: number;
   encodeSeconds: number;
-  /** Taking the text through the model, which comes on top of the encoding. */
+  /** The time to run the calibration text through the model, which adds to the encoding time. */
   calibrateSeconds: number;
 }
 
 const PROBE_BYTES = 32 * MIB;
 const PROBE_MILLISECONDS = 400;
 const PROBE_TOKENS = 128;
-/** A rough allowance for attention and the statistics, on top of the products. */
+/** A rough allowance for attention and the statistics, on top of the matmuls. */
 const STATISTICS_FACTOR = 1.4;
 
 /** With `hub` it is an estimate of `pull`, and so takes a shared container too. */
@@ -91,7 +91,7 @@ async function estimateDownload(plan: DownloadPlan, to: string): Promise<Estimat
 
 async function estimateEncoding(conversion: Conversion, to: string, options: ConvertOptions): Promise<Estimate> {
   const { source, network, settings, containerLayout, parts, journal, neededBytes } = conversion;
-  const left = (size: (part: Part) => number): number =>
+  const left = (size: (part: WeightPart) => number): number =>
     sum(parts.map((part, index) => size(part) * (1 - journal.done[index] / part.steps)));
   const bytesToRead = Math.round(left(({ sourceBytes }) => sourceBytes));
   const sourceBytes = sum(parts.map(({ sourceBytes }) => sourceBytes));
@@ -110,24 +110,24 @@ async function estimateEncoding(conversion: Conversion, to: string, options: Con
     threads: rates.threads,
     readSeconds: bytesToRead / (await readingRate(source, shards)),
     encodeSeconds: left((part) => part.weights / ("bank" in part ? rates.experts : rates.trunk)),
-    calibrateSeconds: (calibrationProducts(conversion) * bytesToRead) / sourceBytes / rates.products,
+    calibrateSeconds: (calibrationMultiplyAdds(conversion) * bytesToRead) / sourceBytes / rates.multiplyAdds,
   };
 }
 
-/** Weights times tokens. A trunk matrix that is calibrated sees the text twice, and the probes go through everything twice. */
-function calibrationProducts({ network, parts, journal, containerLayout }: Conversion): number {
+/** The multiply-adds of calibration. A calibrated trunk matrix sees the text twice, and every matrix sees the probes twice. */
+function calibrationMultiplyAdds({ network, parts, journal, containerLayout }: Conversion): number {
   const { samples = [], firsts = [], probes = [] } = journal.corpus ?? {};
   const rows = countTokens(samples) + EARLY_SHARE * firsts.length + countTokens(probes);
   const { count, perToken } = network.experts;
-  const products = (part: Part): number => {
+  const multiplyAdds = (part: WeightPart): number => {
     const isFitted = samples.length > 0 && gainsFromCalibration(part, containerLayout.manifest);
     const all = rows + countTokens(probes);
     return part.weights * ("bank" in part ? (all * perToken) / count : all + (isFitted ? rows : 0));
   };
-  return STATISTICS_FACTOR * sum(parts.filter(({ layer }) => layer !== undefined).map(products));
+  return STATISTICS_FACTOR * sum(parts.filter(({ layer }) => layer !== undefined).map(multiplyAdds));
 }
 
-/** Reads from the start of a few shards, which costs little even where ranges are ignored. */
+/** Measures bytes per second on the start of a few shards, which costs little even where ranges are ignored. */
 async function readingRate(source: Source, shards: string[]): Promise<number> {
   const lengths = shards
     .slice(0, 4)
@@ -137,7 +137,7 @@ async function readingRate(source: Source, shards: string[]): Promise<number> {
   return (1000 * Math.max(1, sum(lengths))) / (performance.now() - started);
 }
 
-/** Weights per second, on noise. For `products`, times the tokens. */
+/** Measures on random weights how many are encoded per second, and a matmul's multiply-adds per second. */
 async function encodingRates({ containerLayout: { record }, settings, journal }: Conversion, options: ConvertOptions) {
   await using cpu = await startCompute(options);
   const [rows, cols] = [256 * Math.min(cpu.threads, 16), 1024];
@@ -169,6 +169,6 @@ async function encodingRates({ containerLayout: { record }, settings, journal }:
     threads: cpu.threads,
     experts: rate(values.length, () => encoder.encodeMatrix("gate", noise(rows, cols), feedback)),
     trunk: rate(values.length, () => encoder.transcoder.encode(noise(rows, cols), { format }, feedback)),
-    products: rate(PROBE_TOKENS * values.length, () => cpu.matmul(out, encoder.matrices.gate, x)),
+    multiplyAdds: rate(PROBE_TOKENS * values.length, () => cpu.matmul(out, encoder.matrices.gate, x)),
   };
 }

@@ -6,21 +6,21 @@ import { attempt, messageWithFlags, type Notify } from "../util/errors.ts";
 import { listFolder } from "../util/files.ts";
 import { type IgnoreRules, inheritedRules, isIgnored, rulesInside } from "./gitignore.ts";
 
-/** Most reasons start with the file's name already. */
+/** The notice for a skipped file. Most errors start with the file's name, which is not repeated. */
 export function skipping(name: string, error: unknown): string {
   const reason = messageWithFlags(error);
   return `skipping ${name}: ${reason.startsWith(`${name} `) ? `it${reason.slice(name.length)}` : reason}`;
 }
 
-const MOST_NAMED = 5;
+const MAX_NAMED_FILES = 5;
 
 /**
- * Their names from the folder on, sorted, without hidden ones and those that git would ignore. `skip` is told of each
- * that cannot be opened, and `notify` of those that are ignored.
+ * Lists the files' paths relative to `root`, sorted, without hidden files and those that git would ignore. `skip` gets a
+ * notice for each file that cannot be opened, and `notify` gets one for all that are ignored.
  */
 export function filesBelow(root: string, skip: Notify, notify: Notify = skip): string[] {
   const ignored: string[] = [];
-  /** `above` stops a link that leads back up. */
+  /** `above` has the real paths of the enclosing folders, to detect a cycle of links. */
   const walk = (top: string, folder: string, outerRules: IgnoreRules, above: string[]): string[] => {
     const real = fs.realpathSync(path.join(top, folder));
     if (above.includes(real)) return [];
@@ -45,8 +45,8 @@ export function filesBelow(root: string, skip: Notify, notify: Notify = skip): s
     const top = fs.realpathSync(root);
     return walk(top, "", inheritedRules(top), []);
   });
-  const more = ignored.length > MOST_NAMED ? ` and ${ignored.length - MOST_NAMED} more` : "";
+  const more = ignored.length > MAX_NAMED_FILES ? ` and ${ignored.length - MAX_NAMED_FILES} more` : "";
   if (ignored.length > 0)
-    notify(`leaving out what git ignores: ${ignored.sort().slice(0, MOST_NAMED).join(", ")}${more}`);
+    notify(`leaving out what git ignores: ${ignored.sort().slice(0, MAX_NAMED_FILES).join(", ")}${more}`);
   return names.sort();
 }

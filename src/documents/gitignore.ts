@@ -11,7 +11,7 @@ interface Patterns {
   matcher: Ignore;
 }
 
-/** Those that apply in a folder, the nearest first. */
+/** The patterns that apply in a folder, the nearest file's first. */
 export type IgnoreRules = readonly Patterns[];
 
 function patternsIn(base: string, name: string): Patterns[] {
@@ -30,7 +30,7 @@ export function isIgnored(rules: IgnoreRules, file: string, isFolder: boolean): 
   return verdicts.find(({ ignored, unignored }) => ignored || unignored)?.ignored === true;
 }
 
-/** The rules inside a folder. One that is entered no longer counts as ignored, or all that it holds would. */
+/** The rules inside a folder. A folder that the user named is exempted, or everything in it would be ignored too. */
 export function rulesInside(outer: IgnoreRules, folder: string): IgnoreRules {
   for (const patterns of outer) {
     const name = relativeTo(patterns, folder, true);

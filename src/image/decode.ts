@@ -3,7 +3,7 @@
 
 import zlib from "node:zlib";
 import { errno, reasonOf, WasteError } from "../util/errors.ts";
-import { formatOf, isWhole, orientationOf, pngChunks, stillOf } from "./formats.ts";
+import { imageFormatOf, isWhole, orientationOf, pngChunks, stillOf } from "./formats.ts";
 import type { Size } from "./settings.ts";
 
 export const MAX_PIXELS = 2 ** 27;
@@ -27,7 +27,7 @@ async function withImage<T>(
   use: (image: Bun.Image, turn: [number, boolean]) => Promise<T>,
 ): Promise<T> {
   const bytes = Buffer.from(given.buffer, given.byteOffset, given.length);
-  const format = formatOf(bytes);
+  const format = imageFormatOf(bytes);
   if (!format) throw new WasteError("argument", `${name} is not an image: waste reads PNG, JPEG, WebP and GIF`);
   if (!isWhole(bytes, format)) throw new WasteError("argument", `${name} is a ${format} image that is cut short`);
   try {

@@ -15,7 +15,7 @@ const SIGNATURES: [string, RegExp][] = [
   ["SVG", /^[^<]{0,8}(<\?xml.*)?<svg/s],
 ];
 
-export const formatOf = (bytes: Buffer): string | undefined =>
+export const imageFormatOf = (bytes: Buffer): string | undefined =>
   SIGNATURES.find(([, pattern]) => pattern.test(bytes.toString("latin1", 0, 512)))?.[0];
 
 /** A thumbnail has an end marker too, so the segments before the first scan are stepped over. */

@@ -1,4 +1,4 @@
-// A container beside the checkpoint that it came from: how far its weights are from the published ones.
+// Compares a container's weights with those of the checkpoint that it was converted from.
 
 import { Checker } from "../container/checker.ts";
 import { parseBankBooks } from "../container/codebook-file.ts";
@@ -7,7 +7,7 @@ import { CODEBOOK_FILE, TRUNK_FILE } from "../container/manifest.ts";
 import { expertIn } from "../container/record.ts";
 import { Transcoder } from "../convert/encode/transcoder.ts";
 import { reportProgress, startCompute, type WriteOptions } from "../convert/job/job.ts";
-import { type BankPart, type Part, partsOf, pieces, type TensorPart } from "../convert/job/parts.ts";
+import { type BankPart, pieces, type TensorPart, type WeightPart, weightPartsOf } from "../convert/job/parts.ts";
 import type { ResolvedContainer } from "../convert/resolved-container.ts";
 import { Checkpoint, type RawRows } from "../convert/source/checkpoint.ts";
 import { openSource } from "../convert/source/open-source.ts";
@@ -36,7 +36,7 @@ export interface SourceChoice extends WriteOptions {
 export async function openOriginal(
   resolved: ResolvedContainer,
   options: SourceChoice,
-): Promise<{ source: Source; parts: Part[] }> {
+): Promise<{ source: Source; parts: WeightPart[] }> {
   const { container, network } = resolved;
   const { origin } = container;
   const name = options.source ?? origin?.hub;
@@ -49,7 +49,7 @@ export async function openOriginal(
   const source = await openSource(name, { ...options, ...pinned });
   const checkpoint = await Checkpoint.open(source, network.renames);
   validateCheckpoint(checkpoint, network, () => {});
-  return { source, parts: partsOf(checkpoint, network, container) };
+  return { source, parts: weightPartsOf(checkpoint, network, container) };
 }
 
 /** Sums of squares: of the difference, and of the published weights. */
@@ -81,8 +81,8 @@ export class Comparer implements Disposable {
     return parseBankBooks(readSmallFile(file), bank, this.resolved.record, file);
   }
 
-  /** One for each matrix of the step, or none if it is damaged. */
-  async compare(part: Part, step: number): Promise<Squares[]> {
+  /** Returns the sums for each matrix of the step, or none if it is a damaged expert. */
+  async compare(part: WeightPart, step: number): Promise<Squares[]> {
     if ("entry" in part) return [this.squares(this.tensorRows(part, step), (await part.read(step))[0])];
     if (this.checker.expert(part.bank, step)) return [];
     const published = await part.read(step);
@@ -123,14 +123,14 @@ export class Comparer implements Disposable {
   }
 }
 
-/** The error past which an intact part shows that the checkpoint is another model's. */
-const MOST_ERROR = { F32: 1e-6, Q8G: 0.05, other: 0.6 };
+/** An intact part with a larger relative error than this shows that the checkpoint is another model's. */
+const MAX_ERROR = { F32: 1e-6, Q8G: 0.05, other: 0.6 };
 
 /** Compares the small F32 tensors, which a fine-tune changes and no conversion does, and a sample of the rest. */
-export async function checkSameModel(comparer: Comparer, source: Source, intact: Part[]): Promise<void> {
-  const formatOf = (part: Part): string => ("entry" in part ? part.entry.format : "experts");
-  for (const [format, members] of Map.groupBy(intact, formatOf)) {
-    const limit = format === "F32" || format === "Q8G" ? MOST_ERROR[format] : MOST_ERROR.other;
+export async function checkSameModel(comparer: Comparer, source: Source, intact: WeightPart[]): Promise<void> {
+  const formatName = (part: WeightPart): string => ("entry" in part ? part.entry.format : "experts");
+  for (const [format, members] of Map.groupBy(intact, formatName)) {
+    const limit = format === "F32" || format === "Q8G" ? MAX_ERROR[format] : MAX_ERROR.other;
     for (const part of members.slice(0, format === "F32" ? 8 : 1)) {
       if ((await comparer.compare(part, 0)).every((squares) => relative(squares) <= limit)) continue;
       const name = "entry" in part ? part.entry.name : part.bank.file;
@@ -154,19 +154,19 @@ export interface WeightError {
 }
 
 /** A larger model is sampled evenly, so that the report takes minutes and no second download. */
-const MOST_COMPARED = 2 ** 32;
+const MAX_COMPARED_WEIGHTS = 2 ** 32;
 
 export async function weightError(model: string, options: SourceChoice = {}): Promise<WeightError[]> {
   const resolved = resolveStored(model);
   const { parts } = await openOriginal(resolved, options);
   await using cpu = await startCompute(options);
   using comparer = new Comparer(cpu, resolved);
-  const labelOf = (part: Part): string =>
+  const labelOf = (part: WeightPart): string =>
     "entry" in part ? `trunk ${part.entry.format}` : `experts ${formatOf(resolved.record.encoding).name}`;
   const groups = [...Map.groupBy(parts, labelOf)].map(([label, members]) => {
     const weights = sum(members.map((part) => part.weights));
     const steps = members.flatMap((part) => range(part.steps).map((step) => ({ part, step })));
-    const stride = Math.ceil(weights / MOST_COMPARED);
+    const stride = Math.ceil(weights / MAX_COMPARED_WEIGHTS);
     return { label, weights, steps: steps.filter((_, index) => index % stride === 0) };
   });
   const total = sum(groups.map(({ steps }) => steps.length));

@@ -12,7 +12,7 @@ import { EFFORTS, type Effort, ExpertEncoder } from "../convert/encode/expert-en
 import { bookKindFor } from "../convert/encode/gaussian-books.ts";
 import { checkCancelled, reportProgress, startCompute } from "../convert/job/job.ts";
 import type { BankPart, TensorPart } from "../convert/job/parts.ts";
-import { Pipeline, type Task } from "../convert/job/pipeline.ts";
+import { type PartWork, Pipeline } from "../convert/job/pipeline.ts";
 import type { ResolvedContainer } from "../convert/resolved-container.ts";
 import { readConfig } from "../convert/source/checkpoint.ts";
 import { sideFilesOf } from "../convert/source/side-files.ts";
@@ -83,7 +83,7 @@ async function repairParts(resolved: ResolvedContainer, damage: Damage[], option
   const { books, fresh } = await restoreBooks(resolved, banks, booksDamaged, { comparer, encoder, writer });
   const damagedExperts = ({ bank }: BankPart): number[] =>
     damage.flatMap(({ layer, expert }) => (layer === bank.layer ? (expert ?? []) : [])).sort((a, b) => a - b);
-  const tasks: Task[] = [
+  const tasks: PartWork[] = [
     ...tensors.map((part) => ({ part, todo: range(isDamaged(part) ? part.steps : 0) })),
     ...banks.map((part) => ({ part, todo: fresh.has(part) ? range(part.steps) : damagedExperts(part) })),
   ];

@@ -8,11 +8,12 @@ import { pause } from "../util/progress.ts";
 import { Random } from "../util/random.ts";
 import { range } from "../util/units.ts";
 
-/** The code between the jobs is compiled as it gets hot. It is timed as it stands after 20 tokens of K3. */
+/** The JIT compiler warms up over this many layers before the timing starts, which is 20 tokens of K3. */
 const WARM_LAYERS = 20 * 93;
-const [WARM_TOKENS, TIMED_TOKENS] = [8, 7];
+const WARM_TOKENS = 8;
+const TIMED_TOKENS = 7;
 
-/** For each token its jobs, cut for `cores`. */
+/** Returns the jobs of each timed token, split into tasks for `cores` threads. */
 export async function recordTasks(
   { stored, plan, info }: ModelFiles,
   cores: number,

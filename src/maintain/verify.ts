@@ -66,7 +66,7 @@ export async function verify(model: string, options: CallOptions = {}): Promise<
   return verifyResolved(resolved, options);
 }
 
-/** The folder need not hold the manifest yet. */
+/** Verifies against a manifest in memory, which need not be in the folder yet. */
 export async function verifyResolved(resolved: ResolvedContainer, options: CallOptions): Promise<Verdict> {
   const { container, weights, record } = resolved;
   const { banks } = container;

@@ -11,7 +11,7 @@ export interface KnownModel {
   minimum: number;
   floor: number;
   trunk: number;
-  /** The experts that one token uses. */
+  /** The size of the experts that one token uses. */
   workingSet: number;
 }
 

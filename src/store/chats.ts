@@ -7,13 +7,13 @@ import { listFolder } from "../util/files.ts";
 import { cacheFolder, dataFolder, SNAPSHOT_FILE, snapshotFolder } from "../util/folders.ts";
 
 const CONVERSATION_FILE = /^[0-9a-f]{32}\.chat(\.\d+\.tmp)?$/;
-const MOST_LINES = 1000;
-const LONGEST_LINE = 10_000;
+const MAX_HISTORY_LINES = 1000;
+const MAX_LINE_CHARACTERS = 10_000;
 
 const conversationFolder = (): string => path.join(dataFolder(), "conversations");
 const historyFile = (): string => path.join(cacheFolder(), "history.jsonl");
 
-function filesIn(folder: string, pattern: RegExp): string[] {
+function filesMatching(folder: string, pattern: RegExp): string[] {
   const names = fs.existsSync(folder) ? attempt(`open ${folder}`, () => listFolder(folder)) : [];
   return names.filter((name) => pattern.test(name)).map((name) => path.join(folder, name));
 }
@@ -27,19 +27,20 @@ export function makeFolderFor(file: string): string {
 export const conversationFile = (model: string): string =>
   path.join(conversationFolder(), `${Bun.SHA256.hash(model, "hex").slice(0, 32)}.chat`);
 
-/** The newest, with any model. */
+/** The file of the most recent conversation, with any model. */
 export function lastConversation(): string | undefined {
-  const files = filesIn(conversationFolder(), CONVERSATION_FILE).filter((file) => file.endsWith(".chat"));
+  const files = filesMatching(conversationFolder(), CONVERSATION_FILE).filter((file) => file.endsWith(".chat"));
   return files.sort((a, b) => fs.statSync(b).mtimeMs - fs.statSync(a).mtimeMs)[0];
 }
 
-/** The newest first. History is a convenience, so a file that cannot be read or written is passed over. */
+/** Returns the newest line first. History is a convenience, so a file that cannot be read or written is ignored. */
 export function readHistory(): string[] {
   try {
     const lines = fs.readFileSync(historyFile(), "utf8").split("\n").filter(Boolean);
-    if (lines.length > 2 * MOST_LINES) fs.writeFileSync(historyFile(), `${lines.slice(-MOST_LINES).join("\n")}\n`);
+    if (lines.length > 2 * MAX_HISTORY_LINES)
+      fs.writeFileSync(historyFile(), `${lines.slice(-MAX_HISTORY_LINES).join("\n")}\n`);
     return lines
-      .slice(-MOST_LINES)
+      .slice(-MAX_HISTORY_LINES)
       .flatMap((line) => Bun.JSONL.parseChunk(line).values)
       .filter((line) => typeof line === "string")
       .reverse();
@@ -50,19 +51,19 @@ export function readHistory(): string[] {
 
 export function addToHistory(line: string): void {
   try {
-    if (line.length <= LONGEST_LINE)
+    if (line.length <= MAX_LINE_CHARACTERS)
       fs.appendFileSync(makeFolderFor(historyFile()), `${JSON.stringify(line)}\n`, { mode: 0o600 });
   } catch {
-    // As above.
+    // The line is only missing from the history.
   }
 }
 
 /** Erases every snapshot, last conversation and typed line, and nothing that waste did not write. */
 export function forget(): { files: number; bytes: number } {
   const files = [
-    ...filesIn(snapshotFolder(), SNAPSHOT_FILE),
-    ...filesIn(conversationFolder(), CONVERSATION_FILE),
-    ...filesIn(cacheFolder(), /^history\.jsonl$/),
+    ...filesMatching(snapshotFolder(), SNAPSHOT_FILE),
+    ...filesMatching(conversationFolder(), CONVERSATION_FILE),
+    ...filesMatching(cacheFolder(), /^history\.jsonl$/),
   ];
   let bytes = 0;
   for (const file of files) {

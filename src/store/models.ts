@@ -17,7 +17,7 @@ export interface StoredModel {
   folder: string;
   /** `missing` is a folder that is gone, such as one on a drive that is unplugged, or that now holds another model. */
   state: "ready" | "unfinished" | "missing";
-  /** On disk now. */
+  /** The disk space that it takes now. */
   bytes: number;
 }
 
@@ -27,7 +27,7 @@ export const isFolder = (place: string): boolean =>
   fs.statSync(place, { throwIfNoEntry: false })?.isDirectory() === true;
 const entriesOf = (folder: string): string[] => (isFolder(folder) ? listFolderIfAny(folder).sort() : []);
 
-/** What `rm` leaves of a folder in which the user kept files. */
+/** Whether a folder holds only the user's own files, which `waste rm` leaves behind. */
 const isRemnant = (entry: string): boolean =>
   isFolder(entry) && namesIn(entry).length > 0 && ownFilesIn(entry).length === 0;
 
@@ -55,7 +55,7 @@ export function cameFrom(folder: string, name: string): boolean | undefined {
   }
 }
 
-function describe(name: string): StoredModel {
+function inspectEntry(name: string): StoredModel {
   const entry = storePath(name);
   const folder = isFolder(entry) ? entry : attempt(`read ${entry}`, () => fs.readFileSync(entry, "utf8")).trim();
   const isOurs = folder === entry || (path.isAbsolute(folder) && cameFrom(folder, name) !== false);
@@ -65,9 +65,9 @@ function describe(name: string): StoredModel {
   return { name, folder, state, bytes: state === "missing" ? 0 : bytesHeld(folder) };
 }
 
-export const listModels = (): StoredModel[] => storedNames().map(describe);
+export const listModels = (): StoredModel[] => storedNames().map(inspectEntry);
 
-/** By its hub name in any case, a short name, or the part after the slash. */
+/** Finds a model by its hub name in any case, a short name, or the part after the slash. */
 export function findModel(text: string): StoredModel | undefined {
   const named = (wanted: string): string[] =>
     storedNames().filter((name) =>
@@ -76,10 +76,10 @@ export function findModel(text: string): StoredModel | undefined {
   const releases = releasesOf(text)
     .map(named)
     .filter((names) => names.length > 0);
-  const found = releases.find(([name]) => describe(name).state === "ready") ?? releases[0] ?? named(text);
+  const found = releases.find(([name]) => inspectEntry(name).state === "ready") ?? releases[0] ?? named(text);
   if (found.length > 1 && !found.includes(text))
     throw new WasteError("argument", `${text} could be ${found.join(" or ")}: give the whole name`);
-  return found.length === 0 ? undefined : describe(found.includes(text) ? text : found[0]);
+  return found.length === 0 ? undefined : inspectEntry(found.includes(text) ? text : found[0]);
 }
 
 /** The folder that a user means: a container at that path, else the store's model of that name, else the path. */
@@ -91,7 +91,7 @@ export function locateModel(text: string): string {
       `${stored.name} was pulled to ${stored.folder}, and is not there now: is its drive connected?`,
     );
   if (stored?.state === "unfinished" && !fs.existsSync(text))
-    throw new WasteError("malformed", `${stored.name} is an unfinished pull: go on with waste pull ${stored.name}`);
+    throw new WasteError("malformed", `${stored.name} is an unfinished pull: resume it with waste pull ${stored.name}`);
   if (stored?.state === "ready") return stored.folder;
   const isThere = fs.existsSync(text);
   if (isThere && !isFolder(text) && /\.gguf$/i.test(text))

@@ -9,7 +9,7 @@ const ALIASES = new Map([
 
 export const isHubName = (name: string): boolean => /^\w[\w.-]{0,95}\/\w[\w.-]{0,95}$/.test(name);
 
-/** From a hub name, an alias, or the address of a model's page. Undefined for anything else. */
+/** The hub name for a hub name, a short name, or the address of a model's page. Undefined for anything else. */
 export function hubNameOf(text: string): string | undefined {
   const page = /^(?:https?:\/\/)?(?:huggingface|hf)\.co\/([^/]+\/[^/?#]+)(?:\/tree\/main)?\/?$/.exec(text)?.[1];
   const name = ALIASES.get(text.toLowerCase()) ?? page ?? text;
@@ -23,7 +23,7 @@ export function releasesOf(text: string): string[] {
   return ALIASES.has(text.toLowerCase()) ? [...new Set([name.replace(/-FP8$/, ""), name])] : [name];
 }
 
-/** What to do about a name that is no model here. Ollama's `qwen3:30b` is taken for the start of a short name. */
+/** Advice for a name that matches no model. Ollama's `qwen3:30b` is taken for the start of a short name. */
 export function adviceOn(text: string): string {
   if (/\.gguf$/i.test(text))
     return "waste runs its own containers, not GGUF files: find the same model with waste plan, and get it with waste pull";

@@ -6,7 +6,7 @@ import type { TrunkEntry } from "../container/manifest.ts";
 import { ContainerWriter } from "../container/writer.ts";
 import { expertFormat, layOutContainer, RVQ_FORMATS } from "../convert/container-layout.ts";
 import { checkSpace, reportProgress, startCompute, type WriteOptions, writeSideFiles } from "../convert/job/job.ts";
-import { hasWork, newJournal, Output, refuseTakeover } from "../convert/job/journal.ts";
+import { hasWork, newJournal, OutputFolder, refuseTakeover } from "../convert/job/journal.ts";
 import { jsonFile, kimiSideFiles } from "../convert/source/side-files.ts";
 import { defineNetwork } from "../models/families/registry.ts";
 import { PRESETS, type Scaling } from "../models/presets.ts";
@@ -69,7 +69,7 @@ export async function synth(given: string, to: string, options: SynthOptions = {
   const { manifest, record } = containerLayout;
   manifest.synthetic = true;
 
-  using output = new Output(to);
+  using output = new OutputFolder(to);
   if (hasWork(output.earlier)) throw refuseTakeover(to, output.earlier);
   if (!options.sparse) checkSpace(to, containerLayout.bytes - bytesHeld(to));
   await using cpu = await startCompute(options);

@@ -1,4 +1,4 @@
-// Joins the CRC-32s of parts, in any order: that of the whole is the XOR of each part's, shifted by the bytes after it.
+// Combines the CRC-32s of parts, in any order: that of the whole is the XOR of each part's, shifted by the bytes after it.
 
 const POLYNOMIAL = 0xedb88320 | 0;
 /** The polynomial 1. The highest bit is the lowest power. */
@@ -17,7 +17,7 @@ function multiply(a: number, b: number): number {
 const POWERS = [ONE >>> 8];
 while (POWERS.length < 48) POWERS.push(multiply(POWERS[POWERS.length - 1], POWERS[POWERS.length - 1]));
 
-/** Gives a signed 32-bit integer. */
+/** Shifts a part's CRC past the `bytes` that follow the part. The result is a signed 32-bit integer. */
 export function shiftCrc(crc: number, bytes: number): number {
   for (let i = 0, left = bytes; left > 0; i++, left = Math.floor(left / 2))
     if (left % 2) crc = multiply(crc, POWERS[i]);

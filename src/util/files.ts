@@ -28,7 +28,7 @@ export function encodingOf(start: Uint8Array): { encoding: "utf-8" | "utf-16le" 
   return { encoding: "utf-8", markBytes: start[0] === 0xef && start[1] === 0xbb && start[2] === 0xbf ? 3 : 0 };
 }
 
-/** Gives a function that decodes a text chunk by chunk. It drops the byte order mark, and refuses invalid bytes. */
+/** Returns a function that decodes a text chunk by chunk. It drops the byte order mark, and refuses invalid bytes. */
 export function textDecoder(
   start: Uint8Array,
   name: string,
@@ -98,7 +98,7 @@ export function readPart(path: string, position: number, length: number): Buffer
   return bytes.subarray(0, count);
 }
 
-/** Makes the names in a folder last through a power cut. Windows and some filesystems cannot, and need not. */
+/** Syncs a folder's entries, so that a rename survives a power cut. Windows and some filesystems cannot, and need not. */
 function syncFolder(folder: string): void {
   try {
     using opened = openFile(folder);

@@ -13,7 +13,7 @@ function platformFolder(variable: string, linux: string[], mac: string): string 
   return path.join(homeFolder(), ...(platform === "darwin" ? ["Library", mac] : linux), "waste");
 }
 
-/** For what cannot be made again. */
+/** The folder for data that cannot be recreated, unlike what is in the cache folder. */
 export const dataFolder = (): string => platformFolder("XDG_DATA_HOME", [".local", "share"], "Application Support");
 
 export const cacheFolder = (): string => platformFolder("XDG_CACHE_HOME", [".cache"], "Caches");

@@ -7,7 +7,7 @@ import { commonLength } from "./units.ts";
 export const BLOCK = 256;
 
 /**
- * The common start of `held` and `target`, rounded down to a whole block, to all of `held`, or to one of `boundaries`:
+ * The length of the common prefix of `held` and `target`, rounded down to a whole block, to all of `held`, or to one of `boundaries`:
  * the lengths at which a system prompt, a message or a document of `held` ends.
  */
 export function alignedCommonLength(

@@ -1,4 +1,4 @@
-// How long work is watched and stopped.
+// Progress reports and cancellation for long-running calls.
 
 import { WasteError } from "./errors.ts";
 
@@ -18,5 +18,5 @@ export interface CallOptions {
 
 export const cancellation = (): WasteError => new WasteError("cancelled", "the call was cancelled");
 
-/** Lets the thread take in its messages, signals and network. */
+/** Yields to the event loop, so that messages, signals and network events are handled. */
 export const pause = (): Promise<void> => new Promise(setImmediate);

@@ -28,7 +28,7 @@ export function checkIsText(bytes: Uint8Array, name: string): void {
   if (problem) throw new WasteError("argument", `${name} ${problem}`);
 }
 
-/** Line ends become newlines, and those at the end are dropped. */
+/** Decodes a text file. Line ends become newlines, and trailing ones are dropped. */
 export function documentText(bytes: Uint8Array, name: string, keepLineEnds: boolean = false): string {
   checkIsText(bytes, name);
   const text = decodeText(bytes, name, "argument");

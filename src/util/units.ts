@@ -26,7 +26,7 @@ export function formatDuration(seconds: number): string {
   return minutes < 90 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-/** The length of the start that two lists share. */
+/** The length of the common prefix of two lists. */
 export function commonLength(a: readonly number[], b: readonly number[]): number {
   let common = 0;
   while (common < a.length && a[common] === b[common]) common++;

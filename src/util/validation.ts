@@ -1,4 +1,4 @@
-// What is wrong with a value in a file, in words for the person who has that file.
+// Error messages for zod that explain a wrong value in a file to the person who has that file.
 
 import type { z } from "zod";
 
@@ -11,15 +11,15 @@ const KINDS: Record<string, string> = {
   object: "an object",
   record: "an object",
 };
-const MOST_SHOWN = 40;
+const MAX_SHOWN_CHARACTERS = 40;
 
 function shown(value: unknown): string {
   if (typeof value === "object" && value !== null) return Array.isArray(value) ? "a list" : "an object";
   const text = typeof value === "string" ? JSON.stringify(value) : String(value);
-  return text.length > MOST_SHOWN ? `${text.slice(0, MOST_SHOWN)}…` : text;
+  return text.length > MAX_SHOWN_CHARACTERS ? `${text.slice(0, MAX_SHOWN_CHARACTERS)}…` : text;
 }
 
-/** It follows the key's name. */
+/** Each message is worded to follow the key's name. */
 export const explain: z.core.$ZodErrorMap = (issue) => {
   if (issue.input === undefined) return "is missing";
   const is = `is ${shown(issue.input)}`;

@@ -31,8 +31,8 @@ type Signature<Method> = Method extends (call: Call<infer Event>, ...args: infer
   ? { args: Args; options: Partial<Call<Event>>; result: Awaited<Result> }
   : never;
 
-type Request = { id: number; method: string; args: unknown[] } | { id: number; cancel: true };
-type Reply = { id: number } & ({ result: unknown } | { event: unknown } | { error: string; code?: ErrorCode });
+type CallMessage = { id: number; method: string; args: unknown[] } | { id: number; cancel: true };
+type ReplyMessage = { id: number } & ({ result: unknown } | { event: unknown } | { error: string; code?: ErrorCode });
 type PendingCall = PromiseWithResolvers<unknown> & Partial<Call<unknown>>;
 
 function moduleUrl(name: keyof typeof WORKERS): URL {
@@ -100,11 +100,11 @@ export class Thread<Api> implements Disposable {
     this.terminate();
   }
 
-  private send(request: Request): void {
+  private send(request: CallMessage): void {
     if (!this.failure) this.worker.postMessage(request);
   }
 
-  private receive(reply: Reply): void {
+  private receive(reply: ReplyMessage): void {
     const call = this.pending.get(reply.id);
     if ("result" in reply) call?.resolve(reply.result);
     else if ("error" in reply)
@@ -128,11 +128,11 @@ export function serve(api: object, afterReply?: () => void): void {
   const scope = globalThis as unknown as Worker;
   const methods = api as Record<string, (call: Call<unknown>, ...args: unknown[]) => unknown>;
   const running = new Map<number, AbortController>();
-  const send = (reply: Reply): void => {
+  const send = (reply: ReplyMessage): void => {
     scope.postMessage(reply);
     afterReply?.();
   };
-  scope.onmessage = async ({ data: request }: MessageEvent<Request>) => {
+  scope.onmessage = async ({ data: request }: MessageEvent<CallMessage>) => {
     const { id } = request;
     if ("cancel" in request) return running.get(id)?.abort();
     const control = new AbortController();

@@ -184,7 +184,7 @@ test("a pull that stops keeps its commit and its settings, and is not reported a
   expect((await run("pull", NAME, "--effort", "best")).err).toContain("--effort fast");
   hub.sent = 0;
   hub.commits[LATER_COMMIT] = writeCheckpoint(freshPath(), KIMI, { seed: 2 });
-  expect((await run("pull", NAME)).err).toContain("going on from");
+  expect((await run("pull", NAME)).err).toContain("resuming from");
   expect(hub.sent).toBeLessThan(0.7 * sourceBytes);
   expect(weightsOf(run.folder)).toEqual(weightsOf(await converted(checkpoint, { effort: "fast" })));
 });

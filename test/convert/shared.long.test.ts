@@ -59,7 +59,7 @@ test("a pull that is killed half way goes on at its commit, downloads nothing tw
   });
 
   Object.assign(hub, { main: LATER_COMMIT, sent: 0 });
-  expect((await expectPulled(run)).err).toContain("going on from");
+  expect((await expectPulled(run)).err).toContain("resuming from");
   expect(hub.sent).toBe(left + manifestBytes);
   expect((await run("verify", NAME, "--json")).json).toMatchObject({ ok: true, damage: [] });
 });

@@ -3,7 +3,7 @@
 import { beforeAll, describe, expect, test } from "bun:test";
 import { Walk } from "../../src/convert/calibrate/walk.ts";
 import { bindRaw } from "../../src/convert/encode/transcoder.ts";
-import { partsOf } from "../../src/convert/job/parts.ts";
+import { weightPartsOf } from "../../src/convert/job/parts.ts";
 import { Checkpoint } from "../../src/convert/source/checkpoint.ts";
 import { folderSource } from "../../src/convert/source/source.ts";
 import { Model, ModelFiles } from "../../src/index.ts";
@@ -87,7 +87,7 @@ describe.each(Object.entries(FAMILIES))("%s", (_, config) => {
     const source = await Checkpoint.open(folderSource(checkpoint));
     await withEngine(folder, { batch: 256 }, async (engine) => {
       const { cpu, network } = engine;
-      const banks = partsOf(source, network, new ModelFiles(folder).container).filter((part) => part.bank);
+      const banks = weightPartsOf(source, network, new ModelFiles(folder).container).filter((part) => part.bank);
       using walk = new Walk(cpu, network, { samples, firsts: [], probes: [] }, async () => {});
       engine.weights.embed(walk.x, walk.tokens);
       for (const layer of network.layers) {

@@ -17,9 +17,9 @@ const RELEASES = [
     commit: "91856fb",
     codebooks: "free",
     tolerance: 3e-3,
-    resuming: /free codebooks that it began with.*going on from/s,
+    resuming: /free codebooks that it began with.*resuming from/s,
   },
-  { commit: "069a7bd", codebooks: "paired", tolerance: 1e-6, resuming: /going on from/ },
+  { commit: "069a7bd", codebooks: "paired", tolerance: 1e-6, resuming: /resuming from/ },
 ];
 const kernels = "portable";
 const weightsOf = (folder) => digests(folder).filter(([name]) => name !== "manifest.json");

@@ -14,8 +14,8 @@ import { dequantize } from "../../native/ops/encode.ts";
 import type { Feedback } from "../../native/ops/statistics.ts";
 import { range } from "../../util/units.ts";
 import { isNarrow } from "../container-layout.ts";
-import type { BankPart, Part, TensorPart } from "../job/parts.ts";
-import type { LayerConverter, Pipeline, Task } from "../job/pipeline.ts";
+import type { BankPart, TensorPart, WeightPart } from "../job/parts.ts";
+import type { LayerConverter, PartWork, Pipeline } from "../job/pipeline.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 import { type Corpus, LONGEST_SEQUENCE } from "./corpus.ts";
 import { ExpertCalibrator } from "./experts.ts";
@@ -29,12 +29,12 @@ import { type LayerHalf, Walk } from "./walk.ts";
 const TRUNK_RANK = 256;
 
 /** Calibration gains nothing that shows at 8 bits. */
-export const gainsFromCalibration = (part: Part, { experts }: Manifest): boolean =>
+export const gainsFromCalibration = (part: WeightPart, { experts }: Manifest): boolean =>
   "entry" in part ? isNarrow(part.entry.format) : experts.encoding.format === "RVQ";
 
 /** A trunk tensor of the current layer that has steps to write. */
 interface Pending {
-  task: Task<TensorPart>;
+  task: PartWork<TensorPart>;
   weight: Weight;
   pieces: RawRows[];
 }
@@ -82,18 +82,18 @@ export class Calibrator implements LayerConverter, Disposable {
     return this.reference;
   }
 
-  needsText(layer: number, tasks: Task[]): boolean {
+  needsText(layer: number, tasks: PartWork[]): boolean {
     return this.measures(layer) || tasks.some(({ part, todo }) => todo.length > 0 && this.isCalibrated(part));
   }
 
-  stepsToRead({ part, todo }: Task, tasks: Task[]): number[] {
+  stepsToRead({ part, todo }: PartWork, tasks: PartWork[]): number[] {
     const layer = part.layer as number;
     if ("entry" in part) return this.readsTrunk(layer, tasks) ? range(part.steps) : [];
     const wanted = new Set(todo);
     return range(part.steps).filter((step) => wanted.has(step) || this.measures(layer, step));
   }
 
-  async convert(index: number, tasks: Task[]): Promise<void> {
+  async convert(index: number, tasks: PartWork[]): Promise<void> {
     const { pipeline, walk, pending } = this;
     using weights = new LayerWeights(pipeline.tools.encoder.transcoder, pipeline.tools.writer);
     this.weights = weights;
@@ -141,7 +141,7 @@ export class Calibrator implements LayerConverter, Disposable {
     return network;
   }
 
-  private isCalibrated(part: Part): boolean {
+  private isCalibrated(part: WeightPart): boolean {
     return this.corpus.samples.length > 0 && gainsFromCalibration(part, this.manifest);
   }
 
@@ -151,7 +151,7 @@ export class Calibrator implements LayerConverter, Disposable {
     return !!reference && (layer > reference.layer || (layer === reference.layer && expert >= reference.experts));
   }
 
-  private readsTrunk(layer: number, tasks: Task[]): boolean {
+  private readsTrunk(layer: number, tasks: PartWork[]): boolean {
     return this.measures(layer) || tasks.some(({ part, todo }) => "entry" in part && todo.length > 0);
   }
 
@@ -166,8 +166,8 @@ export class Calibrator implements LayerConverter, Disposable {
     this.reference?.begin(walk.probes);
   }
 
-  private async load(layer: number, tasks: Task[]): Promise<void> {
-    for (const task of tasks.filter((task): task is Task<TensorPart> => "entry" in task.part)) {
+  private async load(layer: number, tasks: PartWork[]): Promise<void> {
+    for (const task of tasks.filter((task): task is PartWork<TensorPart> => "entry" in task.part)) {
       const weight = this.published.weights[task.part.weight as number];
       const pieces = this.readsTrunk(layer, tasks)
         ? await this.weights.loadPublished(weight, task.part, async () => (await this.pipeline.next())[0])
@@ -201,8 +201,8 @@ export class Calibrator implements LayerConverter, Disposable {
   }
 
   /** Quantises the layer's experts, and applies each to the text. */
-  private writeExperts(tasks: Task[], ours: Moe, theirs: Moe, reference: Reference | undefined): Promise<void> {
-    const bank = tasks.find(({ part }) => "bank" in part) as Task<BankPart>;
+  private writeExperts(tasks: PartWork[], ours: Moe, theirs: Moe, reference: Reference | undefined): Promise<void> {
+    const bank = tasks.find(({ part }) => "bank" in part) as PartWork<BankPart>;
     reference?.restoreSums();
     return this.pipeline.writeBank(bank, {
       ...this.experts.visitor(ours, this.isCalibrated(bank.part)),

@@ -1,4 +1,4 @@
-// Everything about the download of a shared container that can be known, or refused, before a byte is written.
+// Plans the download of a shared container, and refuses an impossible one, before any byte is written.
 
 import path from "node:path";
 import { WasteError } from "../../util/errors.ts";
@@ -13,7 +13,7 @@ export interface DownloadPlan extends SharedContainer {
   journal: Journal & { downloaded: string[] };
   /** For each file, how many of its bytes an earlier attempt left. */
   held: Map<string, number>;
-  /** Both to download and to find room for. */
+  /** The bytes left to download, which is also the disk space that is needed. */
   bytesLeft: number;
 }
 
@@ -37,7 +37,7 @@ export async function planDownload(
   if (hasWork(earlier) && (!earlier.downloaded || earlier.source !== name)) throw refuseTakeover(to, earlier);
   refuseConversionOptions(name, options);
   const begun = earlier?.downloaded && earlier;
-  // A commit that was found damaged is let go, since its owner may have mended it since.
+  // A commit that was found damaged is no longer pinned, since its owner may have uploaded a repair.
   const pinned = begun?.damagedSource ? undefined : begun?.revision;
   const shared = await openShared(await hubSource(name, { ...options, revision: options.revision ?? pinned }));
   const { source, files } = shared;

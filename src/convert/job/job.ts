@@ -23,7 +23,7 @@ export function startCompute({ threads, kernels, onNotice }: WriteOptions): Prom
   return Compute.start(loadKernels(kernels, onNotice), { threads: count, exact: false });
 }
 
-/** Reports progress, and lets signals and the network in. Throws if the work was cancelled. */
+/** Reports progress, and yields to the event loop. Throws if the work was cancelled. */
 export async function reportProgress({ signal, onProgress }: CallOptions, done: number, total: number): Promise<void> {
   onProgress?.({ done, total });
   await checkCancelled(signal);

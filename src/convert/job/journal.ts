@@ -1,4 +1,4 @@
-// unfinished.json: what a conversion or a download is, and how much of it is safely on disk.
+// The journal, unfinished.json: the settings of a conversion or a download, and how much of it is safely on disk.
 
 import fs from "node:fs";
 import path from "node:path";
@@ -18,11 +18,11 @@ const schema = z.object({
   source: z.string(),
   revision: z.string().optional(),
   settings: z.object({ experts: z.string(), trunk: z.string(), effort: z.string() }).optional(),
-  /** The kind that its codebooks are. A journal without the key was begun with free ones. */
+  /** The kind of codebooks. A journal without this key is from a release that had only free ones. */
   books: z.enum(["paired", "free"]).default("free"),
-  /** Absent if it was begun by a waste that does not calibrate. */
+  /** Absent in a journal from a release that did not calibrate. */
   calibration: calibrationSchema.optional(),
-  /** The tokens that it began with, so that going on needs neither the user's file nor the same built-in text. */
+  /** The calibration tokens, so that resuming needs neither the user's file nor the same built-in text. */
   corpus: z
     .object({
       samples: z.array(z.array(count)),
@@ -41,16 +41,16 @@ const schema = z.object({
   layout: z.string().default(""),
   /** The checkpoint has a head of its own, though its config ties it. */
   isUntied: z.boolean().default(false),
-  /** Of the container, once it is whole. */
+  /** The size of the finished container. */
   bytes: count.default(0),
-  /** For each shard, something that changes when it does. */
+  /** For each shard, a version string that changes when the shard does. */
   stamps: z.record(z.string(), z.string()).default({}),
   /** For each part, the steps that are done; and for each trunk tensor, its checksum so far. */
   done: z.array(count).default([]),
   crcs: z.array(count).default([]),
   /** The sizes of the shards that were deleted. */
   reclaimed: z.record(z.string(), count).default({}),
-  /** It stopped at damage in the checkpoint, so another copy of that may take over. */
+  /** The work stopped at damage in the source, so it may resume from another copy or revision. */
   damagedSource: z.boolean().default(false),
   /** Only in the download of a shared container: the files that are whole, checked and synced. */
   downloaded: z.array(z.string()).optional(),
@@ -74,7 +74,7 @@ export function readJournal(folder: string): Journal | undefined {
   }
 }
 
-/** Refuses a folder unless it is new, empty, or an unfinished container, whose journal it gives. */
+/** Refuses a folder unless it is new, empty, or an unfinished container, whose journal it returns. */
 export function inspectOutput(folder: string): Journal | undefined {
   const names = namesIn(folder);
   const journal = readJournal(folder);
@@ -83,6 +83,7 @@ export function inspectOutput(folder: string): Journal | undefined {
   throw new WasteError("argument", `${folder} ${what}: name a new folder, or remove that one first`);
 }
 
+/** The error for a folder that holds unfinished work with another source or other settings. */
 export function refuseTakeover(folder: string, journal: Journal): WasteError {
   const { source, revision, settings, calibration, downloaded } = journal;
   const flags = Object.entries({ ...settings, revision }).flatMap(([name, value]) =>
@@ -95,8 +96,8 @@ export function refuseTakeover(folder: string, journal: Journal): WasteError {
   return new WasteError("argument", `${what}: finish that one, or remove the folder, or name another`);
 }
 
-/** A folder that this process alone may write. If nothing is written, it leaves no trace. */
-export class Output implements Disposable {
+/** The locked folder of a container that is being written. If nothing is written, the folders made for it are removed. */
+export class OutputFolder implements Disposable {
   readonly earlier: Journal | undefined;
   private readonly lock: Disposable;
   private readonly existed: string;
@@ -113,7 +114,7 @@ export class Output implements Disposable {
     }
   }
 
-  /** Removes what an earlier attempt left, unless the journal goes on from it. */
+  /** Removes what an earlier attempt left, unless the journal resumes it. */
   begin(journal: Journal): void {
     this.save(journal);
     this.remove((name) => (hasWork(journal) ? name === MANIFEST_FILE : name !== UNFINISHED_FILE));

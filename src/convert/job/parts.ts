@@ -1,47 +1,47 @@
-// A conversion as parts, each a trunk tensor or a bank. A part is a run of steps, each a
-// piece of the tensor or an expert, and knows where they are in the checkpoint.
+// Divides a conversion into parts, each a trunk tensor or a layer's bank of experts. A part is converted in steps, each a
+// range of the tensor's rows or one expert. The journal counts the finished steps.
 
 import type { Bank, Manifest, TrunkEntry } from "../../container/manifest.ts";
 import type { Network } from "../../models/network.ts";
 import { EXPERT_KINDS, type ExpertKind, entryBytes, matrixShape } from "../../tensors/stored-model.ts";
 import { range, sum } from "../../util/units.ts";
 import { type Checkpoint, type RawRows, sourceBytes } from "../source/checkpoint.ts";
-import { sliceOf, transposed } from "../source/slices.ts";
+import { sliceRows, transposed } from "../source/slices.ts";
 import type { SourceTensor } from "../source/source-tensor.ts";
 import { sourceIn } from "../source/validate-checkpoint.ts";
 
 const PIECE_WEIGHTS = 4 * 2 ** 20;
 
-interface Steps {
-  /** Undefined outside the layers. */
+interface PartSteps {
+  /** Undefined for a tensor outside the layers, such as the embedding. */
   layer: number | undefined;
   steps: number;
-  /** In the container. */
+  /** Its size in the container. */
   bytes: number;
-  /** In the checkpoint. */
+  /** Its size in the checkpoint. */
   sourceBytes: number;
   weights: number;
   /** The checkpoint's files that a step reads. */
   shards(step: number): string[];
-  /** One run of rows, or an expert's three matrices. */
+  /** Reads one range of rows, or an expert's three matrices. */
   read(step: number): Promise<RawRows[]>;
 }
 
-export interface TensorPart extends Steps {
+export interface TensorPart extends PartSteps {
   entry: TrunkEntry;
   /** Its index among the network's weights. An image tower's tensors have none. */
   weight: number | undefined;
 }
 
-export interface BankPart extends Steps {
+export interface BankPart extends PartSteps {
   bank: Bank;
-  /** Among the banks. */
+  /** Its index among the banks. */
   index: number;
 }
 
-export type Part = TensorPart | BankPart;
+export type WeightPart = TensorPart | BankPart;
 
-/** A tensor's rows in runs that bound the memory used: the first row of each, and how many. */
+/** Splits a tensor's rows into ranges that bound the memory used. Each is its first row and its count of rows. */
 export function pieces({ shape }: TrunkEntry): [number, number][] {
   const { rows, cols } = matrixShape(shape);
   const step = Math.ceil(PIECE_WEIGHTS / cols);
@@ -97,7 +97,7 @@ function bankPart(checkpoint: Checkpoint, network: Network, manifest: Manifest, 
     if (shared?.key !== key) shared = { key, rows: read() };
     const whole = shared.rows;
     if (step > 1 ? row % step === step - 1 : expert === bank.experts - 1) shared = undefined;
-    return sliceOf(await whole, row % step, step, rows, col, cols);
+    return sliceRows(await whole, row % step, step, rows, col, cols);
   };
   return {
     bank,
@@ -112,21 +112,21 @@ function bankPart(checkpoint: Checkpoint, network: Network, manifest: Manifest, 
   };
 }
 
-/** In the order of the work: what is outside the layers, and then each layer. */
-export function byLayer<T>(items: T[], partOf: (item: T) => Part): T[][] {
+/** Groups items in the order of conversion: first those outside the layers, and then a group for each layer. */
+export function byLayer<T>(items: T[], partOf: (item: T) => WeightPart): T[][] {
   const stages = Map.groupBy(items, (item) => 1 + (partOf(item).layer ?? -1));
   return range(Math.max(0, ...stages.keys()) + 1).map((stage) => stages.get(stage) ?? []);
 }
 
 /** The layers that read any of these shards. */
-export function layersOf(parts: Part[], shards: string[]): Set<number> {
-  const reads = (part: Part): boolean =>
+export function layersOf(parts: WeightPart[], shards: string[]): Set<number> {
+  const reads = (part: WeightPart): boolean =>
     range(part.steps).some((step) => part.shards(step).some((file) => shards.includes(file)));
   return new Set(parts.flatMap((part) => (shards.length > 0 && reads(part) ? (part.layer ?? []) : [])));
 }
 
-/** In the order of a journal's counts. */
-export function partsOf(checkpoint: Checkpoint, network: Network, manifest: Manifest): Part[] {
+/** Lists the parts in the order of `Journal.done`. */
+export function weightPartsOf(checkpoint: Checkpoint, network: Network, manifest: Manifest): WeightPart[] {
   const banks = network.banks.map(({ layer }) => manifest.banks.find((bank) => bank.layer === layer) as Bank);
   const weights = new Map(network.weights.map(({ name }, index) => [manifest.prefix + name, index]));
   return [

@@ -1,4 +1,4 @@
-// Streams a checkpoint's weights into a container, with the reads running ahead.
+// Streams a checkpoint's weights into a container, with read-ahead.
 
 import type { ContainerWriter } from "../../container/writer.ts";
 import type { Feedback } from "../../native/ops/statistics.ts";
@@ -7,8 +7,8 @@ import { MIB, range } from "../../util/units.ts";
 import type { Tick } from "../calibrate/walk.ts";
 import type { ExpertEncoder } from "../encode/expert-encoder.ts";
 import type { RawRows } from "../source/checkpoint.ts";
-import { type Read, readAhead } from "../source/read-ahead.ts";
-import { type BankPart, byLayer, type Part, pieces, type TensorPart } from "./parts.ts";
+import { type DeferredRead, readAhead } from "../source/read-ahead.ts";
+import { type BankPart, byLayer, pieces, type TensorPart, type WeightPart } from "./parts.ts";
 import { ZeroWatch } from "./zero-watch.ts";
 
 const READ_AHEAD_BYTES = 256 * MIB;
@@ -20,29 +20,29 @@ export interface PipelineTools {
   tick: Tick;
   /** Whether a bank whose first expert is to be written gets new codebooks. */
   trains: boolean;
-  /** Has the encoder use a bank's codebooks. */
+  /** Loads a bank's codebooks into the encoder. */
   useBooks(part: BankPart): void;
-  /** Told when a step is written. It may throw to stop the work. */
-  advance(part: Part, step: number): Promise<void>;
-  /** Told when the layers up to this one are done with. What is outside them is -1. */
+  /** Called when a step is written. It may throw to stop the work. */
+  advance(part: WeightPart, step: number): Promise<void>;
+  /** Called when a layer is finished. Layer -1 is the tensors outside the layers, which come first. */
   endLayer?(layer: number): Promise<void>;
 }
 
-/** A part, and its steps to write, in order. A tensor's run to its end. */
-export interface Task<Of extends Part = Part> {
+/** A part, and its steps to write, in order. For a tensor, the steps always run to its last. */
+export interface PartWork<Of extends WeightPart = WeightPart> {
   part: Of;
   todo: number[];
 }
 
-/** Converts the first layers in a way of its own, and takes its steps from `Pipeline.next` in the order of the tasks. */
+/** The calibrator, as the pipeline sees it. It converts whole layers, and gets each step's weights from `Pipeline.next`. */
 export interface LayerConverter {
-  /** If so, it gets all the layers up to this one. */
-  needsText(layer: number, tasks: Task[]): boolean;
-  stepsToRead(task: Task, tasks: Task[]): number[];
-  convert(layer: number, tasks: Task[]): Promise<void>;
+  /** Whether the calibration text must reach this layer. If so, it converts all the layers up to this one. */
+  needsText(layer: number, tasks: PartWork[]): boolean;
+  stepsToRead(task: PartWork, tasks: PartWork[]): number[];
+  convert(layer: number, tasks: PartWork[]): Promise<void>;
 }
 
-/** What to do with each expert of a bank. The first two leave its record in the encoder's block, or find it there. */
+/** What to do with each expert of a bank. `encode` leaves its record in the encoder's block, and `replay` finds it there. */
 export interface BankVisitor {
   reads: Set<number>;
   encode(expert: number, raw: RawRows[]): void;
@@ -58,7 +58,7 @@ export class Pipeline {
     this.zeros = new ZeroWatch(tools.notify);
   }
 
-  async run(all: Task[], converter?: LayerConverter): Promise<void> {
+  async run(all: PartWork[], converter?: LayerConverter): Promise<void> {
     const [outside, ...layers] = byLayer(all, ({ part }) => part);
     const walked = layers.findLastIndex((tasks, layer) => converter?.needsText(layer, tasks)) + 1;
     const reads = [outside, ...layers].flatMap((tasks, stage) =>
@@ -84,7 +84,7 @@ export class Pipeline {
   }
 
   async writeTensor(
-    { part, todo }: Task<TensorPart>,
+    { part, todo }: PartWork<TensorPart>,
     read: (step: number) => Promise<RawRows>,
     feedback?: Feedback,
   ): Promise<void> {
@@ -97,7 +97,7 @@ export class Pipeline {
     }
   }
 
-  async writeBank({ part, todo }: Task<BankPart>, visitor: BankVisitor): Promise<void> {
+  async writeBank({ part, todo }: PartWork<BankPart>, visitor: BankVisitor): Promise<void> {
     const { encoder, writer, trains, useBooks, advance, tick } = this.tools;
     const held: RawRows[][] = [];
     if (trains && todo[0] === 0) {
@@ -120,7 +120,7 @@ export class Pipeline {
     }
   }
 
-  private async writeEach(tasks: Task[]): Promise<void> {
+  private async writeEach(tasks: PartWork[]): Promise<void> {
     for (const { part, todo } of tasks.filter(({ todo }) => todo.length > 0)) {
       if ("entry" in part) await this.writeTensor({ part, todo }, async () => (await this.next())[0]);
       else {
@@ -131,7 +131,7 @@ export class Pipeline {
   }
 }
 
-function* readsOf(tasks: Task[]): Generator<Read<RawRows[]>> {
+function* readsOf(tasks: PartWork[]): Generator<DeferredRead<RawRows[]>> {
   for (const { part, todo } of tasks)
     for (const step of todo) yield { cost: part.sourceBytes / part.steps, read: () => part.read(step) };
 }

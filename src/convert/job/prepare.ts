@@ -1,4 +1,4 @@
-// Everything about a conversion that can be known, or refused, before a weight is read or a byte written.
+// Plans a conversion, and refuses an impossible one, before any weight is read or any byte is written.
 
 import path from "node:path";
 import { bytesHeld } from "../../container/folder.ts";
@@ -30,7 +30,7 @@ import { hasOwnHead, untied } from "../source/tied-head.ts";
 import { validateCheckpoint, validateTower } from "../source/validate-checkpoint.ts";
 import type { WriteOptions } from "./job.ts";
 import { hasWork, type Journal, newJournal, refuseTakeover } from "./journal.ts";
-import { type Part, partsOf } from "./parts.ts";
+import { type WeightPart, weightPartsOf } from "./parts.ts";
 import { RECLAIM_CHOICES, type ReclaimChoice, Reclaimer, withReclaimed } from "./reclaim.ts";
 import { resume } from "./resume.ts";
 
@@ -56,8 +56,8 @@ export interface Conversion {
   settings: Settings;
   containerLayout: ContainerLayout;
   files: SideFiles;
-  parts: Part[];
-  /** What an earlier attempt did that still holds. */
+  parts: WeightPart[];
+  /** The journal to start from, with the work of an earlier attempt that is still valid. */
   journal: Journal;
   reclaimer: Reclaimer | undefined;
   /** The free space that it needs. */
@@ -101,12 +101,12 @@ export async function prepare(
     throw new WasteError("argument", "--reclaim is for a local checkpoint: nothing from the hub is kept on disk");
   const config = await readConfig(source);
   const configured = defineNetwork(config, `${source.name}/config.json`);
-  const usual = {
+  const defaults = {
     ...defaultFormats(configured),
     effort: "balanced",
     ...(hasWork(earlier) && earlier.settings),
   } as Settings;
-  const { experts = usual.experts, trunk = usual.trunk, effort = usual.effort } = options;
+  const { experts = defaults.experts, trunk = defaults.trunk, effort = defaults.effort } = options;
   const settings = { experts, trunk, effort };
   checkChoices({ ...settings, reclaim });
   // A conversion that has already spent hours on these formats may finish.
@@ -143,7 +143,7 @@ export async function prepare(
     notify,
   );
   validateTower(checkpoint, vision, files.get(VISION_FILE));
-  const parts = partsOf(checkpoint, network, manifest);
+  const parts = weightPartsOf(checkpoint, network, manifest);
 
   const hasGains = parts.some((part) => gainsFromCalibration(part, manifest));
   const begunDigest = hasWork(earlier) ? earlier.calibration?.sha256 : undefined;

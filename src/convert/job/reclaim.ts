@@ -1,4 +1,4 @@
-// --reclaim: deletes a local checkpoint's shards as the conversion is done with them, so that both fit on one disk.
+// --reclaim: deletes a local checkpoint's shards once they are converted, so that both fit on one disk.
 
 import fs from "node:fs";
 import path from "node:path";
@@ -9,8 +9,8 @@ import { attempt, type Notify, WasteError } from "../../util/errors.ts";
 import { readSmallFile, writeAtomically } from "../../util/files.ts";
 import { formatBytes, range, sum } from "../../util/units.ts";
 import { RECLAIMED_FILE, type Source } from "../source/source.ts";
-import type { Journal, Output } from "./journal.ts";
-import { byLayer, type Part } from "./parts.ts";
+import type { Journal, OutputFolder } from "./journal.ts";
+import { byLayer, type WeightPart } from "./parts.ts";
 
 export const RECLAIM_CHOICES = ["off", "dry", "on"] as const;
 export type ReclaimChoice = (typeof RECLAIM_CHOICES)[number];
@@ -18,7 +18,7 @@ export type ReclaimChoice = (typeof RECLAIM_CHOICES)[number];
 const headerFile = (folder: string, shard: string): string =>
   path.join(folder, `reclaimed-${Bun.SHA256.hash(shard, "hex").slice(0, 16)}.header`);
 
-/** The checkpoint as it was. Of a shard that is gone, only the header can be read. */
+/** Wraps a source so that it still lists its deleted shards. Only their saved headers can be read. */
 export function withReclaimed(source: Source, folder: string, journal: Journal | undefined): Source {
   const gone = new Map(Object.entries(journal?.reclaimed ?? {}).filter(([shard]) => !source.sizes.has(shard)));
   if (!journal || gone.size === 0) return source;
@@ -42,7 +42,7 @@ export class Reclaimer {
 
   constructor(
     private readonly source: Source,
-    private readonly parts: Part[],
+    private readonly parts: WeightPart[],
     private readonly deletes: boolean,
     private readonly notify: Notify,
   ) {
@@ -64,7 +64,7 @@ export class Reclaimer {
     if (deletes) attempt(`delete from ${source.name}`, () => fs.accessSync(source.name, fs.constants.W_OK));
   }
 
-  /** The most that the disk of `folder` will hold beyond what it does now, if each part has `left` bytes to write. */
+  /** The peak of extra space that the conversion takes on the disk of `folder`, if each part has `left` bytes to write. */
   peak(folder: string, left: number[]): number {
     const helps = this.deletes && fs.statSync(this.source.name).dev === fs.statSync(existingFolder(folder)).dev;
     const stages = byLayer(range(left.length), (index) => this.parts[index]);
@@ -80,11 +80,11 @@ export class Reclaimer {
     return peak;
   }
 
-  /** Call it when the journal has just been saved, and the layers up to `layer` are done with. */
-  async collect(output: Output, journal: Journal, record: RecordLayout, layer: number): Promise<void> {
+  /** Deletes the shards that only the layers up to `layer` read. Call it right after a commit. */
+  async collect(output: OutputFolder, journal: Journal, record: RecordLayout, layer: number): Promise<void> {
     for (const [shard, readers] of this.readers) {
       if (this.lastLayer(readers) > layer) continue;
-      // To make a part of a layer again takes the rest of that layer.
+      // Converting one part again needs all of its layer's shards, so the whole layer is checked first.
       const layers = new Set(readers.map((index) => this.parts[index].layer));
       for (const [index, part] of this.parts.entries())
         if (layers.has(part.layer)) this.check(index, output, journal, record);
@@ -99,7 +99,7 @@ export class Reclaimer {
     return Math.max(...readers.map((index) => this.parts[index].layer ?? -1));
   }
 
-  private check(index: number, output: Output, journal: Journal, record: RecordLayout): void {
+  private check(index: number, output: OutputFolder, journal: Journal, record: RecordLayout): void {
     if (this.checked.has(index)) return;
     const part = this.parts[index];
     using checker = new Checker(output.folder, record);
@@ -114,7 +114,7 @@ export class Reclaimer {
     this.checked.add(index);
   }
 
-  private async delete(shard: string, size: number, output: Output, journal: Journal): Promise<void> {
+  private async delete(shard: string, size: number, output: OutputFolder, journal: Journal): Promise<void> {
     const { source } = this;
     const length = 8 + Number(Buffer.from(await source.read(shard, 0, 8)).readBigUInt64LE());
     writeAtomically(headerFile(output.folder, shard), await source.read(shard, 0, length));

@@ -1,4 +1,4 @@
-// Works out how much of an earlier attempt still holds.
+// Works out how much of an interrupted conversion is still valid.
 
 import path from "node:path";
 import { parseBankBooks } from "../../container/codebook-file.ts";
@@ -10,19 +10,19 @@ import { readSmallFile, sizeOf } from "../../util/files.ts";
 import { range } from "../../util/units.ts";
 import { TRAINING_EXPERTS } from "../encode/expert-encoder.ts";
 import { hasWork, type Journal, refuseTakeover } from "./journal.ts";
-import { layersOf, type Part, pieces } from "./parts.ts";
+import { layersOf, pieces, type WeightPart } from "./parts.ts";
 
 export interface Resumption {
   folder: string;
   earlier: Journal | undefined;
-  /** Of this attempt, with nothing done yet. */
+  /** The journal of this attempt, with nothing done yet. */
   journal: Journal;
-  parts: Part[];
+  parts: WeightPart[];
   record: RecordLayout;
   notify: Notify;
 }
 
-/** Gives the journal to start from. A part whose source has changed, or whose output is gone, is done again. */
+/** Returns the journal to start from. A part whose source has changed, or whose output is gone, is done again. */
 export function resume({ folder, earlier, journal, parts, record, notify }: Resumption): Journal {
   if (!hasWork(earlier)) return journal;
   const changed = new Set(Object.keys(journal.stamps).filter((name) => journal.stamps[name] !== earlier.stamps[name]));
@@ -49,7 +49,7 @@ export function resume({ folder, earlier, journal, parts, record, notify }: Resu
   const staleLayer = Math.min(
     ...parts.flatMap(({ layer }, index) => (firstStale[index] === undefined ? [] : (layer ?? (index === 0 ? 0 : [])))),
   );
-  const follows = ({ layer = -1 }: Part): boolean => isCalibrated && layer >= staleLayer && !gone.has(layer);
+  const follows = ({ layer = -1 }: WeightPart): boolean => isCalibrated && layer >= staleLayer && !gone.has(layer);
   const done = parts.map((part, index) => {
     if (follows(part)) return 0;
     const present = stepsPresent(folder, part, claimed[index], record);
@@ -61,15 +61,15 @@ export function resume({ folder, earlier, journal, parts, record, notify }: Resu
     const why = changed.size > 0 ? `${[...changed][0]} has changed` : `files in ${folder} are missing or cut short`;
     notify(`${why}, so some of the earlier work is being done again`);
   }
-  // A container's books are all of one kind, so that a repair can train them again.
+  // A container's codebooks are all of one kind, so that a repair can train them again.
   const books = parts.some((part, index) => "bank" in part && done[index] > 0) ? earlier.books : journal.books;
   if (books !== journal.books)
     notify(
-      `going on with the free codebooks that it began with; a new conversion gets paired ones, which decode faster`,
+      `resuming with the free codebooks that it began with; a new conversion gets paired ones, which decode faster`,
     );
   const { calibration, corpus, crcs, reclaimed } = earlier;
   if (!calibration)
-    notify("going on without calibration, as it began; a new conversion gets better answers from the same bits");
+    notify("resuming without calibration, as it began; a new conversion gets better answers from the same bits");
   const measuring = Number.isFinite(staleLayer)
     ? { restarts: earlier.restarts + 1 }
     : { restarts: earlier.restarts, measured: earlier.measured };
@@ -77,7 +77,7 @@ export function resume({ folder, earlier, journal, parts, record, notify }: Resu
   return { ...journal, ...measuring, books, done, crcs, reclaimed, calibration, corpus, firstPositions };
 }
 
-function stepsPresent(folder: string, part: Part, claimed: number, record: RecordLayout): number {
+function stepsPresent(folder: string, part: WeightPart, claimed: number, record: RecordLayout): number {
   if (claimed === 0) return 0;
   if ("entry" in part) {
     const { entry } = part;

@@ -1,15 +1,17 @@
+// Detects a checkpoint that was only partly downloaded.
+//
 // A download that reserved its file's space and then stopped looks whole, apart from its zeros. A checkpoint may also have
 // a matrix of zeros on purpose, or zero rows as padding, so only zeros that ignore the tensors' bounds are refused.
 
 import { type Notify, WasteError } from "../../util/errors.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 
-/** No model has this many of its trunk's matrices in a row all zero. */
-const MOST_BLANK_MATRICES = 3;
+/** No real model has more consecutive trunk matrices than this that are all zero. */
+const MAX_BLANK_MATRICES = 3;
 /** A row that ends in fewer zero bytes may do so by chance. */
-const LEAST_CUT_BYTES = 32;
+const MIN_CUT_BYTES = 32;
 /** Fewer rows of zeros at a matrix's end may be dead neurons. */
-const LEAST_CUT_ROWS = 8;
+const MIN_CUT_ROWS = 8;
 
 const lastNonZero = (data: Uint8Array): number => data.findLastIndex((byte) => byte !== 0);
 
@@ -23,8 +25,7 @@ function isCutInMidRow({ rows, data }: RawRows): boolean {
   const rowBytes = data.length / rows;
   const cut = lastNonZero(data) + 1;
   const rowEnd = rowBytes * Math.ceil(cut / rowBytes);
-  if (cut < rowBytes || data.length - rowEnd < LEAST_CUT_ROWS * rowBytes || rowEnd - cut < LEAST_CUT_BYTES)
-    return false;
+  if (cut < rowBytes || data.length - rowEnd < MIN_CUT_ROWS * rowBytes || rowEnd - cut < MIN_CUT_BYTES) return false;
   return isDense(data.subarray(rowEnd - rowBytes, cut)) && isDense(data.subarray(cut - rowBytes, rowEnd - rowBytes));
 }
 
@@ -40,7 +41,7 @@ export class ZeroWatch {
       const isBlank = lastNonZero(matrix.data) < 0;
       if (!isBlank) this.blankRun.clear();
       else if (matrices.length === 1) this.blankRun.add(matrix.name);
-      if (this.blankRun.size > MOST_BLANK_MATRICES || isCutInMidRow(matrix))
+      if (this.blankRun.size > MAX_BLANK_MATRICES || isCutInMidRow(matrix))
         throw new WasteError(
           "malformed",
           `${matrix.name} has zeros in place of its weights, as an unfinished download does: download the checkpoint again`,

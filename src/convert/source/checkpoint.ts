@@ -9,7 +9,7 @@ import { MAX_SMALL_FILE, parseJson, validate } from "../../util/files.ts";
 import { product } from "../../util/units.ts";
 import { fp8Block, publishedFormat } from "./published-format.ts";
 import { readAhead } from "./read-ahead.ts";
-import { checkNotPointer, DTYPE_BYTES, readHeader, type StoredTensor } from "./safetensors.ts";
+import { checkNotPointer, DTYPE_BYTES, readHeader, type ShardTensor } from "./safetensors.ts";
 import { RECLAIMED_FILE, type Source } from "./source.ts";
 import {
   COMPANIONS,
@@ -64,7 +64,7 @@ export function whyNoWeights({ name, sizes }: Source): WasteError {
   );
 }
 
-/** Refuses a kind of quantisation that cannot be converted. */
+/** Reads config.json, and refuses a kind of quantisation that cannot be converted. */
 export async function readConfig(source: Source): Promise<Config> {
   const config = await readJsonFile(source, "config.json");
   if (!config) throw whyNoWeights(source);
@@ -88,7 +88,7 @@ async function shardNames(source: Source): Promise<string[]> {
   return (names as string[]).sort();
 }
 
-/** Undefined unless every shard is there, as with a config alone or a download that is under way. */
+/** The shards' names. Undefined if any is missing, as with a config alone or a download that is under way. */
 export async function completeShards(source: Source): Promise<string[] | undefined> {
   const hasIndex = source.sizes.has(INDEX_FILE) || source.sizes.has(SINGLE_FILE);
   if (!hasIndex || ![...source.sizes.keys()].some((file) => file.endsWith(".safetensors"))) return undefined;
@@ -96,7 +96,7 @@ export async function completeShards(source: Source): Promise<string[] | undefin
   return shards.every((file) => source.sizes.has(file)) ? shards : undefined;
 }
 
-function* renamed(header: Map<string, StoredTensor>, renames: readonly Rename[]): Generator<[string, StoredTensor]> {
+function* renamed(header: Map<string, ShardTensor>, renames: readonly Rename[]): Generator<[string, ShardTensor]> {
   for (const [original, tensor] of header) {
     let names = [original];
     for (const [pattern, replacement] of renames)
@@ -114,13 +114,13 @@ export class Checkpoint {
   private constructor(
     readonly source: Source,
     readonly shards: string[],
-    private readonly stored: Map<string, StoredTensor>,
+    private readonly stored: Map<string, ShardTensor>,
     private readonly block: number[],
   ) {}
 
   /** Reads every shard's header. The tensors then go by the names that `renames` gives them. */
   static async open(source: Source, renames: readonly Rename[] = [], listed?: string[]): Promise<Checkpoint> {
-    const stored = new Map<string, StoredTensor>();
+    const stored = new Map<string, ShardTensor>();
     const shards = listed ?? (await shardNames(source));
     const headers = shards.map((file) => ({ cost: 1, read: () => readHeader(source, file) }));
     for await (const header of readAhead(headers, 8)) {
@@ -132,7 +132,7 @@ export class Checkpoint {
     return new Checkpoint(source, shards, stored, fp8Block((await readJsonFile(source, "config.json")) ?? {}));
   }
 
-  /** The weights' names. A weight that is stored as several tensors has one. */
+  /** The weights' names. A weight that is stored as several tensors is listed once. */
   *names(): Generator<string> {
     for (const name of this.stored.keys()) {
       if (name.endsWith("_packed")) yield name.slice(0, -"_packed".length);
@@ -155,7 +155,7 @@ export class Checkpoint {
     const { name, format, group } = tensor;
     const one = matrixBytes(tensor, 1, cols);
     const read = (
-      stored: StoredTensor | undefined,
+      stored: ShardTensor | undefined,
       rowBytes: number,
       first: number,
       count: number,
@@ -187,6 +187,6 @@ export class Checkpoint {
 
 /** The bytes that so many of a tensor's weights take in the checkpoint's files, with their share of its scales. */
 export function sourceBytes({ shape, data, scales }: SourceTensor, rows: number, cols: number): number {
-  const bytesOf = ({ dtype, shape }: StoredTensor): number => (DTYPE_BYTES[dtype] ?? 0) * product(shape);
+  const bytesOf = ({ dtype, shape }: ShardTensor): number => (DTYPE_BYTES[dtype] ?? 0) * product(shape);
   return Math.round((bytesOf(data) + (scales ? bytesOf(scales) : 0)) * ((rows * cols) / product(shape)));
 }

@@ -1,4 +1,4 @@
-// From what a user names to a checkpoint's files.
+// Opens a checkpoint by its folder or its hub name.
 
 import fs from "node:fs";
 import { hubNameOf } from "../../store/names.ts";
@@ -7,7 +7,7 @@ import { type HubOptions, hubSource } from "./hub/source.ts";
 import { folderSource, type Source } from "./source.ts";
 
 export interface SourceOptions extends HubOptions {
-  /** Take the name to the hub even if a folder here has it. */
+  /** Treat the name as a hub name even if a local folder has it. */
   hub?: boolean;
 }
 

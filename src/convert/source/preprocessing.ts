@@ -3,7 +3,7 @@
 import type { Config } from "../../container/manifest.ts";
 import { withoutNulls } from "../../models/config.ts";
 
-/** With Moonshot's names. A setting that the file lacks is left out. */
+/** Returns the settings under Moonshot's names. A setting that the file lacks is left out. */
 export function preprocessingIn(file: Config): Config {
   const saved = {
     patch_size: file.patch_size ?? null,

@@ -50,7 +50,7 @@ const schema = z.looseObject({
 
 type Quantization = z.output<typeof schema>;
 /** A string names what cannot be converted, in words that can follow "quantised". */
-type Verdict = SourceEncoding | string;
+type EncodingOrRefusal = SourceEncoding | string;
 
 function quantizationIn(config: Config): Quantization | undefined {
   const keys: Config = { ...config, ...Object(config.text_config) };
@@ -65,7 +65,7 @@ export function fp8Block(config: Config): number[] {
   return q?.weight_block_size ?? blocks.find(Boolean) ?? USUAL_FP8_BLOCK;
 }
 
-function judgeScheme({ format, weights = {}, input_activations }: z.output<typeof schemeSchema>): Verdict {
+function classifyScheme({ format, weights = {}, input_activations }: z.output<typeof schemeSchema>): EncodingOrRefusal {
   const { num_bits: bits, strategy, group_size: group, block_structure, symmetric, actorder } = weights;
   if (format?.startsWith("nvfp4") || (weights.type === "float" && bits === 4 && group === 16)) return "as NVFP4";
   if (symmetric === false) return `as INT${bits ?? 4} with zero points`;
@@ -81,19 +81,19 @@ function judgeScheme({ format, weights = {}, input_activations }: z.output<typeo
   return { format: "FP8", group: block_structure?.[1] ?? FP8_ROW_GROUP };
 }
 
-function judgeCompressedTensors(q: Quantization): Verdict {
+function classifyCompressedTensors(q: Quantization): EncodingOrRefusal {
   const sparsity = Object(q.sparsity_config).format ?? "dense";
   if (sparsity !== "dense") return `with ${sparsity} sparsity`;
   if (Object.keys(Object(q.transform_config)).length > 0) return "with rotated weights (transform_config)";
   const schemes = Object.values(q.config_groups);
   const verdicts = (schemes.length > 0 ? schemes : [{}]).map((scheme) =>
-    judgeScheme({ ...scheme, format: Object(scheme).format ?? q.format }),
+    classifyScheme({ ...scheme, format: Object(scheme).format ?? q.format }),
   );
   const refused = verdicts.find((verdict) => typeof verdict === "string");
   return refused ?? (q.kv_cache_scheme ? "with scales for the KV cache (kv_cache_scheme)" : verdicts[0]);
 }
 
-function judge(config: Config, { sizes }: Source): Verdict {
+function classify(config: Config, { sizes }: Source): EncodingOrRefusal {
   const keys: Config = { ...config, ...Object(config.text_config) };
   const q = quantizationIn(config);
   if (Object(keys.quantization).bits || (q?.bits && q.group_size && !q.quant_method)) return "by MLX";
@@ -104,7 +104,7 @@ function judge(config: Config, { sizes }: Source): Verdict {
   }
   const implied = q.load_in_4bit || q.load_in_8bit ? "bitsandbytes" : q.weight_block_size && "fp8";
   const method = q.quant_method ?? implied ?? Object(q.producer).name;
-  if (method === "compressed-tensors") return judgeCompressedTensors(q);
+  if (method === "compressed-tensors") return classifyCompressedTensors(q);
   if (method === "mxfp4") return { format: "MXFP4" };
   if (method !== "fp8") return `by ${method ?? "an unnamed method"}${q.quant_algo ? ` as ${q.quant_algo}` : ""}`;
   if (q.fmt && !/e4m3(fn)?$/i.test(q.fmt)) return `as FP8 in the format ${q.fmt}`;
@@ -114,7 +114,7 @@ function judge(config: Config, { sizes }: Source): Verdict {
 
 /** The format of the experts. Only the checkpoint's tensors can settle it. */
 export function publishedFormat(config: Config, source: Source): SourceEncoding {
-  let verdict = judge(config, source);
+  let verdict = classify(config, source);
   if (typeof verdict !== "string" && (verdict.group ?? 0) % VECTOR_DIM !== 0)
     verdict = `with a scale for every ${verdict.group} columns, which is no multiple of ${VECTOR_DIM},`;
   if (typeof verdict === "string")

@@ -1,18 +1,18 @@
 // Keeps reads running ahead of the work that uses them.
 
-export interface Read<T> {
+export interface DeferredRead<T> {
   cost: number;
   read(): Promise<T>;
 }
 
-const MOST_AT_ONCE = 16;
+const MAX_CONCURRENT_READS = 16;
 
-/** Gives the results in order. What is started and not yet given costs at most `limit`, or is a single read. */
-export async function* readAhead<T>(reads: Iterable<Read<T>>, limit: number): AsyncGenerator<T, void, void> {
+/** Yields the results in order. The reads in flight cost at most `limit` together, unless there is only one. */
+export async function* readAhead<T>(reads: Iterable<DeferredRead<T>>, limit: number): AsyncGenerator<T, void, void> {
   const started: { cost: number; result: Promise<T> }[] = [];
   let total = 0;
   for (const { cost, read } of reads) {
-    while (started.length > 0 && (total + cost > limit || started.length === MOST_AT_ONCE)) {
+    while (started.length > 0 && (total + cost > limit || started.length === MAX_CONCURRENT_READS)) {
       total -= started[0].cost;
       yield await (started.shift()?.result as Promise<T>);
     }

@@ -5,11 +5,11 @@ import { parseJson } from "../../util/files.ts";
 import { product } from "../../util/units.ts";
 import { RECLAIMED_FILE, type Source } from "./source.ts";
 
-export interface StoredTensor {
+export interface ShardTensor {
   file: string;
   dtype: string;
   shape: number[];
-  /** In the file. */
+  /** The offset of its data in the file. */
   position: number;
 }
 
@@ -30,14 +30,14 @@ export const DTYPE_BYTES: Record<string, number | undefined> = {
 const isSizes = (value: unknown): value is number[] =>
   Array.isArray(value) && value.every((n) => Number.isSafeInteger(n) && n >= 0);
 
-/** A clone made without Git LFS has these in place of its large files. */
+/** Refuses a Git LFS pointer, which a clone made without Git LFS has in place of each large file. */
 export function checkNotPointer(start: Uint8Array, name: string): void {
   if (Buffer.from(start.subarray(0, 8)).toString("latin1") === "version ")
     throw new WasteError("malformed", `${name} is a Git LFS pointer, not the file itself: run git lfs pull`);
 }
 
 /** K3 has half a million entries, so they are checked here rather than by a schema. */
-export async function readHeader(source: Source, file: string): Promise<Map<string, StoredTensor>> {
+export async function readHeader(source: Source, file: string): Promise<Map<string, ShardTensor>> {
   const name = `${source.name}/${file}`;
   const bad = (what: string): WasteError => new WasteError("malformed", `${name} ${what}`);
   const size = source.sizes.get(file);
@@ -52,7 +52,7 @@ export async function readHeader(source: Source, file: string): Promise<Map<stri
   if (length > MAX_HEADER) throw bad("is not a safetensors file");
   if (8 + length > size) throw bad("is truncated: download it again");
 
-  const tensors = new Map<string, StoredTensor>();
+  const tensors = new Map<string, ShardTensor>();
   const header = Object(parseJson(await source.read(file, 8, length), `the header of ${name}`));
   for (const key in header) {
     if (key === "__metadata__") continue;

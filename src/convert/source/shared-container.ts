@@ -20,7 +20,7 @@ export interface SharedContainer {
   files: Map<string, number>;
 }
 
-/** What a conversion says to a container on the hub. `pull` takes it as the cue to download. */
+/** Thrown by a conversion whose source on the hub is a container. `pull` catches it, and downloads instead. */
 export class ConvertedAlready extends WasteError {
   constructor(name: string) {
     super("argument", `${name} holds a container, which needs no converting: get it with waste pull ${name}`);
@@ -35,7 +35,7 @@ export function holdsContainer({ sizes, revision }: Source): boolean {
 }
 
 /** A small file, checked against the hub's digest. */
-export async function readChecked(source: Source, file: string): Promise<Uint8Array> {
+export async function readWithDigest(source: Source, file: string): Promise<Uint8Array> {
   const bytes = await readSourceFile(source, file);
   if (!bytes) throw new WasteError("malformed", `${source.name} has no ${file} at commit ${source.revision}`);
   const check = digestCheck(source.digest?.(file), bytes.length);
@@ -45,10 +45,10 @@ export async function readChecked(source: Source, file: string): Promise<Uint8Ar
   return bytes;
 }
 
-/** Refuses what could not be run, or is not all there, from the manifest and the listing alone. */
+/** Reads the manifest and the listing, and refuses a container that is incomplete or cannot be run. */
 export async function openShared(source: Source): Promise<SharedContainer> {
   const where = `${source.name}/${MANIFEST_FILE}`;
-  const manifest = await readChecked(source, MANIFEST_FILE);
+  const manifest = await readWithDigest(source, MANIFEST_FILE);
   const container = { ...parseManifest(parseJson(manifest, where), where), folder: source.name };
   const resolved = resolveContainer(container);
   return { source, resolved, manifest, files: filesOf(source, container) };
@@ -59,7 +59,7 @@ function filesOf({ name, sizes }: Source, container: Container): Map<string, num
   const incomplete = (what: string): WasteError =>
     new WasteError("malformed", `${name} is not a whole container, as ${what}: ask its owner to upload it again`);
   for (const file of [...weights.keys(), ...Object.keys(container.checksums)]) {
-    // The names come from a stranger, so only those that the format has are ever written.
+    // The manifest is untrusted, so only file names that the format defines are ever written.
     if (!isSharedFile(file))
       throw new WasteError("malformed", `${name}/${MANIFEST_FILE} names ${file}, which is no file of a container`);
     const [size, needed] = [sizes.get(file), weights.get(file) ?? 0];

@@ -3,8 +3,8 @@
 import { matrixBytes } from "../../native/formats/formats.ts";
 import type { RawRows } from "./checkpoint.ts";
 
-/** `rows` of them, `step` apart from `row` on, and in each `cols` from `col` on. */
-export function sliceOf(raw: RawRows, row: number, step: number, rows: number, col: number, cols: number): RawRows {
+/** Copies `rows` rows, every `step`th from `row` on, and of each row `cols` columns from `col` on. */
+export function sliceRows(raw: RawRows, row: number, step: number, rows: number, col: number, cols: number): RawRows {
   if (cols === raw.cols && rows === raw.rows) return raw;
   const [skip, keep, whole] = [col, cols, raw.cols].map((width) => matrixBytes(raw, 1, width));
   const slice = (part: "data" | "scales"): Uint8Array => {

@@ -3,15 +3,15 @@
 import { type Encoding, MX_GROUP, type RvqEncoding, VECTOR_DIM } from "../../native/formats/formats.ts";
 import { WasteError } from "../../util/errors.ts";
 import { product } from "../../util/units.ts";
-import type { StoredTensor } from "./safetensors.ts";
+import type { ShardTensor } from "./safetensors.ts";
 
 export type SourceEncoding = Exclude<Encoding, RvqEncoding>;
 
 export type SourceTensor = SourceEncoding & {
   name: string;
   shape: number[];
-  data: StoredTensor;
-  scales?: StoredTensor;
+  data: ShardTensor;
+  scales?: ShardTensor;
   /** For FP8 and INT4: the rows that share a row of scales. */
   blockRows?: number;
 };
@@ -19,7 +19,7 @@ export type SourceTensor = SourceEncoding & {
 /** FP8 with one scale for a whole row is given a copy of it for every so many columns, so that all matrices have one format. */
 export const FP8_ROW_GROUP = 32;
 
-/** What the other tensors of a weight add to its name. */
+/** The suffixes of the tensors that accompany a quantised weight. */
 export const COMPANIONS = /_(scale|scale_inv|shape)$/;
 const FLOATS = ["F32", "F16", "BF16"] as const;
 const EXPONENTS = ["U8", "F8_E8M0"];
@@ -27,7 +27,7 @@ export const WHOLE_NUMBERS: string[] = ["I32", "I64"];
 
 /** `block` is FP8's rows and columns for each scale, from the config. `where` names the weight, for errors. */
 export function findTensor(
-  stored: Map<string, StoredTensor>,
+  stored: Map<string, ShardTensor>,
   name: string,
   block: number[],
   where: string,
@@ -37,7 +37,7 @@ export function findTensor(
   if (!data) throw new WasteError("malformed", `${where} is missing, and the config needs it`);
   const format = FLOATS.find((each) => each === plain?.dtype);
   if (format) {
-    // Nothing says whether the floats have been multiplied by them yet.
+    // Floats with scales beside them are ambiguous: the scales may or may not have been applied.
     const stray = [`${name}_scale`, `${name}_scale_inv`].find((each) => stored.has(each));
     if (stray) throw new WasteError("unsupported", `${where} is ${format}, which does not explain the tensor ${stray}`);
     return { name, format, shape: data.shape, data };

@@ -6,7 +6,7 @@ import { MIB } from "../../util/units.ts";
 import { type Checkpoint, sourceBytes } from "./checkpoint.ts";
 import { prefixOf } from "./validate-checkpoint.ts";
 
-/** If the two are stored alike, it reads both as far as they are the same. */
+/** Whether a tied head differs from the embedding. It reads both up to the first difference. */
 export async function hasOwnHead(checkpoint: Checkpoint, network: Network): Promise<boolean> {
   const { name, shape } = network.weights.find(({ matrix }) => matrix === network.embedding) ?? { name: "", shape: [] };
   const names = [name, `${HEAD_NAME}.weight`].map((each) => prefixOf(checkpoint, network) + each);

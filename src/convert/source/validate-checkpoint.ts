@@ -14,7 +14,7 @@ import type { Checkpoint } from "./checkpoint.ts";
 import type { SourceEncoding, SourceTensor } from "./source-tensor.ts";
 
 export interface Validated {
-  /** On the names of the text model's tensors. */
+  /** The prefix of the text model's tensor names. */
   prefix: string;
   vision: SourceTensor[];
   /** The format that keeps the experts' published values. */
@@ -81,7 +81,7 @@ export function validateCheckpoint(checkpoint: Checkpoint, network: Network, not
   return { prefix, vision, sourceExperts: { encoding, entries: 256 } };
 }
 
-/** The same for the image tower, against the vision.json that the container will have. */
+/** Checks the vision tower's tensors against the vision.json that the container will have. */
 export function validateTower({ source }: Checkpoint, tensors: SourceTensor[], file: Uint8Array | undefined): void {
   if (!file) return;
   const where = `${source.name}/config.json: vision_config`;

@@ -5,7 +5,7 @@ import { UNFINISHED_FILE } from "../../container/container.ts";
 import { MANIFEST_FILE } from "../../container/manifest.ts";
 import { type DownloadPlan, planDownload } from "../../convert/job/download-plan.ts";
 import { checkSpace } from "../../convert/job/job.ts";
-import { Output } from "../../convert/job/journal.ts";
+import { OutputFolder } from "../../convert/job/journal.ts";
 import type { ConvertOptions } from "../../convert/job/prepare.ts";
 import { resolveContainer } from "../../convert/resolved-container.ts";
 import { writeReceipt } from "../../store/receipt.ts";
@@ -26,7 +26,7 @@ export interface DownloadOptions extends ConvertOptions {
 }
 
 export async function download(name: string, to: string, options: DownloadOptions): Promise<void> {
-  using output = new Output(to);
+  using output = new OutputFolder(to);
   const stop = new AbortController();
   const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
   const plan = await planDownload(name, to, output.earlier, { ...options, signal });
@@ -36,7 +36,7 @@ export async function download(name: string, to: string, options: DownloadOption
   output.remove((file) => file !== UNFINISHED_FILE && !held.get(file));
   output.save(journal);
   if (bytesLeft < journal.bytes)
-    options.onNotice?.(`going on from ${formatBytes(journal.bytes - bytesLeft)} of ${formatBytes(journal.bytes)}`);
+    options.onNotice?.(`resuming from ${formatBytes(journal.bytes - bytesLeft)} of ${formatBytes(journal.bytes)}`);
   else options.onNotice?.(`${name} is converted already, so it is downloaded as it is`);
 
   const earlier = [...journal.downloaded];
@@ -70,7 +70,7 @@ export async function download(name: string, to: string, options: DownloadOption
 /** The first failure stops the other files, and is thrown once none of them is being written. */
 async function fetchMissing(
   { source, files, journal, held }: DownloadPlan,
-  output: Output,
+  output: OutputFolder,
   { signal, onProgress, onNotice: notify = () => {} }: DownloadOptions & { signal: AbortSignal },
   stop: AbortController,
 ): Promise<void> {

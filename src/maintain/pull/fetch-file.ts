@@ -16,9 +16,9 @@ export interface FetchOptions {
 
 /** A file with the wrong digest is downloaded once more, bypassing the Hugging Face cache. The file is synced when this returns. */
 export async function fetchFile(source: Source, name: string, place: string, options: FetchOptions): Promise<void> {
-  if (await complete(source, name, place, options, true)) return;
+  if (await tryFetch(source, name, place, options, true)) return;
   options.notify(`${name} does not match the hub's checksum, so downloading it again`);
-  if (await complete(source, name, place, options, false)) return;
+  if (await tryFetch(source, name, place, options, false)) return;
   throw new WasteError(
     "io",
     `${source.name}/${name} arrived twice with the wrong checksum: check any proxy or mirror, and run the same command again`,
@@ -26,7 +26,7 @@ export async function fetchFile(source: Source, name: string, place: string, opt
 }
 
 /** Returns whether the digest matches. If not, the file is left empty. */
-async function complete(
+async function tryFetch(
   source: Source,
   name: string,
   place: string,

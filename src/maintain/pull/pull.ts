@@ -73,7 +73,7 @@ function checkSettings(name: string, folder: string, options: PullOptions, advic
     onNotice?.(`${name} is at commit ${commit}, which was not compared with ${revision}: to change it, ${advice}`);
 }
 
-/** Gives the container's folder. If the model is there already, the network is not touched. */
+/** Returns the container's folder. If the model is there already, the network is not touched. */
 export async function pull(text: string, options: PullOptions = {}): Promise<string> {
   const { name, folder, isDone } = pullTarget(text, options);
   if (isDone) return folder;
@@ -90,7 +90,7 @@ export async function pull(text: string, options: PullOptions = {}): Promise<str
     return folder;
   }
   const onProgress: PullOptions["onProgress"] = (progress) => {
-    // The first report comes when the folder has been taken, so a pull that is refused leaves no name behind.
+    // The first progress report comes once the folder is locked and accepted, so a refused pull leaves no entry in the store.
     if (!isKnown) remember();
     isKnown = true;
     options.onProgress?.(progress);

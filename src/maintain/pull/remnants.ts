@@ -10,11 +10,11 @@ import { readSmallFile, realPath, sizeOf } from "../../util/files.ts";
 export const storedIn = (folder: string): string | undefined =>
   listModels().find((model) => model.state === "ready" && realPath(model.folder) === realPath(folder))?.name;
 
-/** The hub name that a folder was pulled from, as far as anything but a whole manifest tells. */
+/** The hub name that a folder was pulled from, found without relying on an intact manifest. */
 export const pulledFrom = (folder: string): string | undefined =>
   readReceipt(folder)?.hub ?? storedIn(folder) ?? remnantsOf(folder).origin?.hub;
 
-/** What still stands in a damaged manifest. */
+/** Salvages the origin and the trunk's checksums from the text of a damaged manifest. */
 export function remnantsOf(folder: string): { origin: Manifest["origin"]; crcs: Map<string, number> } {
   const file = path.join(folder, MANIFEST_FILE);
   const text = sizeOf(file) > 0 ? Buffer.from(readSmallFile(file)).toString() : "";

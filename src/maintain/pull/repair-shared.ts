@@ -5,7 +5,7 @@ import { ContainerWriter } from "../../container/writer.ts";
 import { reportProgress, type WriteOptions } from "../../convert/job/job.ts";
 import type { ResolvedContainer } from "../../convert/resolved-container.ts";
 import { hubSource } from "../../convert/source/hub/source.ts";
-import { openShared, readChecked } from "../../convert/source/shared-container.ts";
+import { openShared, readWithDigest } from "../../convert/source/shared-container.ts";
 import { readInPieces } from "../../convert/source/source.ts";
 import type { Receipt } from "../../store/receipt.ts";
 import { extentsOf } from "../../tensors/stored-model.ts";
@@ -33,7 +33,7 @@ export async function repairShared(
   );
   for (const name of files.keys())
     if (smallFiles.some((found) => mayLieIn(found, name)))
-      restoreSmallFile(container, name, await readChecked(source, name));
+      restoreSmallFile(container, name, await readWithDigest(source, name));
 
   using writer = new ContainerWriter(container.folder, container, record);
   for (const [index, { file, tensor, expert = 0 }] of parts.entries()) {

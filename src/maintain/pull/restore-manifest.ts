@@ -10,7 +10,7 @@ import { CODEBOOK_FILE, formatManifest, MANIFEST_FILE, TRUNK_FILE, type TrunkEnt
 import { storedChecksums } from "../../container/record-checks.ts";
 import { layOutContainer, RVQ_FORMATS, TRUNK_FORMATS, type TrunkChoice } from "../../convert/container-layout.ts";
 import { checkCancelled, startCompute } from "../../convert/job/job.ts";
-import { partsOf } from "../../convert/job/parts.ts";
+import { weightPartsOf } from "../../convert/job/parts.ts";
 import { prepare } from "../../convert/job/prepare.ts";
 import { resolveContainer } from "../../convert/resolved-container.ts";
 import { Checkpoint } from "../../convert/source/checkpoint.ts";
@@ -107,7 +107,7 @@ async function rebuild(folder: string, hub: string, options: SourceChoice): Prom
     entry.crc ??= intact.has(entry) || !checker.tensor(entry, "all") ? tensorChecksum(folder, entry) : 0;
     await checkCancelled(options.signal);
   }
-  const parts = partsOf(checkpoint, network, manifest).filter((part) => "bank" in part || intact.has(part.entry));
+  const parts = weightPartsOf(checkpoint, network, manifest).filter((part) => "bank" in part || intact.has(part.entry));
   await checkSameModel(comparer, source, parts);
   if (manifest.trunk.some(({ name }) => !crcs.has(name)))
     options.onNotice?.(

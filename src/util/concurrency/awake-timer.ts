@@ -1,4 +1,4 @@
-// A time limit that stands still while the process is suspended or the machine sleeps.
+// A timeout that does not advance while the process is suspended or the machine sleeps.
 
 const TICKS = 40;
 

@@ -1,7 +1,7 @@
 // The one place that forces a garbage collection. Bun counts shared memory as part of the heap of every thread that sees
 // it, so by itself it lets garbage grow in proportion to the model, and past the budget.
 
-/** Gives a function to call after each piece of work. It collects this thread's garbage once the amounts reach `interval`. */
+/** Returns a function to call after each piece of work. It collects this thread's garbage once the amounts reach `interval`. */
 export function collector(interval: number): (amount?: number) => void {
   let total = 0;
   return (amount = 1) => {

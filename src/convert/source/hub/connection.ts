@@ -23,7 +23,7 @@ const MAX_BACKOFF_SECONDS = 60;
 const MAX_RETRY_AFTER_SECONDS = 900;
 
 /** A response with an error status. */
-export class HttpError extends Error {
+export class HubError extends Error {
   readonly retryAfterSeconds: number;
   readonly status: number;
   /** The hub's name for the problem, such as GatedRepo. */
@@ -55,7 +55,7 @@ const PAGE_START = /^\s*<(!doctype\s+html|\?xml\s|!--|(html|head|body|title|meta
 const PAGE_START_BYTES = 256;
 
 /** Reads the start of a body, and throws if it is a web page. Otherwise it returns the whole body, with that start. */
-async function unlessWebPage(body: AsyncGenerator<Uint8Array>): Promise<Answer["chunks"]> {
+async function unlessWebPage(body: AsyncGenerator<Uint8Array>): Promise<HubResponse["chunks"]> {
   let start = Buffer.alloc(0);
   while (start.length < PAGE_START_BYTES) {
     const { done, value } = await body.next();
@@ -86,7 +86,7 @@ function findToken(): string | undefined {
 }
 
 /** Disposing of it closes the connection, unless the body was read to its end. */
-export interface Answer extends Disposable {
+export interface HubResponse extends Disposable {
   response: Response;
   /** Where the redirects led. */
   url: string;
@@ -114,8 +114,8 @@ export class Connection {
   }
 
   /** Follows redirects, and sends the token to the hub's own origin alone. Throws for an error status or a web page. */
-  async get(start: string, headers: Record<string, string> = {}): Promise<Answer> {
-    return (await this.follow(start, headers, () => true)) as Answer;
+  async get(start: string, headers: Record<string, string> = {}): Promise<HubResponse> {
+    return (await this.follow(start, headers, () => true)) as HubResponse;
   }
 
   /** Where the hub sends a request for a whole file. A link that it gives for a range is signed for that range alone. */
@@ -131,7 +131,7 @@ export class Connection {
     start: string,
     headers: Record<string, string>,
     mayAsk: (url: URL) => boolean,
-  ): Promise<Answer | string> {
+  ): Promise<HubResponse | string> {
     const stop = new AbortController();
     const signal = AbortSignal.any([stop.signal, ...(this.signal ? [this.signal] : [])]);
     const inTime = async <T>(work: Promise<T>): Promise<T> => {
@@ -166,7 +166,7 @@ export class Connection {
       const location = response.status >= 300 && response.status < 400 && response.headers.get("location");
       if (!location) {
         this.hasAnswered = true;
-        throw new HttpError(response);
+        throw new HubError(response);
       }
       url = new URL(location, url);
     }
@@ -183,7 +183,7 @@ export class Connection {
         });
       } catch (error) {
         if (this.signal?.aborted) throw new WasteError("cancelled", "the download was cancelled");
-        if (error instanceof WasteError || (error instanceof HttpError && !error.isTransient)) throw error;
+        if (error instanceof WasteError || (error instanceof HubError && !error.isTransient)) throw error;
         if (failures + 1 >= this.maxAttempts(error)) {
           const advice = this.hasAnswered ? ": run the same command again later" : "";
           throw new WasteError(
@@ -203,7 +203,7 @@ export class Connection {
 
   private backOff(what: string, error: unknown, failures: number): void {
     const exponential = Math.min(MAX_BACKOFF_SECONDS, FIRST_BACKOFF_SECONDS * 2 ** failures * (1 + Math.random() / 2));
-    const seconds = Math.max(exponential, error instanceof HttpError ? error.retryAfterSeconds : 0);
+    const seconds = Math.max(exponential, error instanceof HubError ? error.retryAfterSeconds : 0);
     const now = performance.now();
     this.backoffUntil = Math.max(this.backoffUntil, now + 1000 * seconds);
     if (seconds < 3 || now < this.noticedAt + 3000) return;

@@ -2,11 +2,11 @@
 
 export interface DigestCheck {
   update(bytes: Uint8Array): void;
-  /** Ask once, after the last byte. */
+  /** Call it once, after the last byte. */
   matches(): boolean;
 }
 
-/** A mirror may list none, and a gated repository hides them. */
+/** A mirror may list no digests, and a gated repository hides them. */
 export const isDigest = (text: string | undefined): text is string => /^([0-9a-f]{40}|[0-9a-f]{64})$/.test(text ?? "");
 
 /** Without a digest, any bytes match. */

@@ -1,4 +1,4 @@
-// What the Hugging Face tools have downloaded already. Their cache is only ever read.
+// Finds files in the cache of the Hugging Face tools. waste never writes to that cache.
 
 import fs from "node:fs";
 import path from "node:path";

@@ -3,7 +3,7 @@
 import { WasteError } from "../../../util/errors.ts";
 import { MIB } from "../../../util/units.ts";
 import type { ChunkSink } from "../source.ts";
-import { type Answer, type Connection, HttpError, isLabelledHtml, WebPage } from "./connection.ts";
+import { type Connection, HubError, type HubResponse, isLabelledHtml, WebPage } from "./connection.ts";
 
 /** Adjacent reads are merged into requests of up to this size. */
 const MAX_MERGED_BYTES = 32 * MIB;
@@ -74,7 +74,7 @@ export class RemoteFile {
     while (next < to) await this.connection.retry(this.name, requestPart);
   }
 
-  private async request(from: number, to: number): Promise<Answer> {
+  private async request(from: number, to: number): Promise<HubResponse> {
     const headers = {
       "Accept-Encoding": "identity",
       ...(to - from < this.size && { Range: `bytes=${from}-${to - 1}` }),
@@ -99,7 +99,7 @@ export class RemoteFile {
         // The link itself may lead to a page about the outage.
         if (error instanceof WebPage && this.link === link) this.link = undefined;
         if (
-          !(error instanceof HttpError) ||
+          !(error instanceof HubError) ||
           error.isTransient ||
           error.kind ||
           (url === this.url && error.status !== 403)

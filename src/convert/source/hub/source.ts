@@ -4,7 +4,7 @@ import { listFiles, modelInfo } from "@huggingface/hub";
 import { type Notify, reasonOf, WasteError } from "../../../util/errors.ts";
 import { MAX_SMALL_FILE } from "../../../util/files.ts";
 import { folderSource, readInPieces, readLocal, type Source, TEMPLATES_FOLDER } from "../source.ts";
-import { Connection, HttpError, isLabelledHtml, isOffline, WebPage } from "./connection.ts";
+import { Connection, HubError, isLabelledHtml, isOffline, WebPage } from "./connection.ts";
 import { isDigest } from "./digest.ts";
 import { cachedFile, cachedSnapshot } from "./local-cache.ts";
 import { RemoteFile } from "./remote-file.ts";
@@ -24,7 +24,7 @@ interface Listing {
 
 /** Turns an HTTP error into one that tells the user what to do. `what` is the repository's name, or a file in it. */
 function refusal(name: string, what: string, error: unknown): unknown {
-  if (!(error instanceof HttpError)) return error;
+  if (!(error instanceof HubError)) return error;
   const { status, kind } = error;
   const say = (text: string): WasteError => new WasteError("io", `${text} (the hub answered ${status})`);
   if (kind === "GatedRepo") return say(`${name} is gated: accept its terms on its page of the hub, and set HF_TOKEN`);
@@ -35,7 +35,7 @@ function refusal(name: string, what: string, error: unknown): unknown {
   return say(`${name} ${cause}, and set HF_TOKEN to a token that may read it`);
 }
 
-async function list(connection: Connection, name: string, revision: string): Promise<Listing> {
+async function listRepository(connection: Connection, name: string, revision: string): Promise<Listing> {
   const get = (url: string | URL | Request): Promise<Response> =>
     connection.retry(name, async () => {
       using answer = await connection.get(String(url));
@@ -71,7 +71,7 @@ async function list(connection: Connection, name: string, revision: string): Pro
     }
     return { commit, files };
   } catch (error) {
-    if (error instanceof WasteError || error instanceof HttpError) throw refusal(name, name, error);
+    if (error instanceof WasteError || error instanceof HubError) throw refusal(name, name, error);
     throw new WasteError("io", `${connection.endpoint} does not answer like the hub for ${name}: ${reasonOf(error)}`);
   }
 }
@@ -86,7 +86,7 @@ export async function hubSource(name: string, options: HubOptions): Promise<Sour
   const { revision = "main", signal, onNotice = () => {} } = options;
   if (isOffline()) return offlineSource(name, revision);
   const connection = new Connection(signal, onNotice);
-  const { commit, files } = await list(connection, name, revision);
+  const { commit, files } = await listRepository(connection, name, revision);
   let spool: Spool | undefined;
   const remotes = new Map<string, RemoteFile>();
   const copies = new Map<string, string>();

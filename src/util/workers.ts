@@ -194,10 +194,3 @@ export function serveLoop<Setup>(prepare: (setup: Setup) => () => void): void {
       ),
   } satisfies LoopApi);
 }
-
-export function startWorker(name: keyof typeof WORKERS, onFailure: (error: Error) => void) {
-  const worker = new Worker(moduleUrl(name).href, { smol: true }) as Worker & { ref(): void; unref(): void };
-  worker.onerror = ({ message }) => onFailure(threadFailure(name, message));
-  worker.addEventListener("close", () => onFailure(threadFailure(name)));
-  return worker;
-}

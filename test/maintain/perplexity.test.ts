@@ -64,3 +64,10 @@ test("the command reads a file, overwrites nothing, and refuses another vocabula
   expect((await run("--save", file)).err).toContain("does not hold saved logits");
   expect((await run("--against", await randomContainer(LLAMA))).err).toContain("different vocabularies");
 });
+
+test.skipIf(process.platform === "win32")("saved logits do not replace a pipe", async () => {
+  const save = freshPath("pipe");
+  Bun.spawnSync(["mkfifo", save]);
+  await expect(perplexity(source, tokens, { ...options, save })).rejects.toThrow("not a file");
+  expect(fs.statSync(save).isFIFO()).toBe(true);
+});

@@ -12,7 +12,7 @@ import { PAGE } from "../util/units.ts";
 import { type Bank, TRUNK_FILE, type TrunkEntry } from "./manifest.ts";
 import { checkRecord, type RecordLayout, statedChecksum } from "./record.ts";
 
-/** Each check gives undefined, or what is wrong, in words that can follow a name. */
+/** Each check returns undefined, or the fault as a phrase such as "is cut short". */
 export class Checker implements Disposable {
   /** The record that was checked last. */
   readonly record: Block;

@@ -6,8 +6,7 @@ import { type BankBooks, EXPERT_KINDS } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
 import { type Container, fileIn, readSideFile } from "./container.ts";
-import type { Bank, ExpertFormat } from "./manifest.ts";
-import { CODEBOOK_FILE } from "./manifest.ts";
+import { type Bank, CODEBOOK_FILE, type ExpertFormat } from "./manifest.ts";
 
 const HEADER_BYTES = 16;
 const MAGIC = 0x4b424357; // "WCBK"

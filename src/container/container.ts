@@ -13,7 +13,7 @@ export const UNFINISHED_FILE = "unfinished.json";
 /** Plain data, so that it can be sent to another thread. */
 export interface Container extends Manifest {
   folder: string;
-  /** Set if it is to be run with fewer than its config says. */
+  /** Set if each token is to be routed to fewer experts than the config says. */
   expertsPerToken?: number;
 }
 
@@ -81,7 +81,7 @@ export function readSideFile(container: Container, name: string): Uint8Array {
   return bytes;
 }
 
-/** The same for a file that a container may lack, unless the manifest lists it. */
+/** Reads a small file that a container may lack, unless its manifest lists it. */
 export function readOptionalFile(container: Container, name: string): Uint8Array | undefined {
   const expected = Object.hasOwn(container.checksums, name) || fs.existsSync(fileIn(container, name));
   return expected ? readSideFile(container, name) : undefined;

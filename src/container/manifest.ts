@@ -38,7 +38,7 @@ export interface Bank {
 
 export interface ExpertFormat {
   encoding: Encoding;
-  /** In each codebook. */
+  /** The number of vectors in each codebook. */
   entries: number;
 }
 
@@ -57,9 +57,9 @@ export interface Manifest {
   trunk: TrunkEntry[];
   /** The CRC-32 of each small file, by name. */
   checksums: Record<string, number>;
-  /** The weights are noise. */
+  /** Whether the weights are noise from `synth`. */
   synthetic: boolean;
-  /** It does not match its own checksum. */
+  /** Whether the manifest fails its own checksum. */
   isAltered?: boolean;
   origin?: Origin;
 }
@@ -76,7 +76,7 @@ export const calibrationSchema = z.object({
   sha256: z.string(),
 });
 
-/** How far the stream is from the checkpoint's own, on text that calibration did not see. */
+/** How far the residual stream is from the checkpoint's own, on text that calibration did not see. */
 export const outputErrorSchema = z.object({
   /** The mean relative error after each layer. */
   layers: z.array(z.number()),
@@ -85,10 +85,10 @@ export const outputErrorSchema = z.object({
   lost: z.array(size),
 });
 
-/** The checkpoint's own stream at a text's first position, after a layer that loses its large activations. */
+/** The checkpoint's own residual stream at a text's first position, after a layer that loses its large activations. */
 export const firstPositionSchema = z.object({
   layer: size,
-  /** Absent in the one that serves every other token. */
+  /** The first token that it is for. An entry without one is for every other token. */
   token: size.optional(),
   /** f32 values. */
   stream: z.base64(),
@@ -152,7 +152,7 @@ const schema = z.object({
   origin: originSchema.optional(),
 });
 
-/** Of the JSON without its spacing, so an editor that only saves the file again does no harm. */
+/** The checksum covers the JSON without its spacing, so an editor that only saves the file again does no harm. */
 const checksumOf = (json: object): number => Bun.hash.crc32(JSON.stringify({ ...json, crc32: undefined }));
 
 export const isAlteredManifest = (json: unknown): boolean =>
@@ -161,7 +161,7 @@ export const isAlteredManifest = (json: unknown): boolean =>
 const trunkFormat = (code: number): TrunkFormat | undefined =>
   TRUNK_FORMAT_NAMES.find((format) => formatOf({ format }).code === code);
 
-/** Version 0 has only RVQ, which goes by the other keys and may be labelled in any of these ways. */
+/** The labels that mean RVQ, whose variant the other keys give. Version 0 has no other format for experts. */
 const RVQ_LABEL = /^(R?VQ.*|4|5|8)$/i;
 
 const formatsSchema = z.object({
@@ -169,32 +169,26 @@ const formatsSchema = z.object({
   trunk: z.array(z.object({ name: z.string(), fmt: size })),
 });
 
-/** It comes before the other checks, since a later format may give the keys beside it other values. */
-function refuseUnknownFormats(json: unknown, version: number, name: string, isAltered: boolean): void {
+/** What a manifest uses that only a later waste knows, if anything. */
+function unknownFeature(json: unknown, version: number, name: string): string | undefined {
+  if (version !== 0 && version !== LATEST_VERSION)
+    return `${name} is format version ${version}, and this waste reads 0 and 1: upgrade it`;
   const { expert_quant, trunk } = validate(formatsSchema, json, name);
-  const refusal = (what: string, format: unknown): WasteError =>
-    isAltered
-      ? new WasteError("malformed", `${name} is damaged: its checksum does not match`)
-      : new WasteError("unsupported", `${name}: ${what} the format ${format}, which needs a newer waste`);
   const tensor = trunk.find(({ fmt }) => !trunkFormat(fmt));
-  if (tensor) throw refusal(`${tensor.name} has`, tensor.fmt);
+  if (tensor) return `${name}: ${tensor.name} has the format ${tensor.fmt}, which needs a newer waste`;
   const fmt = expert_quant?.fmt ?? "RVQ";
-  if (!RVQ_LABEL.test(String(fmt)) && !(version > 0 && SOURCE_FORMAT_NAMES.some((format) => format === fmt)))
-    throw refusal("the experts have", fmt);
+  const isKnown = RVQ_LABEL.test(String(fmt)) || (version > 0 && SOURCE_FORMAT_NAMES.some((format) => format === fmt));
+  return isKnown ? undefined : `${name}: the experts have the format ${fmt}, which needs a newer waste`;
 }
 
 export function parseManifest(json: unknown, name: string): Manifest {
   const version = (json as { format_version?: unknown } | null)?.format_version;
   if (typeof version !== "number") throw new WasteError("malformed", `${name} has no format_version`);
   const isAltered = isAlteredManifest(json);
-  if (version !== 0 && version !== LATEST_VERSION) {
-    if (isAltered) throw new WasteError("malformed", `${name} is damaged: its checksum does not match`);
-    throw new WasteError(
-      "unsupported",
-      `${name} is format version ${version}, and this waste reads 0 and 1: upgrade it`,
-    );
-  }
-  refuseUnknownFormats(json, version, name, isAltered);
+  // This comes before the schema, since a later format may give the other keys new values.
+  const unknown = unknownFeature(json, version, name);
+  if (unknown && isAltered) throw new WasteError("malformed", `${name} is damaged: its checksum does not match`);
+  if (unknown) throw new WasteError("unsupported", unknown);
   const raw = validate(schema, json, name);
   const { fmt, stages, entries, index_bits, group } = raw.expert_quant;
   const plain = SOURCE_FORMAT_NAMES.find((format) => format === fmt);

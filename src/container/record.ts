@@ -17,7 +17,7 @@ export interface RecordLayout extends ExpertFormat {
   /** Gate and up are [inner, outer], and down is [outer, inner]. */
   inner: number;
   outer: number;
-  /** For each kind, in order. */
+  /** Where the data and the scales of gate, up and down start. */
   dataOffsets: number[];
   scaleOffsets: number[];
   /** Where the scales end and the padding starts. */

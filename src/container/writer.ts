@@ -59,7 +59,7 @@ export class ContainerWriter implements Disposable {
     this.write(CODEBOOK_FILE, formatBankBooks(bank, books), bank.codebookBase * bookBytes(this.record.entries));
   }
 
-  /** A small file. Users may edit a file that has no checksum. */
+  /** Writes a small file. Users may edit a file that has no checksum. */
   file(name: string, bytes: Uint8Array, checksum: boolean = true): void {
     this.write(name, bytes, 0);
     this.use("write", name, (fd) => fs.ftruncateSync(fd, bytes.length));

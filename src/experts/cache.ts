@@ -12,8 +12,7 @@
 
 import type { Codebooks } from "../native/formats/codebooks.ts";
 import { FAULTS } from "../tensors/faults.ts";
-import type { Expert } from "../tensors/stored-model.ts";
-import { bindExpert } from "../tensors/stored-model.ts";
+import { bindExpert, type Expert } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
 import { type Demand, PINNED_EXISTING, PINNED_NEW, RELEASED, WAITING } from "./demand.ts";

@@ -9,7 +9,7 @@ export interface ModelInfo {
   arch: string;
   formatVersion: number;
   layers: number;
-  /** In each layer that has any. */
+  /** The routed experts in each layer that has any. */
   experts: number;
   expertsPerToken: number;
   hidden: number;
@@ -22,7 +22,7 @@ export interface ModelInfo {
   quantization: string;
   /** The tokens that end a reply. */
   endTokens: number[];
-  /** For a caller whose raw text should start with one. */
+  /** The BOS token, for a caller whose raw text should start with it. */
   beginToken: number | undefined;
   /** The weights are noise from `synth`. */
   synthetic: boolean;
@@ -54,14 +54,14 @@ export function describe({ stored, network, weights, banks }: ResolvedModel): Mo
 
 /** What one token costs, in sizes that its time is proportional to. */
 export interface Work {
-  /** Weights that it is multiplied by. */
+  /** The weights of the trunk, the head and the experts that the token is multiplied by. */
   trunk: number;
   head: number;
   experts: number;
   /** Floats of recurrent state. */
   state: number;
   layers: number;
-  /** Bytes of the trunk in memory that it only looks a few values up in. */
+  /** Bytes of lookup tables in the trunk, of which the token reads only a few values. */
   tables: number;
 }
 

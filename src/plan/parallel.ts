@@ -9,8 +9,9 @@ const USUAL_POSITIONS = 1024;
 /** A byte from the disk takes about this many times as long as one from memory. */
 const DISK_COST = 10;
 
-// Both are fitted to the Kimi-Linear trace.
+/** The cache's hit rate when it holds this share of the experts, fitted to a routing trace of Kimi-Linear. */
 const hitRate = (cachedShare: number): number => Math.min(1, 1.35 * cachedShare ** 0.42);
+/** The distinct experts that sequences use, over those that independent choices would. It is fitted to the same trace. */
 const overlap = (sequences: number): number => sequences ** -0.135;
 
 export function automaticParallel({ plan, info }: { plan: MemoryPlan; info: ModelInfo }): number {
@@ -18,7 +19,7 @@ export function automaticParallel({ plan, info }: { plan: MemoryPlan; info: Mode
   const routed = info.expertsPerToken / (info.experts || 1);
   const allExperts = plan.workingSet / (routed || 1);
 
-  /** For each token, in bytes of memory traffic. */
+  /** The cost of a token when this many sequences decode together, in bytes of memory traffic. */
   const cost = (sequences: number): number => {
     const cache = Math.min(plan.mostCache, plan.pool - sequences * state);
     if (cache < plan.minimumCache && sequences > 1) return Number.POSITIVE_INFINITY;

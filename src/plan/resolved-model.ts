@@ -25,12 +25,15 @@ export interface ResolvedModel {
 
 export function resolveModel(stored: StoredModel): ResolvedModel {
   const network = defineNetwork(stored.config, stored.index, stored.expertsPerToken);
-  const inconsistent = (what: string): WasteError => new WasteError("malformed", `${stored.index}: ${what}`);
-  network.firstPositions = matchFirstPositions(stored, network, inconsistent);
-  const weights = matchWeights(stored, network, inconsistent);
+  network.firstPositions = matchFirstPositions(stored, network);
+  const tensors = stored.tensors.filter(({ name }) => !isVisionTensor(name));
+  const weights = matchTensors(network.weights, { ...stored, tensors }, fitsShape, "the config").map((match) => ({
+    ...match,
+    resident: match.weight.role !== "embedding" || network.head === match.weight.matrix,
+  }));
   const layers = network.banks.map(({ layer }) => layer);
   const banks = stored.banks(layers, network.experts);
-  if (stored.indexDamage) throw inconsistent(stored.indexDamage);
+  if (stored.indexDamage) throw new WasteError("malformed", `${stored.index}: ${stored.indexDamage}`);
   return { stored, network, weights, banks };
 }
 
@@ -38,32 +41,35 @@ export function resolveModel(stored: StoredModel): ResolvedModel {
 export const allowedZeros = ({ role }: Weight): TensorRead["zeros"] =>
   role === "floats" ? "all" : role === "embedding" ? "rows" : "none";
 
-type Complain = (what: string) => WasteError;
-
-function matchWeights({ tensors, prefix }: StoredModel, network: Network, inconsistent: Complain): StoredWeight[] {
+/** Finds each weight's tensor, and refuses any other. `config` names what declared the weights, for messages. */
+export function matchTensors(
+  weights: Weight[],
+  { tensors, prefix, index }: Pick<StoredModel, "tensors" | "prefix" | "index">,
+  fits: (weight: Weight, shape: number[]) => boolean,
+  config: string,
+): Omit<StoredWeight, "resident">[] {
+  const inconsistent = (what: string): WasteError => new WasteError("malformed", `${index}: ${what}`);
   const entries = new Map(tensors.map((entry) => [entry.name, entry]));
   if (entries.size < tensors.length) throw inconsistent("a tensor is listed twice");
-  const weights = network.weights.map((weight) => {
+  const matched = weights.map((weight) => {
     const name = prefix + weight.name;
     const entry = entries.get(name);
-    if (!entry) throw inconsistent(`the config needs the tensor ${name}, which is not there`);
-    if (!fitsShape(weight, entry.shape)) {
-      throw inconsistent(`${name} has the shape [${entry.shape}], and the config needs [${weight.shape}]`);
-    }
+    if (!entry) throw inconsistent(`${config} needs the tensor ${name}, which is not there`);
+    if (!fits(weight, entry.shape))
+      throw inconsistent(`${name} has the shape [${entry.shape}], and ${config} needs [${weight.shape}]`);
     if (isAlwaysFloats(weight) && entry.format !== "F32")
       throw inconsistent(`${name} is ${entry.format}, and must be F32`);
     entries.delete(name);
-    return { weight, entry, resident: weight.role !== "embedding" || network.head === weight.matrix };
+    return { weight, entry };
   });
-  const unknown = [...entries.keys()].find((name) => !isVisionTensor(name));
-  if (unknown) throw inconsistent(`the config does not explain the tensor ${unknown}`);
-  return weights;
+  for (const name of entries.keys()) throw inconsistent(`${config} does not explain the tensor ${name}`);
+  return matched;
 }
 
-function matchFirstPositions(stored: StoredModel, network: Network, inconsistent: Complain): Network["firstPositions"] {
-  const entries = stored.firstPositions ?? [];
+function matchFirstPositions({ firstPositions = [], index }: StoredModel, network: Network): Network["firstPositions"] {
   const bytes = 4 * (network.hidden + network.crossLayerWidth);
-  if (entries.some(({ stream }) => Buffer.byteLength(stream, "base64") !== bytes))
-    throw inconsistent(`a stream in first_positions does not have the ${bytes} bytes that the config needs`);
-  return Map.groupBy(entries, ({ layer }) => layer);
+  const what = `a stream in first_positions does not have the ${bytes} bytes that the config needs`;
+  if (firstPositions.some(({ stream }) => Buffer.byteLength(stream, "base64") !== bytes))
+    throw new WasteError("malformed", `${index}: ${what}`);
+  return Map.groupBy(firstPositions, ({ layer }) => layer);
 }

@@ -2,30 +2,31 @@
 
 import { CODEBOOK_BYTES } from "../native/formats/codebooks.ts";
 import { formatOf } from "../native/formats/formats.ts";
-import { roomsOf } from "../tensors/tensor-reader.ts";
+import { bufferBytes } from "../tensors/tensor-reader.ts";
 import { range, sum } from "../util/units.ts";
 import type { ResolvedModel, StoredWeight } from "./resolved-model.ts";
 
 /** One layer is computed while the next is read. */
 export const LAYER_BUFFERS = 2;
 
-/** The layer that a weight can be streamed with. Routers stay, as they are run ahead of their layer, and so do vectors. */
+/** The layer that a weight can be streamed with. Vectors stay in memory, and so do routers, which run a layer early. */
 export const streamingLayer = ({ weight }: StoredWeight): number | undefined =>
   weight.role === "matrix" ? weight.layer : undefined;
 
 export function trunkBytes({ weights, banks }: ResolvedModel): number {
   const codebooks = sum(banks.flatMap(({ matrices }) => matrices.map(({ encoding }) => formatOf(encoding).stages)));
   return (
-    sum(weights.filter(({ resident }) => resident).flatMap(({ entry }) => roomsOf(entry))) + codebooks * CODEBOOK_BYTES
+    sum(weights.filter(({ resident }) => resident).map(({ entry }) => bufferBytes(entry))) + codebooks * CODEBOOK_BYTES
   );
 }
 
+/** A choice of layers to stream. All sizes are bytes. */
 export interface Streaming {
-  /** Ascending. */
+  /** The streamed layers, in ascending order. */
   layers: number[];
-  /** Read for each pass. */
+  /** What is read for each pass. */
   bytes: number;
-  /** Of each buffer. */
+  /** The size of each layer buffer. */
   buffer: number;
   /** The memory that it frees. */
   saving: number;
@@ -36,8 +37,9 @@ export function streamingChoices({ weights, network }: ResolvedModel): Streaming
   const sizes = new Float64Array(network.layers.length);
   for (const stored of weights) {
     const layer = streamingLayer(stored);
-    if (layer !== undefined) sizes[layer] += sum(roomsOf(stored.entry));
+    if (layer !== undefined) sizes[layer] += bufferBytes(stored.entry);
   }
+  // Multiples of the golden ratio are evenly spread, however many of them are taken.
   const place = (layer: number): number => ((layer + 1) * 0.618034) % 1;
   const order = range(sizes.length).sort((a, b) => place(a) - place(b));
   const choices: Streaming[] = [{ layers: [], bytes: 0, buffer: 0, saving: 0 }];

@@ -13,7 +13,7 @@ export interface WeightFile {
   /** NO_FD where each thread reads through a handle of its own. */
   fd: number;
   direct: boolean;
-  /** As it was opened: see `stampOf`. */
+  /** Its size and time when it was opened, from `stampOf`. */
   stamp?: string;
 }
 
@@ -117,11 +117,11 @@ export class PartReader implements Disposable {
   }
 }
 
-/** An open file can be read after it is deleted. */
+/** Reads do not show this, since an open file can still be read after it is deleted. */
 export const isDeleted = ({ path, fd }: WeightFile): boolean =>
   fd === NO_FD ? !fs.existsSync(path) : fs.fstatSync(fd).nlink === 0;
 
-/** Call it before timing direct reads. False if they may still be served from memory. */
+/** Drops a file from the page cache, before direct reads are timed. False if they may still be served from memory. */
 export function dropCached(path: string): boolean {
   const { dropCached } = system();
   if (!dropCached) return true;

@@ -1,4 +1,4 @@
-// What can be wrong with a tensor or a record, in words that can follow its name.
+// What can be wrong with a tensor or an expert. In a message, each phrase follows its name.
 
 export const FAULTS = {
   short: "is cut short",

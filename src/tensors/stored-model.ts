@@ -70,7 +70,7 @@ export interface StoredModel {
   synthetic: boolean;
   /** As a checkpoint's config.json. */
   config: Record<string, unknown>;
-  /** Set if the model is to be run with fewer than its config says. */
+  /** Set if each token is to be routed to fewer experts than the config says. */
   expertsPerToken?: number;
   /** What the names of the text model's tensors start with. */
   prefix: string;

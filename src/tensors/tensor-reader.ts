@@ -5,10 +5,8 @@ import type { Block } from "../native/memory.ts";
 import { shiftCrc } from "../util/crc.ts";
 import { WasteError } from "../util/errors.ts";
 import { KIB, MIB, PAGE, range, roundUp, sum } from "../util/units.ts";
-import type { Fault } from "./faults.ts";
-import { FAULTS } from "./faults.ts";
-import type { StoredTensor } from "./stored-model.ts";
-import { extentsOf } from "./stored-model.ts";
+import { FAULTS, type Fault } from "./faults.ts";
+import { extentsOf, type StoredTensor } from "./stored-model.ts";
 
 /** Fills `into` from a position, and gives the count read, which is short only at the end of the file. */
 export type ReadAt = (file: string, into: Uint8Array, position: number) => number;
@@ -17,8 +15,8 @@ export type ReadAt = (file: string, into: Uint8Array, position: number) => numbe
 export interface Extent {
   position: number;
   length: number;
-  /** Page-aligned memory as large as `roomsOf` says. Without it, the bytes are only checked. */
-  room?: Uint8Array;
+  /** Page-aligned memory for the pages that enclose it. Without it, the bytes are only checked. */
+  buffer?: Uint8Array;
   /** Shared memory that takes a checksum for each unit of its pages, so that parts of it can be read again later. */
   unitCrcs?: Uint32Array;
 }
@@ -37,17 +35,17 @@ export interface TensorRead {
 
 /** The most that is read at a time, of an expert or into a bounce buffer. */
 export const PIECE_BYTES = 2 * MIB;
-/** The most that is read straight into a room. Smaller pieces would make two threads clear the same fresh huge page. */
-const ROOM_PIECE_BYTES = 4 * MIB;
+/** The most that is read straight into a tensor's buffer. Smaller pieces would make two threads clear the same fresh huge page. */
+const DIRECT_PIECE_BYTES = 4 * MIB;
 
 /** A tensor that stays on disk gets a checksum for each unit of this size. */
 const UNIT_BYTES = 16 * KIB;
 
-export const unitCrcsFor = ({ position, length }: Extent): Uint32Array =>
+const newUnitCrcs = ({ position, length }: Extent): Uint32Array =>
   new Uint32Array(new SharedArrayBuffer(4 * Math.ceil(((position % PAGE) + length) / UNIT_BYTES)));
 
 /** The aligned memory that `readChecked` needs for this many bytes. */
-export const checkedRoom = (length: number): number => roundUp(length, UNIT_BYTES) + UNIT_BYTES;
+export const checkedBufferBytes = (length: number): number => roundUp(length, UNIT_BYTES) + UNIT_BYTES;
 
 const crcsOf = (pages: Uint8Array): number[] =>
   range(Math.ceil(pages.length / UNIT_BYTES)).map((i) =>
@@ -72,23 +70,29 @@ export function readChecked(
   return isSame ? pages.subarray(skip + offset - from, skip + offset - from + length) : undefined;
 }
 
-/** The page-aligned memory that each of a tensor's extents needs. */
-export const roomsOf = (entry: StoredTensor): number[] =>
-  extentsOf(entry).map(({ position, length }) => roundUp((position % PAGE) + length, PAGE));
+const enclosingPages = ({ position, length }: Extent): number => roundUp((position % PAGE) + length, PAGE);
+
+/** The page-aligned memory that a tensor is read into. */
+export const bufferBytes = (entry: StoredTensor): number => sum(extentsOf(entry).map(enclosingPages));
 
 /** Kernels want whole cache lines, and a file promises no alignment. An extent that lacks it is copied into place. */
 const isAligned = (position: number): boolean => position % 64 === 0;
 
 /** The memory that an extent is read straight into, unless it goes through a bounce buffer. */
-const directRoom = ({ position, room }: Extent): Uint8Array | undefined => (isAligned(position) ? room : undefined);
+const directBuffer = ({ position, buffer }: Extent): Uint8Array | undefined =>
+  isAligned(position) ? buffer : undefined;
 
-/** Binds a matrix to its rooms, if it has any, and describes the read that will fill them. */
-export function place(matrix: Matrix, entry: StoredTensor, rooms: Block[], zeros: TensorRead["zeros"]): TensorRead {
-  const extents = extentsOf(entry).map((extent, i) => ({ ...extent, room: rooms[i]?.bytes }));
-  const [data, scales] = extents.map(({ position, length }, i) =>
-    rooms[i]?.slice(isAligned(position) ? position % PAGE : 0, length),
-  );
-  if (data) matrix.bind(entry, data, scales);
+/** Describes the read of a tensor into `buffer`, and binds a matrix to that. With no buffer, the read only checks it. */
+export function planRead(entry: StoredTensor, zeros: TensorRead["zeros"], matrix: Matrix, buffer?: Block): TensorRead {
+  const extents: Extent[] = extentsOf(entry);
+  if (buffer) {
+    const [data, scales] = extents.map((extent, index) => {
+      const pages = buffer.slice(index === 0 ? 0 : enclosingPages(extents[0]), enclosingPages(extent));
+      extent.buffer = pages.bytes;
+      return pages.slice(isAligned(extent.position) ? extent.position % PAGE : 0, extent.length);
+    });
+    matrix.bind(entry, data, scales);
+  } else for (const extent of extents) extent.unitCrcs = newUnitCrcs(extent);
   return { file: entry.file, format: entry.format, extents, crc: entry.crc, zeros };
 }
 
@@ -114,7 +118,7 @@ export interface Finding {
   fault?: Fault;
 }
 
-const pieceBytes = (extent: Extent): number => (directRoom(extent) ? ROOM_PIECE_BYTES : PIECE_BYTES);
+const pieceBytes = (extent: Extent): number => (directBuffer(extent) ? DIRECT_PIECE_BYTES : PIECE_BYTES);
 const piecesIn = (extent: Extent): number => Math.ceil(((extent.position % PAGE) + extent.length) / pieceBytes(extent));
 
 export const pieceCount = ({ extents }: TensorRead): number => sum(extents.map(piecesIn));
@@ -126,7 +130,7 @@ export function tensorPiece(tensor: TensorRead, piece: number, bounce: Uint8Arra
   const extent = tensor.extents[index];
   const [skip, at] = [extent.position % PAGE, (piece - first) * pieceBytes(extent)];
   const length = Math.min(pieceBytes(extent), skip + extent.length - at);
-  const pages = (directRoom(extent)?.subarray(at) ?? bounce).subarray(0, roundUp(length, PAGE));
+  const pages = (directBuffer(extent)?.subarray(at) ?? bounce).subarray(0, roundUp(length, PAGE));
   const accept = (): Finding => acceptPiece(tensor, index, at, pages.subarray(0, length));
   return { position: extent.position - skip + at, pages, length, accept };
 }
@@ -138,11 +142,11 @@ function acceptPiece(
   at: number,
   pages: Uint8Array,
 ): Finding {
-  const { position, room, unitCrcs } = extents[extent];
+  const { position, buffer, unitCrcs } = extents[extent];
   const skip = position % PAGE;
   const bytes = pages.subarray(at === 0 ? skip : 0);
   const offset = Math.max(0, at - skip);
-  if (!isAligned(position)) room?.set(bytes, offset);
+  if (!isAligned(position)) buffer?.set(bytes, offset);
   unitCrcs?.set(crcsOf(pages), at / UNIT_BYTES);
   const after = sum(extents.slice(extent).map(({ length }) => length)) - offset - bytes.length;
   const share = shiftCrc(Bun.hash.crc32(bytes), after);

@@ -7,11 +7,17 @@ import type { Arena } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
 import type { StoredWeight } from "../../plan/resolved-model.ts";
 import { entryBytes, matrixShape } from "../../tensors/stored-model.ts";
-import { checkedRoom, type Extent, type ReadAt, readChecked, type TensorRead } from "../../tensors/tensor-reader.ts";
+import {
+  checkedBufferBytes,
+  type Extent,
+  type ReadAt,
+  readChecked,
+  type TensorRead,
+} from "../../tensors/tensor-reader.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { PAGE } from "../../util/units.ts";
 
-/** `tensor` must have been read once, which gives each row a checksum. The rows of an image's keys are left alone. */
+/** `tensor` must have been read once, which gives each row a checksum. Negative tokens stand for images, and are skipped. */
 export function embeddingReader(
   cpu: Compute,
   arena: Arena,
@@ -23,7 +29,7 @@ export function embeddingReader(
   const bytes = entryBytes(entry);
   const parts = [arena.allocate(bytes.row), arena.allocate(bytes.scales / rows)];
   const row = new Matrix(1, cols).bind({ format: entry.format }, parts[0], parts[1]);
-  const pages = arena.allocate(checkedRoom(bytes.row), PAGE).bytes;
+  const pages = arena.allocate(checkedBufferBytes(bytes.row), PAGE).bytes;
 
   const fetchPart = (extent: Extent, index: number, token: number): boolean => {
     const { length, bytes: into } = parts[index];
@@ -36,10 +42,10 @@ export function embeddingReader(
 
   return (out, tokens) =>
     attempt(`read ${entry.file}`, () => {
-      const firsts = new Map<number, number>();
+      const firstRows = new Map<number, number>();
       for (const [index, token] of tokens.entries()) {
         if (token < 0) continue;
-        const first = firsts.getOrInsert(token, index);
+        const first = firstRows.getOrInsert(token, index);
         if (first < index) out.row(index).set(out.row(first));
         else if (
           !tensor.extents.every((extent, i) => fetchPart(extent, i, token)) ||

@@ -10,8 +10,8 @@ import { WasteError } from "../../util/errors.ts";
 import { MIB, sum } from "../../util/units.ts";
 import { readVision, type Vision } from "./vision.ts";
 
-/** Of embeddings that no sequence is waiting for: 36 of K3's images at the usual size. */
-const MOST_IDLE_BYTES = 256 * MIB;
+/** Embeddings that no sequence is waiting for are evicted above this size, which is 36 of K3's images at the usual size. */
+const MAX_IDLE_BYTES = 256 * MIB;
 
 interface Embedding {
   keys: number[];
@@ -20,19 +20,20 @@ interface Embedding {
 }
 
 export class ImageEmbeddingCache {
-  /** Images that went through the tower. */
+  /** How many images have gone through the tower, and the time that they took. */
   encoded = 0;
   seconds = 0;
-  /** By their first key, the least recently used first. */
+  /** The embeddings by their first key, oldest first. */
   private readonly embeddings = new Map<number, Embedding>();
   private readonly rows = new Map<number, Float32Array>();
   private vision: Vision | undefined;
-  private working = 0;
+  /** The memory of an encoding that is in progress. */
+  private workingBytes = 0;
 
   constructor(private readonly parts: { cpu: Compute; stored: StoredModel; hidden: number; readTrunk: ReadAt }) {}
 
   get bytes(): number {
-    return this.working + sum([...this.embeddings.values()].map(({ bytes }) => bytes));
+    return this.workingBytes + sum([...this.embeddings.values()].map(({ bytes }) => bytes));
   }
 
   row(key: number): Float32Array {
@@ -47,11 +48,11 @@ export class ImageEmbeddingCache {
     return key === undefined ? undefined : images.find(({ keys }) => keys.includes(key));
   }
 
-  /** Drops the oldest embeddings that `needed` lacks, until there are few and `hasRoom` is true. */
+  /** Evicts the oldest embeddings that are not `needed`, until the rest are under the limit and `hasRoom` is true. */
   trim(needed: readonly Picture[], hasRoom: () => boolean): boolean {
     const spared = new Set(needed.map(({ keys }) => keys[0]));
     for (const [first, { keys, arena }] of this.embeddings) {
-      if (spared.has(first) || (this.bytes <= MOST_IDLE_BYTES && hasRoom())) continue;
+      if (spared.has(first) || (this.bytes <= MAX_IDLE_BYTES && hasRoom())) continue;
       for (const key of keys) this.rows.delete(key);
       this.embeddings.delete(first);
       arena.release();
@@ -64,7 +65,7 @@ export class ImageEmbeddingCache {
     return 4 * keys.length * this.parts.hidden + this.tower().workBytes(keys.length);
   }
 
-  /** Room must have been made. It yields the share that is done. */
+  /** The caller must have reserved `bytesFor(picture)`. It yields the share of the work that is done. */
   *encode(picture: Picture): Generator<number, void, void> {
     const { cpu, hidden, readTrunk } = this.parts;
     const { keys } = picture;
@@ -72,7 +73,7 @@ export class ImageEmbeddingCache {
     const arena = new Arena(bytes);
     const out = Tensor.allocate(arena, keys.length, hidden);
     const started = performance.now();
-    this.working = this.bytesFor(picture);
+    this.workingBytes = this.bytesFor(picture);
     try {
       yield* this.tower().encode(cpu, out, picture, readTrunk);
       for (const [row, key] of keys.entries()) this.rows.set(key, out.row(row));
@@ -80,7 +81,7 @@ export class ImageEmbeddingCache {
       this.encoded++;
     } finally {
       this.seconds += (performance.now() - started) / 1000;
-      this.working = 0;
+      this.workingBytes = 0;
       if (!this.embeddings.has(keys[0])) arena.release();
     }
   }

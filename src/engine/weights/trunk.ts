@@ -4,18 +4,18 @@ import type { Readers } from "../../experts/io/readers.ts";
 import type { Steps } from "../../models/forward/expert-runner.ts";
 import type { Compute } from "../../native/compute.ts";
 import type { Arena, Block } from "../../native/memory.ts";
-import type { ResolvedModel } from "../../plan/resolved-model.ts";
-import { allowedZeros } from "../../plan/resolved-model.ts";
+import { allowedZeros, type ResolvedModel } from "../../plan/resolved-model.ts";
 import { LAYER_BUFFERS, type Streaming, streamingLayer } from "../../plan/trunk-layout.ts";
-import { place, roomsOf, type TensorRead, tensorError, unitCrcsFor } from "../../tensors/tensor-reader.ts";
+import { bufferBytes, planRead, type TensorRead, tensorError } from "../../tensors/tensor-reader.ts";
 import type { WasteError } from "../../util/errors.ts";
 import { PAGE, range } from "../../util/units.ts";
 
 export class Trunk {
   /** One for each weight. They are the readers' first jobs. */
   readonly reads: TensorRead[];
-  private readonly kept: Block[] = [];
-  private readonly keptJobs: number[] = [];
+  private readonly residentBlocks: Block[] = [];
+  /** The jobs of the tensors that are read only once. */
+  private readonly loadJobs: number[] = [];
   /** The jobs of each streamed layer. A layer's index in this list is its turn. */
   private readonly streamedJobs: number[][];
   /** For each buffer: the turn that it holds or is being filled with, and the jobs that may be writing to it. */
@@ -30,23 +30,25 @@ export class Trunk {
     const used = streaming.layers.map(() => 0);
     this.streamedJobs = streaming.layers.map(() => []);
     this.reads = resolved.weights.map((stored, job) => {
-      const turn = streaming.layers.indexOf(streamingLayer(stored) ?? -1);
-      (turn < 0 ? this.keptJobs : this.streamedJobs[turn]).push(job);
-      const rooms = (stored.resident ? roomsOf(stored.entry) : []).map((bytes) => {
-        if (turn < 0) return this.kept[this.kept.push(arena.allocate(bytes, PAGE)) - 1];
+      const { weight, entry, resident } = stored;
+      const [turn, bytes] = [streaming.layers.indexOf(streamingLayer(stored) ?? -1), bufferBytes(entry)];
+      let buffer: Block | undefined;
+      if (turn >= 0) {
+        buffer = buffers[turn % LAYER_BUFFERS].slice(used[turn], bytes);
         used[turn] += bytes;
-        return buffers[turn % LAYER_BUFFERS].slice(used[turn] - bytes, bytes);
-      });
-      const read = place(stored.weight.matrix, stored.entry, rooms, allowedZeros(stored.weight));
-      for (const extent of stored.resident ? [] : read.extents) extent.unitCrcs = unitCrcsFor(extent);
-      return read;
+      } else if (resident) {
+        buffer = arena.allocate(bytes, PAGE);
+        this.residentBlocks.push(buffer);
+      }
+      (turn < 0 ? this.loadJobs : this.streamedJobs[turn]).push(job);
+      return planRead(entry, allowedZeros(weight), weight.matrix, buffer);
     });
   }
 
-  /** Reads and checks all of it, and locks what stays in memory if the system allows. `pause` may throw to give up. */
+  /** Reads and checks every tensor, and locks what stays in memory if the system allows. `pause` may throw to give up. */
   async load(cpu: Compute, readers: Readers, pause: (progress: number) => Promise<void>): Promise<void> {
     const { weights } = this.resolved;
-    const jobs = this.keptJobs.toSorted((a, b) => weights[a].entry.offset - weights[b].entry.offset);
+    const jobs = this.loadJobs.toSorted((a, b) => weights[a].entry.offset - weights[b].entry.offset);
     for (const job of jobs) readers.post(job, "demand");
     await readers.start();
     for (const [done, job] of jobs.entries()) {
@@ -65,10 +67,10 @@ export class Trunk {
         );
       }
     }
-    this.kept.every((block) => block.lock());
+    this.residentBlocks.every((block) => block.lock());
   }
 
-  /** Waits until a layer is in memory, and starts on those after it. The layer after the last is the head. */
+  /** Waits until a layer is in memory, and prefetches the next streamed layers. The layer after the last is the head. */
   *enter(cpu: Compute, readers: Readers, layer: number): Steps {
     const { layers } = this.streaming;
     const turn = Math.max(

@@ -4,7 +4,6 @@
 import path from "node:path";
 import type { Picture } from "../../image/picture.ts";
 import { MERGE } from "../../image/settings.ts";
-import { isAlwaysFloats } from "../../models/builder.ts";
 import type { Weight } from "../../models/network.ts";
 import { type VisionConfig, visionSchema } from "../../models/vision/config.ts";
 import { isVisionTensor, VISION_FILE } from "../../models/vision/tensors.ts";
@@ -14,58 +13,48 @@ import { Matrix } from "../../native/formats/matrix.ts";
 import { Arena, type Block } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
 import { Tensor } from "../../native/tensor.ts";
+import { matchTensors } from "../../plan/resolved-model.ts";
 import { matrixShape, type StoredModel, type StoredTensor } from "../../tensors/stored-model.ts";
-import { PIECE_BYTES, place, type ReadAt, readTensor, roomsOf, tensorError } from "../../tensors/tensor-reader.ts";
+import {
+  bufferBytes,
+  PIECE_BYTES,
+  planRead,
+  type ReadAt,
+  readTensor,
+  tensorError,
+} from "../../tensors/tensor-reader.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
 import { PAGE, product, roundUp, sum } from "../../util/units.ts";
 
-interface TowerWeight {
-  weight: Weight;
-  entry: StoredTensor;
-  /** For its data, its scales, and its floats if it is reshaped. */
-  rooms: number[];
-}
+/** A weight of another shape than its tensor's is dequantised, into this many bytes after the tensor's buffer. */
+const floatBytes = (weight: Weight): number => (isReshaped(weight) ? roundUp(4 * product(weight.shape), PAGE) : 0);
 
 export class Vision {
   private readonly tower: Tower;
-  private readonly stored = new Map<Matrix, TowerWeight>();
+  private readonly stored: Map<Matrix, { weight: Weight; entry: StoredTensor }>;
+  /** The memory for the weights of the tower's largest stage. */
   private readonly stageBytes: number;
 
   constructor(
-    model: StoredModel,
+    { tensors, index }: StoredModel,
     readonly config: VisionConfig,
   ) {
-    this.tower = new Tower(config, model.tensors);
-    const entries = new Map(
-      model.tensors.filter(({ name }) => isVisionTensor(name)).map((entry) => [entry.name, entry]),
-    );
-    const inconsistent = (what: string): WasteError =>
-      new WasteError("malformed", `${model.index}: ${what} ${VISION_FILE}`);
-    for (const weight of this.tower.weights) {
-      const entry = entries.get(weight.name);
-      if (!entry || !fitsTower(weight, entry.shape) || (isAlwaysFloats(weight) && entry.format !== "F32"))
-        throw inconsistent(`${weight.name} is missing, or does not fit`);
-      const rooms = roomsOf(entry);
-      this.stored.set(weight.matrix, {
-        weight,
-        entry,
-        rooms: isReshaped(weight) ? [...rooms, roundUp(4 * product(weight.shape), PAGE)] : rooms,
-      });
-      entries.delete(weight.name);
-    }
-    for (const name of entries.keys()) throw inconsistent(`${name} is not explained by`);
-    this.stageBytes = Math.max(
-      ...this.tower.stages.map((stage) => sum(stage.flatMap((matrix) => this.stored.get(matrix)?.rooms ?? []))),
-    );
+    this.tower = new Tower(config, tensors);
+    const own = { tensors: tensors.filter(({ name }) => isVisionTensor(name)), prefix: "", index };
+    const matched = matchTensors(this.tower.weights, own, fitsTower, VISION_FILE);
+    this.stored = new Map(matched.map((match) => [match.weight.matrix, match]));
+    const bytesOf = (stage: Matrix[]): number =>
+      sum(this.weightsOf(stage).map(({ weight, entry }) => bufferBytes(entry) + floatBytes(weight)));
+    this.stageBytes = Math.max(...this.tower.stages.map(bytesOf));
   }
 
-  /** What encoding an image of this many tokens takes, apart from its result. */
+  /** The memory that encoding an image of this many tokens takes, apart from its result. */
   workBytes(tokens: number): number {
     return this.stageBytes + PIECE_BYTES + PAGE + this.tower.activationBytes(tokens);
   }
 
-  /** It yields the share that is done. */
+  /** Writes an image's embedding to `out`. It yields the share of the work that is done. */
   *encode(cpu: Compute, out: Tensor, picture: Picture, read: ReadAt): Generator<number, void, void> {
     const side = MERGE * this.config.patch_size;
     if (
@@ -78,30 +67,31 @@ export class Vision {
     try {
       const buffer = arena.allocate(this.stageBytes, PAGE);
       const bounce = arena.allocate(PIECE_BYTES, PAGE).bytes;
-      yield* this.tower.encode(cpu, out, picture, arena, (stage) => {
-        let used = 0;
-        const take = (bytes: number): Block => {
-          used += bytes;
-          return buffer.slice(used - bytes, bytes);
-        };
-        for (const stored of stage.map((matrix) => this.stored.get(matrix) as TowerWeight))
-          this.load(cpu, stored, stored.rooms.map(take), read, bounce);
-      });
+      yield* this.tower.encode(cpu, out, picture, arena, (stage) => this.load(cpu, stage, buffer, read, bounce));
     } finally {
       arena.release();
     }
   }
 
-  private load(cpu: Compute, { weight, entry }: TowerWeight, rooms: Block[], read: ReadAt, bounce: Uint8Array): void {
-    const { rows, cols } = matrixShape(entry.shape);
-    const stored = isReshaped(weight) ? new Matrix(rows, cols) : weight.matrix;
-    const tensor = place(stored, entry, rooms, isReshaped(weight) ? "rows" : "none");
-    const fault = attempt(`read ${entry.file}`, () => readTensor(read, tensor, bounce));
-    if (fault) throw tensorError(entry, fault);
-    if (stored === weight.matrix) return;
-    const floats = rooms[tensor.extents.length];
-    dequantize(cpu, Tensor.over(floats, rows, cols), stored);
-    weight.matrix.bind({ format: "F32" }, floats);
+  private weightsOf(stage: Matrix[]): { weight: Weight; entry: StoredTensor }[] {
+    return stage.flatMap((matrix) => this.stored.get(matrix) ?? []);
+  }
+
+  /** Reads one stage's weights into `buffer`. */
+  private load(cpu: Compute, stage: Matrix[], buffer: Block, read: ReadAt, bounce: Uint8Array): void {
+    let free = buffer;
+    for (const { weight, entry } of this.weightsOf(stage)) {
+      const { rows, cols } = matrixShape(entry.shape);
+      const matrix = isReshaped(weight) ? new Matrix(rows, cols) : weight.matrix;
+      const tensor = planRead(entry, isReshaped(weight) ? "rows" : "none", matrix, free);
+      const fault = attempt(`read ${entry.file}`, () => readTensor(read, tensor, bounce));
+      if (fault) throw tensorError(entry, fault);
+      const floats = free.slice(bufferBytes(entry), floatBytes(weight));
+      free = free.slice(bufferBytes(entry) + floats.length);
+      if (matrix === weight.matrix) continue;
+      dequantize(cpu, Tensor.over(floats, rows, cols), matrix);
+      weight.matrix.bind({ format: "F32" }, floats);
+    }
   }
 }
 

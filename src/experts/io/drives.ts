@@ -42,7 +42,7 @@ export class Drives {
     this.count = memory.depth.length;
   }
 
-  /** A demand read counts only other demand reads against the depth, so prefetches in flight never delay its start. */
+  /** Whether a drive may start another read. A demand counts only other demand reads against the depth, so prefetches in flight never delay its start. */
   hasRoom(drive: number, isDemand: boolean): boolean {
     const { depth, reading, demands } = this.memory;
     if (isDemand) return demands[drive] < depth[drive];

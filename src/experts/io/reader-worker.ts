@@ -15,12 +15,16 @@ const SLICE_NANOSECONDS = 200_000;
 /** Checksums that are collected before the model counts as loaded: all of a small model's, and some of each bank of any. */
 const CHECKSUMS_AT_START = 256;
 
-function perform({ file, pages, position, length, of }: Read, drive: number, { records }: ReaderSetup): number | Fault {
+function perform(
+  { file, pages, position, length, owner }: Read,
+  drive: number,
+  { records }: ReaderSetup,
+): number | Fault {
   try {
     if (drive !== HOME && isDeleted(file)) return "gone";
     const count = readPages(file, pages, position);
-    const bank = of?.isStart && records[of.bank];
-    return bank && count >= length && isForeign(bank, of.expert, file, pages) ? "foreign" : count;
+    const bank = owner?.isStart && records[owner.bank];
+    return bank && count >= length && isForeign(bank, owner.expert, file, pages) ? "foreign" : count;
   } catch {
     return "io";
   }

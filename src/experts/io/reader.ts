@@ -31,8 +31,8 @@ export interface ReaderSetup {
 /** A piece that has been claimed. */
 export interface Read extends Piece {
   file: WeightFile;
-  /** Set for an expert's piece. */
-  of?: { bank: number; expert: number; isStart: boolean };
+  /** For an expert's piece: whose it is, and whether it has that expert's first bytes. */
+  owner?: { bank: number; expert: number; isStart: boolean };
 }
 
 export class Reader {
@@ -61,10 +61,10 @@ export class Reader {
   }
 
   /** `result` is the count of bytes read, or why there are none. */
-  complete({ length, of, accept }: Read, result: number | Fault): void {
+  complete({ length, owner, accept }: Read, result: number | Fault): void {
     const { reader } = this.setup;
     const fault = typeof result !== "number" ? result : result < length ? "short" : undefined;
-    if (this.queue.endRead(reader, fault ? 0 : length, of !== undefined))
+    if (this.queue.endRead(reader, fault ? 0 : length, owner !== undefined))
       this.queue.report(reader, fault ? { crc: 0, filled: 0, fault } : accept());
   }
 
@@ -83,7 +83,7 @@ export class Reader {
       position: start - (start % PAGE) + from,
       pages,
       length: Math.min(to, (start % PAGE) + slice.length) - from,
-      of: { bank, expert, isStart: window + from === 0 },
+      owner: { bank, expert, isStart: window + from === 0 },
       accept() {
         if (pages !== target) target.set(pages);
         return { crc: 0, filled: 0 };

@@ -9,7 +9,7 @@ import path from "node:path";
 import { parseArgs } from "node:util";
 import { parseExactly } from "../src/chat/json.ts";
 import { pythonJsonAt } from "../src/chat/python-json.ts";
-import { enforceable } from "../src/chat/schemas/enforceable.ts";
+import { compileSchema } from "../src/chat/schemas/compile.ts";
 import type { Shape } from "../src/chat/schemas/schema.ts";
 import { reasonOf, WasteError } from "../src/util/errors.ts";
 import { range } from "../src/util/units.ts";
@@ -76,7 +76,7 @@ const rows = [...datasets].map(([dataset, all]) => {
     const start = performance.now();
     let shape: Shape | undefined;
     try {
-      shape = enforceable(sample.schema, file);
+      shape = compileSchema(sample.schema, file);
       accepted++;
     } catch (error) {
       if (!(error instanceof WasteError)) throw error;

@@ -14,7 +14,7 @@ import type { Message } from "./messages.ts";
 export interface Conversation {
   messages: Message[];
   think: Think;
-  /** When it began. */
+  /** When the conversation began, for templates that show the date. */
   date: Date;
 }
 
@@ -40,14 +40,14 @@ const schema = z.object({
   ),
 });
 
-/** A reply's own tokens mean the same wherever this is the same. */
+/** A fingerprint of the vocabulary. A reply's saved token ids are reused only if it still matches. */
 function vocabularyOf(tokenizer: Tokenizer | undefined): string {
   const size = tokenizer?.size ?? 0;
   const sample = range(size).filter((id) => id % 61 === 0 || id >= size - 256);
   return Bun.SHA256.hash(`${size} ${tokenizer?.decode(sample)}`, "hex").slice(0, 16);
 }
 
-/** Without `withState` the file is small, and the state is left to the snapshots. */
+/** Without `withState` the file holds only the messages, and loading it relies on the prefix cache. */
 export async function saveConversation(
   path: string,
   { messages, think, date }: Conversation,

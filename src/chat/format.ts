@@ -1,5 +1,5 @@
-// A chat format turns messages into a prompt, and a reply's tokens into reasoning, text and tool calls. Whatever a
-// message spells, it stays text.
+// A chat format turns messages into a prompt, and a reply's tokens into reasoning, text and tool calls. A message's text
+// never becomes a control token, whatever it contains.
 
 import type { Script } from "./constraints/writer.ts";
 import type { Message, Tool } from "./messages.ts";
@@ -11,8 +11,8 @@ export type Think = (typeof THINK_CHOICES)[number];
 
 const EFFORTS = ["low", "medium", "high", "xhigh", "max"];
 
-/** The least of a model's efforts that is as high as the one asked for, or else its highest. */
-export function effortAmong(think: Think | undefined, has: (effort: string) => boolean): string | undefined {
+/** The model's lowest reasoning effort that is at least the one asked for, or else its highest. */
+export function nearestEffort(think: Think | undefined, has: (effort: string) => boolean): string | undefined {
   if (!think || !EFFORTS.includes(think)) return undefined;
   return EFFORTS.slice(EFFORTS.indexOf(think)).find(has) ?? EFFORTS.findLast(has) ?? think;
 }
@@ -23,28 +23,28 @@ export interface RenderOptions {
   tools?: readonly Tool[];
   toolChoice?: "auto" | "none" | "required" | { name: string };
   responseFormat?: ResponseFormat;
-  /** `on` is the effort that the model's makers give by default. The default is the model's own habit. */
+  /** `on` is the effort that the model's makers give by default. If it is not set, the model's template decides. */
   think?: Think;
   /** For a template that shows the date. Keep it for a whole conversation, or midnight changes its first tokens. */
   date?: Date;
-  /** Whether to open the model's turn. On by default. */
+  /** Whether to add the generation prompt, which opens the model's turn. On by default. */
   open?: boolean;
   /** The last message is the start of the model's reply, which is left open for it to go on with. */
   continues?: boolean;
   /** For a Jinja template, as `chat_template_kwargs`. For K3, `thinking_effort: null` leaves the default effort unnamed. */
   templateVariables?: Record<string, unknown>;
-  /** A template gets the conversation as transformers' plain tokenizer passes it, and one that it refuses is not repaired. */
+  /** Passes the conversation to a template exactly as transformers would, and does not repair one that it refuses. */
   asGiven?: boolean;
 }
 
-/** For a model that has no mode without thinking. */
+/** Turns `think: "off"` into the lowest effort, for a model that cannot stop thinking. */
 export const withLeastThinking = (options: RenderOptions): RenderOptions =>
   options.think === "off" ? { ...options, think: "low" } : options;
 
 export interface ChatFormat {
   name: "xtml" | "kimi-linear" | "harmony" | "dsml" | "jinja" | "chat.json" | "plain";
   prompt(messages: readonly Message[], options?: RenderOptions): ChatPrompt;
-  /** Reads one reply. */
+  /** Makes a parser for one reply. */
   parser(prompt: Pick<ChatPrompt, "thinking">, messages: readonly Message[], options?: RenderOptions): ReplyParser;
   /** Tokens and text that end the model's turn, besides the model's own end tokens. */
   stopTokens: number[];
@@ -54,9 +54,9 @@ export interface ChatFormat {
   endThinking: number[];
   /** The model has no mode without thinking, so `think: "off"` asks for its lowest effort. */
   alwaysThinks?: boolean;
-  /** Its template leaves that in doubt. `think: "off"` holds for the prompt and the sampling, but thinking that it begins is not cut off. */
+  /** The template does not show whether the model obeys `think: "off"`, so thinking that it begins is not cut off. */
   mayThinkUnasked?: boolean;
-  /** For a model that may think again after those, or at its start: the tokens that rule out thinking and calls. */
+  /** The tokens that open the final answer, for a model that could otherwise think again or make a call. */
   startAnswer?: number[];
   /** How a reply is written under constraints. */
   script: Script;

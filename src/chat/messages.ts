@@ -1,4 +1,4 @@
-// Messages, and what the formats all need to know of them.
+// The types of messages and tools, and helpers that all chat formats use.
 
 import type { Picture } from "../image/picture.ts";
 import { WasteError } from "../util/errors.ts";
@@ -14,7 +14,7 @@ export interface Call {
 
 export type ToolCall = Call & { id: string };
 
-/** As OpenAI's chat API has it, which is the shape that models were trained on. Other members are kept. */
+/** A tool as OpenAI's chat API describes it, which is the form that models were trained on. Other fields are kept. */
 export interface Tool {
   type: "function";
   function: { name: string; description?: string; parameters?: unknown; strict?: boolean | null };
@@ -30,7 +30,7 @@ export interface Message {
   toolCallId?: string;
   /** For K3, a system message may declare further tools in place of its content. */
   tools?: Tool[];
-  /** A reply's own tokens. Its text may encode to others, and those would have to be computed. */
+  /** The tokens that the model generated. Encoding the text again might give others, which would miss the prefix cache. */
   generated?: { ids: number[]; thinking: boolean };
 }
 
@@ -42,19 +42,19 @@ export const textsOf = (message: Message): string[] =>
 
 export const hasImage = (message: Message): boolean => partsOf(message).some(({ type }) => type === "image");
 
-/** For a format without images. Parts go on lines of their own. */
+/** A message's text, with each part on a line of its own. Throws if it has an image. */
 export function textOf(message: Message): string {
   if (hasImage(message)) throw new WasteError("unsupported", "this model's chat format has no place for images");
   return textsOf(message).join("\n");
 }
 
-/** The system messages at the start, which conversations often share. */
+/** The number of system messages at the start, which conversations often share. */
 export function preambleLength(messages: readonly Message[]): number {
   const first = messages.findIndex(({ role }) => role !== "system");
   return first < 0 ? messages.length : first;
 }
 
-/** For a format without tools. */
+/** Throws if a request offers tools, or has calls or results, for a format that cannot show them. */
 export function refuseTools(
   messages: readonly Message[],
   { tools, toolChoice }: { tools?: readonly Tool[]; toolChoice?: unknown },

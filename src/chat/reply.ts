@@ -38,9 +38,9 @@ export type ChatEvent = ReplyEvent | { type: "token"; token: Token; isText: bool
 
 export interface Usage {
   promptTokens: number;
-  /** Those of the prompt that did not have to be computed. */
+  /** The prompt tokens that came from the prefix cache. */
   reusedTokens: number;
-  /** Of the reply, and the part of them that was thinking. */
+  /** The tokens generated, and how many of them were reasoning. */
   tokens: number;
   reasoningTokens: number;
 }
@@ -50,7 +50,7 @@ const grammarsOf = new WeakMap<Model, Grammars>();
 const grammarsFor = (model: Model): Grammars =>
   grammarsOf.getOrInsertComputed(model, () => model.own(new Grammars(model.tokenizer as Tokenizer, model.info.vocab)));
 
-/** Iterate over it once. Its members describe the reply so far, also after a cancel. */
+/** A reply in progress. Iterate over it once. Its fields describe the reply so far, also after it is cancelled. */
 export class Reply implements AsyncIterable<ChatEvent> {
   readonly prompt: ChatPrompt;
   readonly usage: Usage;
@@ -58,7 +58,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
   finishReason: FinishReason | "tool_calls" | undefined;
   /** The stop string that ended it, if one did. */
   stopString: string | undefined;
-  /** The model's totals at the last token. */
+  /** The model's running statistics at the last token. */
   statistics: Statistics | undefined;
   private readonly format: ChatFormat;
   private readonly ends: number[];
@@ -93,7 +93,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     this.usage = { promptTokens: this.prompt.ids.length, reusedTokens: 0, tokens: 0, reasoningTokens: 0 };
   }
 
-  /** Add it to the conversation as it is, and the next turn computes none of its tokens again. */
+  /** The reply as a message. Append it to the conversation unchanged, and the next turn need not prefill it. */
   get message(): Message & { content: string } {
     const { text, reasoning, calls, ids } = this.written;
     // A reply that holds a stop string, or half a call, is not what the next prompt should have.
@@ -111,7 +111,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     };
   }
 
-  /** Chooses the session that computes it. Otherwise it gets one of its own. */
+  /** Chooses the session that computes the reply. By default a temporary one is used. */
   on(session: Session): this {
     this.session = session;
     return this;
@@ -216,6 +216,6 @@ export class Reply implements AsyncIterable<ChatEvent> {
   }
 }
 
-/** The model's reply to a conversation. Only what the session and its snapshots do not hold is computed. */
+/** The model's reply to a conversation. Only what is neither in the session nor in the prefix cache is prefilled. */
 export const chat = (session: Session, messages: readonly Message[], options: ChatOptions = {}): Reply =>
   new Reply(session.model, messages, options).on(session);

@@ -1,4 +1,4 @@
-// A prompt before it is encoded: stretches of markup and of text, and tokens that are known already.
+// A prompt before it is tokenized: segments of markup, of plain text, and of token ids that are already known.
 
 import type { Picture } from "../image/picture.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
@@ -21,19 +21,19 @@ export type Segment =
 /** `block` is markup with one IMAGE_PLACE. The default is K3's. */
 type ImageSegment = { image: Picture; block?: string };
 
-/** It is no character, so no text that was decoded has it. */
+/** A lone surrogate that delimits a control token in a string. No decoded text contains one. */
 export const CONTROL_EDGE = "\ud800";
 
-/** A control token inside a string that is otherwise text. */
+/** Marks a control token inside a string that is otherwise plain text. */
 export const control = (spelling: string): string => CONTROL_EDGE + spelling + CONTROL_EDGE;
 
-/** Such a string's parts. It must hold nothing that a user wrote. */
-export const marked = (text: string): Segment[] =>
+/** Splits a string made with `control` into text and markup. It must contain nothing that a user wrote. */
+export const splitControls = (text: string): Segment[] =>
   text.split(CONTROL_EDGE).map((part, at) => (at % 2 ? { markup: part } : { text: part }));
 
 export const IMAGE_PLACE = "<|media_pad|>";
 
-/** The size is that of the source, however small the image was made. */
+/** K3's markup for an image. It names the source's size, even if the image was scaled down. */
 export const imageMarkup = ({ width, height }: Pick<Picture, "width" | "height">): string =>
   `<|media_begin|>image ${width}x${height}<|media_content|>${IMAGE_PLACE}<|media_end|>`;
 
@@ -47,7 +47,7 @@ function idsOf(segment: Exclude<Segment, typeof BREAKPOINT>, tokenizer: Tokenize
     .flatMap((id) => (id === place ? segment.image.keys : id));
 }
 
-/** Each segment is encoded by itself. */
+/** Tokenizes each segment by itself, so that no token spans two of them. */
 export function encodeSegments(
   segments: Iterable<Segment>,
   tokenizer: Tokenizer,

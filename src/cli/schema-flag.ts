@@ -1,7 +1,7 @@
 // --schema: a file with the JSON Schema that replies are held to.
 
 import { parseExactly } from "../chat/json.ts";
-import { enforceable } from "../chat/schemas/enforceable.ts";
+import { compileSchema } from "../chat/schemas/compile.ts";
 import { reasonOf } from "../util/errors.ts";
 import { decodeText, readSmallFile } from "../util/files.ts";
 import { text, UsageError } from "./flags.ts";
@@ -14,7 +14,7 @@ export function readSchema(file: string | undefined, isChat: boolean): unknown {
   if (!isChat) throw new UsageError("--schema needs a chat format, and this prompt is raw text");
   try {
     const schema = parseExactly(decodeText(readSmallFile(file), file));
-    enforceable(schema, file);
+    compileSchema(schema, file);
     return schema;
   } catch (error) {
     throw new UsageError(

@@ -1,20 +1,20 @@
-// Finds added tokens in text: the leftmost, and there the longest.
+// Finds added tokens in text, taking the leftmost match and there the longest.
 
 import { range } from "../util/units.ts";
 
 export interface Control {
   id: number;
   text: string;
-  /** It is flagged as special, and its spelling would pass for a word. */
+  /** The token is flagged as special, although its spelling would pass for a word. */
   special?: true;
-  /** It swallows the white space before it, or after it. */
+  /** The token absorbs the white space before it, or after it. */
   stripsLeft?: boolean;
   stripsRight?: boolean;
-  /** It does not count inside a word. */
+  /** The token does not match inside a word. */
   standsAlone?: boolean;
 }
 
-const MOST_BEGUN = 64;
+const MAX_PARTIAL_CHARACTERS = 64;
 const SPACE = /\p{White_Space}/u;
 const WORD = String.raw`[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}]`;
 const [ENDS_IN_WORD, STARTS_IN_WORD] = [`${WORD}$`, `^${WORD}`].map((source) => new RegExp(source, "u"));
@@ -34,11 +34,12 @@ export class AddedTokens {
   constructor(tokens: Control[]) {
     this.byText = new Map(tokens.map((token) => [token.text, token]));
     const longestFirst = [...this.byText.keys()].sort((a, b) => b.length - a.length);
-    this.longest = Math.min(longestFirst[0]?.length ?? 0, MOST_BEGUN);
+    this.longest = Math.min(longestFirst[0]?.length ?? 0, MAX_PARTIAL_CHARACTERS);
     this.pattern = tokens.length > 0 ? new RegExp(longestFirst.map(RegExp.escape).join("|"), "g") : undefined;
   }
 
-  isBegunIn(text: string): boolean {
+  /** Whether the text ends with the first two or more characters of a token's spelling, but not with all of it. */
+  endsInPartialMatch(text: string): boolean {
     const lengthsBelow = (end: number): number[] =>
       range(Math.max(0, Math.min(end, this.longest) - 2)).map((i) => i + 2);
     this.starts ??= new Set(
@@ -47,7 +48,7 @@ export class AddedTokens {
     return lengthsBelow(text.length + 1).some((length) => this.starts?.has(text.slice(-length)));
   }
 
-  /** Their ids, and the stretches of text between them. */
+  /** Yields the ids of the added tokens in a text, and the text between them. */
   *split(text: string): Generator<string | number> {
     let at = 0;
     for (const { 0: found, index } of this.pattern ? text.matchAll(this.pattern) : []) {

@@ -16,10 +16,10 @@ export interface MarkupSources {
   roles: string[];
 }
 
-/** For an added token that is not flagged as special. */
+/** Whether an added token that is not flagged as special is an ordinary word. */
 export type IsWord = (spelling: string) => boolean;
 
-/** `read` is called only if a token's spelling leaves a doubt. */
+/** Makes the test. `read` is called only if a token's spelling does not decide it. */
 export function wordTest(read: () => MarkupSources = () => ({ templates: [], roles: [] })): IsWord {
   let sources: MarkupSources | undefined;
   return (spelling) => {

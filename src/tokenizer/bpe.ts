@@ -3,20 +3,20 @@
 import TinyQueue from "tinyqueue";
 
 export interface Merges {
-  /** The rank of joining two neighbours, or -1. They have these ids, and together reach from symbol `from` to `to`. */
+  /** The rank of merging two adjacent tokens, or -1. Together they cover the symbols from `from` up to `to`. */
   rankOf(left: number, right: number, from: number, to: number): number;
-  /** The id that a rank makes. */
+  /** The token that the merge of this rank produces. */
   idOf(rank: number): number;
 }
 
 /** Work that may pause at each `yield`. */
-export type Encoding = Generator<void, void, void>;
+export type Pausable = Generator<void, void, void>;
 
 const PLACES = 2 ** 28;
 const PAUSE_STEPS = 4096;
 
 /** Keeps joining the neighbours that make the lowest rank, the leftmost on a tie. It overwrites `ids`. */
-export function* mergePairs(ids: number[], { rankOf, idOf }: Merges, out: number[]): Encoding {
+export function* mergePairs(ids: number[], { rankOf, idOf }: Merges, out: number[]): Pausable {
   const { length } = ids;
   // Parts are known by where they start. `joined` is the rank of a part together with the next.
   const next = new Int32Array(length).map((_, start) => start + 1);

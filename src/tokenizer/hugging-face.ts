@@ -1,5 +1,5 @@
-// A tokenizer.json with byte-level BPE. It gives the ids that the Rust `tokenizers` library does, and what it cannot do
-// so is refused by name.
+// A tokenizer.json with byte-level BPE. It gives the same ids as the Rust `tokenizers` library, and refuses by name any
+// feature for which it could not.
 
 import { z } from "zod";
 import { WasteError } from "../util/errors.ts";
@@ -7,11 +7,11 @@ import { validate } from "../util/files.ts";
 import { range } from "../util/units.ts";
 import { AddedTokens, type Control, skipSpace } from "./added-tokens.ts";
 import { type IsWord, wordTest } from "./added-words.ts";
-import { type Encoding, type Merges, mergePairs } from "./bpe.ts";
-import { frameOf, normalizer, preTokenizer, stageSchema, stagesOf, unsupported } from "./stages.ts";
+import { type Merges, mergePairs, type Pausable } from "./bpe.ts";
+import { affixesOf, normalizer, preTokenizer, stageSchema, stagesOf, unsupported } from "./stages.ts";
 import type { Vocabulary } from "./tokenizer.ts";
 
-const MOST_IDS = 2 ** 24;
+const MAX_IDS = 2 ** 24;
 const flag = z.boolean().nullish().transform(Boolean);
 
 const modelSchema = z.object({
@@ -31,7 +31,7 @@ const schema = z.object({
   added_tokens: z
     .array(
       z.object({
-        id: z.int().min(0).max(MOST_IDS),
+        id: z.int().min(0).max(MAX_IDS),
         content: z.string().min(1),
         lstrip: flag,
         rstrip: flag,
@@ -65,7 +65,7 @@ const toByteLevel = (text: string): string =>
 class WordEncoder implements Merges {
   readonly tokens: string[] = [];
   private readonly ids = new Map<string, number>();
-  /** By left id * MOST_IDS + right id. */
+  /** The rank of each merge, keyed by left id * MAX_IDS + right id. */
   private readonly ranks = new Map<number, number>();
   private readonly results: Int32Array;
   private readonly unknown: number | undefined;
@@ -75,7 +75,7 @@ class WordEncoder implements Merges {
     const malformed = (what: string): WasteError => new WasteError("malformed", `${source}: ${what}`);
     for (const token in vocab) {
       const id = vocab[token] as number;
-      if (!(Number.isInteger(id) && id >= 0 && id < MOST_IDS))
+      if (!(Number.isInteger(id) && id >= 0 && id < MAX_IDS))
         throw malformed(`the token ${JSON.stringify(token)} has no valid id`);
       this.ids.set(token, id);
       this.tokens[id] = token;
@@ -92,16 +92,16 @@ class WordEncoder implements Merges {
       const [left, right, both] = [...parts, parts.join("")].map((token) => this.ids.get(token));
       if (parts.length !== 2 || left === undefined || right === undefined || both === undefined)
         throw malformed(`merge ${rank + 1} is not of two tokens that make a third`);
-      this.ranks.set(left * MOST_IDS + right, rank);
+      this.ranks.set(left * MAX_IDS + right, rank);
       this.results[rank] = both;
     }
   }
 
-  readonly rankOf = (left: number, right: number): number => this.ranks.get(left * MOST_IDS + right) ?? -1;
+  readonly rankOf = (left: number, right: number): number => this.ranks.get(left * MAX_IDS + right) ?? -1;
   readonly idOf = (rank: number): number => this.results[rank];
 
   /** A byte that has no token is dropped, unless there is one for the unknown. */
-  *encode(word: string, out: number[]): Encoding {
+  *encode(word: string, out: number[]): Pausable {
     const whole = this.options.ignore_merges ? this.ids.get(word) : undefined;
     const ids = whole === undefined ? [] : [whole];
     for (let at = 0, wasUnknown = false; whole === undefined && at < word.length; at++) {
@@ -153,7 +153,7 @@ export function huggingFaceVocabulary(json: unknown, source: string, isWord: IsW
   return {
     size: added.reduce((size, { id }) => Math.max(size, id + 1), words.tokens.length),
     controls: controls.map(controlOf),
-    frame: frameOf(stagesOf(file.post_processor, "processors", source), source),
+    affixes: affixesOf(stagesOf(file.post_processor, "processors", source), source),
     bytesOf(id) {
       const token = words.tokens[id];
       if (textOf.has(id)) return Buffer.from(textOf.get(id) as string);

@@ -3,7 +3,7 @@
 
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
-import { type Encoding, mergePairs } from "./bpe.ts";
+import { mergePairs, type Pausable } from "./bpe.ts";
 
 export class Ranks {
   readonly count: number;
@@ -13,7 +13,7 @@ export class Ranks {
   /** Rank + 1, or 0 for an empty place. */
   private readonly table: Int32Array;
 
-  /** `controls` are ids that the file may pass over. */
+  /** `controls` are the ids of control tokens, which the file may skip. */
   constructor(text: string, name: string, controls: readonly number[] = []) {
     const damaged = (what: string): WasteError =>
       new WasteError("malformed", `${name} is not a whole tiktoken rank file: ${what}`);
@@ -44,7 +44,7 @@ export class Ranks {
   readonly rankOf = (bytes: Uint8Array, from: number, to: number): number => this.table[this.find(bytes, from, to)] - 1;
 
   /** Appends the ids of one piece of text. */
-  *encode(piece: string, prefersWhole: boolean, out: number[]): Encoding {
+  *encode(piece: string, prefersWhole: boolean, out: number[]): Pausable {
     yield;
     const bytes = Buffer.from(piece);
     const whole = prefersWhole ? this.rankOf(bytes, 0, bytes.length) : -1;

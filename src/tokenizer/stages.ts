@@ -20,7 +20,7 @@ const WORD = String.raw`\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}`;
 export const unsupported = (source: string, what: string): WasteError =>
   new WasteError("unsupported", `${source} has ${what}, which waste does not support`);
 
-/** A sequence as its members. */
+/** Flattens a stage that may be a `Sequence` of others, whose list is under `key`. */
 export function stagesOf(stage: Stage | null | undefined, key: string, source: string): Stage[] {
   if (stage?.type !== "Sequence") return stage ? [stage] : [];
   return validate(z.array(stageSchema), stage[key], `${source}: ${key}`).flatMap((inner) =>
@@ -28,7 +28,10 @@ export function stagesOf(stage: Stage | null | undefined, key: string, source: s
   );
 }
 
-/** The translator's \w has all numbers. Oniguruma's has only digits, and outside brackets, Latin-1's others. */
+/**
+ * Spells out \w and \b, since oniguruma-to-es puts all numbers in \w. Oniguruma has only digits, and outside brackets also
+ * Latin-1's other numbers.
+ */
 function withExactWords(pattern: string): string {
   const [inner, word] = [
     String.raw`\p{Alphabetic}\p{M}\p{Nd}\p{Pc}`,
@@ -58,7 +61,7 @@ export function normalizer(stages: Stage[], source: string): (text: string) => s
     const read = <Shape extends z.ZodRawShape>(shape: Shape) =>
       validate(z.object(shape), stage, `${source}: ${stage.type}`);
     if (/^NFK?[CD]$/.test(stage.type)) return (text) => text.normalize(stage.type);
-    // Each character is taken alone, so a sigma is never a final one.
+    // The Rust library lowers each character alone, so a sigma never takes its final form.
     if (stage.type === "Lowercase") return (text) => text.replaceAll("Σ", "σ").toLowerCase();
     if (stage.type === "Prepend") {
       const { prepend } = read({ prepend: z.string() });
@@ -78,7 +81,7 @@ export function normalizer(stages: Stage[], source: string): (text: string) => s
 }
 
 /** Each match, and each stretch between two. */
-function* stretches(text: string, regex: RegExp): Generator<[piece: string, isMatch: boolean]> {
+function* spans(text: string, regex: RegExp): Generator<[piece: string, isMatch: boolean]> {
   let at = 0;
   for (const { 0: found, index } of text.matchAll(regex)) {
     if (index > at) yield [text.slice(at, index), false];
@@ -98,7 +101,7 @@ function splitter(regex: RegExp, behavior: z.output<typeof behaviorSchema>, inve
   }[behavior];
   return function* (text) {
     let [held, was] = ["", false];
-    for (const [piece, isMatch] of stretches(text, regex)) {
+    for (const [piece, isMatch] of spans(text, regex)) {
       const is = isMatch !== invert;
       if (held && !joins(was, is)) {
         yield held;
@@ -149,9 +152,10 @@ function splitterOf(stage: Stage, source: string, toByteLevel: (text: string) =>
     case "ByteLevel": {
       const options = read({ add_prefix_space: z.boolean(), use_regex: z.boolean().default(true) });
       const split: Splitter = options.use_regex ? patternSplitter([GPT2_PIECES], source) : (text) => [text];
-      const prefixed = (text: string): string =>
-        options.add_prefix_space && !text.startsWith(" ") ? ` ${text}` : text;
-      return (text) => Iterator.from(split(prefixed(text))).map(toByteLevel);
+      return function* (text) {
+        const prefix = options.add_prefix_space && !text.startsWith(" ") ? " " : "";
+        for (const piece of split(prefix + text)) yield toByteLevel(piece);
+      };
     }
     default:
       throw unsupported(source, `the pre-tokenizer ${stage.type}`);
@@ -177,8 +181,8 @@ const templateSchema = z.object({
 });
 
 /** The ids that go before a text, and after it. */
-export function frameOf(stages: Stage[], source: string): [number[], number[]] {
-  const frame: [number[], number[]] = [[], []];
+export function affixesOf(stages: Stage[], source: string): [number[], number[]] {
+  const affixes: [number[], number[]] = [[], []];
   for (const stage of stages.filter(({ type }) => type !== "ByteLevel")) {
     const name = `${source}: ${stage.type}`;
     const own: number[][] = [[]];
@@ -193,8 +197,8 @@ export function frameOf(stages: Stage[], source: string): [number[], number[]] {
       own.splice(0, 1, [cls[1]], [sep[1]]);
     }
     if (own.length !== 2) throw unsupported(source, `the post-processor ${stage.type}`);
-    frame[0].unshift(...own[0]);
-    frame[1].push(...own[1]);
+    affixes[0].unshift(...own[0]);
+    affixes[1].push(...own[1]);
   }
-  return frame;
+  return affixes;
 }

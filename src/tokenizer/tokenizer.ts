@@ -4,34 +4,36 @@ import { WasteError } from "../util/errors.ts";
 import { cancellation, pause } from "../util/progress.ts";
 import { range } from "../util/units.ts";
 import { AddedTokens, type Control } from "./added-tokens.ts";
-import type { Encoding } from "./bpe.ts";
+import type { Pausable } from "./bpe.ts";
 
-/** How a family turns plain text into ids, and an ordinary id into bytes. */
+/** How one kind of tokenizer turns plain text into ids, and an ordinary id into bytes. */
 export interface Vocabulary {
   /** One more than the largest id. */
   size: number;
   controls: Control[];
   /** Appends the ids of text that holds no control token. */
-  encodeText(text: string, out: number[]): Encoding;
+  encodeText(text: string, out: number[]): Pausable;
   bytesOf(id: number): Uint8Array | undefined;
   /** The ids that go before a raw text, and after it. */
-  frame?: [number[], number[]];
+  affixes?: [number[], number[]];
   /** Cuts the input before control tokens are looked for. */
   cut?(text: string): Iterable<string>;
 }
 
 const NOTHING = new Uint8Array(0);
-/** Characters: what `withPauses` encodes at once in all, and the longest text that it never puts off, such as markup. */
-const [AT_ONCE, NEVER_PUT_OFF] = [16_384, 16];
+/** How much `withPauses` encodes without a pause, over all texts. */
+const IMMEDIATE_CHARACTERS = 16_384;
+/** A text up to this long, such as markup, is never deferred. */
+const SHORT_TEXT_CHARACTERS = 16;
 const PAUSE_MILLISECONDS = 10;
 
 export class Tokenizer {
   readonly size: number;
-  private readonly controls: AddedTokens;
+  readonly controls: AddedTokens;
   private readonly byId: Map<number, Control>;
 
-  /** While `withPauses` runs its work: the characters that are left for it, and the texts that were put off. */
-  private rationed: { left: number; later: Map<string, number[] | undefined> } | undefined;
+  /** Set while `withPauses` runs its work: the characters that may still be encoded at once, and the deferred texts. */
+  private deferral: { left: number; later: Map<string, number[] | undefined> } | undefined;
 
   constructor(private readonly vocabulary: Vocabulary) {
     this.size = vocabulary.size;
@@ -39,14 +41,14 @@ export class Tokenizer {
     this.byId = new Map(vocabulary.controls.map((control) => [control.id, control]));
   }
 
-  /** Text mode: whatever the text spells, no control token comes out. Use it for anything that a user wrote. */
+  /** Encodes plain text, which never gives a control token. Use it for anything that a user wrote. */
   encode(text: string): number[] {
     const ids: number[] = [];
     for (const part of this.parts(text)) this.encodeInto(part, ids);
     return ids;
   }
 
-  /** The tokens that have all of one of these texts in them. */
+  /** The ids of the tokens whose bytes contain one of these texts. */
   idsContaining(texts: readonly string[]): number[] {
     const parts = texts.filter(Boolean).map((text) => Buffer.from(text));
     const has = (bytes: Uint8Array, part: Buffer): boolean =>
@@ -54,7 +56,7 @@ export class Tokenizer {
     return range(parts.length && this.size).filter((id) => parts.some((part) => has(this.bytesOf(id), part)));
   }
 
-  /** Markup mode: each spelling of a control token becomes its id. */
+  /** Encodes markup, in which each spelling of a control token becomes its id. */
   encodeMarkup(text: string): number[] {
     const ids: number[] = [];
     for (const part of this.parts(text)) {
@@ -68,23 +70,23 @@ export class Tokenizer {
 
   /** A whole prompt that has no chat format: markup, with what the tokenizer puts around a text, such as a BOS. */
   encodeRaw(text: string): number[] {
-    const [before = [], after = []] = this.vocabulary.frame ?? [];
+    const [before = [], after = []] = this.vocabulary.affixes ?? [];
     return before.concat(this.encodeMarkup(text), after);
   }
 
   /**
-   * Gives what `work` does, without holding the thread for long texts. If it has some, it is run once with them left out,
-   * and again when they have been encoded in short stretches. So it must change nothing.
+   * Runs `work` without blocking the event loop on long texts. If `work` encodes any, they are skipped in a first run,
+   * encoded in short time slices, and `work` is run again with the results. So it must have no side effects.
    */
   async withPauses<T>(work: () => T, signal?: AbortSignal): Promise<T> {
     const later = new Map<string, number[] | undefined>();
     const run = (left: number): Promise<T> => {
-      this.rationed = { left, later };
+      this.deferral = { left, later };
       const result = Promise.try(work);
-      this.rationed = undefined;
+      this.deferral = undefined;
       return result;
     };
-    const first = run(AT_ONCE);
+    const first = run(IMMEDIATE_CHARACTERS);
     if (later.size === 0) return first;
     first.catch(() => {});
     let due = 0;
@@ -101,20 +103,9 @@ export class Tokenizer {
     return run(Number.POSITIVE_INFINITY);
   }
 
-  /** The control tokens' ids, and the stretches of text between them. */
+  /** The control tokens' ids, and the spans of text between them. */
   splitMarkup(text: string): Generator<string | number> {
     return this.controls.split(text);
-  }
-
-  /** Replaces each spelling of a control token. */
-  replaceControls(text: string, replace: (spelling: string) => string): string {
-    const { pattern } = this.controls;
-    return pattern ? text.replace(pattern, replace) : text;
-  }
-
-  /** Whether the text ends with two or more characters of a control token's spelling, from its start, and not with all. */
-  endsInControl(text: string): boolean {
-    return this.controls.isBegunIn(text);
   }
 
   isControl(id: number): boolean {
@@ -145,12 +136,13 @@ export class Tokenizer {
   }
 
   private encodeInto(text: string, out: number[]): void {
-    const { rationed } = this;
-    const known = rationed?.later.get(text);
+    const { deferral } = this;
+    const known = deferral?.later.get(text);
     if (known) for (const id of known) out.push(id);
-    else if (rationed && text.length > Math.max(rationed.left, NEVER_PUT_OFF)) rationed.later.set(text, undefined);
+    else if (deferral && text.length > Math.max(deferral.left, SHORT_TEXT_CHARACTERS))
+      deferral.later.set(text, undefined);
     else {
-      if (rationed) rationed.left -= text.length;
+      if (deferral) deferral.left -= text.length;
       for (const _ of this.vocabulary.encodeText(text, out));
     }
   }

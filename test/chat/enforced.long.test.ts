@@ -2,7 +2,7 @@
 
 import { describe, expect, test } from "bun:test";
 import Ajv from "ajv/dist/2020";
-import { enforceable } from "../../src/chat/schemas/enforceable.ts";
+import { compileSchema } from "../../src/chat/schemas/compile.ts";
 import { chat, Model } from "../../src/index.ts";
 import { range } from "../../src/util/units.ts";
 import { chatModel, FORMATS, WEATHER } from "../support/chats.ts";
@@ -156,7 +156,7 @@ test.each([
   ["number", -10.05, -0.3],
   ["number", 0.25, 17.501],
 ])("the grammar for an %s from %p to %p takes those numbers and no others", (type, minimum, maximum) => {
-  const grammar = enforceable({ type, minimum, maximum }, "it");
+  const grammar = compileSchema({ type, minimum, maximum }, "it");
   const near = [minimum, maximum ?? 1000, 0].flatMap((at) =>
     [-100, -10, -1, -0.1, -0.01, -0.001, 0, 0.001, 0.01, 0.1, 1, 10, 100].map((step) => Number((at + step).toFixed(3))),
   );

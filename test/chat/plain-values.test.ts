@@ -1,7 +1,7 @@
 // A schema allows more than its author meant. A model can reach all of it, and does not drift there.
 
 import { expect, test } from "bun:test";
-import { enforceable } from "../../src/chat/schemas/enforceable.ts";
+import { compileSchema } from "../../src/chat/schemas/compile.ts";
 import { fits } from "../../src/chat/schemas/schema.ts";
 import { parseValue } from "../../src/chat/schemas/values.ts";
 import { chat, Model } from "../../src/index.ts";
@@ -35,7 +35,7 @@ test("so does a number's twenty-first character", async () => {
 });
 
 test("invited members have any value", () => {
-  const shape = enforceable({ properties, additionalProperties: true }, "it");
+  const shape = compileSchema({ properties, additionalProperties: true }, "it");
   for (const value of ["null", "true", "false", "1.5", '"x"', "[1]", '{"a": 1}'])
     expect([value, fits(shape, parseValue(`{"b": ${value}}`))]).toEqual([value, true]);
 });

@@ -6,7 +6,7 @@ import { readElements } from "../../src/chat/calls/read-tagged.ts";
 import { ELEMENT_TAGS } from "../../src/chat/calls/tagged.ts";
 import { parseExactly } from "../../src/chat/json.ts";
 import { pythonJson } from "../../src/chat/python-json.ts";
-import { enforceable, parametersOf } from "../../src/chat/schemas/enforceable.ts";
+import { compileParameters, compileSchema } from "../../src/chat/schemas/compile.ts";
 import { fits } from "../../src/chat/schemas/schema.ts";
 import { parseValue } from "../../src/chat/schemas/values.ts";
 import { range } from "../../src/util/units.ts";
@@ -108,7 +108,7 @@ function verdictsOf(given, values) {
 
 function shapeOrRefusal(given) {
   try {
-    return enforceable(given, "it");
+    return compileSchema(given, "it");
   } catch (error) {
     expect(error.code).toBe("argument");
     return error.message;
@@ -155,7 +155,7 @@ test("a tool that is not strict is never refused, and its calls fit what is enfo
         name: "f",
         parameters: isWrapped ? { properties: { x: root }, required: ["x"], $defs: root.$defs } : root,
       };
-      const shape = parametersOf(tool, true);
+      const shape = compileParameters(tool, true);
       const [json, elements] = ["json", ELEMENT_TAGS].map((style) => walk(shape, seed, style, 400));
       const read = elements && readElements(`<function=f>\n${elements}`, [{ function: tool }])[0].arguments;
       for (const [at, text] of [json, read].entries()) {
@@ -236,7 +236,7 @@ test.each([
   ['{"format": "email"}', ['"a.b+c@example.org"'], ['"a..b@example.org"', '"a"']],
   ['{"format": "uri"}', ['"https://example.org/a%20b?c#d"', '"urn:a:b"'], ['"/a"', '"http://a b"']],
 ])("%s", (source, good, bad) => {
-  const shape = enforceable(parseExactly(source), "it");
+  const shape = compileSchema(parseExactly(source), "it");
   expect([...good, ...bad].filter((json) => reaches(shape, json))).toEqual(good);
   expect([...good, ...bad].filter((json) => fits(shape, parseValue(json)))).toEqual(good);
 });
@@ -248,10 +248,10 @@ test.each([
   [closed({ a: BOOLEAN, b: { const: 1 } }), 6],
   ['{"type": "array", "items": {"type": "boolean"}, "maxItems": 2, "uniqueItems": true}', 5],
 ])("a list of unique %s can take all %d, and never gets stuck", (items, total) => {
-  const shape = enforceable({ type: "array", uniqueItems: true, items: JSON.parse(items) }, "it");
+  const shape = compileSchema({ type: "array", uniqueItems: true, items: JSON.parse(items) }, "it");
   const isValid = ajvJudge({ uniqueItems: true, items: JSON.parse(items) });
   let longest = "[]";
-  const candidates = new Set(range(150).map((seed) => walk(enforceable(JSON.parse(items), "it"), seed)));
+  const candidates = new Set(range(150).map((seed) => walk(compileSchema(JSON.parse(items), "it"), seed)));
   for (const item of [...candidates, ...candidates]) {
     const longer = longest === "[]" ? `[${item}]` : `${longest.slice(0, -1)}, ${item}]`;
     expect([longer, reaches(shape, longer)]).toEqual([longer, isValid(JSON.parse(longer))]);
@@ -275,13 +275,13 @@ test.each([
   for (const [text, value] of Object.entries(values)) {
     const elements = `<parameter=x>\n${text}${ELEMENT_TAGS.end}${ELEMENT_TAGS.last}`;
     const [call] = readElements(`<function=f>\n${elements}`, [{ function: tool }]);
-    const isReached = reaches(parametersOf(tool, false), elements, ELEMENT_TAGS);
+    const isReached = reaches(compileParameters(tool, false), elements, ELEMENT_TAGS);
     expect([text, isReached, JSON.parse(call.arguments).x]).toEqual([text, true, value]);
   }
 });
 
 test("thousands of titled constants are accepted", () => {
-  const shape = enforceable({ oneOf: range(3000).map((i) => ({ const: `zone ${i}`, title: `${i}` })) }, "it");
+  const shape = compileSchema({ oneOf: range(3000).map((i) => ({ const: `zone ${i}`, title: `${i}` })) }, "it");
   expect(['"zone 2999"', '"zone 3000"'].map((json) => reaches(shape, json))).toEqual([true, false]);
 });
 
@@ -291,7 +291,7 @@ test("branches that overlap at every level do not multiply", () => {
     properties: { next: { $ref: "#" }, [key]: { type: "null" } },
     required: [key],
   });
-  const shape = enforceable({ anyOf: ["a", "b", "c"].map(branch) }, "it");
+  const shape = compileSchema({ anyOf: ["a", "b", "c"].map(branch) }, "it");
   expect(reaches(shape, `${'{"next": '.repeat(60)}{"c": null}${', "c": null}'.repeat(60)}`)).toBe(true);
 });
 
@@ -307,5 +307,5 @@ test.each([
   ["deep nesting", range(200).reduce((items) => ({ items }), {}), "128 levels"],
   ["too few unique items", { type: "array", items: BOOLEAN, uniqueItems: true, minItems: 3 }, "too few"],
 ])("%s is refused", (_, given, reason) => {
-  expect(() => enforceable(given, "it")).toThrow(reason);
+  expect(() => compileSchema(given, "it")).toThrow(reason);
 });

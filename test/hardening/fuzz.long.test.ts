@@ -6,7 +6,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { SavedFile } from "../../src/api/saved-file.ts";
 import { readTemplate } from "../../src/chat/formats/template.ts";
-import { enforceable } from "../../src/chat/schemas/enforceable.ts";
+import { compileSchema } from "../../src/chat/schemas/compile.ts";
 import { parseBankBooks } from "../../src/container/codebook-file.ts";
 import { parseManifest } from "../../src/container/manifest.ts";
 import { checkRecord } from "../../src/container/record.ts";
@@ -316,7 +316,7 @@ test("requests, schemas and image headers", async () => {
     $defs: { a: { oneOf: [{ type: "array", items: { $ref: "#/$defs/a" }, maxItems: 2 }, { const: 1 }] } },
   };
   schema.properties = { ...schema.properties, a: { $ref: "#/$defs/a" } };
-  await fuzz(Buffer.from(JSON.stringify(schema)), (bytes) => enforceable(parseJsonBody(bytes), "it"));
+  await fuzz(Buffer.from(JSON.stringify(schema)), (bytes) => compileSchema(parseJsonBody(bytes), "it"));
   for (const name of ["turned.png", "turned.jpg", "turned-6.webp", "frames.gif"])
     await fuzz(
       fs.readFileSync(path.join(import.meta.dir, "../image/samples", name)),

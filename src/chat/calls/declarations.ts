@@ -1,4 +1,5 @@
-// Tools as a TypeScript namespace. Kimi K2.5's tokenizer class makes it in Python, and gives it to the template.
+// Writes tools as a TypeScript namespace. Kimi K2.5's tokenizer class does this in Python, and passes the text to the
+// template.
 
 import { str } from "../jinja/python/printing.ts";
 import { compare, fromJsonAt } from "../jinja/python/values.ts";
@@ -118,7 +119,7 @@ class Declaration {
   }
 }
 
-/** Undefined if a schema cannot be written so. The template then shows the tools as JSON. */
+/** Undefined if a schema has no form in this notation. The template then shows the tools as JSON. */
 export function declareTools(tools: readonly Tool[]): string | undefined {
   try {
     const each = tools.map((tool) => new Declaration(Object(tool.function.parameters)).write(tool.function));

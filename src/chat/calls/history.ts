@@ -1,4 +1,4 @@
-// The calls that a conversation has had.
+// Counts, renames and reorders the tool calls in a conversation's history.
 
 import type { Message } from "../messages.ts";
 import type { CallSyntax } from "./syntax.ts";

@@ -1,60 +1,61 @@
-// The ways in which models other than K3 write tool calls: [section] { open [head separator] body [close] } [end].
+// How models other than K3 and gpt-oss write tool calls. Every syntax has the outline `[section] { open [head separator]
+// body [close] } [end of section]`.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { isObject, tryParse } from "../json.ts";
 import type { Call, Tool } from "../messages.ts";
 import { pythonJson } from "../python-json.ts";
-import { control, marked, type Segment } from "../segments.ts";
+import { control, type Segment, splitControls } from "../segments.ts";
 import { endsInElement, endsInPair, readElements, readInvokes, readPairs } from "./read-tagged.ts";
 import { dsmlTags, ELEMENT_TAGS, INVOKE_TAGS, PAIR_MARKERS, pairTags, type Tags, writeTagged } from "./tagged.ts";
 
 /** Plain text that a model may write in the place of `open`. */
 export interface PlainOpening {
   text: string;
-  /** A new line, or REPLY_START. The start of a reply counts as either. */
+  /** What must come before the text: a newline, or REPLY_START. The start of a reply counts as either. */
   after: string;
-  /** It is the start of the call's body, and not only in the place of `open`. */
+  /** The text also belongs to the call's body, as `<function=` does. */
   isInBody?: boolean;
-  /** What follows, up to a call's arguments. */
+  /** The text from the opening to the call's arguments. */
   rest(name: string): string;
 }
 
-/** No token has it, being no character. */
+/** A lone surrogate, which no token contains. It stands for the start of the reply. */
 const REPLY_START = "\ud800";
 
-/** The longest end of a text that starts a spelling whose first character does not come again. */
-export function begunIn(text: string, spelling: string): string {
+/** The end of `text` that is a prefix of `spelling`, whose first character must not occur in it again. */
+export function partialMatch(text: string, spelling: string): string {
   const end = text.includes(spelling[0]) ? text.slice(text.lastIndexOf(spelling[0])) : "";
   return spelling.startsWith(end) ? end : "";
 }
 
 export interface CallSyntax {
-  /** Control tokens. */
+  /** `section`, `open`, `separator` and `close` are the spellings of control tokens. */
   section?: [string, string];
   open: string;
   separator?: string;
   close?: string;
   /** The text from `open` to a call's arguments, with the separator's place; and the text after them. */
   before(name: string, index: number): Segment[];
-  after: string;
+  after?: string;
   /** Text between two calls. */
-  between: string;
-  /** All calls come after one `open`, between these, whose control tokens are written with `control`. */
+  between?: string;
+  /** For a syntax with one `open` for all calls: the text before the first and after the last, made with `control`. */
   list?: [string, string];
   /** Text that goes before the `open` of a list, and is no part of the reply. */
   lead?: string;
-  /** Control tokens that `read` finds in a call, written with `control`. */
+  /** Control tokens that occur inside a call. `read` gets them marked with `control`. */
   inner?: string[];
   plainOpen?: PlainOpening;
-  /** For arguments that are not JSON. */
+  /** The tags around each argument, if the arguments are not one JSON object. */
   tags?: Tags;
-  /** The ways in which a body can start, apart from white space. Without them, a call starts with a name. */
+  /** The possible starts of a body, ignoring white space. If there are none, a call starts with the tool's name. */
   starts?: string[];
   /** Whether a body that has come this far is inside a value, where a marker is only text. */
   endsInValue(body: string): boolean;
-  /** Where the calls end in a body that no marker has closed, which text may follow. */
+  /** The length of the calls in a body that no marker has closed, and that other text may follow. */
   lengthIn?(body: string): number;
-  /** Empty if the text is not whole calls. `isClosed` says that `close` followed it. */
+  /** Parses a call. Returns none unless all are whole. `isClosed` says that `close` followed the text. */
   read(head: string, body: string, tools: readonly Tool[], isClosed: boolean): Call[];
   /** The id by which the model knows the call of this index, counted over the conversation. */
   idOf?(name: string, index: number): string;
@@ -68,7 +69,7 @@ const lengthThrough = (text: string, end: string): number =>
 
 const OBJECT_STARTS = ['{"', '[{"'];
 
-/** For syntaxes whose body is `{"name": ..., "arguments": ...}`, or a list of them. */
+/** Parses a body that is `{"name": ..., "arguments": ...}`, or a list of such objects. */
 function readObjects(_head: string, body: string): Call[] {
   const objects = [tryParse(body)].flat();
   const calls = objects.flatMap((call) => {
@@ -95,8 +96,6 @@ const KIMI_CALLS: CallSyntax = {
   separator: "<|tool_call_argument_begin|>",
   close: "<|tool_call_end|>",
   before: (name, index) => [{ text: kimiId(name, index) }, { markup: "<|tool_call_argument_begin|>" }],
-  after: "",
-  between: "",
   endsInValue: endsInString,
   read: (head, body) => [{ name: head.trim().replace(/^functions\.|:\d+$/g, ""), arguments: body.trim() }],
   idOf: kimiId,
@@ -111,8 +110,6 @@ const DEEPSEEK_CALLS: CallSyntax = {
   separator: DEEPSEEK_SEPARATOR,
   close: "<｜tool▁call▁end｜>",
   before: (name) => [{ text: name }, { markup: DEEPSEEK_SEPARATOR }],
-  after: "",
-  between: "",
   endsInValue: endsInString,
   read: (head, body) => [{ name: head.trim(), arguments: body.trim() }],
 };
@@ -173,7 +170,6 @@ const pairCalls = (gap: string): CallSyntax => ({
   close: "</tool_call>",
   inner: PAIR_MARKERS,
   before: (name) => [{ text: name + gap }],
-  after: "",
   between: gap,
   tags: pairTags(gap),
   endsInValue: endsInPair,
@@ -186,8 +182,6 @@ const INVOKE_CALLS: CallSyntax = {
   close: "</minimax:tool_call>",
   list: ["\n", ""],
   before: (name) => [{ text: `<invoke name="${name}">\n` }],
-  after: "",
-  between: "",
   tags: INVOKE_TAGS,
   starts: ['<invoke name="'],
   endsInValue: endsInElement,
@@ -206,9 +200,7 @@ export function dsmlCalls(block: string, gap: string = ""): CallSyntax {
     lead: "\n\n<",
     list: [`${gap}${block}>\n`, `</${mark}${block}>`],
     inner: [DSML],
-    before: (name) => [...marked(`<${mark}`), { text: `invoke name="${name}">\n` }],
-    after: "",
-    between: "",
+    before: (name) => [...splitControls(`<${mark}`), { text: `invoke name="${name}">\n` }],
     tags: dsmlTags(mark),
     // Models sometimes leave out the block around their calls, or give it another dialect's name.
     starts: [...["function_calls", "tool_calls", "calls"].map((name) => `${name}><${mark}invoke`), 'invoke name="'],
@@ -242,22 +234,22 @@ const markup = (marker: string | undefined): Segment[] => (marker ? [{ markup: m
 
 /** What goes before the first call, around each, and after the last. */
 export const callsStart = ({ section, list, lead = "", open }: CallSyntax): Segment[] =>
-  list ? [{ text: lead }, { markup: open }, ...marked(list[0])] : markup(section?.[0]);
+  list ? [{ text: lead }, { markup: open }, ...splitControls(list[0])] : markup(section?.[0]);
 export const callsEnd = ({ section, list, close }: CallSyntax): Segment[] =>
-  list ? [...marked(list[1]), ...markup(close)] : markup(section?.[1]);
-export const callEnd = ({ after, list, close }: CallSyntax): Segment[] => [
+  list ? [...splitControls(list[1]), ...markup(close)] : markup(section?.[1]);
+export const callEnd = ({ after = "", list, close }: CallSyntax): Segment[] => [
   { text: after },
   ...markup(list ? undefined : close),
 ];
 export function callStart(syntax: CallSyntax, name: string, index: number, isFirst: boolean): Segment[] {
   return [
-    { text: isFirst ? "" : syntax.between },
+    { text: isFirst ? "" : (syntax.between ?? "") },
     ...markup(syntax.list ? undefined : syntax.open),
     ...syntax.before(name, index),
   ];
 }
 
-/** `first` is the number of calls earlier in the conversation. */
+/** Writes a message's calls into a prompt. `first` is the number of calls earlier in the conversation. */
 export function writeCalls(syntax: CallSyntax, calls: readonly Call[], first: number): Segment[] {
   const each = calls.flatMap(({ name, arguments: text }, at) => [
     ...callStart(syntax, name, first + at, at === 0),

@@ -1,12 +1,12 @@
-// Calls whose arguments are not one JSON object: each stands between tags, as bare text if it is a string.
+// Writes calls whose arguments are not one JSON object. Each argument stands between tags, as bare text if it is a string.
 
 import { WasteError } from "../../util/errors.ts";
 import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Tool } from "../messages.ts";
 import { pythonJsonAt } from "../python-json.ts";
-import { control, marked, type Segment } from "../segments.ts";
+import { control, type Segment, splitControls } from "../segments.ts";
 
-/** An argument is `key`, its name, `string` or `other`, its value and `end`. Control tokens are written with `control`. */
+/** An argument is written as `key`, its name, `string` or `other` by its type, its value, and `end`. */
 export interface Tags {
   key: string;
   string: string;
@@ -54,7 +54,7 @@ export const INVOKE_TAGS: Tags = {
   barred: '"',
 };
 
-/** The same with `mark` before each tag's name, and with an attribute that tells strings from JSON. */
+/** DeepSeek's tags, which have `mark` before each tag's name and an attribute that tells strings from JSON. */
 export const dsmlTags = (mark: string): Tags => ({
   key: `<${mark}parameter name="`,
   string: '" string="true">',
@@ -65,7 +65,7 @@ export const dsmlTags = (mark: string): Tags => ({
   barred: '"',
 });
 
-/** A tag has no way to escape its end. */
+/** Refuses a tool or parameter whose name would end its tag, since tags have no escapes. */
 export function checkNames(tools: readonly Tool[], { barred }: Tags): void {
   const names = tools.flatMap(({ function: { name, parameters } }) => [
     name,
@@ -76,7 +76,7 @@ export function checkNames(tools: readonly Tool[], { barred }: Tags): void {
     throw new WasteError("argument", `this model's calls cannot spell the name ${JSON.stringify(bad)}`);
 }
 
-/** What is no JSON object becomes one argument, so that the model still sees it. */
+/** Parses a call's arguments. Text that is not a JSON object becomes one argument, so that the model still sees it. */
 export function membersOf(json: string): Record<string, unknown> {
   const parsed = tryParse(json.trim() || "{}");
   return isObject(parsed) ? parsed : { arguments: json };
@@ -91,12 +91,12 @@ export function writeTagged(json: string, tags: Tags): Segment[] {
   const members = keysOf(values).flatMap((key) => {
     const middle = typeof values[key] === "string" ? tags.string : tags.other;
     return [
-      ...marked(tags.key),
+      ...splitControls(tags.key),
       { text: key },
-      ...marked(middle),
+      ...splitControls(middle),
       { text: bareText(values, key) },
-      ...marked(tags.end),
+      ...splitControls(tags.end),
     ];
   });
-  return [...(members.length > 0 ? members : marked(tags.none ?? "")), ...marked(tags.last)];
+  return [...(members.length > 0 ? members : splitControls(tags.none ?? "")), ...splitControls(tags.last)];
 }

@@ -1,35 +1,36 @@
-// An automaton over bytes that is built only as far as it is walked, so it need not be finite. A node stands for a place
-// in a text together with all that must follow it.
+// A nondeterministic automaton over bytes, made deterministic as it is walked. Nodes are built lazily, so the automaton need
+// not be finite: a node stands for a place in a text together with everything that must follow it.
 
 import { intersect, type Ranges, windowOf } from "../schemas/ranges.ts";
 
 export interface Node {
   id: number;
-  /** It takes this byte, and goes on to `next`. Or it takes none, and goes on to any of its `options`. */
+  /** A node either consumes this byte and goes on to `next`, or consumes nothing and goes on to any of its `options`. */
   byte?: number;
   next?: Node;
   options?: Node[] | (() => Node[]);
-  /** It takes none, and goes on to what `enter` makes before `next`. Calls with one key that start together are made once. */
+  /** A sub-grammar, which `enter` builds to end in `next`. Calls with the same key at one position share their nodes. */
   call?: { key: string; enter: (next: Node) => Node[] };
-  /** It takes none, and goes on to nodes that depend on the text so far. */
+  /** Builds the following nodes from the text so far, for rules such as `uniqueItems`. */
   recall?: (text: Buffer) => Node[];
-  /** Where there is a choice, a model mostly takes this byte. */
+  /** The model is likely to choose this byte, so `expected` predicts it. */
   isUsual?: boolean;
 }
 
-/** All the places that a text may have led to. */
+/** A state of the deterministic automaton: the set of nodes that a text may have led to. */
 export interface State {
   nodes: Node[];
-  /** The same nodes, grouped at the first step. */
+  /** `nodes` by the byte that they consume, filled in at the first step. */
   byByte?: Map<number, Node[]>;
-  /** If there are any, the state is not known until `recalled` has given them the text. */
+  /** Nodes that need the text. The state is incomplete until `recalled` has resolved them. */
   recalls: Node[];
   isComplete: boolean;
-  /** By byte. Null if it cannot come. */
+  /** Cached transitions by byte. Null means that the byte is not allowed. */
   after: (State | null | undefined)[];
 }
 
-const MOST_KEPT = { states: 2048, nodes: 1024 };
+const MAX_CACHED_STATES = 2048;
+const MAX_CACHED_NODES = 1024;
 /** For each length of UTF-8: its code points, and the bits that its first byte starts with. */
 const ENCODINGS: [Ranges, number][] = [
   [[[0, 0x7f]], 0],
@@ -54,7 +55,7 @@ export class Automaton {
     return { id: this.count++, options };
   }
 
-  /** The same key gives the same node, whose options are made when it is first reached. */
+  /** A choice that is cached by key, and whose options are built when it is first reached. */
   lazy(key: string, options: () => Node[]): Node {
     return this.named.getOrInsertComputed(key, () => ({ id: this.count++, options }));
   }
@@ -92,7 +93,7 @@ export class Automaton {
     }
     const isComplete = reached.has(this.end);
     const key = `${isComplete} ${Bun.hash(Float64Array.from([...nodes, ...recalls], ({ id }) => id).sort())}`;
-    if (this.states.size > MOST_KEPT.states) this.forgetStates();
+    if (this.states.size > MAX_CACHED_STATES) this.forgetStates();
     return this.states.getOrInsertComputed(key, () => ({
       nodes,
       recalls,
@@ -101,7 +102,7 @@ export class Automaton {
     }));
   }
 
-  /** The state after this whole text, whose last step led to `state`. */
+  /** Resolves the nodes of `state` that need the text so far. */
   recalled(state: State, text: Buffer): State {
     if (state.recalls.length === 0) return state;
     const more = state.recalls.flatMap(({ recall }) => recall?.(text) ?? []);
@@ -120,7 +121,7 @@ export class Automaton {
     return next;
   }
 
-  /** The bytes that have to come next, or usually do, up to an open choice or a control token. */
+  /** The forced or likely next bytes, up to an open choice or a control token. They serve as a draft. */
   expected(start: State, most: number): number[] {
     const bytes: number[] = [];
     for (let state = start; bytes.length < most && !state.isComplete && state.recalls.length === 0; ) {
@@ -134,9 +135,9 @@ export class Automaton {
     return bytes;
   }
 
-  /** Call it between two tokens. What is forgotten is made again if it is needed. */
+  /** Bounds the cache of nodes. Call it between two tokens. Dropped nodes are built again if they are needed. */
   tidy(): void {
-    if (this.named.size > MOST_KEPT.nodes) this.named.clear();
+    if (this.named.size > MAX_CACHED_NODES) this.named.clear();
   }
 
   /** Overlapping branches share the walk through a value that they have in common. They would multiply at each level otherwise. */

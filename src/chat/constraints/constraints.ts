@@ -1,11 +1,11 @@
-// From a request's tools and response format to what its reply is held to.
+// Works out what a reply must satisfy, from a request's tools and response format.
 
 import { WasteError } from "../../util/errors.ts";
 import { countCalls } from "../calls/history.ts";
 import type { RenderOptions } from "../format.ts";
 import type { Message } from "../messages.ts";
-import { Budget, MAX_REQUEST_STEPS } from "../schemas/budget.ts";
-import { enforceable, parametersOf } from "../schemas/enforceable.ts";
+import { MAX_REQUEST_STEPS, StepBudget } from "../schemas/budget.ts";
+import { compileParameters, compileSchema } from "../schemas/compile.ts";
 import { fits } from "../schemas/schema.ts";
 import { parseValue } from "../schemas/values.ts";
 import type { Constraints, Script } from "./writer.ts";
@@ -55,14 +55,14 @@ export function constraintsOf(
   if (ends.length === 0)
     throw new WasteError("unsupported", "this model has no token that ends a reply, so its output cannot be enforced");
   const answer = responseFormat && ("schema" in responseFormat ? responseFormat.schema : { type: "object" });
-  const budget = new Budget(undefined, MAX_REQUEST_STEPS);
+  const budget = new StepBudget(undefined, MAX_REQUEST_STEPS);
   return {
     calls: isRequired ? "required" : offered.length > 0 ? "optional" : "none",
-    tools: offered.map((tool) => ({ name: tool.name, schema: parametersOf(tool, !tool.strict, budget) })),
+    tools: offered.map((tool) => ({ name: tool.name, schema: compileParameters(tool, !tool.strict, budget) })),
     parallel: parallel && named === undefined,
     isContinued: continues,
     earlierCalls: countCalls(messages),
-    answer: answer === undefined ? undefined : enforceable(answer, "the response's schema", budget),
+    answer: answer === undefined ? undefined : compileSchema(answer, "the response's schema", budget),
     ends,
   };
 }
@@ -85,7 +85,7 @@ export const afterThinking = (script: Script, end: number[], start?: number): Sc
     while (!step.done) step = await steps.next(yield step.value);
   };
 
-/** The last check, on a reply that ran to its end. */
+/** Validates a finished reply against its schemas, independently of the grammar. */
 export function checkReply({ answer, tools }: Constraints, { content, toolCalls = [] }: Message): void {
   const check = (schema: Constraints["answer"], text: string, what: string): void => {
     const value = parseValue(text);

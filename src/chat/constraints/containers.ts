@@ -1,5 +1,6 @@
-// How an array or an object may go on, so that it can always be finished. `uniqueItems` bars whole values, and a container
-// keeps as its rivals the barred values that it could still turn into.
+// Tracks an array or object as it is written, and offers only continuations that can still be finished. `uniqueItems` bars
+// whole values, so a container keeps its `rivals`: the barred values that it could still turn into. `demands` are explained
+// in schemas/schema.ts.
 
 import { hasOtherNumber } from "../schemas/decimals.ts";
 import { anyLength, canFinishText, type Language, textStart } from "../schemas/languages.ts";
@@ -13,21 +14,21 @@ import {
   variantsOfItem,
   variantsOfMember,
 } from "../schemas/schema.ts";
-import { type Value, valueKey } from "../schemas/values.ts";
+import { type JsonValue, valueKey } from "../schemas/values.ts";
 
-/** The next item, or the next member's value. */
-export interface Slot<Progress> {
+/** What may be written as the next item, or as the next member's value. */
+export interface Child<Progress> {
   shape: Shape;
-  barred: Value[];
-  /** If so, `after` needs the value that was written. */
+  barred: JsonValue[];
+  /** Whether `after` needs the value that was written. */
   isRecalled: boolean;
-  after(value?: Value): Progress;
+  after(value?: JsonValue): Progress;
 }
 
-export const stringsOf = (values: Value[]): string[] => values.filter((value) => typeof value === "string");
+export const stringsOf = (values: JsonValue[]): string[] => values.filter((value) => typeof value === "string");
 
-/** Whether a value other than these has this form. */
-export function hasOtherValue(form: Form, barred: Value[]): boolean {
+/** Whether the form has a value that is not barred. */
+export function hasOtherValue(form: Form, barred: JsonValue[]): boolean {
   if (barred.length === 0) return true;
   if (form.type === "array") return ArrayProgress.start(form, barred).canFinish();
   if (form.type === "object") return ObjectProgress.start(form, barred).canFinish();
@@ -37,14 +38,14 @@ export function hasOtherValue(form: Form, barred: Value[]): boolean {
   return canFinishText(form, textStart([...form.except, ...stringsOf(barred)]));
 }
 
-/** A slot for each set of the open demands that the value could meet. `rivalValues` are what the rivals have in its place. */
-function slotsOf<Progress extends { canFinish(): boolean }>(
+/** A child for each set of open demands that the next value could meet. `rivalValues` are the rivals' values there. */
+function childrenOf<Progress extends { canFinish(): boolean }>(
   variants: Variants,
   demands: number,
-  rivalValues: Value[],
-  taken: Value[] | undefined,
-  after: (demands: number, value?: Value) => Progress,
-): Slot<Progress>[] {
+  rivalValues: JsonValue[],
+  taken: JsonValue[] | undefined,
+  after: (demands: number, value?: JsonValue) => Progress,
+): Child<Progress>[] {
   const candidates = [...new Map(rivalValues.map((value) => [valueKey(value), value])).values()];
   return variants.flatMap((shape, bits) => {
     const left = demands & ~bits;
@@ -52,11 +53,11 @@ function slotsOf<Progress extends { canFinish(): boolean }>(
     const barred = [...(taken ?? []), ...candidates.filter((value) => !after(left, value).canFinish())];
     if (!shape.forms.some((form) => hasOtherValue(form, barred))) return [];
     const isRecalled = taken !== undefined || candidates.length > 0;
-    return { shape, barred, isRecalled, after: (value?: Value) => after(left, value) };
+    return { shape, barred, isRecalled, after: (value?: JsonValue) => after(left, value) };
   });
 }
 
-const isSame = (a: Value | undefined, b: Value | undefined): boolean =>
+const isSame = (a: JsonValue | undefined, b: JsonValue | undefined): boolean =>
   a !== undefined && b !== undefined && valueKey(a) === valueKey(b);
 
 export class ArrayProgress {
@@ -64,17 +65,17 @@ export class ArrayProgress {
     readonly form: ArrayForm,
     readonly count: number,
     private readonly demands: number,
-    private readonly rivals: Value[][],
-    /** Kept only if they must be unique. */
-    private readonly items: Value[],
+    private readonly rivals: JsonValue[][],
+    /** The items so far, which are kept only under `uniqueItems`. */
+    private readonly items: JsonValue[],
   ) {}
 
-  static start(form: ArrayForm, barred: Value[]): ArrayProgress {
+  static start(form: ArrayForm, barred: JsonValue[]): ArrayProgress {
     const rivals = barred.filter((value) => Array.isArray(value));
     return new ArrayProgress(form, 0, form.demands, rivals, []);
   }
 
-  /** The same for two that go on alike. Undefined if that depends on the values written. */
+  /** A key that two states share if they have the same continuations. Undefined if those depend on the values written. */
   get key(): string | undefined {
     const { min, max, prefix, isUnique } = this.form;
     if (isUnique || this.rivals.length > 0) return undefined;
@@ -91,12 +92,12 @@ export class ArrayProgress {
     const { form, count, demands } = this;
     if (count > form.max || !canMeet(form, demands, Math.max(0, form.max - Math.max(count, form.prefix.length))))
       return false;
-    return this.rivals.length === 0 || this.mayEnd || this.slots().length > 0;
+    return this.rivals.length === 0 || this.mayEnd || this.children().length > 0;
   }
 
-  slots(): Slot<ArrayProgress>[] {
+  children(): Child<ArrayProgress>[] {
     const { form, count, items } = this;
-    const after = (demands: number, value?: Value): ArrayProgress => {
+    const after = (demands: number, value?: JsonValue): ArrayProgress => {
       const rivals = this.rivals.filter((rival) => isSame(rival[count], value));
       return new ArrayProgress(
         form,
@@ -107,7 +108,7 @@ export class ArrayProgress {
       );
     };
     const rivalValues = this.rivals.filter(({ length }) => length > count).map((rival) => rival[count]);
-    return slotsOf(variantsOfItem(form, count), this.demands, rivalValues, form.isUnique ? items : undefined, after);
+    return childrenOf(variantsOfItem(form, count), this.demands, rivalValues, form.isUnique ? items : undefined, after);
   }
 }
 
@@ -118,15 +119,15 @@ export class ObjectProgress {
     /** The required names that are not written yet. */
     private readonly missing: string[],
     private readonly demands: number,
-    private readonly rivals: Map<string, Value>[],
+    private readonly rivals: Map<string, JsonValue>[],
   ) {}
 
-  static start(form: ObjectForm, barred: Value[]): ObjectProgress {
+  static start(form: ObjectForm, barred: JsonValue[]): ObjectProgress {
     const rivals = barred.filter((value) => value instanceof Map);
     return new ObjectProgress(form, [], form.required, form.demands, rivals);
   }
 
-  /** The same for two that go on alike. Undefined if that depends on the values written. */
+  /** A key that two states share if they have the same continuations. Undefined if those depend on the values written. */
   get key(): string | undefined {
     return this.rivals.length > 0 ? undefined : `${this.demands} ${JSON.stringify(this.written.toSorted())}`;
   }
@@ -142,7 +143,7 @@ export class ObjectProgress {
     if (!canMeet(form, this.demands, form.max - this.written.length - missing.length)) return false;
     if (this.rivals.length === 0 || this.mayEnd || this.unlisted().length > 0) return true;
     // A required member has to come at some point, and the order makes no difference.
-    return (missing.length > 0 ? missing.slice(0, 1) : this.names()).some((name) => this.slots(name).length > 0);
+    return (missing.length > 0 ? missing.slice(0, 1) : this.names()).some((name) => this.children(name).length > 0);
   }
 
   /** The names that are known and not written yet: the schema's in its order, and then the rivals'. */
@@ -151,9 +152,9 @@ export class ObjectProgress {
     return [...known.difference(new Set(this.written))];
   }
 
-  slots(name: string): Slot<ObjectProgress>[] {
-    const rivalValues = this.rivals.filter((rival) => rival.has(name)).map((rival) => rival.get(name) as Value);
-    return this.slotsOf(variantsOfMember(this.form, name), name, rivalValues);
+  children(name: string): Child<ObjectProgress>[] {
+    const rivalValues = this.rivals.filter((rival) => rival.has(name)).map((rival) => rival.get(name) as JsonValue);
+    return this.childrenOf(variantsOfMember(this.form, name), name, rivalValues);
   }
 
   /**
@@ -166,17 +167,17 @@ export class ObjectProgress {
     const barred = [...this.written, ...this.names()];
     return this.form.others.flatMap(({ names, variants, isMentioned }) => {
       if (isPlain && !isMentioned && this.form.members.size > 0 && this.mayEnd) return [];
-      const hasRoom = this.slotsOf(variants, undefined, []).length > 0;
+      const hasRoom = this.childrenOf(variants, undefined, []).length > 0;
       return hasRoom && canFinishText(anyLength(names), textStart(barred)) ? { names, barred } : [];
     });
   }
 
-  private slotsOf(variants: Variants, name: string | undefined, rivalValues: Value[]): Slot<ObjectProgress>[] {
-    const after = (demands: number, value?: Value): ObjectProgress => {
+  private childrenOf(variants: Variants, name: string | undefined, rivalValues: JsonValue[]): Child<ObjectProgress>[] {
+    const after = (demands: number, value?: JsonValue): ObjectProgress => {
       const missing = this.missing.filter((each) => each !== name);
       const rivals = this.rivals.filter((rival) => isSame(rival.get(name ?? ""), value));
       return new ObjectProgress(this.form, [...this.written, name ?? ""], missing, demands, rivals);
     };
-    return slotsOf(variants, this.demands, rivalValues, undefined, after);
+    return childrenOf(variants, this.demands, rivalValues, undefined, after);
   }
 }

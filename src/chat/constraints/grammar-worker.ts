@@ -19,7 +19,7 @@ export interface NextTokens {
   expected?: string;
 }
 
-const MOST_EXPECTED_BYTES = 256;
+const MAX_EXPECTED_BYTES = 256;
 
 type MatcherState = { text: Buffer; exact: Walk; plain: Walk };
 
@@ -74,7 +74,7 @@ const api = {
     const [mask, preferred] = [exact, plain].map((each) => each.advance(matcher.text, before.length));
     if (!mask || !exact.state) throw new Error("a token was written that the schema does not allow");
     const likely = plain.state ? plain : exact;
-    const expected = Buffer.from(likely.grammar.expected(likely.state as State, MOST_EXPECTED_BYTES)).toString();
+    const expected = Buffer.from(likely.grammar.expected(likely.state as State, MAX_EXPECTED_BYTES)).toString();
     return { mask, preferred, isComplete: exact.state.isComplete, expected };
   },
 

@@ -1,4 +1,4 @@
-// The texts of a shape's values, as an automaton. JSON is on one line, and members come in any order.
+// Builds the automaton that accepts the texts of a compiled schema's values. JSON is on one line, with members in any order.
 
 import type { Tags } from "../calls/tagged.ts";
 import { PYTHON, takesQuotes } from "../schemas/bare-arguments.ts";
@@ -18,14 +18,14 @@ import {
 } from "../schemas/languages.ts";
 import { compilePattern } from "../schemas/patterns.ts";
 import { type Form, type ObjectForm, type Shape, type StringForm, typeOfForm } from "../schemas/schema.ts";
-import { type Value, valueKey } from "../schemas/values.ts";
+import { type JsonValue, valueKey } from "../schemas/values.ts";
 import { CONTROL_EDGE } from "../segments.ts";
 import { Automaton, controlBytes, type Node } from "./automaton.ts";
-import { ArrayProgress, hasOtherValue, ObjectProgress, type Slot, stringsOf } from "./containers.ts";
+import { ArrayProgress, type Child, hasOtherValue, ObjectProgress, stringsOf } from "./containers.ts";
 import { jsonCharacter, lastValue } from "./json-text.ts";
 import { NumberTexts } from "./number-texts.ts";
 
-/** As JSON; a string without quotes or escapes; or an object as a call's arguments between these tags. */
+/** How a value is written: as JSON, as a string without quotes or escapes, or as a call's arguments between tags. */
 export type Style = "json" | "bare" | Tags;
 
 const languages = new Map<string, Language>();
@@ -80,12 +80,12 @@ export class Grammar extends Automaton {
     return this.ids.getOrInsertComputed(object, () => this.idCount++);
   }
 
-  /** With a key, the same place gives the same node. */
+  /** A lazy choice. With a `key`, it is cached, so that a loop returns to the same node. */
   private place(of: object, key: string | undefined, next: Node, options: () => Node[]): Node {
     return key === undefined ? this.either(options) : this.lazy(`${this.idOf(of)} ${key} ${next.id}`, options);
   }
 
-  private value(shape: Shape, barred: Value[], next: Node): Node {
+  private value(shape: Shape, barred: JsonValue[], next: Node): Node {
     const key = `${this.idOf(shape)} ${barred.map(valueKey)}`;
     const enter = (after: Node): Node[] =>
       (this.isPlain ? plainForms(shape) : shape.forms).flatMap((form) =>
@@ -94,7 +94,7 @@ export class Grammar extends Automaton {
     return this.call(key, enter, next);
   }
 
-  private form(form: Form, barred: Value[], next: Node): Node {
+  private form(form: Form, barred: JsonValue[], next: Node): Node {
     switch (form.type) {
       case "string":
         return this.quoted(form, stringsOf(barred), next);
@@ -119,8 +119,8 @@ export class Grammar extends Automaton {
     }
   }
 
-  private slot<Progress>(
-    { shape, barred, isRecalled, after }: Slot<Progress>,
+  private child<Progress>(
+    { shape, barred, isRecalled, after }: Child<Progress>,
     then: (progress: Progress) => Node,
   ): Node {
     return this.either(() => [
@@ -131,18 +131,18 @@ export class Grammar extends Automaton {
   private items(progress: ArrayProgress, next: Node): Node {
     return this.place(progress.form, progress.key, next, () => [
       ...(progress.mayEnd ? [next] : []),
-      ...progress.slots().map((slot) =>
+      ...progress.children().map((child) =>
         this.literal(
           progress.count > 0 ? ", " : "",
-          this.slot(slot, (now) => this.items(now, next)),
+          this.child(child, (now) => this.items(now, next)),
         ),
       ),
     ]);
   }
 
   /** Calls `write` for each way in which a known member may come next. */
-  private known(progress: ObjectProgress, write: (name: string, slot: Slot<ObjectProgress>) => Node): Node[] {
-    const members = progress.names().flatMap((name) => progress.slots(name).map((slot) => write(name, slot)));
+  private known(progress: ObjectProgress, write: (name: string, child: Child<ObjectProgress>) => Node): Node[] {
+    const members = progress.names().flatMap((name) => progress.children(name).map((child) => write(name, child)));
     // Models keep to the schema's order.
     for (let node: Node | undefined = members[0]; node?.byte !== undefined; node = node.next) node.isUsual = true;
     return members;
@@ -151,13 +151,13 @@ export class Grammar extends Automaton {
   private members(progress: ObjectProgress, next: Node): Node {
     return this.place(progress.form, progress.key, next, () => {
       const lead = progress.written.length > 0 ? ", " : "";
-      const value = (slot: Slot<ObjectProgress>): Node => this.slot(slot, (now) => this.members(now, next));
-      const recalled = this.recall((text) => progress.slots(lastValue(text.subarray(0, -2)) as string).map(value));
+      const value = (child: Child<ObjectProgress>): Node => this.child(child, (now) => this.members(now, next));
+      const recalled = this.recall((text) => progress.children(lastValue(text.subarray(0, -2)) as string).map(value));
       const otherName = ({ names, barred }: { names: Language; barred: string[] }): Node =>
         this.literal(`${lead}"`, this.text(anyLength(names), textStart(barred), true, this.literal('": ', recalled)));
       return [
         ...(progress.mayEnd ? [next] : []),
-        ...this.known(progress, (name, slot) => this.literal(`${lead}${JSON.stringify(name)}: `, value(slot))),
+        ...this.known(progress, (name, child) => this.literal(`${lead}${JSON.stringify(name)}: `, value(child))),
         ...progress.unlisted(this.isPlain).map(otherName),
       ];
     });
@@ -186,13 +186,13 @@ export class Grammar extends Automaton {
 
   private elements(progress: ObjectProgress, tags: Tags, next: Node): Node {
     return this.place(progress.form, `tags ${progress.key}`, next, () => {
-      const value = ({ shape, after }: Slot<ObjectProgress>): Node =>
+      const value = ({ shape, after }: Child<ObjectProgress>): Node =>
         this.either(() => [this.element(shape, tags, this.elements(after(), tags, next))]);
       // A name is known only once the first byte of the tag after it has come.
       const [key, middle] = [tags.key, tags.string].map(tagBytes);
       const recalled = this.recall((text) => {
         const name = text.toString("utf8", text.lastIndexOf(key) + key.length, text.length - 1);
-        return this.step(this.stateAt(progress.slots(name).map(value)), middle[0])?.nodes ?? [];
+        return this.step(this.stateAt(progress.children(name).map(value)), middle[0])?.nodes ?? [];
       });
       const otherNames = progress.unlisted(this.isPlain).flatMap(({ names, barred }) => {
         const set = anyLength(intersection(names, namesBetween(tags), UNLIMITED));
@@ -202,7 +202,7 @@ export class Grammar extends Automaton {
       const endings = progress.written.length === 0 && tags.none ? [next, this.literal(tags.none, next)] : [next];
       return [
         ...(progress.mayEnd ? endings : []),
-        ...this.known(progress, (name, slot) => this.tag(tags.key, this.literal(name, value(slot)))),
+        ...this.known(progress, (name, child) => this.tag(tags.key, this.literal(name, value(child)))),
         ...otherNames,
       ];
     });

@@ -2,7 +2,7 @@
 
 import { range } from "../../util/units.ts";
 import { hasCode, intersect, type Ranges, windowOf, without } from "../schemas/ranges.ts";
-import { parseValue, type Value } from "../schemas/values.ts";
+import { type JsonValue, parseValue } from "../schemas/values.ts";
 import type { Automaton, Node } from "./automaton.ts";
 
 const SHORT_ESCAPES = Object.entries({
@@ -70,7 +70,7 @@ export function jsonCharacter(automaton: Automaton, chars: Ranges, next: Node): 
 }
 
 /** The value that valid JSON ends with, found from its end. */
-export function lastValue(text: Buffer): Value {
+export function lastValue(text: Buffer): JsonValue {
   const characterAt = (at: number): string => String.fromCharCode(text[at]);
   const isQuote = (at: number): boolean => {
     let before = at;
@@ -85,5 +85,5 @@ export function lastValue(text: Buffer): Value {
       if (character === '"') while (!isQuote(--start));
       else depth += Number("]}".includes(character)) - Number("[{".includes(character));
     }
-  return parseValue(text.toString("utf8", start)) as Value;
+  return parseValue(text.toString("utf8", start)) as JsonValue;
 }

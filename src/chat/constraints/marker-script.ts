@@ -3,7 +3,7 @@
 import { type CallSyntax, callEnd, callStart, callsEnd, callsStart } from "../calls/syntax.ts";
 import type { Constraints, Script, Writer, Writing } from "./writer.ts";
 
-/** `firsts` is what is left to write of the first call's start, for each tool that it can still be. */
+/** Writes calls. `firsts` has, for each tool that is still possible, the rest of the first call's opening tokens. */
 async function* constrainedCalls(
   w: Writer,
   syntax: CallSyntax,

@@ -1,4 +1,4 @@
-// Sets of tokens, a bit each, by what their bytes are.
+// Token masks, with one bit for each id, and the masks for free text.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { range } from "../../util/units.ts";
@@ -19,7 +19,7 @@ export function withoutTokens(mask: Mask, ids: Iterable<number>): Mask {
   return fewer;
 }
 
-/** Between characters it is 0. Inside one, it has the bytes that are left, and the range of the next. */
+/** A UTF-8 decoder's state: 0 between characters, or else the bytes that are left and the range of the next one. */
 export type Utf8State = number;
 const pending = (left: number, low: number = 0x80, high: number = 0xbf): Utf8State => (left << 16) | (low << 8) | high;
 const BROKEN = -1;
@@ -60,7 +60,7 @@ export class Masks {
     );
   }
 
-  /** The tokens that complete `spelling` after its start `begun`, each with what it has beyond that. Both are ASCII. */
+  /** The tokens that complete the ASCII text `spelling` after its prefix `begun`, each with the text that it adds beyond. */
   completing(spelling: string, begun: string): Map<number, string> {
     return this.completions.getOrInsertComputed(`${begun} ${spelling}`, () => {
       const texts = this.ordinary().map(

@@ -1,4 +1,4 @@
-// Lets a constrained reply mention a call. Its script takes every opening for the start of one, and would force the rest.
+// Lets a constrained reply mention a call's opening marker in prose. Its script alone would force a whole call after it.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { range } from "../../util/units.ts";
@@ -14,7 +14,7 @@ function proseTokensOf(tokenizer: Tokenizer): number[] {
   return proseTokens.getOrInsertComputed(tokenizer, () => range(tokenizer.size).filter(isProse));
 }
 
-/** Follows `script`, and after each mention the one that `resume` gives, which starts in free text. */
+/** Follows `script`. After each mention it switches to a new one from `resume`, which starts in free text. */
 export async function* withMentions(
   script: Writing,
   resume: () => Writing,

@@ -1,8 +1,9 @@
-// The texts of the numbers in a set, a character at a time. Every number has its plain digits, and most have an exponent too.
+// Which characters may come next in a number that must lie in a set. A number is written in plain digits or with an
+// exponent.
 
 import {
   bounded,
-  compare,
+  compareDecimals,
   type Decimal,
   decimal,
   decimalKey,
@@ -19,7 +20,7 @@ import {
 
 /** An exponent stays within what a double can hold, so that no client reads a short text as zero or infinity. */
 const MAX_EXPONENT = 307;
-/** Programs write an exponent from here on, so a first digit may count on one. Other exponents only follow digits that fit. */
+/** The exponents that programs write. Only these may bring digits into range that would not fit without an exponent. */
 const USUAL_EXPONENTS = [
   [-MAX_EXPONENT, -5],
   [16, MAX_EXPONENT],
@@ -37,18 +38,19 @@ export class NumberTexts {
   /** The texts of the set's one number, if it has just one. */
   only(): string[] | undefined {
     const { low, high } = this.set;
-    if (!low || !high || compare(low.limit, high.limit) !== 0) return undefined;
+    if (!low || !high || compareDecimals(low.limit, high.limit) !== 0) return undefined;
     const power = magnitude(low.limit);
     const hasExponent = power < -4 || (power > 20 && low.limit.exponent > 20);
     const mantissa = plainDigits({ ...low.limit, exponent: low.limit.exponent - power });
     return [plainDigits(low.limit), ...(hasExponent ? [`${mantissa}e${power}`] : [])];
   }
 
-  /** A text that may go on in just the same ways. If only a number's sign matters, its other digits are all alike. */
+  /** A canonical text with the same continuations. If only the sign is constrained, significant digits all become 1. */
   alike(text: string): string {
     const { low, high, step, notSteps } = this.set;
     const isBounded = [low, high].some((bound) => bound && bound.limit.digits !== 0n);
-    if (isBounded || notSteps.length > 0 || this.barred.size > 0 || (step && compare(step, ONE) !== 0)) return text;
+    if (isBounded || notSteps.length > 0 || this.barred.size > 0 || (step && compareDecimals(step, ONE) !== 0))
+      return text;
     return text.replace(/^([-0.]*)([\d.]*)/, (_, zeros: string, rest: string) => zeros + rest.replace(/\d/g, "1"));
   }
 
@@ -102,7 +104,7 @@ export class NumberTexts {
     const first = digits === 0n ? least : Math.max(...smallest) - magnitude(decimal(digits, -places));
     for (let shift = Math.max(least, first); shift <= most; shift++) {
       const from = decimal(digits, shift - places);
-      if (far && compare(from, far) > 0) return false;
+      if (far && compareDecimals(from, far) > 0) return false;
       if (this.hasBetween(from, decimal(digits + 1n, shift - places), isNegative)) return true;
       if (far && far.digits === 0n) return false;
     }

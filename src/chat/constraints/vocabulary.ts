@@ -1,4 +1,5 @@
-// A vocabulary in the order of its bytes, so that tokens which start alike share their walk through an automaton.
+// Finds the tokens that an automaton allows. Tokens are sorted by their bytes, so that those with a common prefix share a
+// walk.
 
 import { range } from "../../util/units.ts";
 import type { Automaton, State } from "./automaton.ts";
@@ -18,7 +19,7 @@ export function packTokens(tokens: Uint8Array[]): PackedTokens {
 
 export class SortedVocabulary {
   private readonly order: Int32Array;
-  /** For each in order, the bytes that it shares with the one before. */
+  /** For each token in `order`, the length of the prefix that it shares with the one before. */
   private readonly shared: Int32Array;
   /** The tokens again, in order, so that a walk reads memory from start to end. */
   private readonly sorted: PackedTokens;
@@ -46,7 +47,7 @@ export class SortedVocabulary {
     const { bytes, starts } = this.sorted;
     const mask = new Uint32Array(Math.ceil((this.tokens.starts.length - 1) / 32));
     const path: State[] = [state];
-    // How far the last token got.
+    // How many bytes of the previous token the automaton accepted.
     let reached = 0;
     let dependsOnText = false;
     for (let at = 0; at < order.length; at++) {

@@ -1,16 +1,17 @@
-// Writes a reply together with the model: some tokens are put in, and the rest are sampled from those that are allowed.
+// The steps of constrained decoding. A chat format's script is a generator made of these steps, each of which inserts tokens
+// or lets the model sample under a mask.
 
 import type { Steer } from "../../api/session.ts";
 import { WasteError } from "../../util/errors.ts";
 import { range } from "../../util/units.ts";
-import { begunIn, type PlainOpening } from "../calls/syntax.ts";
+import { type PlainOpening, partialMatch } from "../calls/syntax.ts";
 import type { Shape } from "../schemas/schema.ts";
 import { encodeSegments, joinTexts, type Segment } from "../segments.ts";
 import type { Style } from "./grammar.ts";
 import type { Grammars } from "./grammars.ts";
 import { afterBytes, hasToken, type Masks, withoutTokens, withTokens } from "./masks.ts";
 
-/** It yields how to go on, and gets the last token that this gave. */
+/** Yields each step, and is resumed with the last token that the step produced. */
 export type Writing<Result = void> = AsyncGenerator<Steer, Result, number>;
 
 /** What a reply must be, after any thinking. */
@@ -21,7 +22,7 @@ export interface Constraints {
   earlierCalls: number;
   /** The reply goes on from text that the prompt ends with. */
   isContinued: boolean;
-  /** Of the text. */
+  /** The schema of the reply's text. */
   answer: Shape | undefined;
   /** The tokens that end a reply, the usual one first. */
   ends: number[];
@@ -64,7 +65,7 @@ export class Writer {
     return insert.length > 1 ? yield { insert: insert.slice(1) } : token;
   }
 
-  /** Lets the model pick one of these runs of tokens, none of which starts another. Gives its index. */
+  /** Lets the model pick one of these token sequences, and returns its index. */
   async *choose(options: number[][]): Writing<number> {
     let open = [...options.keys()];
     for (let at = 0; ; at++) {
@@ -79,7 +80,7 @@ export class Writer {
     }
   }
 
-  /** Any text, up to one of these control tokens, which it gives. After `most` tokens it puts in the first of them. */
+  /** Free text up to one of the control tokens `until`, which is returned. After `most` tokens, the first is inserted. */
   async *text(until: readonly number[], most: number = Number.POSITIVE_INFINITY): Writing<number> {
     const { masks } = this;
     for (let [state, count] = [0, 0]; ; count++) {
@@ -91,8 +92,8 @@ export class Writer {
   }
 
   /**
-   * The same, but it also ends where the text spells an opening. A token may go past that only as `mayFollow` allows, and
-   * then what it has beyond is given in the place of a token.
+   * Like `text`, but also ends where the text spells a call's plain opening. The last token may reach past the opening
+   * only as `mayFollow` allows, and the text that it has beyond is returned in place of an id.
    */
   async *textOrOpening(
     until: readonly number[],
@@ -108,7 +109,7 @@ export class Writer {
       const token = yield { allowed: withTokens(withoutTokens(masks.of(state), barred), state === 0 ? until : []) };
       if (until.includes(token) || completing.has(token)) return completing.get(token) ?? token;
       state = afterBytes(state, masks.tokenizer.bytesOf(token));
-      begun = begunIn(begun + Buffer.from(masks.tokenizer.bytesOf(token)).toString(), spelling);
+      begun = partialMatch(begun + Buffer.from(masks.tokenizer.bytesOf(token)).toString(), spelling);
     }
   }
 
@@ -121,8 +122,8 @@ export class Writer {
   }
 
   /**
-   * Text that fits a schema, and after it `then`, whose first token the text must not be able to go on with. Gives false
-   * if the model picks `instead` as the first token. `begun` is the first token, if that is written already.
+   * Writes a value that fits a schema, followed by `then`, whose first token must not be able to continue the value.
+   * Returns false if the model starts with the token `instead`. `begun` is the first token, if that is already written.
    */
   async *value(
     schema: Shape,

@@ -26,7 +26,7 @@ async function* constrainedArguments(w: Writer, tool: Shape): Writing {
   for (let progress = ObjectProgress.start(form, []); ; ) {
     const options = (isList ? progress.names() : []).flatMap((key) =>
       progress
-        .slots(key)
+        .children(key)
         .flatMap(({ shape, after }) =>
           [...Map.groupBy(shape.forms, typeOfForm)].map(([type, forms]) => ({ key, type, shape: { forms }, after })),
         ),

@@ -16,15 +16,14 @@ const found = new WeakMap<object, ChatFormat | undefined>();
 /** Undefined for a model that only continues text. */
 export function chatFormat(files: Pick<ModelFiles, "stored" | "tokenizer">): ChatFormat | undefined {
   const { stored, tokenizer } = files;
-  if (!found.has(files)) found.set(files, tokenizer && detectFormat(stored.readFile, stored.folder, tokenizer));
-  return found.get(files);
+  return found.getOrInsertComputed(files, () => tokenizer && detectFormat(stored.readFile, stored.folder, tokenizer));
 }
 
-/** `folder` is for messages. */
+/** Chooses the format from a model's files and control tokens. `folder` names the model in errors. */
 export function detectFormat(read: ReadFile, folder: string, tokenizer: Tokenizer): ChatFormat | undefined {
   const [file, source] = [read("chat.json"), path.join(folder, "chat.json")];
   const markup = file && readRoleMarkup(file, source, tokenizer);
-  // A chat.json that nobody has changed stands for the whole of its model's format.
+  // An unchanged stock chat.json covers only a part of its model's format, so the built-in format is used instead.
   if (markup && ![K3_MARKUP, KIMI_LINEAR_MARKUP].some((stock) => Bun.deepEquals(markup, stock)))
     return roleMarkupFormat(markup, source, tokenizer);
   return (

@@ -1,4 +1,4 @@
-// What differs between the two dialects of DSML. The models were trained on these exact notes.
+// What differs between the prompts of DeepSeek-V3.2 and V4. The models were trained on these exact texts.
 
 import { DSML } from "../calls/syntax.ts";
 import { THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
@@ -7,11 +7,11 @@ import { control } from "../segments.ts";
 export interface Dialect {
   /** The element around a reply's calls. */
   block: string;
-  /** Around the tools' schemas. The first has control tokens, written with `control`. */
+  /** The texts around the tools' schemas. The first has control tokens, marked with `control`. */
   beforeTools: string;
   afterTools: string;
   /** Opens the prompt for the effort `max`. */
-  mostEffort?: string;
+  maxEffortNote?: string;
   thinksUnasked: boolean;
   /** Tools' results are part of a user's turn, and a conversation with tools keeps all its thinking. */
   resultsAreUsers: boolean;
@@ -35,7 +35,7 @@ const example = (block: string, name: string): string =>
   ].join("\n");
 
 /** DeepSeek-V3.2's. */
-export const FIRST_DIALECT: Dialect = {
+export const V32_DIALECT: Dialect = {
   block: "function_calls",
   beforeTools: [
     "## Tools",
@@ -53,7 +53,7 @@ export const FIRST_DIALECT: Dialect = {
 };
 
 /** DeepSeek-V4's. */
-export const SECOND_DIALECT: Dialect = {
+export const V4_DIALECT: Dialect = {
   block: "tool_calls",
   beforeTools: [
     "## Tools",
@@ -65,7 +65,7 @@ export const SECOND_DIALECT: Dialect = {
     "### Available Tool Schemas\n\n",
   ].join("\n\n"),
   afterTools: "\n\nYou MUST strictly follow the above defined tool name and parameter schemas to invoke tool calls.\n",
-  mostEffort: [
+  maxEffortNote: [
     "Reasoning Effort: Absolute maximum with no shortcuts permitted.",
     "You MUST be very thorough in your thinking and comprehensively decompose the problem to resolve the root cause, rigorously stress-testing your logic against all potential paths, edge cases, and adversarial scenarios.",
     "Explicitly write out your entire deliberation process, documenting every intermediate step, considered alternative, and rejected hypothesis to ensure absolutely no assumption is left unchecked.\n\n",

@@ -10,29 +10,29 @@ import type { ChatFormat, RenderOptions } from "../format.ts";
 import { type Message, textOf } from "../messages.ts";
 import { MarkerParser, THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { pythonJson } from "../python-json.ts";
-import { BREAKPOINT, encodeSegments, joinTexts, marked, type Segment } from "../segments.ts";
-import { type Dialect, FIRST_DIALECT, RESPONSE_FORMAT, SECOND_DIALECT } from "./dsml-dialects.ts";
+import { BREAKPOINT, encodeSegments, joinTexts, type Segment, splitControls } from "../segments.ts";
+import { type Dialect, RESPONSE_FORMAT, V4_DIALECT, V32_DIALECT } from "./dsml-dialects.ts";
 import { withInstructions, withOneSystem } from "./instructions.ts";
 
 const MARKERS = ["<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>", "<｜User｜>", "<｜Assistant｜>"];
 const [BEGIN, END, USER, ASSISTANT] = MARKERS;
-/** Only the second dialect's vocabulary has it. */
+/** Only V4's vocabulary has this token. */
 const REMINDER = "<｜latest_reminder｜>";
 
 function* preamble(system: Message | undefined, options: RenderOptions, dialect: Dialect): Generator<Segment> {
   const { tools = [], think, responseFormat } = options;
   yield { markup: BEGIN };
-  if (think === "max" && dialect.mostEffort) yield { text: dialect.mostEffort };
+  if (think === "max" && dialect.maxEffortNote) yield { text: dialect.maxEffortNote };
   if (system) yield { text: textOf(system) };
   if (tools.length > 0) {
     const schemas = tools.map((tool) => pythonJson(tool.function)).join("\n");
-    yield* [...marked(`\n\n${dialect.beforeTools}`), { text: schemas + dialect.afterTools }];
+    yield* [...splitControls(`\n\n${dialect.beforeTools}`), { text: schemas + dialect.afterTools }];
   }
   if (responseFormat?.type === "json_schema")
     yield { text: `\n\n${RESPONSE_FORMAT}${pythonJson(responseFormat.schema)}` };
 }
 
-/** A user's message or a tool's result, which the second dialect joins to one before it. */
+/** A user's message or a tool's result. V4 joins it to one that comes right before it. */
 function* input(messages: readonly Message[], at: number, { resultsAreUsers }: Dialect): Generator<Segment> {
   const [before, role, after] = [-1, 0, 1].map((step) => messages[at + step]?.role);
   const text = textOf(messages[at]);
@@ -51,7 +51,7 @@ function* input(messages: readonly Message[], at: number, { resultsAreUsers }: D
 /** Undefined if the tokenizer lacks the format's tokens. */
 export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   if (!tokenizer.hasControls([...MARKERS, DSML, THINK_OPEN, THINK_CLOSE])) return undefined;
-  const dialect = tokenizer.hasControls([REMINDER]) ? SECOND_DIALECT : FIRST_DIALECT;
+  const dialect = tokenizer.hasControls([REMINDER]) ? V4_DIALECT : V32_DIALECT;
   const syntax = dsmlCalls(dialect.block);
   const endThinking = tokenizer.encodeMarkup(THINK_CLOSE);
   const thinks = ({ think }: RenderOptions): boolean => (think ? think !== "off" : dialect.thinksUnasked);
@@ -90,7 +90,7 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
           ...reply(message, thinks(options) && (keepsAll || at > lastUser), isBegun),
         ];
       else yield* input(messages, at, dialect);
-      // In the first dialect, the model's turn is opened even if a user's message comes in its place.
+      // V3.2 opens the model's turn even if another user message comes in its place.
       if (!resultsAreUsers && message.role !== "assistant" && messages[at + 1]?.role === "user")
         yield* [...opening(at + 1), { markup: THINK_CLOSE }];
     }

@@ -13,16 +13,16 @@ import { Renderer } from "./renderer.ts";
 import { withoutStrayResults } from "./repairs.ts";
 import type { ChatTemplate } from "./template.ts";
 
-/** The template shows one call of a message, with either thinking or text, and takes a result to be of the last call. */
+/** Splits up calls, since the template shows one per message, with either thinking or text, and then its result. */
 function printableMessages(messages: readonly Message[]): Message[] {
-  // A reply's own tokens have headers, which the template writes again.
+  // Generated ids are dropped, because they contain headers that the template writes again.
   return oneCallEach(withoutStrayResults(messages)).map(({ generated: _, ...message }) => {
     if (!message.toolCalls?.length) return message;
     return { ...message, content: "", reasoning: [message.reasoning, textOf(message)].filter(Boolean).join("\n\n") };
   });
 }
 
-/** The template fails on a tool without a description, and on a choice whose default is no string. */
+/** Mends a tool on which the template would fail: one with no description, or an enum whose default is not a string. */
 function printable(tool: Tool): Tool {
   const { description, parameters } = tool.function;
   const { properties } = Object(parameters);

@@ -1,11 +1,11 @@
-// What K3's format has notes for, and other formats have to say in words.
+// Adds instructions in plain words for what a chat format has no syntax for: a response format, or a list of tools.
 
 import type { RenderOptions } from "../format.ts";
 import type { Message, Tool } from "../messages.ts";
 import { hasImage, partsOf, preambleLength, textOf } from "../messages.ts";
 import { pythonJson } from "../python-json.ts";
 
-/** A reply is held to its format whatever the prompt says, but a model that was told writes a better one. */
+/** Asks for JSON in the prompt. The grammar enforces it anyway, but a model that was told writes a better answer. */
 export function withInstructions(
   messages: readonly Message[],
   { responseFormat, continues }: RenderOptions,
@@ -22,7 +22,7 @@ export function withInstructions(
   return [...messages.slice(0, -1), { ...last, content }];
 }
 
-/** For a model that can call tools, and whose template does not show them. */
+/** Lists the tools in the system message, for a model that can call tools but whose template does not show them. */
 export function withToolList(messages: readonly Message[], tools: readonly Tool[]): readonly Message[] {
   const list = `You can call these tools:\n${tools.map((tool) => pythonJson(tool)).join("\n")}`;
   const [first, ...rest] = messages;
@@ -30,7 +30,7 @@ export function withToolList(messages: readonly Message[], tools: readonly Tool[
   return [{ ...first, content: `${textOf(first)}\n\n${list}` }, ...rest];
 }
 
-/** For a format with room for one system message, at the start. The first ones are joined, and later ones become a user's. */
+/** Joins the leading system messages and turns later ones into a user's, for a format that has room for only one. */
 export function withOneSystem(messages: readonly Message[]): readonly Message[] {
   const count = preambleLength(messages);
   const first =

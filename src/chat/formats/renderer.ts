@@ -1,4 +1,4 @@
-// From messages to a prompt, through a Jinja template.
+// Turns messages into a prompt by rendering a Jinja template.
 
 import type { Picture } from "../../image/picture.ts";
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
@@ -8,7 +8,7 @@ import { declareTools } from "../calls/declarations.ts";
 import { withOwnIds } from "../calls/history.ts";
 import { type CallSyntax, writeCalls } from "../calls/syntax.ts";
 import { checkNames, membersOf } from "../calls/tagged.ts";
-import { effortAmong, type RenderOptions } from "../format.ts";
+import { nearestEffort, type RenderOptions } from "../format.ts";
 import { str } from "../jinja/python/printing.ts";
 import { strip } from "../jinja/python/strings.ts";
 import { compare, type Dict, fromJson, type Value } from "../jinja/python/values.ts";
@@ -16,14 +16,14 @@ import { tryParse } from "../json.ts";
 import { hasImage, type Message, partsOf, preambleLength, type Tool, textOf } from "../messages.ts";
 import { THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { type ChatPrompt, IMAGE_PLACE, joinTexts } from "../segments.ts";
+import { ESCAPE, escapeSpecialTokens, SPLICE, unescapeSpecialTokens } from "./escape.ts";
 import { withInstructions, withOneSystem, withToolList } from "./instructions.ts";
 import { isKimiTokenizer } from "./kimi-linear.ts";
 import type { TemplateTraits } from "./probe.ts";
-import { ESCAPE, protect, restore, SPLICE } from "./protect.ts";
 import { type History, renderRepaired, withoutStrayResults } from "./repairs.ts";
 import type { ChatTemplate } from "./template.ts";
 
-/** Ends a message that is to be continued. If the template drops its space, the message loses its own. */
+/** Marks the end of a message that is to be continued. Its trailing space shows whether the template trims content. */
 const OPEN_END = `${ESCAPE}end `;
 
 function upToOpenEnd(text: string): string {
@@ -34,7 +34,7 @@ function upToOpenEnd(text: string): string {
 
 function withKeysSorted(value: Value): Value {
   if (!(value instanceof Map)) return Array.isArray(value) ? value.map(withKeysSorted) : value;
-  const keys = [...value.keys()].sort((a, b) => compare(restore(str(a)), restore(str(b))));
+  const keys = [...value.keys()].sort((a, b) => compare(unescapeSpecialTokens(str(a)), unescapeSpecialTokens(str(b))));
   return new Map(keys.map((key) => [key, withKeysSorted(value.get(key))]));
 }
 
@@ -88,7 +88,7 @@ export class Renderer {
     // Some templates insist on a user's message.
     const afterPreamble = (): number | undefined =>
       (preamble > 0 ? breakpointAfter(preamble) : undefined) ??
-      breakpointAfter(preamble, [this.view({ role: "user", content: "" }, 0, options)]);
+      breakpointAfter(preamble, [this.messageDict({ role: "user", content: "" }, 0, options)]);
     const breakpoints = [
       preamble > 0 || tools ? afterPreamble() : undefined,
       breakpointAfter(messages.length - Number(options.continues === true)),
@@ -99,16 +99,16 @@ export class Renderer {
 
   private render({ messages, tools }: History, options: RenderOptions): Rendering {
     const { date = new Date(), continues } = options;
-    const views = messages.map((message, index) => this.view(message, index, options));
-    const last = views[views.length - 1];
+    const dicts = messages.map((message, index) => this.messageDict(message, index, options));
+    const last = dicts[dicts.length - 1];
     if (continues) last.set("content", str(last.get("content")) + OPEN_END);
     const variables = this.variables(options, tools);
     const render = (shown: Dict[], open: boolean): string =>
       this.template.render(new Map([...variables, ["messages", shown], ["add_generation_prompt", open]]), date);
     return {
       messages,
-      text: continues ? upToOpenEnd(render(views, false)) : render(views, options.open !== false),
-      renderStart: (count, more = []) => render([...views.slice(0, count), ...more], false),
+      text: continues ? upToOpenEnd(render(dicts, false)) : render(dicts, options.open !== false),
+      renderStart: (count, more = []) => render([...dicts.slice(0, count), ...more], false),
     };
   }
 
@@ -122,12 +122,12 @@ export class Renderer {
     const chosen = {
       documents: null,
       ...(think && { enable_thinking: think !== "off", thinking: think !== "off" }),
-      reasoning_effort: effortAmong(think, has),
+      reasoning_effort: nearestEffort(think, has),
       tools_ts_str: tools && source.includes("tools_ts_str") ? declareTools(tools) : undefined,
     };
-    const named = [chosen, templateVariables].flatMap((each) => [...(this.safe(each) as Map<string, Value>)]);
+    const named = [chosen, templateVariables].flatMap((each) => [...(this.escaped(each) as Map<string, Value>)]);
     // Moonshot's tokenizer class sorts the tools' keys at every depth before the template sees them.
-    const shown = this.safe(tools ?? null);
+    const shown = this.escaped(tools ?? null);
     return [...named, ["tools", isKimiTokenizer(this.tokenizer) && !asGiven ? withKeysSorted(shown) : shown]];
   }
 
@@ -144,20 +144,22 @@ export class Renderer {
     return this.traits.showsImages && hasImage(message) && this.tokenizer.controlId(IMAGE_PLACE) !== undefined;
   }
 
-  /** Neighbouring texts are joined first, since together they could spell a control token. */
+  /** A message's parts for a template. Adjacent texts are joined first, since together they could spell a control token. */
   private partsShown(message: Message): Value[] {
     const segments = partsOf(message).map((part, at, all) =>
       part.type === "image" ? { image: part.image } : { text: (all[at - 1]?.type === "text" ? "\n" : "") + part.text },
     );
-    return joinTexts(segments).map((each) => this.safe("text" in each ? { type: "text", ...each } : { type: "image" }));
+    return joinTexts(segments).map((each) =>
+      this.escaped("text" in each ? { type: "text", ...each } : { type: "image" }),
+    );
   }
 
-  private safe(value: unknown): Value {
-    return fromJson(value, (text) => protect(text, this.tokenizer));
+  private escaped(value: unknown): Value {
+    return fromJson(value, (text) => escapeSpecialTokens(text, this.tokenizer));
   }
 
-  /** A message as templates expect it. They drop old reasoning in their own ways, so only a plain reply keeps its tokens. */
-  private view(message: Message, index: number, options: RenderOptions): Dict {
+  /** A message as templates expect it. Each drops old reasoning in its own way, so only a plain reply keeps its ids. */
+  private messageDict(message: Message, index: number, options: RenderOptions): Dict {
     const { role, name, reasoning, toolCalls = [], toolCallId, generated } = message;
     const { syntax, traits } = this;
     const isPlain = generated?.ids.length && !generated.thinking && !reasoning && toolCalls.length === 0;
@@ -182,20 +184,20 @@ export class Renderer {
       tool_calls: calls.length > 0 ? calls : undefined,
     };
     if (this.showsImageOf(message))
-      return new Map([["content", this.partsShown(message)], ...(this.safe(known) as Dict)]);
+      return new Map([["content", this.partsShown(message)], ...(this.escaped(known) as Dict)]);
     const written = syntax && !traits.showsCalls ? writeCalls(syntax, toolCalls, 0) : [];
     const tail = written.map((segment) =>
-      "markup" in segment ? segment.markup : "text" in segment ? protect(segment.text, this.tokenizer) : "",
+      "markup" in segment ? segment.markup : "text" in segment ? escapeSpecialTokens(segment.text, this.tokenizer) : "",
     );
     const content = isPlain
       ? `${SPLICE}${index}${SPLICE}`
-      : protect(
+      : escapeSpecialTokens(
           textOf(message),
           this.tokenizer,
           role === "assistant" && traits.splitsThinking ? [THINK_OPEN, THINK_CLOSE] : [],
         ) + tail.join("");
     const isNone = content === "" && calls.length > 0 && traits.callsNeedNullContent;
-    return new Map([["role", role], ["content", isNone ? null : content], ...(this.safe(known) as Dict)]);
+    return new Map([["role", role], ["content", isNone ? null : content], ...(this.escaped(known) as Dict)]);
   }
 
   private encode(text: string, messages: readonly Message[], images: readonly Picture[]): number[] {
@@ -206,7 +208,9 @@ export class Renderer {
         : piece
             .split(SPLICE)
             .flatMap((part, at) =>
-              at % 2 ? (messages[Number(part)]?.generated?.ids ?? []) : this.tokenizer.encode(restore(part)),
+              at % 2
+                ? (messages[Number(part)]?.generated?.ids ?? [])
+                : this.tokenizer.encode(unescapeSpecialTokens(part)),
             ),
     );
   }

@@ -1,5 +1,5 @@
-// Histories that a template refuses. Agents compact and edit theirs, so one may start anywhere and break any template's
-// rules of order. It is then changed as little as makes the template accept it, and keeps all its text.
+// Repairs histories that a template refuses. Agents compact and edit their histories, which may then break a template's
+// rules of order. A history is changed only as far as the template needs, and keeps all its text.
 
 import { oneCallEach } from "../calls/history.ts";
 import { membersOf } from "../calls/tagged.ts";
@@ -114,7 +114,7 @@ const withRoleAsUser = (role: "system" | "tool"): Repair =>
     return withTurnsJoined(messages.map((each) => (each.role === role ? asUser(each) : each)));
   });
 
-/** Each leaves the rules that the earlier ones met intact. */
+/** In the order in which they are tried. No repair undoes an earlier one. */
 const REPAIRS: Repair[] = [
   withWholeTools,
   ofMessages(withObjectArguments),
@@ -128,7 +128,7 @@ const REPAIRS: Repair[] = [
   withRoleAsUser("tool"),
 ];
 
-/** Gives what `render` makes of the history, repaired if it throws. If no repair helps, its first error is thrown. */
+/** Renders a history, with the fewest repairs that stop `render` from throwing. If none help, throws its first error. */
 export function renderRepaired<Result>(history: History, render: (history: History) => Result): Result {
   let refusal: unknown;
   // Most repairs change nothing in a given history, so the last attempt is remembered.

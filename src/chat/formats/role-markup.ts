@@ -7,7 +7,7 @@ import { WasteError } from "../../util/errors.ts";
 import { parseJson, validate } from "../../util/files.ts";
 import { afterThinking } from "../constraints/constraints.ts";
 import { markerScript } from "../constraints/marker-script.ts";
-import { type ChatFormat, effortAmong, type RenderOptions, withLeastThinking } from "../format.ts";
+import { type ChatFormat, nearestEffort, type RenderOptions, withLeastThinking } from "../format.ts";
 import type { Message } from "../messages.ts";
 import { partsOf, preambleLength, refuseTools } from "../messages.ts";
 import { MarkerParser } from "../parsers/marker-parser.ts";
@@ -23,11 +23,11 @@ const schema = z.object({
   user: pair,
   assistant: pair,
   open: z.string().optional(),
-  /** Before the whole conversation. */
+  /** Markup before the whole conversation. */
   prelude: optional(z.string()),
-  /** After it, if an effort is asked for. */
+  /** Markup after the prelude, if a reasoning effort is asked for. */
   effort: optional(z.string().includes("{}", "must have {} where the level goes")),
-  /** The first follows `open`. */
+  /** The control tokens around the thinking. The first is put after `open`. */
   think: optional(z.tuple([z.string(), z.string()])),
   /** What ends a reply, in the place of the assistant's suffix. */
   stop: optional(z.string()),
@@ -50,7 +50,7 @@ export const K3_MARKUP: RoleMarkup = {
 
 const kimiTurn = (role: string): [string, string] => [`<|im_${role}|>${role}<|im_middle|>`, "<|im_end|>"];
 
-/** The same of Kimi-Linear's, as the C engine's converter writes it. */
+/** Kimi-Linear's chat.json, as the C engine's converter writes it. */
 export const KIMI_LINEAR_MARKUP: RoleMarkup = {
   system: kimiTurn("system"),
   user: kimiTurn("user"),
@@ -76,7 +76,7 @@ export function readRoleMarkup(bytes: Uint8Array, source: string, tokenizer: Tok
   return pieces.length > 0 ? markup : undefined;
 }
 
-/** With no markup it is the format of a model that has none: the messages, one after another. */
+/** The format that a chat.json describes. With empty markup, the prompt is just the messages, one after another. */
 export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: Tokenizer): ChatFormat {
   const closing = markup.stop ?? markup.assistant?.[1] ?? "";
   const [first] = tokenizer.splitMarkup(closing);
@@ -94,7 +94,7 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
   function* segments(messages: readonly Message[], options: RenderOptions): Generator<Segment> {
     refuseTools(messages, options, source);
     const preamble = preambleLength(messages);
-    const effort = effortAmong((markup.think ? withLeastThinking(options) : options).think, () => true);
+    const effort = nearestEffort((markup.think ? withLeastThinking(options) : options).think, () => true);
     yield { markup: markup.prelude ?? "" };
     if (effort && markup.effort)
       yield { markup: markup.effort.replace("{}", effort[0].toUpperCase() + effort.slice(1)) };

@@ -29,7 +29,7 @@ export interface ChatTemplate {
   render: Render;
 }
 
-/** The one that transformers would take, with tools or without. Undefined if the model has none. */
+/** The template that transformers would choose for a request with or without tools. Undefined if the model has none. */
 export function readTemplate(read: ReadFile, folder: string, hasTools: boolean = false): ChatTemplate | undefined {
   const json = (name: string): z.output<typeof schema> => {
     const bytes = read(name);

@@ -1,14 +1,17 @@
 // K3's prompts, in XTML. Only its four structural tokens and images are markup, so nothing needs to be escaped.
 
 import { bareText } from "../calls/tagged.ts";
-import { effortAmong, type RenderOptions } from "../format.ts";
+import { nearestEffort, type RenderOptions } from "../format.ts";
 import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Message, ToolCall } from "../messages.ts";
 import { partsOf, preambleLength } from "../messages.ts";
 import { COMPACT_SORTED, pythonJson } from "../python-json.ts";
 import { BREAKPOINT, type Segment } from "../segments.ts";
 
-export const [OPEN, CLOSE, SEP, END] = ["<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"];
+export const OPEN = "<|open|>";
+export const CLOSE = "<|close|>";
+export const SEP = "<|sep|>";
+export const END = "<|end_of_msg|>";
 
 // K3 was trained on these exact notes.
 const fenced = (value: unknown): string => `\`\`\`json\n${pythonJson(value, COMPACT_SORTED)}\n\`\`\``;
@@ -59,7 +62,7 @@ function argumentElements({ arguments: text }: ToolCall): Segment[] {
   );
 }
 
-/** Gives what closes the elements that a reply's own tokens leave open. */
+/** Returns the closing tags for the elements that a reply's generated tokens leave open. */
 export type Closer = (generated: NonNullable<Message["generated"]>) => Segment[];
 
 const replyHeader = (name?: string): Segment[] => open("message", { role: "assistant", name: name || undefined });
@@ -114,7 +117,7 @@ function* conversation(messages: readonly Message[], thinking: boolean, closer: 
   }
 }
 
-/** These follow the messages, and the next turn's prompt has them elsewhere. */
+/** System messages for this turn's tool choice and response format. They come after the conversation. */
 function* trailingNotes({ toolChoice, responseFormat }: RenderOptions): Generator<Segment> {
   if (typeof toolChoice === "object")
     yield* message({ role: "system" }, [{ text: `Call the tool \`${toolChoice.name}\`.` }]);
@@ -137,7 +140,7 @@ export function* xtmlSegments(
 ): Generator<Segment> {
   const { tools, think = "on" } = options;
   if (tools?.length) yield* note("tool-declare", TOOLS + fenced(tools));
-  const effort = effortAmong(think, (level) => ["low", "high", "max"].includes(level));
+  const effort = nearestEffort(think, (level) => ["low", "high", "max"].includes(level));
   if (effort) yield* note("thinking-effort", `${EFFORT}\`thinking_effort=${effort}\`.`);
   const begun = options.continues ? messages.at(-1) : undefined;
   yield* conversation(begun ? messages.slice(0, -1) : messages, think !== "off", closer);

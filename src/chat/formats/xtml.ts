@@ -27,7 +27,7 @@ export function xtmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   return {
     name: "xtml",
     prompt(messages, options = {}) {
-      // Moonshot's entry point names the highest effort, unless the caller names another or gives None for it.
+      // Moonshot's code asks for the highest effort, unless the caller names another or passes None.
       const namesNone = options.templateVariables?.thinking_effort === null;
       const think = (options.think ?? "on") === "on" && !namesNone ? "max" : options.think;
       const segments = xtmlSegments(messages, { ...options, think }, closer);

@@ -28,7 +28,7 @@ export interface Expression {
   /** A `call` block gives its body as `caller`. */
   (scope: Scope, caller?: Callable): Value;
   isCall?: boolean;
-  /** Its last name, for errors. */
+  /** The last name in the expression, for error messages. */
   label?: string;
 }
 

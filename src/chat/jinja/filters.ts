@@ -11,6 +11,7 @@ import {
   asInteger,
   asPlainText,
   asText,
+  define,
   isInteger,
   isNumeric,
   isText,
@@ -22,7 +23,6 @@ import {
   type Numeric,
   REQUIRED,
   refusing,
-  taking,
   tuple,
   typeOf,
   unsupported,
@@ -34,10 +34,10 @@ import { type Filter, mapping, SEQUENCE_FILTERS } from "./sequence-filters.ts";
 const UNSUPPORTED_FILTERS = "filesizeformat pprint random striptags urlencode urlize wordwrap xmlattr".split(" ");
 const TITLE_WORD = new RegExp(String.raw`([^\-${SPACE}(\{\[<])([^\-${SPACE}(\{\[<]*)`, "gu");
 
-/** Markup stays Markup. */
+/** Changes a value's text, and keeps it marked as safe if it was. */
 const changed = (value: Value, change: (text: string) => string): Value =>
   value instanceof Markup ? new Markup(change(value.text)) : change(str(value));
-const changing = (change: (text: string) => string): Filter => taking({}, (value) => changed(value, change));
+const changing = (change: (text: string) => string): Filter => define({}, (value) => changed(value, change));
 
 function asNumber(value: Value): Numeric {
   if (!isNumeric(value)) throw new Error(`a number was expected, not ${typeOf(value)}`);
@@ -93,7 +93,7 @@ function rounded(value: Value, places: Value, method: Value): Value {
   return operate("/", typeof large === "number" ? BigInt(toWhole(large)) : large, scale);
 }
 
-const withDefault: Filter = taking({ default_value: "", boolean: false }, (value, other, ifFalse) =>
+const withDefault: Filter = define({ default_value: "", boolean: false }, (value, other, ifFalse) =>
   value === undefined || (isTrue(ifFalse) && !isTrue(value)) ? other : value,
 );
 
@@ -103,33 +103,33 @@ export const FILTERS: Record<string, Filter> = {
   map: mapping(() => FILTERS),
   default: withDefault,
   d: withDefault,
-  attr: taking({ name: REQUIRED }, (value, name) => ownAttributeOf(value, asText(name))),
+  attr: define({ name: REQUIRED }, (value, name) => ownAttributeOf(value, asText(name))),
   string: changing((text) => text),
   upper: changing((text) => text.toUpperCase()),
   lower: changing((text) => text.toLowerCase()),
   capitalize: changing(capitalize),
-  title: taking({}, (value) =>
+  title: define({}, (value) =>
     str(value).replace(TITLE_WORD, (_, first, rest) => first.toUpperCase() + rest.toLowerCase()),
   ),
-  trim: taking({ chars: null }, (value, chars) => changed(value, (text) => strip(text, chars, true, true))),
-  center: taking({ width: 80n }, (value, width) =>
+  trim: define({ chars: null }, (value, chars) => changed(value, (text) => strip(text, chars, true, true))),
+  center: define({ width: 80n }, (value, width) =>
     changed(value, (text) => asText(STRING_METHODS.center(text, [width], new Map()))),
   ),
-  replace: taking({ old: REQUIRED, new: REQUIRED, count: null }, (value, old, by, most) =>
+  replace: define({ old: REQUIRED, new: REQUIRED, count: null }, (value, old, by, most) =>
     replace(str(value), str(old), str(by), most === null ? -1 : asInteger(most)),
   ),
-  indent: taking({ width: 4n, first: false, blank: false }, indent),
-  truncate: taking({ length: 255n, killwords: false, end: "...", leeway: null }, truncate),
-  wordcount: taking({}, (value) => BigInt(str(value).match(/[\p{L}\p{N}_]+/gu)?.length ?? 0)),
+  indent: define({ width: 4n, first: false, blank: false }, indent),
+  truncate: define({ length: 255n, killwords: false, end: "...", leeway: null }, truncate),
+  wordcount: define({}, (value) => BigInt(str(value).match(/[\p{L}\p{N}_]+/gu)?.length ?? 0)),
   format(value, args, named) {
     if (args.length > 0 && named.size > 0) throw new Error("format takes its values by place or by name, not both");
     return percentFormat(isText(value) ? asPlainText(value) : str(value), named.size > 0 ? named : tuple(args));
   },
-  safe: taking({}, (value) => new Markup(str(value))),
-  escape: taking({}, escapeHtml),
-  e: taking({}, escapeHtml),
-  forceescape: taking({}, (value) => escapeHtml(str(value))),
-  tojson: taking(
+  safe: define({}, (value) => new Markup(str(value))),
+  escape: define({}, escapeHtml),
+  e: define({}, escapeHtml),
+  forceescape: define({}, (value) => escapeHtml(str(value))),
+  tojson: define(
     { ensure_ascii: false, indent: null, separators: null, sort_keys: false },
     (value, ensureAscii, indent, separators, sortKeys) =>
       dumps(value, {
@@ -139,8 +139,8 @@ export const FILTERS: Record<string, Filter> = {
         sortKeys: isTrue(sortKeys),
       }),
   ),
-  int: taking({ default: 0n, base: 10n }, integerOf),
-  float: taking({ default: 0 }, (value, otherwise) => floatOf(value) ?? otherwise),
-  abs: taking({}, (value) => (typeof value === "number" ? Math.abs(value) : abs(BigInt(asNumber(value))))),
-  round: taking({ precision: 0n, method: "common" }, rounded),
+  int: define({ default: 0n, base: 10n }, integerOf),
+  float: define({ default: 0 }, (value, otherwise) => floatOf(value) ?? otherwise),
+  abs: define({}, (value) => (typeof value === "number" ? Math.abs(value) : abs(BigInt(asNumber(value))))),
+  round: define({ precision: 0n, method: "common" }, rounded),
 };

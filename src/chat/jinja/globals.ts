@@ -7,13 +7,13 @@ import {
   asText,
   type Callable,
   type Dict,
+  define,
   dictOf,
   Instance,
   itemsOf,
   Namespace,
   REQUIRED,
   refusing,
-  taking,
   unsupported,
   type Value,
   View,
@@ -85,8 +85,8 @@ function range(args: Value[], named: Dict): View {
   return new View("range", items, [from, to, step].map(BigInt));
 }
 
-function callable(...definition: Parameters<typeof taking<undefined>>): Callable {
-  return taking(...definition).bind(undefined, undefined);
+function callable(...definition: Parameters<typeof define<undefined>>): Callable {
+  return define(...definition).bind(undefined, undefined);
 }
 
 export const globalsAt = (date: Date): Record<string, Value> => ({

@@ -72,7 +72,7 @@ class Parser extends ExpressionParser {
     return this.body(...ends);
   }
 
-  /** The same, and the name in the closing tag. */
+  /** Like `inner`, and also consumes the name of the closing tag. */
   private upTo(end: string): Statement {
     const body = this.inner(end);
     this.tokens.expect(end);
@@ -182,12 +182,6 @@ class Parser extends ExpressionParser {
     };
   }
 
-  private frameWith(names: string[]): Frame {
-    const frame = new Frame(this.frame);
-    for (const name of names) frame.use(name, false);
-    return frame;
-  }
-
   private with(): Statement {
     const names: string[] = [];
     const bindings: [Assignment, Expression][] = [];
@@ -197,7 +191,7 @@ class Parser extends ExpressionParser {
       this.tokens.expect("=");
       bindings.push([assign, this.conditional()]);
     }
-    const frame = this.frameWith(names);
+    const frame = new Frame(this.frame, names);
     const body = this.within(frame, () => this.upTo("endwith"));
     return (outer, out) => {
       const scope = new Scope(outer, frame);
@@ -213,9 +207,9 @@ class Parser extends ExpressionParser {
     const assign = this.target(names);
     tokens.expect("in");
     const source = this.tuple(() => this.logical("or"));
-    const test = tokens.take("if") ? this.within(this.frameWith(names), () => this.conditional()) : undefined;
+    const test = tokens.take("if") ? this.within(new Frame(this.frame, names), () => this.conditional()) : undefined;
     const isRecursive = Boolean(tokens.take("recursive"));
-    const [frame, elseFrame] = [this.frameWith([...names, "loop"]), new Frame(this.frame)];
+    const [frame, elseFrame] = [new Frame(this.frame, [...names, "loop"]), new Frame(this.frame)];
     const body = this.within(frame, () => this.inner("else", "endfor"), true);
     const otherwise =
       tokens.name() === "else"

@@ -5,7 +5,7 @@ import { SPACE, strip } from "./python/strings.ts";
 import { unsupported } from "./python/values.ts";
 
 /** A delimiter such as `{%` is a symbol, like an operator. */
-export interface Token {
+export interface TemplateToken {
   type: "data" | "symbol" | "name" | "string" | "integer" | "float" | "end";
   text: string;
   line: number;
@@ -21,7 +21,7 @@ const COMMENT_END = new RegExp(ending("#"), "gu");
 const BLOCK_END = new RegExp(ending("%"), "uy");
 const OUTPUT_END = new RegExp(String.raw`-\}\}${S}*|\}\}`, "uy");
 const SPACES = new RegExp(`${S}+`, "uy");
-const INSIDE_TAG: [Token["type"], RegExp][] = [
+const INSIDE_TAG: [TemplateToken["type"], RegExp][] = [
   ["float", /(?<!\.)\d+(_\d+)*((\.\d+(_\d+)*)?e[-+]?\d+(_\d+)*|\.\d+(_\d+)*)/iy],
   ["integer", /0b(_?[01])+|0o(_?[0-7])+|0x(_?[\da-f])+|[1-9](_?\d)*|0(_?0)*/iy],
   ["name", /[\p{XID_Start}_]\p{XID_Continue}*/uy],
@@ -48,7 +48,7 @@ function unquoted(literal: string): string {
 
 /** The tokens of a template, and the parser's place among them. */
 export class Tokens {
-  private readonly all: Token[] = [];
+  private readonly all: TemplateToken[] = [];
   private readonly source: string;
   /** The lexer's place in the source, and its line. */
   private offset = 0;
@@ -70,11 +70,11 @@ export class Tokens {
     this.add("end", "the end of the template");
   }
 
-  peek(ahead: number = 0): Token {
+  peek(ahead: number = 0): TemplateToken {
     return this.all[Math.min(this.index + ahead, this.all.length - 1)];
   }
 
-  next(): Token {
+  next(): TemplateToken {
     this.index++;
     return this.peek(-1);
   }
@@ -117,7 +117,7 @@ export class Tokens {
     return found?.[0];
   }
 
-  private add(type: Token["type"], text: string): void {
+  private add(type: TemplateToken["type"], text: string): void {
     this.all.push({ type, text, line: this.line });
   }
 

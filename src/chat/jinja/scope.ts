@@ -2,7 +2,7 @@
 
 import type { Value } from "./python/values.ts";
 
-/** What the parser learns of the names in one such block. */
+/** What the parser learns about the variable names in one block that has its own scope. */
 export class Frame {
   /** Whether each name's first use is an assignment outside any `if`. */
   private readonly startsAssigned = new Map<string, boolean>();
@@ -10,13 +10,18 @@ export class Frame {
   /** How many `if` blocks the parser is inside. */
   branchDepth = 0;
 
-  constructor(readonly parent?: Frame) {}
+  constructor(
+    readonly parent?: Frame,
+    parameters: string[] = [],
+  ) {
+    for (const name of parameters) this.use(name, false);
+  }
 
   use(name: string, assigns: boolean): void {
     if (!this.startsAssigned.has(name)) this.startsAssigned.set(name, assigns && this.branchDepth === 0);
   }
 
-  /** Jinja2 has these undefined until they are assigned, even if the caller gives variables of the same names. */
+  /** The names that Jinja2 treats as undefined until they are assigned, even if the caller passes variables of those names. */
   get localNames(): string[] {
     this.locals ??= [...this.startsAssigned].flatMap(([name, is]) => (is && !this.parent?.knows(name) ? name : []));
     return this.locals;
@@ -28,7 +33,7 @@ export class Frame {
 }
 
 /** What all scopes of one rendering share. Each loop pass and each macro call makes a scope, which counts as a step. */
-interface Progress {
+interface RenderProgress {
   line: number;
   steps: number;
   maxSteps: number;
@@ -38,7 +43,7 @@ export class Scope extends Map<string, Value> {
   constructor(
     private readonly parent: Scope | undefined,
     frame: Frame | undefined,
-    readonly progress: Progress = (parent as Scope).progress,
+    readonly progress: RenderProgress = (parent as Scope).progress,
   ) {
     super();
     if (++progress.steps > progress.maxSteps)

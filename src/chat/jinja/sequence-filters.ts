@@ -8,6 +8,7 @@ import {
   asText,
   compare,
   type Dict,
+  define,
   equals,
   isText,
   isTrue,
@@ -20,7 +21,6 @@ import {
   Markup,
   type Method,
   REQUIRED,
-  taking,
   tuple,
   typeOf,
   unsupported,
@@ -70,7 +70,7 @@ function pairsOf(value: Value): Value[] {
 }
 
 const extreme = (direction: number): Filter =>
-  taking({ case_sensitive: false, attribute: null }, (value, keepsCase, path) => {
+  define({ case_sensitive: false, attribute: null }, (value, keepsCase, path) => {
     const keyed = itemsOf(value).map((item) => [folding(getter(path), keepsCase)(item), item]);
     if (keyed.length === 0) return undefined;
     return keyed.reduce((best, next) => (direction * ordered(next[0], best[0]) > 0 ? next : best))[1];
@@ -99,7 +99,7 @@ export const mapping = (filters: () => Record<string, Filter>): Filter =>
   lazy(function* (value: Value, args: Value[], named: Dict) {
     if (!isTrue(value)) return;
     if (args.length === 0 && !named.has("attribute")) throw new Error("map needs a filter or an attribute");
-    const byAttribute = taking({ attribute: REQUIRED, default: null }, (item, path, otherwise) =>
+    const byAttribute = define({ attribute: REQUIRED, default: null }, (item, path, otherwise) =>
       getter(path, otherwise)(item),
     );
     for (const item of iterate(value))
@@ -148,48 +148,48 @@ function groups(value: Value, path: Value, otherwise: Value, keepsCase: Value): 
   return runs.map((run) => Group.from([getter(path, otherwise)(run[0]), run]));
 }
 
-const length: Filter = taking({}, (value) => BigInt(lengthOf(value)));
+const length: Filter = define({}, (value) => BigInt(lengthOf(value)));
 
 export const SEQUENCE_FILTERS: Record<string, Filter> = {
   length,
   count: length,
-  list: taking({}, itemsOf),
-  first: taking({}, (value) => iterate(value)[Symbol.iterator]().next().value),
-  last: taking({}, (value) => {
+  list: define({}, itemsOf),
+  first: define({}, (value) => iterate(value)[Symbol.iterator]().next().value),
+  last: define({}, (value) => {
     if (value instanceof Lazy || value instanceof Markup) throw unsupported(`the last item of a ${typeOf(value)}`);
     return itemsOf(value).at(-1);
   }),
-  reverse: taking({}, (value) => {
+  reverse: define({}, (value) => {
     const items = itemsOf(value).reverse();
     if (isText(value)) return value instanceof Markup ? new Markup(items.join("")) : items.join("");
     return value instanceof Lazy ? items : new Lazy(items.values());
   }),
-  join: taking({ d: "", attribute: null }, (value, by, path) =>
+  join: define({ d: "", attribute: null }, (value, by, path) =>
     itemsOf(value).map(getter(path)).map(str).join(str(by)),
   ),
-  items: taking(
+  items: define(
     {},
     lazy(function* (value: Value) {
       if (value !== undefined) yield* pairsOf(value);
     }),
   ),
-  sort: taking({ reverse: false, case_sensitive: false, attribute: null }, (value, reverse, keepsCase, paths) => {
+  sort: define({ reverse: false, case_sensitive: false, attribute: null }, (value, reverse, keepsCase, paths) => {
     const keys = (isText(paths) ? str(paths).split(",") : [paths]).map((path) => folding(getter(path), keepsCase));
     return sorted(itemsOf(value), (item) => keys.map((key) => key(item)), reverse);
   }),
-  dictsort: taking({ case_sensitive: false, by: "key", reverse: false }, (value, keepsCase, by, reverse) =>
+  dictsort: define({ case_sensitive: false, by: "key", reverse: false }, (value, keepsCase, by, reverse) =>
     sorted(pairsOf(value), folding(getter(lookUp({ key: 0n, value: 1n }, by, "order")), keepsCase), reverse),
   ),
   min: extreme(-1),
   max: extreme(1),
-  sum: taking({ attribute: null, start: 0n }, (value, path, start) => {
+  sum: define({ attribute: null, start: 0n }, (value, path, start) => {
     if (isText(start)) throw new Error("strings cannot be summed");
     return itemsOf(value).reduce((total: Value, item) => operate("+", total, getter(path)(item)), start);
   }),
-  unique: taking({ case_sensitive: false, attribute: null }, lazy(unique)),
-  batch: taking({ linecount: REQUIRED, fill_with: null }, lazy(batches)),
-  slice: taking({ slices: REQUIRED, fill_with: null }, lazy(columns)),
-  groupby: taking({ attribute: REQUIRED, default: null, case_sensitive: false }, groups),
+  unique: define({ case_sensitive: false, attribute: null }, lazy(unique)),
+  batch: define({ linecount: REQUIRED, fill_with: null }, lazy(batches)),
+  slice: define({ slices: REQUIRED, fill_with: null }, lazy(columns)),
+  groupby: define({ attribute: REQUIRED, default: null, case_sensitive: false }, groups),
   select: selecting(true, false),
   reject: selecting(false, false),
   selectattr: selecting(true, true),

@@ -5,6 +5,7 @@ import { str } from "./python/printing.ts";
 import { isLower, isUpper } from "./python/strings.ts";
 import {
   contains,
+  define,
   equals,
   Instance,
   isNumeric,
@@ -13,7 +14,6 @@ import {
   type Method,
   positional,
   REQUIRED,
-  taking,
   typeOf,
   unsupported,
   type Value,
@@ -30,7 +30,7 @@ const COMPARISON_NAMES: Record<string, string[]> = {
   ">=": ["ge"],
 };
 
-const plain = (test: (value: Value) => boolean): Method<Value> => taking({}, test);
+const plain = (test: (value: Value) => boolean): Method<Value> => define({}, test);
 const ofType = (...types: string[]): Method<Value> => plain((value) => types.includes(typeOf(value)));
 
 /** Whether two equal numbers, strings or lists are one object is an accident of Python's. */
@@ -60,11 +60,11 @@ export const TESTS: Record<string, Method<Value>> = {
   escaped: plain((value) => value instanceof Markup),
   odd: plain((value) => equals(operate("%", value, 2n), 1n)),
   even: plain((value) => equals(operate("%", value, 2n), 0n)),
-  divisibleby: taking({ num: REQUIRED }, (value, by) => equals(operate("%", value, by), 0n)),
+  divisibleby: define({ num: REQUIRED }, (value, by) => equals(operate("%", value, by), 0n)),
   lower: plain((value) => isLower(str(value))),
   upper: plain((value) => isUpper(str(value))),
-  sameas: taking({ other: REQUIRED }, isSame),
-  in: taking({ seq: REQUIRED }, (value, whole) => contains(whole, value)),
+  sameas: define({ other: REQUIRED }, isSame),
+  in: define({ seq: REQUIRED }, (value, whole) => contains(whole, value)),
   ...Object.fromEntries(
     Object.entries(COMPARISON_NAMES).flatMap(([operator, names]) =>
       [operator, ...names].map((name) => [name, positional({ other: REQUIRED }, COMPARISONS[operator])]),

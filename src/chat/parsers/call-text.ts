@@ -1,4 +1,4 @@
-// The text of one call in a syntax of markers, as it arrives. It tells as early as it can that the text is no call.
+// Collects the text of one tool call as it streams in, and notices as early as possible if it is not a call after all.
 
 import { hideTags, plainText } from "../calls/read-tagged.ts";
 import type { CallSyntax } from "../calls/syntax.ts";
@@ -30,7 +30,7 @@ export class CallText {
     this.isInHead = syntax.separator !== undefined;
   }
 
-  /** False if no call starts like this. */
+  /** Adds a character. Returns false if no call can start with the text so far. */
   add(character: string): boolean {
     if (this.isInHead) this.head += character;
     else this.body += character;
@@ -45,7 +45,7 @@ export class CallText {
     return /^([\p{L}\p{N}_][^\s{]*)?$/u.test(name) || this.names.some((known) => mayBeNamed(name, known));
   }
 
-  /** False if the marker ends the call. One that stands inside a value is part of that. */
+  /** Adds a marker. Returns false if it ends the call. A marker inside a value is part of that value. */
   addMarker(marker: string): boolean {
     const { open, close, separator, inner, endsInValue } = this.syntax;
     if (marker === separator && this.isInHead) this.isInHead = false;
@@ -61,7 +61,7 @@ export class CallText {
     return true;
   }
 
-  /** No calls unless all are whole. `following` is the text after a call that no marker closed. */
+  /** Parses the text, and returns no calls unless all are whole. `following` is the text after a call that no marker closed. */
   read(isClosed: boolean): { calls: Call[]; following: string } {
     const { syntax, head, body, tools = [] } = this;
     const end = isClosed ? body.length : (syntax.lengthIn?.(body) ?? body.length);
@@ -74,7 +74,7 @@ export class CallText {
     return { calls: areWhole ? calls : [], following: plainText(body.slice(end)) };
   }
 
-  /** An opening that a value only mentions is followed by that value's end, before any tag that opens. */
+  /** Whether a value holds a quoted call that is still open. After a mere mention, the next value tag is a closing one. */
   private get isInQuotedCall(): boolean {
     const start = this.quotedStarts.at(-1);
     return start !== undefined && !VALUE_TAG.exec(this.body.slice(start))?.[0].startsWith("</");

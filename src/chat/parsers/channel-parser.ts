@@ -16,7 +16,7 @@ export class ChannelParser extends ReplyParser {
   private held = "";
   private recipient = "";
   private hasMarker = false;
-  /** The kinds that earlier messages have had, from which a blank line sets the next apart. */
+  /** The kinds of message that have had text. A further message of the same kind starts after a blank line. */
   private readonly written = new Set<string>();
   private isMessageStart = false;
 
@@ -67,7 +67,7 @@ export class ChannelParser extends ReplyParser {
     else this.closeMessage();
   }
 
-  /** A message ends at END, so any other marker in its code, its sentences or the strings of its arguments is part of it. */
+  /** Whether a marker is only text. Any but END is, if it stands in code, in a sentence or in a JSON string. */
   private isQuoted(marker: string): boolean {
     if (this.place === "call") return endsInString(this.held);
     if (this.place === "header" || marker === END) return false;

@@ -4,7 +4,7 @@
  * `quoted` is inside a code fence, or first in a code span or a block quote. `code` is further on in a code span, which
  * may only be a stray backtick. `sentence` is after other text on the same line.
  */
-export type Position = "quoted" | "code" | "sentence" | "line start";
+export type MarkdownPosition = "quoted" | "code" | "sentence" | "line start";
 
 /** A fence and what follows it. Other runs of tildes underline a heading, or the error in a compiler's message. */
 const FENCE_LINE = /^[\s>*+-]*(?:\d+\. +)?(`{3,}(?!.*`)|~{3,4}(?=[ \w]*$))(.*)/;
@@ -15,19 +15,19 @@ interface OpenCode {
   /** The delimiter of the fence, or of the code span, that is open. */
   fence: string;
   span: string;
-  /** A fence has been opened inside one as long, as for a Markdown file's own code, so one more end is to come. */
+  /** A fence was opened inside another of the same length, as in a quoted Markdown file, so one more end is due. */
   isNested?: boolean;
 }
 
 export class MarkdownTracker {
   private line = "";
-  /** At the start of the line. */
+  /** The code that was open at the start of the current line. */
   private open: OpenCode = { fence: "", span: "" };
 
-  /** What ends a code span or a block quote that began with a marker, and so is quoted throughout. */
+  /** What will end the code span or block quote in which a marker was quoted. Until then, all markers are quoted. */
   private quotedUntil: "backtick" | "blank line" | undefined;
 
-  /** A marker has been quoted here. */
+  /** Call this after a quoted marker, so that the rest of its code span or paragraph counts as quoted too. */
   keepQuoting(): void {
     const { fence, span } = this.line.trim() ? this.openAtEnd() : this.open;
     if (!fence) this.quotedUntil ??= span ? "backtick" : "blank line";
@@ -50,7 +50,7 @@ export class MarkdownTracker {
     return copy;
   }
 
-  get position(): Position {
+  get position(): MarkdownPosition {
     const { fence, span } = this.line.trim() ? this.openAtEnd() : this.open;
     if (fence || this.quotedUntil || (span && this.line.endsWith(span)) || /^ *(> *)+$/.test(this.line))
       return "quoted";

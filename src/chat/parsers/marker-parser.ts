@@ -1,13 +1,16 @@
-// Reads the replies of every model but K3: optional thinking between two markers, text, and calls in one of the syntaxes.
+// Parses the replies of most models: optional thinking between two markers, text, and tool calls in a `CallSyntax`. A marker
+// is a control token. Markup that looks like a call is held back as a candidate until what follows shows whether the model
+// makes the call or only writes about it.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
-import { begunIn, type CallSyntax, markersOf } from "../calls/syntax.ts";
+import { type CallSyntax, markersOf, partialMatch } from "../calls/syntax.ts";
 import type { RenderOptions } from "../format.ts";
 import { CallText } from "./call-text.ts";
 import { MarkdownTracker } from "./markdown.ts";
 import { areQuoted, type Candidate, newCallId, ReplyParser } from "./parser.ts";
 
-export const [THINK_OPEN, THINK_CLOSE] = ["<think>", "</think>"];
+export const THINK_OPEN = "<think>";
+export const THINK_CLOSE = "</think>";
 
 export interface MarkerOptions extends Pick<RenderOptions, "tools" | "toolChoice" | "continues"> {
   syntax?: CallSyntax;
@@ -25,7 +28,7 @@ interface Calls extends Candidate {
   /** What has been written since the last whole call. */
   rest: string;
   isMade: boolean;
-  /** The first marker stands where a word was due. */
+  /** The opening marker stands where a word of a sentence was due, so it may only be mentioned. */
   isBeforeWord: boolean;
   /** Something has followed that marker. */
   hasGrown?: boolean;
@@ -34,14 +37,14 @@ interface Calls extends Candidate {
 export class MarkerParser extends ReplyParser {
   private place: "reasoning" | "text";
   private candidate: Calls | undefined;
-  /** White space, and a syntax's lead, that is dropped if a marker comes next, since templates put it there themselves. */
+  /** Trailing newlines, and the syntax's lead, that are held back and dropped if a marker comes next. */
   private held = "";
   private followsMarker: boolean;
-  /** The end of the thinking came right after a backtick, so it is only quoted if another follows. */
+  /** `</think>` came right after a backtick. It is only quoted if another backtick follows. */
   private isEndInDoubt = false;
   private readonly thinkMarkers: readonly [string, string];
   private readonly mayCall: boolean;
-  /** The syntax's plain opening with what it must follow, if a call may come, and the end of the text that starts it. */
+  /** The syntax's plain-text opening with the character before it, and in `begun` the part of it that has been seen. */
   private readonly opening: string | undefined;
   private begun = "";
   /** Whether `begun` starts with the reply's start, which is not text. */
@@ -105,7 +108,7 @@ export class MarkerParser extends ReplyParser {
     const { candidate } = this;
     if (candidate && this.isCut) {
       this.hasDroppedCall = true;
-      // Whole calls count if whatever might have followed on a later line would have left them calls.
+      // After a cut, whole calls still count unless a later line could have shown them to be quoted.
       if (!areQuoted(candidate, "\n")) this.make(candidate);
       else if (this.isThinking) this.emit("reasoning", candidate.written + candidate.rest);
       return;
@@ -132,7 +135,7 @@ export class MarkerParser extends ReplyParser {
     this.emit(this.place, all.slice(0, end));
   }
 
-  /** What was held as a lead is none after all. */
+  /** Emits held text that turned out not to lead into a call. */
   private flushLead(): void {
     if (this.held.trim()) this.emit(this.place, this.held);
   }
@@ -163,7 +166,7 @@ export class MarkerParser extends ReplyParser {
 
   private watch(text: string, opening: string): void {
     const isOpened = text === opening;
-    this.begun = isOpened ? "" : begunIn(text, opening);
+    this.begun = isOpened ? "" : partialMatch(text, opening);
     const end = isOpened ? 1 : text.length - this.begun.length;
     this.take(text.slice(Number(this.isAtStart), end));
     this.isAtStart &&= end === 0;
@@ -175,7 +178,7 @@ export class MarkerParser extends ReplyParser {
     [this.begun, this.isAtStart] = ["", false];
   }
 
-  /** `body` is what the opening adds to the first call. A section's opening starts no call. */
+  /** Starts a candidate. `body` is what the opening adds to the first call, or undefined if it only opens a section. */
   private begin(opening: string, body: string | undefined): void {
     const { position, isBeforeWord } = this.markdown.after(this.held.replace(/[^\n]/g, ""));
     if (position === "quoted") {
@@ -215,7 +218,7 @@ export class MarkerParser extends ReplyParser {
     this.onText(rest.slice(markup.length) + character);
   }
 
-  /** False if the marker ends the candidate, and is no part of it. */
+  /** Adds a marker to the candidate. Returns false if the marker ends the candidate and is not part of it. */
   private takesMarker(candidate: Calls, marker: string): boolean {
     const { open, close, section } = this.options.syntax as CallSyntax;
     const endsThinking = marker === this.thinkMarkers[1] && this.place === "reasoning";
@@ -245,7 +248,7 @@ export class MarkerParser extends ReplyParser {
     return true;
   }
 
-  /** What is no call after all is delivered as text. */
+  /** Parses the current call. If it is not a call after all, it is emitted as text. */
   private finishCall(candidate: Calls, isClosed: boolean): void {
     const { calls, following } = (candidate.current as CallText).read(isClosed);
     candidate.current = undefined;
@@ -266,7 +269,7 @@ export class MarkerParser extends ReplyParser {
     [candidate.written, candidate.isMade] = ["", true];
   }
 
-  /** Ends the candidate, as what follows its whole calls decides. `text` is the part of that which is delivered here. */
+  /** Ends the candidate. The text `following` its calls decides whether they are made, and `text` is emitted after them. */
   private settle(following: string, text: string = following): void {
     const { candidate } = this;
     this.candidate = undefined;

@@ -1,11 +1,11 @@
-// What every reader of replies shares. Markers are known by their ids alone, so text that spells one is content, and
-// the result cannot depend on how that text was cut into tokens. A call is given only once it is whole, since
-// clients repair the part of one that they get, and run it.
+// The base class of the parsers that turn a reply's tokens into events. Markers are recognised by token id, so text that
+// spells one stays text, however it was tokenized. A call is emitted only once it is whole, because clients repair a partial
+// call and run it.
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { isObject, tryParse } from "../json.ts";
 import type { Call, ToolCall } from "../messages.ts";
-import { MarkdownTracker, type Position } from "./markdown.ts";
+import { type MarkdownPosition, MarkdownTracker } from "./markdown.ts";
 
 export type ReplyEvent =
   | { type: "reasoning" | "text"; text: string }
@@ -13,10 +13,10 @@ export type ReplyEvent =
   | { type: "call_start"; index: number; id: string; name: string }
   | { type: "call"; index: number; call: ToolCall };
 
-/** An id that no other call has, in any conversation. `spell` makes one of a model's own form from a number. */
-export function newCallId(spell?: (number: number) => string): string {
+/** A random id for a call. `format` makes one in a model's own form from a number. */
+export function newCallId(format?: (number: number) => string): string {
   const uuid = crypto.randomUUID().replaceAll("-", "");
-  return spell ? spell(Number.parseInt(uuid.slice(-13), 16)) : `call_${uuid.slice(-24)}`;
+  return format ? format(Number.parseInt(uuid.slice(-13), 16)) : `call_${uuid.slice(-24)}`;
 }
 
 export const isRunnable = ({ name, arguments: text }: Call): boolean => name !== "" && isObject(tryParse(text));
@@ -24,8 +24,8 @@ export const isRunnable = ({ name, arguments: text }: Call): boolean => name !==
 /** Markup that looks like calls. Only what follows it tells whether the model makes them or writes about them. */
 export interface Candidate {
   place: "reasoning" | "text";
-  position: Position;
-  /** The whole calls that have not been given yet, and the markup up to their end. */
+  position: MarkdownPosition;
+  /** The whole calls that have not been emitted yet, and the markup up to their end. */
   calls: Call[];
   written: string;
 }
@@ -50,7 +50,7 @@ export abstract class ReplyParser {
   private events: ReplyEvent[] = [];
   private calls = 0;
   protected isCut = false;
-  /** Of the reasoning or the text, whichever is being written. */
+  /** Tracks the Markdown of the reasoning or the answer, whichever is being written. */
   protected markdown = new MarkdownTracker();
 
   constructor(
@@ -70,7 +70,7 @@ export abstract class ReplyParser {
     return false;
   }
 
-  /** Settles that doubt: the opening is text. */
+  /** Treats the opening that `mayBeMention` reported as text. */
   takeAsMention(): void {}
 
   isMarker(id: number): boolean {
@@ -85,12 +85,12 @@ export abstract class ReplyParser {
     return this.events.splice(0);
   }
 
-  /** Call it before `end` if the model did not end its turn itself. */
+  /** Says that a limit or a cancel ended the reply, and not the model. Call it before `end`. */
   cut(): void {
     this.isCut = true;
   }
 
-  /** A reply may stop anywhere. The text that has arrived is delivered. */
+  /** Ends the reply, wherever it is, and returns the events that were held back. */
   end(): ReplyEvent[] {
     const text = this.decoder.decode();
     if (text) this.onText(text);

@@ -21,7 +21,7 @@ function parseHeader(header: string): Element {
   return { tag, attributes, text: "" };
 }
 
-/** As JSON. Whatever fails to parse stays a string. */
+/** An argument's value as JSON text. A value that does not parse as its declared type becomes a string. */
 function jsonOf({ attributes, text }: Element): string {
   const type = attributes.get("type") ?? "string";
   if (type === "null") return "null";
@@ -37,7 +37,7 @@ export class XtmlParser extends ReplyParser {
   /** The open elements, the outermost first. */
   private readonly stack: Element[];
   private header: { closes: boolean; text: string } | undefined;
-  /** Of the latest call. */
+  /** The arguments of the latest call, as JSON text by key. */
   private readonly members = new Map<string, string>();
   private json: string | undefined;
   /** Calls that start inside the thinking or the response, and the depth of that element. */
@@ -141,7 +141,7 @@ export class XtmlParser extends ReplyParser {
     else for (const call of candidate.calls) this.emitCall(call);
   }
 
-  /** What no client could run is delivered as text. */
+  /** Closes the elements from `depth` on. A call that no client could run is emitted as text. */
   private unwind(depth: number, areValuesWhole: boolean = true): void {
     const isInCall = this.openTags.includes("call");
     for (const element of this.stack.splice(depth).reverse()) {

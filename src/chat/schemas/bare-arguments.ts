@@ -2,11 +2,11 @@
 
 import { objectText } from "../json.ts";
 import type { Tool } from "../messages.ts";
-import { parametersOf } from "./enforceable.ts";
+import { compileParameters } from "./compile.ts";
 import { fits, type ObjectForm, type Shape, variantsOfMember } from "./schema.ts";
 import { parseValue } from "./values.ts";
 
-/** Templates write a value that is no list or object as Python does. */
+/** Templates print booleans and null as Python does, so models may too. */
 export const PYTHON: Record<string, string> = { True: "true", False: "false", None: "null" };
 
 /** Where a bare `5` could be a number or a string, it is the number, and the string is written in quotes. */
@@ -18,7 +18,7 @@ function asJson(text: string, shape: Shape | undefined): string {
   if (!shape || !takesQuotes(shape) || value === undefined) return string;
   if (typeof value !== "string")
     return fits(shape, value) || shape.forms.every(({ type }) => type !== "string") ? source : string;
-  // Quotes that a string could do without are a part of it, if it may have them.
+  // If the string did not need quotes, they are part of it, provided that the schema allows that.
   const needsQuotes = (): boolean => asJson(value, shape) !== JSON.stringify(value);
   return fits(shape, value) && (!fits(shape, text) || needsQuotes()) ? source : string;
 }
@@ -29,7 +29,7 @@ export function typedArguments(name: string, members: Map<string, string>, tools
   const read = (form: ObjectForm | undefined): string =>
     objectText([...members].map(([key, text]) => [key, asJson(text, form && variantsOfMember(form, key)[0])]));
   if (!tool) return read(undefined);
-  const shape = parametersOf(tool, true);
+  const shape = compileParameters(tool, true);
   const forms = shape.forms as ObjectForm[];
   const fitting = forms.length > 1 && forms.find((form) => fits(shape, parseValue(read(form)) ?? null));
   return read(fitting || forms[0]);

@@ -30,7 +30,7 @@ export function decimal(digits: bigint, exponent: number): Decimal {
 export const ZERO = decimal(0n, 0);
 export const ONE = decimal(1n, 0);
 
-/** From a JSON number. */
+/** Parses the text of a JSON number. */
 export function parseDecimal(text: string): Decimal {
   const [mantissa, exponent = "0"] = text.split(/e/i);
   const [whole, fraction = ""] = mantissa.split(".");
@@ -44,7 +44,7 @@ export const magnitude = (value: Decimal): number => value.exponent + digitCount
 export const decimalKey = ({ digits, exponent }: Decimal): string => `${digits}e${exponent}`;
 const scaled = ({ digits, exponent }: Decimal, to: number): bigint => digits * 10n ** BigInt(exponent - to);
 
-export function compare(a: Decimal, b: Decimal): number {
+export function compareDecimals(a: Decimal, b: Decimal): number {
   const [signA, signB] = [a, b].map(({ digits }) => Math.sign(Number(digits)));
   if (signA !== signB || signA === 0) return signA - signB;
   if (magnitude(a) !== magnitude(b)) return signA * (magnitude(a) - magnitude(b));
@@ -65,7 +65,7 @@ export function commonMultiple(a: Decimal, b: Decimal): Decimal {
   return decimal((scaled(a, unit) * scaled(b, unit)) / divisor, unit);
 }
 
-/** In plain digits, with no exponent. */
+/** Writes a number in plain digits, with no exponent. */
 export function plainDigits({ digits, exponent }: Decimal): string {
   if (digits < 0n) return `-${plainDigits({ digits: -digits, exponent })}`;
   if (exponent >= 0) return digits + "0".repeat(exponent);
@@ -73,16 +73,16 @@ export function plainDigits({ digits, exponent }: Decimal): string {
   return `${padded.slice(0, exponent)}.${padded.slice(exponent)}`;
 }
 
-/** The same set if the bound takes nothing from it. */
+/** Adds a bound to a set. Returns the same object if the bound excludes nothing more. */
 export function bounded<Set extends NumberSet>(set: Set, side: "low" | "high", bound: Bound): Set {
-  const order = set[side] ? compare(bound.limit, set[side].limit) * (side === "low" ? 1 : -1) : 1;
+  const order = set[side] ? compareDecimals(bound.limit, set[side].limit) * (side === "low" ? 1 : -1) : 1;
   return order > 0 || (order === 0 && bound.isExclusive) ? { ...set, [side]: bound } : set;
 }
 
 export function hasNumber({ low, high, step, notSteps }: NumberSet, value: Decimal): boolean {
   const isBeyond = (order: number, { isExclusive }: Bound): boolean => order > 0 || (order === 0 && isExclusive);
-  if (low && isBeyond(compare(low.limit, value), low)) return false;
-  if (high && isBeyond(compare(value, high.limit), high)) return false;
+  if (low && isBeyond(compareDecimals(low.limit, value), low)) return false;
+  if (high && isBeyond(compareDecimals(value, high.limit), high)) return false;
   return (!step || isMultiple(value, step)) && !notSteps.some((each) => isMultiple(value, each));
 }
 
@@ -91,7 +91,7 @@ export function fewNumbers(set: NumberSet, most: number): Decimal[] | undefined 
   const { low, high, step, notSteps } = set;
   if (step && notSteps.some((each) => isMultiple(step, each))) return [];
   if (!low || !high) return undefined;
-  if (!step && compare(low.limit, high.limit) < 0) return undefined;
+  if (!step && compareDecimals(low.limit, high.limit) < 0) return undefined;
   const found: Decimal[] = [];
   if (!step) found.push(...[low.limit].filter((value) => hasNumber(set, value)));
   else {

@@ -1,20 +1,21 @@
-// Reads a JSON Schema's keywords, of any draft from 4 to 2020-12, into a formula. One that cannot be held is refused by name.
+// Translates a JSON Schema, of any draft from 4 to 2020-12, into a formula. A keyword that cannot be enforced is refused by
+// name.
 
 import { unescape as unescapeUri } from "node:querystring";
 import { isObject, keysOf } from "../json.ts";
-import { Refusal } from "./budget.ts";
+import { SchemaRefusal } from "./budget.ts";
 import { type Decimal, digitCount, ONE } from "./decimals.ts";
 import { formatLanguage, MAX_HOSTNAME_LENGTH } from "./formats.ts";
 import type { Language } from "./languages.ts";
 import { compilePattern } from "./patterns.ts";
 import type { Schema } from "./schema.ts";
 import type { JsonType, Term, Terms } from "./terms.ts";
-import { exactMember, isDecimal, type Value, valueKey } from "./values.ts";
+import { exactMember, isDecimal, type JsonValue, valueKey } from "./values.ts";
 
 const MAX_DEPTH = 128;
-/** Of a number in a schema, written out without an exponent. */
+/** The most digits of a number in a schema, written out without an exponent. */
 const MAX_DIGITS = 1000;
-/** A reply could not be long enough for more. */
+/** The largest `minLength`, `minItems` or `minProperties`. No reply could be long enough for more. */
 const MAX_LEAST_SIZE = 2 ** 20;
 /** Stands for the address of a schema that gives none. Nothing is ever fetched. */
 const NO_ADDRESS = "schema://local/root";
@@ -29,25 +30,25 @@ const APPLICATORS =
 const EARLY_DRAFT = /json-schema\.org\/draft-0[3-7]\//;
 
 /** What a part of a schema takes from the parts around it. */
-interface Context {
+interface ReferenceScope {
   /** The address that its references are relative to. */
   base: string;
   isEarlyDraft: boolean;
 }
 
-const ROOT_CONTEXT: Context = { base: NO_ADDRESS, isEarlyDraft: false };
+const ROOT_SCOPE: ReferenceScope = { base: NO_ADDRESS, isEarlyDraft: false };
 
-const invalid = (schema: Schema, key: string): Refusal =>
-  new Refusal(`has an invalid ${key}: ${Bun.inspect(schema[key], { compact: true, depth: 1 }).slice(0, 80)}`);
+const invalid = (schema: Schema, key: string): SchemaRefusal =>
+  new SchemaRefusal(`has an invalid ${key}: ${Bun.inspect(schema[key], { compact: true, depth: 1 }).slice(0, 80)}`);
 
 function wellFormed(text: string): string {
-  if (!text.isWellFormed()) throw new Refusal("has a string with half a surrogate pair");
+  if (!text.isWellFormed()) throw new SchemaRefusal("has a string with half a surrogate pair");
   return text;
 }
 
-function modest(number: Decimal): Decimal {
+function checkDigits(number: Decimal): Decimal {
   if (Math.max(digitCount(number) + Math.max(0, number.exponent), -number.exponent) > MAX_DIGITS)
-    throw new Refusal(`has a number of over ${MAX_DIGITS} digits`);
+    throw new SchemaRefusal(`has a number of over ${MAX_DIGITS} digits`);
   return number;
 }
 
@@ -59,12 +60,12 @@ const areDistinctConstants = (branches: unknown[]): boolean =>
 export class KeywordReader {
   private readonly read = new Map<object, Term>();
   private readonly languages = new Map<string, Language>();
-  private readonly contexts = new Map<object, Context>();
+  private readonly scopes = new Map<object, ReferenceScope>();
   /** The parts that have an address of their own. */
   private readonly addressed = new Map<string, unknown>();
   private depth = 0;
 
-  /** A lenient reader passes over a keyword that it would refuse. */
+  /** If `isLenient`, a keyword that would be refused is ignored. */
   constructor(
     private readonly root: unknown,
     private readonly terms: Terms,
@@ -75,8 +76,9 @@ export class KeywordReader {
     const { terms } = this;
     if (typeof schema === "boolean") return schema ? terms.always : terms.never;
     return this.guarded(() => {
-      if (!isObject(schema)) throw new Refusal(`has ${Bun.inspect(schema).slice(0, 80)} in the place of a schema`);
-      if (this.depth >= 2 * MAX_DEPTH) throw new Refusal(`is over the limit of ${MAX_DEPTH} levels`);
+      if (!isObject(schema))
+        throw new SchemaRefusal(`has ${Bun.inspect(schema).slice(0, 80)} in the place of a schema`);
+      if (this.depth >= 2 * MAX_DEPTH) throw new SchemaRefusal(`is over the limit of ${MAX_DEPTH} levels`);
       return this.read.getOrInsertComputed(schema, () => {
         terms.budget.spend(4);
         // Early drafts ignore the keywords beside a `$ref`, and Ajv does not. A reply that heeds them is valid for both.
@@ -90,7 +92,7 @@ export class KeywordReader {
     try {
       return read();
     } catch (error) {
-      if (!this.isLenient || !(error instanceof Refusal)) throw error;
+      if (!this.isLenient || !(error instanceof SchemaRefusal)) throw error;
       this.terms.budget.spend(1);
       return this.terms.make({ kind: "skipped" });
     } finally {
@@ -112,7 +114,7 @@ export class KeywordReader {
       case "const":
         return this.constant(exactMember(schema, key));
       case "enum":
-        return this.oneOfValues(exactMember({ list: list() }, "list") as Value[]);
+        return this.oneOfValues(exactMember({ list: list() }, "list") as JsonValue[]);
       case "allOf":
         return terms.all(parts());
       case "anyOf":
@@ -155,7 +157,7 @@ export class KeywordReader {
       case "maxProperties": {
         const side = key.startsWith("min") ? "min" : "max";
         if (typeof given !== "number" || !Number.isInteger(given) || given < 0) throw invalid(schema, key);
-        if (side === "min" && given > MAX_LEAST_SIZE) throw new Refusal(`has a ${key} over ${MAX_LEAST_SIZE}`);
+        if (side === "min" && given > MAX_LEAST_SIZE) throw new SchemaRefusal(`has a ${key} over ${MAX_LEAST_SIZE}`);
         return terms.make({ kind: "size", on: SIZES[key.slice(3) as keyof typeof SIZES], side, size: given });
       }
       case "pattern":
@@ -181,7 +183,7 @@ export class KeywordReader {
       case "contains": {
         const { minContains = 1, maxContains } = schema;
         if (maxContains !== undefined || (minContains !== 0 && minContains !== 1))
-          throw new Refusal("uses maxContains or a minContains over 1, which cannot be enforced");
+          throw new SchemaRefusal("uses maxContains or a minContains over 1, which cannot be enforced");
         if (minContains === 0) return undefined;
         return terms.not(terms.all([terms.type("array"), this.items([], terms.not(this.term(given)))]));
       }
@@ -209,7 +211,7 @@ export class KeywordReader {
       case "$dynamicRef":
       case "$recursiveRef":
         if (given === true) return undefined;
-        throw new Refusal(`uses ${key}, which cannot be enforced`);
+        throw new SchemaRefusal(`uses ${key}, which cannot be enforced`);
       default:
         return undefined;
     }
@@ -221,20 +223,20 @@ export class KeywordReader {
     if (name === "integer")
       return terms.all([terms.type("number"), terms.make({ kind: "step", on: "number", step: ONE })]);
     if (["null", "number", "string", "array", "object"].includes(name as string)) return terms.type(name as JsonType);
-    throw new Refusal(`has the unknown type ${Bun.inspect(name).slice(0, 80)}`);
+    throw new SchemaRefusal(`has the unknown type ${Bun.inspect(name).slice(0, 80)}`);
   }
 
   private number(schema: Schema, key: string): Decimal {
     const value = exactMember(schema, key);
     if (!isDecimal(value)) throw invalid(schema, key);
-    return modest(value);
+    return checkDigits(value);
   }
 
   private language(pattern: string): Language {
     return this.languages.getOrInsertComputed(pattern, () => compilePattern(pattern, this.terms.budget));
   }
 
-  private oneOfValues(values: Value[]): Term {
+  private oneOfValues(values: JsonValue[]): Term {
     const { terms } = this;
     const texts = values.filter((value) => typeof value === "string").map(wellFormed);
     return terms.any([
@@ -245,7 +247,7 @@ export class KeywordReader {
     ]);
   }
 
-  private constant(value: Value): Term {
+  private constant(value: JsonValue): Term {
     const { terms } = this;
     if (typeof value === "string") return this.oneOfValues([value]);
     if (value === null || typeof value === "boolean") return terms.type(`${value}`);
@@ -258,7 +260,7 @@ export class KeywordReader {
       const required = this.term({ required: [...value.keys()] });
       return terms.all([terms.type("object"), this.listing(listed, terms.never), required]);
     }
-    const bound = { limit: modest(value), isExclusive: false };
+    const bound = { limit: checkDigits(value), isExclusive: false };
     const bounds = (["low", "high"] as const).map((side) => terms.make({ kind: "bound", on: "number", side, bound }));
     return terms.all([terms.type("number"), ...bounds]);
   }
@@ -296,12 +298,12 @@ export class KeywordReader {
 
   private reference(schema: Schema): Term {
     if (typeof schema.$ref !== "string") throw invalid(schema, "$ref");
-    const [address, fragment = ""] = this.resolve(schema.$ref, this.contextOf(schema).base).split("#");
+    const [address, fragment = ""] = this.resolve(schema.$ref, this.scopeOf(schema).base).split("#");
     const pointer = unescapeUri(fragment);
     const steps = pointer.split("/").map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
     let target = this.addressed.get(steps[0] === "" ? address : `${address}#${fragment}`);
     for (const step of steps.slice(1)) target = Object.hasOwn(Object(target), step) ? Object(target)[step] : undefined;
-    if (target === undefined) throw new Refusal(`has a $ref to ${schema.$ref}, which is not inside it`);
+    if (target === undefined) throw new SchemaRefusal(`has a $ref to ${schema.$ref}, which is not inside it`);
     return isObject(target)
       ? this.terms.make({ kind: "ref", target, follow: () => this.term(target) })
       : this.term(target);
@@ -312,29 +314,34 @@ export class KeywordReader {
   }
 
   /** An `$id` inside an unknown keyword is no address. Schemas do refer to such parts, so it counts if no real one is the same. */
-  private contextOf(schema: Schema): Context {
-    if (this.contexts.size === 0) {
-      const waiting: [unknown, Context][] = [[this.root, ROOT_CONTEXT]];
+  private scopeOf(schema: Schema): ReferenceScope {
+    if (this.scopes.size === 0) {
+      const waiting: [unknown, ReferenceScope][] = [[this.root, ROOT_SCOPE]];
       for (const [part, outer] of waiting) this.noteAddresses(part, outer, false, waiting);
     }
-    return this.contexts.get(schema) ?? ROOT_CONTEXT;
+    return this.scopes.get(schema) ?? ROOT_SCOPE;
   }
 
   /** In a map of schemas, a key is a name and no keyword. The values of unknown keywords are added to `waiting`. */
-  private noteAddresses(part: unknown, outer: Context, isMap: boolean, waiting: [unknown, Context][]): void {
-    if (typeof part !== "object" || part === null || this.contexts.has(part)) return;
+  private noteAddresses(
+    part: unknown,
+    outer: ReferenceScope,
+    isMap: boolean,
+    waiting: [unknown, ReferenceScope][],
+  ): void {
+    if (typeof part !== "object" || part === null || this.scopes.has(part)) return;
     this.terms.budget.spend(1);
     const hasKeywords = !isMap && !Array.isArray(part);
-    const context = hasKeywords ? this.noteOwnAddresses(part as Schema, outer) : outer;
-    this.contexts.set(part, context);
+    const scope = hasKeywords ? this.noteOwnAddresses(part as Schema, outer) : outer;
+    this.scopes.set(part, scope);
     for (const [key, inner] of Object.entries(part)) {
-      if (!hasKeywords || APPLICATORS.test(key)) this.noteAddresses(inner, context, false, waiting);
-      else if (SCHEMA_MAPS.includes(key)) this.noteAddresses(inner, context, true, waiting);
-      else if (typeof inner === "object" && !DATA_KEYWORDS.includes(key)) waiting.push([inner, context]);
+      if (!hasKeywords || APPLICATORS.test(key)) this.noteAddresses(inner, scope, false, waiting);
+      else if (SCHEMA_MAPS.includes(key)) this.noteAddresses(inner, scope, true, waiting);
+      else if (typeof inner === "object" && !DATA_KEYWORDS.includes(key)) waiting.push([inner, scope]);
     }
   }
 
-  private noteOwnAddresses(part: Schema, outer: Context): Context {
+  private noteOwnAddresses(part: Schema, outer: ReferenceScope): ReferenceScope {
     const { $id, id = $id, $anchor, $schema, $ref } = part;
     const isRoot = part === this.root;
     const isEarlyDraft = typeof $schema === "string" ? EARLY_DRAFT.test($schema) : outer.isEarlyDraft;

@@ -1,6 +1,6 @@
 // Sets of strings, as deterministic automata over code points, with bounds on their length beside them.
 
-import { type Budget, UNLIMITED } from "./budget.ts";
+import { type StepBudget, UNLIMITED } from "./budget.ts";
 import { ANY_CHARACTER, hasCode, intersect, type Ranges, subtract, without } from "./ranges.ts";
 
 export interface LanguageState {
@@ -8,7 +8,7 @@ export interface LanguageState {
   edges: { chars: Ranges; to: number }[];
 }
 
-/** It starts in the first state, and every state can still reach a final one. So it has no states if it has no strings. */
+/** A DFA whose start is state 0. Every state can reach a final one, so the empty language has no states. */
 export type Language = LanguageState[];
 
 /** The strings of a language that have from `min` to `max` characters. */
@@ -21,12 +21,12 @@ export interface TextSet {
 export const ANY_TEXT: Language = [{ isFinal: true, edges: [{ chars: ANY_CHARACTER, to: 0 }] }];
 export const anyLength = (language: Language): TextSet => ({ language, min: 0, max: Number.POSITIVE_INFINITY });
 
-/** Makes a state of each place that can be reached from `start`. Places with the same key are one. */
+/** Builds a DFA by exploring from `start`. Places with the same key become one state, and dead states are dropped. */
 export function buildLanguage<Place>(
   start: Place,
   keyOf: (place: Place) => string | number,
   explore: (place: Place) => { isFinal: boolean; edges: { chars: Ranges; to: Place }[] },
-  budget: Budget,
+  budget: StepBudget,
 ): Language {
   const [places, ids, sources] = [[start], new Map([[keyOf(start), 0]]), [[]] as number[][]];
   const states: Language = [];
@@ -54,7 +54,7 @@ export function buildLanguage<Place>(
 
 const intersections = new WeakMap<Language, WeakMap<Language, Language>>();
 
-export function intersection(a: Language, b: Language, budget: Budget): Language {
+export function intersection(a: Language, b: Language, budget: StepBudget): Language {
   if (a === ANY_TEXT || a === b || b.length === 0) return b;
   if (b === ANY_TEXT || a.length === 0) return a;
   const explore = ([i, j]: number[]) => ({
@@ -68,7 +68,7 @@ export function intersection(a: Language, b: Language, budget: Budget): Language
 
 const complements = new WeakMap<Language, Language>();
 
-export function complement(language: Language, budget: Budget): Language {
+export function complement(language: Language, budget: StepBudget): Language {
   if (language.length === 0) return ANY_TEXT;
   const explore = (id: number): LanguageState => {
     const { isFinal = false, edges = [] } = language[id] ?? {};
@@ -78,7 +78,7 @@ export function complement(language: Language, budget: Budget): Language {
   return complements.getOrInsertComputed(language, () => buildLanguage(0, (id) => id, explore, budget));
 }
 
-/** By the first character of each, with what follows it. */
+/** Groups texts by their first code point, and keeps the rest of each. */
 export function byFirstCharacter(texts: readonly string[]): Map<number, string[]> {
   const groups = new Map<number, string[]>();
   for (const text of texts) {
@@ -88,7 +88,7 @@ export function byFirstCharacter(texts: readonly string[]): Map<number, string[]
   return groups;
 }
 
-export function languageOfTexts(texts: readonly string[], budget: Budget): Language {
+export function languageOfTexts(texts: readonly string[], budget: StepBudget): Language {
   let count = 0;
   const explore = (rests: readonly string[]) => ({
     isFinal: rests.includes(""),
@@ -97,7 +97,7 @@ export function languageOfTexts(texts: readonly string[], budget: Budget): Langu
   return buildLanguage(texts, () => count++, explore, budget);
 }
 
-export function languageOfLengths(min: number, max: number, budget: Budget): Language {
+export function languageOfLengths(min: number, max: number, budget: StepBudget): Language {
   const last = Number.isFinite(max) ? max : min;
   const explore = (count: number): LanguageState => ({
     isFinal: count >= min,
@@ -119,7 +119,7 @@ export function hasText({ language, min, max }: TextSet, text: string): boolean 
 /** Row `n` has, for each state, the length of its shortest ending that has at least `n` characters. */
 const endings = new WeakMap<Language, number[][]>();
 
-function shortestEnding(language: Language, state: number, least: number, budget: Budget): number {
+function shortestEnding(language: Language, state: number, least: number, budget: StepBudget): number {
   if (language.length === 1 && language[0].edges.length > 0) return least;
   const rows = endings.getOrInsertComputed(language, () => {
     const sources = language.map((): number[] => []);
@@ -136,7 +136,7 @@ function shortestEnding(language: Language, state: number, least: number, budget
   return rows[least][state];
 }
 
-/** A place in a string: after `count` characters, in this state, with endings that it must not have. */
+/** A position in a string: after `count` characters, in this DFA state. `barred` are endings that it must not have. */
 export interface TextCursor {
   state: number;
   count: number;
@@ -162,7 +162,7 @@ export function* nextCharacters(set: TextSet, at: TextCursor): Generator<{ chars
   }
 }
 
-export function canFinishText(set: TextSet, at: TextCursor, budget: Budget = UNLIMITED): boolean {
+export function canFinishText(set: TextSet, at: TextCursor, budget: StepBudget = UNLIMITED): boolean {
   if (set.language.length === 0) return false;
   const length = at.count + shortestEnding(set.language, at.state, Math.max(0, set.min - at.count), budget);
   if (length > set.max || !Number.isFinite(length)) return false;
@@ -170,9 +170,14 @@ export function canFinishText(set: TextSet, at: TextCursor, budget: Budget = UNL
 }
 
 /** All the strings of a set but the barred ones, or undefined if there are more than `most`. */
-export function fewTexts(set: TextSet, barred: readonly string[], most: number, budget: Budget): string[] | undefined {
+export function fewTexts(
+  set: TextSet,
+  barred: readonly string[],
+  most: number,
+  budget: StepBudget,
+): string[] | undefined {
   const found: string[] = [];
-  // Each of these starts a string that no other does.
+  // Each prefix leads to at least one string that no other does.
   const begun = canFinishText(set, textStart(barred), budget) ? [{ text: "", at: textStart(barred) }] : [];
   for (const [index, { text, at }] of begun.entries()) {
     if (mayEndText(set, at)) found.push(text);

@@ -1,35 +1,35 @@
-// The strings in which a regular expression finds a match.
+// Compiles a regular expression into a DFA for the strings in which it finds a match.
 
 import { type AST, RegExpParser, visitRegExpAST } from "@eslint-community/regexpp";
 import { range } from "../../util/units.ts";
-import { type Budget, Refusal } from "./budget.ts";
+import { SchemaRefusal, type StepBudget } from "./budget.ts";
 import { buildLanguage, complement, intersection, type Language } from "./languages.ts";
 import { ANY_CHARACTER, intersect, type Ranges, subtract, unite } from "./ranges.ts";
 
 const MAX_PATTERN_LENGTH = 16_384;
 
-const STRETCH = 0x800;
+const BLOCK_CHARACTERS = 0x800;
 let everyCharacter: [number, string][] | undefined;
 
-/** All characters, in stretches that start at these code points. */
-function stretches(): [number, string][] {
-  everyCharacter ??= range(0x110000 / STRETCH)
-    .map((index) => index * STRETCH)
+/** All characters, in blocks, each with its first code point. */
+function characterBlocks(): [number, string][] {
+  everyCharacter ??= range(0x110000 / BLOCK_CHARACTERS)
+    .map((index) => index * BLOCK_CHARACTERS)
     .filter((start) => start !== 0xd800)
-    .map((start) => [start, String.fromCodePoint(...range(STRETCH).map((i) => start + i))]);
+    .map((start) => [start, String.fromCodePoint(...range(BLOCK_CHARACTERS).map((i) => start + i))]);
   return everyCharacter;
 }
 
-/** There are only so many of these: the dot, escapes such as `\w`, and Unicode's properties. */
+/** Cached sets: the dot, escapes such as `\w`, and Unicode properties. Their number is bounded. */
 const namedSets = new Map<string, Ranges>();
 /** What a search through all characters costs. It is charged even if the set is known, so that a refusal repeats. */
 const PROPERTY_STEPS = 20_000;
 
-/** The engine itself says what is in a set. */
+/** Finds the characters of a set by running JavaScript's own regular expression over all of Unicode. */
 function namedSet(raw: string): Ranges {
   return namedSets.getOrInsertComputed(raw, () => {
     const runs = new RegExp(`${raw}+`, "gu");
-    const found = stretches().flatMap(([start, text]) => {
+    const found = characterBlocks().flatMap(([start, text]) => {
       const width = start > 0xffff ? 2 : 1;
       return [...text.matchAll(runs)].map(({ 0: run, index }): [number, number] => [
         start + index / width,
@@ -72,23 +72,23 @@ function parse(source: string): AST.Pattern {
 }
 
 /** A state of the nondeterministic automaton. Without `chars`, it goes on without taking a character. */
-interface Position {
+interface NfaState {
   id: number;
   chars?: Ranges;
   anchor?: "start" | "end";
-  next: Position[];
+  next: NfaState[];
 }
 
-function positionsOf(alternatives: AST.Element[][], last: Position, budget: Budget): Position {
+function buildNfa(alternatives: AST.Element[][], last: NfaState, budget: StepBudget): NfaState {
   let count = last.id;
-  const make = (fields: Omit<Position, "id">): Position => {
+  const make = (fields: Omit<NfaState, "id">): NfaState => {
     budget.spend(4);
     return { id: ++count, ...fields };
   };
   const sets = new Map<string, Ranges>();
-  const either = (options: AST.Element[][], next: Position): Position =>
+  const either = (options: AST.Element[][], next: NfaState): NfaState =>
     make({ next: options.map((elements) => elements.reduceRight((after, each) => build(each, after), next)) });
-  const build = (node: AST.Element, next: Position): Position => {
+  const build = (node: AST.Element, next: NfaState): NfaState => {
     switch (node.type) {
       case "CapturingGroup":
       case "Group":
@@ -121,23 +121,23 @@ function positionsOf(alternatives: AST.Element[][], last: Position, budget: Budg
 const elementsOf = ({ alternatives }: { alternatives: AST.Alternative[] }): AST.Element[][] =>
   alternatives.map(({ elements }) => elements);
 
-/** The positions that wait for a character, and whether the text matches if it ends here. */
+/** A DFA state: the NFA states that wait for a character, and whether the text matches if it ends here. */
 interface Subset {
-  waiting: Position[];
+  waiting: NfaState[];
   isFinal: boolean;
 }
 
 /** The subset construction. A match may start at any character, and once there is one, any text may follow. */
-function search(alternatives: AST.Element[][], budget: Budget): Language {
-  const last: Position = { id: 0, next: [] };
-  const first = positionsOf(alternatives, last, budget);
+function search(alternatives: AST.Element[][], budget: StepBudget): Language {
+  const last: NfaState = { id: 0, next: [] };
+  const first = buildNfa(alternatives, last, budget);
   const matched: Subset = { waiting: [{ id: -1, chars: ANY_CHARACTER, next: [last] }], isFinal: true };
-  const subsetOf = (starts: Position[], isAtStart: boolean): Subset => {
+  const subsetOf = (starts: NfaState[], isAtStart: boolean): Subset => {
     const reached = new Set([first, ...starts]);
     const spread = (isAtEnd: boolean): void => {
       for (const { chars, anchor, next } of reached)
         if (!chars && (anchor !== "start" || isAtStart) && (anchor !== "end" || isAtEnd))
-          for (const position of next) reached.add(position);
+          for (const nfaState of next) reached.add(nfaState);
     };
     spread(false);
     if (reached.has(last)) return matched;
@@ -147,13 +147,13 @@ function search(alternatives: AST.Element[][], budget: Budget): Language {
     return { waiting, isFinal: reached.has(last) };
   };
   const explore = ({ waiting, isFinal }: Subset) => {
-    let parts = [{ chars: ANY_CHARACTER, next: [] as Position[] }];
-    for (const [chars = [], positions] of Map.groupBy(waiting, (position) => position.chars)) {
+    let parts = [{ chars: ANY_CHARACTER, next: [] as NfaState[] }];
+    for (const [chars = [], nfaStates] of Map.groupBy(waiting, (nfaState) => nfaState.chars)) {
       budget.spend(parts.length * (1 + chars.length / 8));
       parts = parts.flatMap((part) => {
         const inside = intersect(part.chars, chars);
         if (inside.length === 0) return part;
-        const [outside, next] = [subtract(part.chars, inside), [...part.next, ...positions.map(({ next }) => next[0])]];
+        const [outside, next] = [subtract(part.chars, inside), [...part.next, ...nfaStates.map(({ next }) => next[0])]];
         return [{ chars: inside, next }, ...(outside.length > 0 ? [{ ...part, chars: outside }] : [])];
       });
     }
@@ -164,7 +164,7 @@ function search(alternatives: AST.Element[][], budget: Budget): Language {
 }
 
 /** A lookahead right after the only `^` is one more pattern for the same string. */
-function languageOf(alternatives: AST.Element[][], budget: Budget): Language {
+function languageOf(alternatives: AST.Element[][], budget: StepBudget): Language {
   const [[start, ahead, ...rest], ...others] = alternatives;
   if (others.length > 0 || start?.raw !== "^" || ahead?.type !== "Assertion" || ahead.kind !== "lookahead")
     return search(alternatives, budget);
@@ -179,12 +179,15 @@ function languageOf(alternatives: AST.Element[][], budget: Budget): Language {
   );
 }
 
-export function compilePattern(source: string, budget: Budget): Language {
-  if (source.length > MAX_PATTERN_LENGTH) throw new Refusal(`has a pattern over ${MAX_PATTERN_LENGTH} characters`);
+export function compilePattern(source: string, budget: StepBudget): Language {
+  if (source.length > MAX_PATTERN_LENGTH)
+    throw new SchemaRefusal(`has a pattern over ${MAX_PATTERN_LENGTH} characters`);
   try {
     return languageOf(elementsOf(parse(source)), budget);
   } catch (error) {
     if (!(error instanceof SyntaxError)) throw error;
-    throw new Refusal(`has the pattern ${JSON.stringify(source.slice(0, 200))} (${error.message.split(": ").at(-1)})`);
+    throw new SchemaRefusal(
+      `has the pattern ${JSON.stringify(source.slice(0, 200))} (${error.message.split(": ").at(-1)})`,
+    );
   }
 }

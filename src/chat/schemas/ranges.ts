@@ -1,6 +1,6 @@
 // Sets of characters.
 
-/** Ascending and apart, each from its first code point to its last. */
+/** Sorted, disjoint ranges, each given by its first and last code point. */
 export type Ranges = [number, number][];
 
 /** Half a surrogate pair is no character. */
@@ -21,7 +21,7 @@ export function intersect(a: Ranges, b: Ranges): Ranges {
   return both;
 }
 
-/** From ranges in any order, which may overlap. */
+/** Sorts ranges and merges those that touch or overlap. */
 export function unite(ranges: Ranges): Ranges {
   const united: Ranges = [];
   for (const [low, high] of ranges.toSorted((a, b) => a[0] - b[0])) {

@@ -2,12 +2,12 @@
 
 import { hasNumber, type NumberSet } from "./decimals.ts";
 import { anyLength, hasText, type Language, type TextSet } from "./languages.ts";
-import { isDecimal, type Value, valueKey } from "./values.ts";
+import { isDecimal, type JsonValue, valueKey } from "./values.ts";
 
 /** A JSON Schema as it was given. */
 export type Schema = Record<string, unknown>;
 
-/** A value fits a shape if it fits any of its forms. Each form has a value that ends. Shapes may contain themselves. */
+/** A compiled schema: a union of forms, each of one JSON type and with a finite value. A shape may contain itself. */
 export interface Shape {
   forms: Form[];
 }
@@ -76,32 +76,32 @@ export const variantsOfItem = ({ prefix, rest }: ArrayForm, index: number): Vari
 /** Whether `room` more items or unlisted members can meet these demands. */
 export function canMeet(form: ArrayForm | ObjectForm, demands: number, room: number): boolean {
   if (demands === 0 || room <= 0) return demands === 0 && room >= 0;
-  const slots = form.type === "array" ? [form.rest] : form.others.map(({ variants }) => variants);
+  const entries = form.type === "array" ? [form.rest] : form.others.map(({ variants }) => variants);
   const lowest = demands & -demands;
   const helps = (shape: Shape, bits: number): boolean =>
     (bits & lowest) !== 0 && (bits & demands) === bits && isPossible(shape) && canMeet(form, demands & ~bits, room - 1);
-  return slots.some((variants) => variants.some(helps));
+  return entries.some((variants) => variants.some(helps));
 }
 
-export const hasString = (form: StringForm, text: string): boolean =>
+const hasString = (form: StringForm, text: string): boolean =>
   form.only?.includes(text) ?? (hasText(form, text) && !form.except.includes(text));
 
-export function fits(root: Shape, whole: Value): boolean {
+export function fits(root: Shape, whole: JsonValue): boolean {
   // Forms that overlap would otherwise check an inner value again at each level.
-  const known = new Map<Shape, Map<Value, boolean>>();
-  const fitsShape = (shape: Shape, value: Value): boolean =>
+  const known = new Map<Shape, Map<JsonValue, boolean>>();
+  const fitsShape = (shape: Shape, value: JsonValue): boolean =>
     known
       .getOrInsertComputed(shape, () => new Map())
       .getOrInsertComputed(value, () => shape.forms.some((form) => fitsForm(form, value)));
-  const holds = ({ min, max, demands }: Container, slots: [Variants, Value][]): boolean => {
+  const holds = ({ min, max, demands }: Container, entries: [Variants, JsonValue][]): boolean => {
     let met = 0;
-    for (const [variants, value] of slots) {
+    for (const [variants, value] of entries) {
       if (variants.length === 0 || !fitsShape(variants[0], value)) return false;
       for (const [bits, shape] of variants.entries()) if (bits & ~met && fitsShape(shape, value)) met |= bits;
     }
-    return met === demands && min <= slots.length && slots.length <= max;
+    return met === demands && min <= entries.length && entries.length <= max;
   };
-  const fitsForm = (form: Form, value: Value): boolean => {
+  const fitsForm = (form: Form, value: JsonValue): boolean => {
     if (form.type === "number") return isDecimal(value) && hasNumber(form, value);
     if (form.type === "string") return typeof value === "string" && hasString(form, value);
     if (form.type === "array") {

@@ -1,6 +1,6 @@
-// A schema as a formula. Equal formulas are one object, so that a part and its negation are seen to cancel.
+// A schema as a Boolean formula. Equal formulas are interned as one object, so that a term and its negation visibly cancel.
 
-import type { Budget } from "./budget.ts";
+import type { StepBudget } from "./budget.ts";
 import type { Bound, Decimal } from "./decimals.ts";
 import type { Language } from "./languages.ts";
 
@@ -27,10 +27,17 @@ type Formula =
   | { kind: "not"; part: Term }
   /** It is followed only when it is needed, since it may lead back to itself. */
   | { kind: "ref"; target: object; follow: () => Term }
-  /** What a lenient reading passes over. Every value meets both it and its negation. */
+  /** A keyword that lenient compilation ignores. Every value meets both it and its negation. */
   | { kind: "skipped" };
 
 export type Term = Formula & { id: number };
+
+/** What the cases of arrays and objects need to know about the terms inside them. `Cases` provides it. */
+export interface CaseSplitter {
+  of(term: Term): { type: string }[];
+  isEmpty(term: Term): boolean;
+  distinct<Kind extends { type: string }>(cases: Kind[]): Kind[];
+}
 
 export class Terms {
   private readonly ids = new Map<object, number>();
@@ -38,7 +45,7 @@ export class Terms {
   readonly always: Term;
   readonly never: Term;
 
-  constructor(readonly budget: Budget) {
+  constructor(readonly budget: StepBudget) {
     this.always = this.make({ kind: "all", parts: [] });
     this.never = this.make({ kind: "any", parts: [] });
   }
@@ -48,7 +55,7 @@ export class Terms {
     return this.ids.getOrInsert(object, this.ids.size);
   }
 
-  /** The same for two structures of terms just if they are equal. */
+  /** A key that two structures of terms share exactly when they are equal. */
   keyOf(part: unknown): string {
     this.budget.spend(0.25);
     if (typeof part === "string") return JSON.stringify(part);

@@ -3,12 +3,12 @@
 import { isObject, keysOf, numberSource, tryParse } from "../json.ts";
 import { type Decimal, decimalKey, parseDecimal } from "./decimals.ts";
 
-export type Value = null | boolean | string | Decimal | Value[] | Map<string, Value>;
+export type JsonValue = null | boolean | string | Decimal | JsonValue[] | Map<string, JsonValue>;
 
-export const isDecimal = (value: Value): value is Decimal => isObject(value) && !(value instanceof Map);
+export const isDecimal = (value: JsonValue): value is Decimal => isObject(value) && !(value instanceof Map);
 
-/** A number that no JSON can spell, which only a program can pass, is taken for null as `JSON.stringify` takes it. */
-export function exactMember(holder: object, key: string): Value {
+/** Converts `holder[key]`. NaN and infinities become null, as in `JSON.stringify`. */
+export function exactMember(holder: object, key: string): JsonValue {
   const value = (holder as Record<string, unknown>)[key];
   if (typeof value === "number" || typeof value === "bigint") {
     const source = numberSource(holder, key);
@@ -20,7 +20,7 @@ export function exactMember(holder: object, key: string): Value {
 }
 
 /** Undefined if the text is not JSON. */
-export function parseValue(text: string): Value | undefined {
+export function parseValue(text: string): JsonValue | undefined {
   // A number's digits are noted on what holds it.
   const list = tryParse(`[${text}]`);
   return Array.isArray(list) && list.length === 1 ? exactMember(list, "0") : undefined;
@@ -28,8 +28,8 @@ export function parseValue(text: string): Value | undefined {
 
 const keys = new WeakMap<object, string>();
 
-/** The same for two values just if they are equal. */
-export function valueKey(value: Value): string {
+/** A key that two values share exactly when they are equal. */
+export function valueKey(value: JsonValue): string {
   if (typeof value !== "object" || value === null) return JSON.stringify(value);
   return keys.getOrInsertComputed(value, () => {
     if (Array.isArray(value)) return `[${value.map(valueKey)}]`;

@@ -53,7 +53,7 @@ const METHODS: Record<string, Record<string, Method<never>>> = {
 };
 
 const INTEGER_ATTRIBUTES = /^(real|imag|numerator|denominator|conjugate|bit_\w+|\w+_bytes|as_integer_ratio)$/;
-/** Python has these attributes too, so they must not pass for undefined. */
+/** Attributes that Python has and this interpreter lacks. They fail, so that they do not pass for undefined. */
 const UNSUPPORTED_ATTRIBUTES: Record<string, RegExp> = {
   str: /^(casefold|encode|expandtabs|format_map|is(identifier|numeric|printable|title)|maketrans|translate)$/,
   dict: /^fromkeys$/,

@@ -5,12 +5,12 @@ import {
   asInteger,
   asPlainText,
   asText,
+  define,
   itemsOf,
   type Method,
   positional,
   REQUIRED,
   Tuple,
-  taking,
   tuple,
   unsupported,
   type Value,
@@ -146,9 +146,9 @@ export const STRING_METHODS: Record<string, Method<string>> = {
   endswith: matching("endsWith"),
   removeprefix: withText((text, start) => (text.startsWith(start) ? text.slice(start.length) : text)),
   removesuffix: withText((text, end) => (text.endsWith(end) ? text.slice(0, text.length - end.length) : text)),
-  split: taking({ sep: null, maxsplit: -1n }, split),
-  rsplit: taking({ sep: null, maxsplit: -1n }, splitFromRight),
-  splitlines: taking<string>({ keepends: false }, (text, keepsEnds) => splitLines(text, asInteger(keepsEnds) !== 0)),
+  split: define({ sep: null, maxsplit: -1n }, split),
+  rsplit: define({ sep: null, maxsplit: -1n }, splitFromRight),
+  splitlines: define<string>({ keepends: false }, (text, keepsEnds) => splitLines(text, asInteger(keepsEnds) !== 0)),
   partition: withText((text, by) => {
     const [head, tail] = split(text, by, 1n);
     return tuple(tail === undefined ? [text, "", ""] : [head, by, tail]);

@@ -80,7 +80,7 @@ export function typeOf(value: Value): string {
   return value instanceof Markup ? "Markup" : value instanceof Lazy ? "generator" : value.kind;
 }
 
-/** For what Jinja2 can do and this interpreter cannot. */
+/** The error for what Jinja2 can do and this interpreter cannot. */
 export const unsupported = (what: string): Error => new Error(`${what} is not supported`);
 
 /** Stands for a function of Jinja2's that this interpreter lacks. */
@@ -103,7 +103,7 @@ export function asText(value: Value): string {
   return typeof value === "string" ? value : value.text;
 }
 
-/** Where Markup would behave otherwise than its text. */
+/** Like `asText`, but refuses Markup, where it would behave differently from its text. */
 export function asPlainText(value: Value): string {
   if (value instanceof Markup) throw unsupported("this use of Markup");
   return asText(value);
@@ -195,13 +195,13 @@ export function contains(whole: Value, part: Value): boolean {
   return false;
 }
 
-/** In the place of a parameter's default. */
+/** Stands in place of the default of a required parameter. */
 export const REQUIRED = Symbol("required");
 
 export type Method<Self> = (self: Self, args: Value[], named: Dict) => Value;
 
-/** A function of these parameters, with their defaults. Each is given by its place or by its name. */
-export function taking<Self = Value>(
+/** Defines a function with these parameters and defaults. As in Python, an argument is passed by position or by name. */
+export function define<Self = Value>(
   parameters: Record<string, Value | typeof REQUIRED>,
   run: (self: Self, ...args: Value[]) => Value,
 ): Method<Self> {
@@ -219,9 +219,9 @@ export function taking<Self = Value>(
   };
 }
 
-/** The same for Python's built-in methods, most of which take no names. */
-export function positional<Self = Value>(...definition: Parameters<typeof taking<Self>>): Method<Self> {
-  const method = taking(...definition);
+/** Like `define`, for Python's built-in methods, most of which take no keyword arguments. */
+export function positional<Self = Value>(...definition: Parameters<typeof define<Self>>): Method<Self> {
+  const method = define(...definition);
   return (self, args, named) => {
     if (named.size > 0) throw new Error("this method takes no named arguments");
     return method(self, args, named);

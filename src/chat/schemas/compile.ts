@@ -1,9 +1,10 @@
-// Compiles a JSON Schema into a shape with just the same values, or refuses it.
+// Compiles a JSON Schema into a `Shape` that has exactly the same values, or refuses it. The steps are keywords.ts (schema
+// to formula), cases.ts (formula to cases) and this file (cases to forms, without those that have no finite value).
 
 import { WasteError } from "../../util/errors.ts";
 import { range } from "../../util/units.ts";
 import type { Tool } from "../messages.ts";
-import { Budget, Refusal } from "./budget.ts";
+import { SchemaRefusal, StepBudget } from "./budget.ts";
 import { type Case, Cases } from "./cases.ts";
 import { decimalKey, fewNumbers } from "./decimals.ts";
 import { KeywordReader } from "./keywords.ts";
@@ -11,17 +12,17 @@ import { anyLength, canFinishText, fewTexts, intersection, textStart } from "./l
 import { type ArrayForm, canMeet, type Form, isPossible, type Shape, type Variants, variantsOfItem } from "./schema.ts";
 import { type Term, Terms } from "./terms.ts";
 
-/** Of witnesses that one array or object must have. Each set of them has a shape of its own. */
+/** The most demands that one array or object may have. Each subset of them needs a shape of its own. */
 const MAX_DEMANDS = 6;
 
-/** `strict` refuses what it cannot hold, and `lenient` passes over it. `loose` also passes over what a value must not be. */
-type Rigour = "strict" | "lenient" | "loose";
+/** `strict` refuses a keyword that cannot be enforced, `lenient` ignores it, and `loose` also ignores negations. */
+type Strictness = "strict" | "lenient" | "loose";
 
 function formOf(given: Case, terms: Terms, shapeOf: (term: Term) => Shape): Form {
   if (given.type !== "array" && given.type !== "object") return given;
   const { min, max, demands: wanted } = given;
   if (wanted.length > MAX_DEMANDS)
-    throw new Refusal(`needs over ${MAX_DEMANDS} kinds of item or member in one value: simplify it`);
+    throw new SchemaRefusal(`needs over ${MAX_DEMANDS} kinds of item or member in one value: simplify it`);
   const demands = 2 ** wanted.length - 1;
   const variantsOf = (value: Term, witnesses: Term[]): Variants =>
     range(demands + 1).map((bits) => shapeOf(terms.all([value, ...witnesses.filter((_, at) => (bits >> at) & 1)])));
@@ -63,8 +64,8 @@ function hasValue(form: Form): boolean {
   );
 }
 
-/** At least this many different values fit the shape. It counts no further than `most`. */
-function countValues({ forms }: Shape, most: number, depth: number, budget: Budget): number {
+/** A lower bound on the number of different values of a shape. It counts no further than `most`. */
+function countValues({ forms }: Shape, most: number, depth: number, budget: StepBudget): number {
   const scalars = new Set<string>();
   let containers = 0;
   const inside = (shape: Shape): number => (depth > 0 ? countValues(shape, most, depth - 1, budget) : 1);
@@ -103,29 +104,29 @@ function countValues({ forms }: Shape, most: number, depth: number, budget: Budg
   return scalars.size + containers;
 }
 
-/** The grammar bars each item that a list already has. So it must be sure that the list cannot run out of items too early. */
-function checkUnique({ demands, min, prefix, rest }: ArrayForm, budget: Budget): void {
-  if (demands > 0) throw new Refusal("needs a certain item in a list with uniqueItems, which cannot be enforced");
+/** Refuses a `uniqueItems` list that could run out of new items before `minItems`, where the grammar would be stuck. */
+function checkUnique({ demands, min, prefix, rest }: ArrayForm, budget: StepBudget): void {
+  if (demands > 0) throw new SchemaRefusal("needs a certain item in a list with uniqueItems, which cannot be enforced");
   const isShort = (item: Shape, index: number): boolean => {
     const needed = index < prefix.length ? index + 1 : min;
     return needed > 1 && countValues(item, needed, 3, budget) < needed;
   };
   if ([...prefix, rest[0]].slice(0, min).some(isShort))
-    throw new Refusal("has uniqueItems with a minItems that its items may be too few for");
+    throw new SchemaRefusal("has uniqueItems with a minItems that its items may be too few for");
 }
 
-function compile(schema: unknown, rigour: Rigour, isObjectOnly: boolean, shared?: Budget): Shape {
-  const terms = new Terms(new Budget(shared));
-  const cases = new Cases(terms, rigour === "loose");
+function compile(schema: unknown, strictness: Strictness, isObjectOnly: boolean, shared?: StepBudget): Shape {
+  const terms = new Terms(new StepBudget(shared));
+  const cases = new Cases(terms, strictness === "loose");
   const shapes = new Map<Term, Shape>();
   const shapeOf = (term: Term): Shape => shapes.getOrInsertComputed(term, () => ({ forms: [] }));
-  const given = new KeywordReader(schema, terms, rigour !== "strict").term(schema);
+  const given = new KeywordReader(schema, terms, strictness !== "strict").term(schema);
   const root = shapeOf(isObjectOnly ? terms.all([terms.type("object"), given]) : given);
   let waiting: [Shape, Form][] = [];
   for (const [term, shape] of shapes)
     for (const each of cases.of(term)) waiting.push([shape, formOf(each, terms, shapeOf)]);
 
-  // A form is admitted once it is known to have a value that ends, since a reply that entered any other could never end.
+  // A form joins its shape once it is known to have a finite value, since a reply that entered any other could never end.
   const forms = waiting.map(([, form]) => form);
   waiting.reverse();
   for (let before = -1; before !== waiting.length; ) {
@@ -134,7 +135,7 @@ function compile(schema: unknown, rigour: Rigour, isObjectOnly: boolean, shared?
     waiting = waiting.filter(([shape, form]) => !(hasValue(form) && shape.forms.unshift(form)));
   }
   if (!isPossible(root))
-    throw new Refusal(isObjectOnly ? "is fitted by no object that ends" : "is fitted by no value that ends");
+    throw new SchemaRefusal(isObjectOnly ? "is fitted by no object that ends" : "is fitted by no value that ends");
   const impossible = new Set(waiting.map(([, form]) => form));
   for (const form of forms) {
     if (form.type === "array") form.max = longest(form);
@@ -142,42 +143,40 @@ function compile(schema: unknown, rigour: Rigour, isObjectOnly: boolean, shared?
   }
   for (const form of forms) {
     if (form.type !== "array" || !form.isUnique || impossible.has(form)) continue;
-    if (rigour === "loose") form.isUnique = false;
+    if (strictness === "loose") form.isUnique = false;
     else checkUnique(form, terms.budget);
   }
   return root;
 }
 
-/** Gives the reason instead, if the schema is refused. */
-function attempt(schema: unknown, rigour: Rigour, isObjectOnly: boolean, shared?: Budget): Shape | string {
+/** Turns a refusal into an error for the user, in which `what` names the schema. */
+function explained(what: string, work: () => Shape): Shape {
   try {
-    return compile(schema, rigour, isObjectOnly, shared);
+    return work();
   } catch (error) {
-    if (error instanceof Refusal) return error.message;
-    if (error instanceof RangeError) return "is nested too deeply";
-    throw error;
+    if (error instanceof RangeError) throw new WasteError("argument", `${what} is nested too deeply`);
+    throw error instanceof SchemaRefusal ? new WasteError("argument", `${what} ${error.message}`) : error;
   }
 }
 
-function accepted(result: Shape | string, what: string): Shape {
-  if (typeof result === "string") throw new WasteError("argument", `${what} ${result}`);
-  return result;
-}
-
-/** `what` names the schema, for errors. `shared` is the budget of the whole request. */
-export const enforceable = (schema: unknown, what: string, shared?: Budget): Shape =>
-  accepted(attempt(schema, "strict", false, shared), what);
+/** `what` names the schema in errors. `shared` is the step budget of the whole request. */
+export const compileSchema = (schema: unknown, what: string, shared?: StepBudget): Shape =>
+  explained(what, () => compile(schema, "strict", false, shared));
 
 const lenientShapes = new WeakMap<object, Shape>();
 
-/** A tool's schema, which only objects fit. A lenient one is never refused: as much of it is held as can be. */
-export function parametersOf(tool: Tool["function"], isLenient: boolean, shared?: Budget): Shape {
+/** Compiles a tool's schema, which only objects fit. If `isLenient`, nothing is refused: as much of it is enforced as can be. */
+export function compileParameters(tool: Tool["function"], isLenient: boolean, shared?: StepBudget): Shape {
   const schema = tool.parameters ?? { additionalProperties: false };
-  if (!isLenient) return accepted(attempt(schema, "strict", true, shared), `the schema of the tool ${tool.name}`);
+  if (!isLenient)
+    return explained(`the schema of the tool ${tool.name}`, () => compile(schema, "strict", true, shared));
   return lenientShapes.getOrInsertComputed(tool, () => {
-    for (const rigour of ["lenient", "loose"] as const) {
-      const result = attempt(schema, rigour, true, shared);
-      if (typeof result !== "string") return result;
+    for (const strictness of ["lenient", "loose"] as const) {
+      try {
+        return compile(schema, strictness, true, shared);
+      } catch (error) {
+        if (!(error instanceof SchemaRefusal || error instanceof RangeError)) throw error;
+      }
     }
     return compile(true, "strict", true);
   });

@@ -1,7 +1,8 @@
-// Defines a citty command whose flags are checked and typed. citty alone accepts unknown flags and drops repeated ones.
+// What a command declares, and how its command line is checked against that. citty only lays out the help, because its
+// parser accepts unknown flags and drops repeated ones.
 
 import fs from "node:fs";
-import { type ArgsDef, type CommandDef, defineCommand, renderUsage } from "citty";
+import { type ArgsDef, renderUsage } from "citty";
 import {
   COMMON,
   type CommonValues,
@@ -15,36 +16,21 @@ import {
 } from "./flags.ts";
 import { Output } from "./output.ts";
 
-export interface Command<Own extends Flags> {
-  name: string;
+export interface Command<Own extends Flags = Flags> {
   description: string;
   /** Each argument's name and description. A name that ends in `?` is optional. */
-  args: Record<string, string>;
+  args?: Record<string, string>;
   /** The common flags that apply. The others are refused. */
-  uses: (keyof typeof COMMON)[];
+  uses?: readonly (keyof typeof COMMON)[];
+  /** The flags that only this command has. */
   flags?: Own;
   /** Command lines, without the word `waste`. */
   examples?: string[];
   run(args: string[], values: CommonValues & Values<Own>, out: Output): void | Promise<void>;
 }
 
-/** For shell completions. */
-export interface Described {
-  name: string;
-  description: string;
-  flags: { name: string; description: string; hint?: string }[];
-}
-
-export type Defined = CommandDef & { described: Described };
-
-export const exampleLines = (examples: string[]): string =>
-  `\n\nEXAMPLES\n\n${examples.map((line) => `  waste ${line}\n`).join("")}`;
-
-export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads", "experts-per-token", "exact"] as const;
-export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "verify", "no-verify", "mirror"] as const;
-
-export const SPEED_FLAGS = ["draft", "no-speculate", "prefer-cached"] as const;
-export const STATE_FLAGS = ["state-cache", "no-state-cache"] as const;
+/** Infers the type of `values` from a command's flags. */
+export const command = <Own extends Flags = Record<never, never>>(spec: Command<Own>): Command => spec as Command;
 
 /** Each of these commands of the C engine takes all of these flags, so scripts pass them even where they do nothing. */
 const C_ENGINE = {
@@ -54,56 +40,56 @@ const C_ENGINE = {
   ),
 };
 
-export const needs = (command: string, argument: string): string =>
-  `${command} needs ${argument.toUpperCase()}: ${argument === "model" ? "waste list shows the models that you have, and waste plan those that you can pull" : `see waste ${command} --help`}`;
+export const exampleLines = (examples: string[]): string =>
+  `\n\nEXAMPLES\n\n${examples.map((line) => `  waste ${line}\n`).join("")}`;
 
-export function command<Own extends Flags = Record<never, never>>(spec: Command<Own>): Defined {
-  const names = Object.keys(spec.args);
-  const flags = { ...COMMON, ...spec.flags, help: toggle("Show this help", "h") };
-  const shown: ArgsDef = {};
-  for (const name of names)
-    shown[name.replace("?", "")] = { type: "positional", description: spec.args[name], required: !name.endsWith("?") };
-  const own = [...Object.keys(spec.flags ?? {}), ...spec.uses].map((name) => ({ name, ...(flags as Flags)[name] }));
-  for (const { name, description, hint, short } of own) {
-    shown[name] = { type: hint ? "string" : "boolean", description, valueHint: hint, alias: short };
-  }
-  const accepted = [...own.map(({ name }) => name), ...(C_ENGINE.commands.includes(spec.name) ? C_ENGINE.flags : [])];
-  const foreign = (Object.keys(COMMON) as (keyof typeof COMMON)[]).filter((name) => !accepted.includes(name));
-  const required = names.filter((name) => !name.endsWith("?")).length;
-  const meta = { name: spec.name, description: spec.description };
+export const missingArgument = (command: string, argument: string): UsageError =>
+  new UsageError(
+    `${command} needs ${argument.toUpperCase()}: ${argument === "model" ? "waste list shows the models that you have, and waste plan those that you can pull" : `see waste ${command} --help`}`,
+  );
 
-  const defined = defineCommand({
-    meta,
-    async run({ data }) {
-      const { values, args } = parseFlags(data as string[], flags, required);
-      const out = new Output(values.quiet === true);
-      if (values.help) {
-        const examples = spec.examples ? exampleLines(spec.examples) : "";
-        return out.help((await renderUsage({ meta, args: shown }, { meta: { name: "waste" } })) + examples);
-      }
-      refuseFlags(values, foreign, `means nothing to ${spec.name}: see waste ${spec.name} --help`);
-      refuseConflicts(values);
-      const missing = names[args.length];
-      if (missing && !missing.endsWith("?")) throw new UsageError(needs(spec.name, missing));
-      const extra = args[names.length];
-      if (extra !== undefined) {
-        const isDocument = spec.uses?.includes("file") && fs.existsSync(extra);
-        const advice = isDocument ? "put a prompt in quotes, and --file before a document" : "put a prompt in quotes";
-        throw new UsageError(`unexpected argument "${extra}": ${advice}`);
-      }
-      await spec.run(args, values as CommonValues & Values<Own>, out);
-    },
-  });
-  return { ...defined, described: { ...meta, flags: own } };
+/** The flags that a command's help and completions list. */
+export const flagsOf = ({ flags, uses = [] }: Command): Flags => ({
+  ...flags,
+  ...Object.fromEntries(uses.map((name) => [name, COMMON[name]])),
+});
+
+async function helpFor(name: string, spec: Command): Promise<string> {
+  const args: ArgsDef = {};
+  for (const [arg, description] of Object.entries(spec.args ?? {}))
+    args[arg.replace("?", "")] = { type: "positional", description, required: !arg.endsWith("?") };
+  for (const [flag, { description, hint, short }] of Object.entries(flagsOf(spec)))
+    args[flag] = {
+      type: hint ? "string" : "boolean",
+      description,
+      valueHint: hint,
+      alias: flag.length === 1 ? flag : short,
+    };
+  const usage = await renderUsage({ meta: { name, description: spec.description }, args }, { meta: { name: "waste" } });
+  return usage + (spec.examples ? exampleLines(spec.examples) : "");
 }
 
-/** What `run`, `chat` and `batch` take besides their prompts and sampling. */
-export const GENERATING_FLAGS = [
-  ...MODEL_FLAGS,
-  ...SPEED_FLAGS,
-  ...STATE_FLAGS,
-  "learn",
-  "trace",
-  "json",
-  "quiet",
-] as const;
+/** `words` is the command line after the command's name. */
+export async function runCommand(name: string, spec: Command, words: string[]): Promise<void> {
+  const argNames = Object.keys(spec.args ?? {});
+  const required = argNames.filter((arg) => !arg.endsWith("?"));
+  const { values, args } = parseFlags(
+    words,
+    { ...COMMON, ...spec.flags, help: toggle("Show this help", "h") },
+    required.length,
+  );
+  const out = new Output(values.quiet === true);
+  if (values.help) return out.help(await helpFor(name, spec));
+  const accepted = [...Object.keys(flagsOf(spec)), ...(C_ENGINE.commands.includes(name) ? C_ENGINE.flags : [])];
+  const foreign = (Object.keys(COMMON) as (keyof typeof COMMON)[]).filter((flag) => !accepted.includes(flag));
+  refuseFlags(values, foreign, `means nothing to ${name}: see waste ${name} --help`);
+  refuseConflicts(values);
+  if (args.length < required.length) throw missingArgument(name, required[args.length]);
+  const extra = args[argNames.length];
+  if (extra !== undefined) {
+    const isDocument = spec.uses?.includes("file") && fs.existsSync(extra);
+    const advice = isDocument ? "put a prompt in quotes, and --file before a document" : "put a prompt in quotes";
+    throw new UsageError(`unexpected argument "${extra}": ${advice}`);
+  }
+  await spec.run(args, values, out);
+}

@@ -12,9 +12,9 @@ import {
 } from "../index.ts";
 import { stayAwake } from "../native/os/awake.ts";
 import { formatBytes, formatDuration } from "../util/units.ts";
-import { type CommonValues, choice, text, toggle, UsageError, type Values } from "./flags.ts";
+import { type CommonValues, choice, text, toggle, type Values } from "./flags.ts";
 import type { Output } from "./output.ts";
-import { byteProgress, type ProgressLine } from "./progress.ts";
+import { byteProgress } from "./progress.ts";
 import { collapseWarning, conversionFields, describeCalibration, describeOutputError } from "./reports/conversion.ts";
 
 export const CONVERT_FLAGS = {
@@ -31,8 +31,6 @@ type ConvertValues = CommonValues & Values<typeof CONVERT_FLAGS>;
 
 export function convertOptions(values: ConvertValues, out: Output): ConvertOptions {
   const { experts, trunk, effort, revision, threads, kernels } = values;
-  if (values["no-calibrate"] && values.calibrate !== undefined)
-    throw new UsageError("--calibrate and --no-calibrate cannot be used together");
   const calibrate = values["no-calibrate"] ? false : values.calibrate;
   return { experts, trunk, effort, calibrate, revision, threads, kernels, onNotice: out.notice };
 }
@@ -44,13 +42,8 @@ export async function withProgress<T>(
 ): Promise<T> {
   using _awake = stayAwake();
   using progress = byteProgress(out, label);
-  using lines = new DisposableStack();
-  let checking: ProgressLine | undefined;
-  const onCheck: PullOptions["onCheck"] = (checked) => {
-    checking ??= lines.use(byteProgress(out, "checking"));
-    checking.update(checked);
-  };
-  return await work({ onProgress: progress.update, onCheck });
+  using checking = byteProgress(out, "checking");
+  return await work({ onProgress: progress.update, onCheck: checking.update });
 }
 
 export function reportContainer(

@@ -15,9 +15,9 @@ export interface Flag<Value> {
   short?: string;
   /** What a value must be, for the error. */
   expects?: string;
-  /** Its values are paths, so a shell's wildcard may have put several after it. */
+  /** The flag's values are paths, so a shell's wildcard may have put several after it. */
   takesPaths?: boolean;
-  /** Gives undefined for a bad value. */
+  /** Returns undefined for a bad value. `earlier` is the value so far, if the flag is repeated. */
   parse(text: string, earlier: Value | undefined): Value | undefined;
 }
 
@@ -41,13 +41,18 @@ export function list(hint: string, description: string): Flag<string[]> {
 
 const paths = (hint: string, description: string): Flag<string[]> => ({ ...list(hint, description), takesPaths: true });
 
-export function integer(description: string, least: number): Flag<number> {
+export function integer(description: string, least: number, most: number = Infinity): Flag<number> {
   const parse = (value: string): number | undefined =>
-    /^\d{1,15}$/.test(value) && Number(value) >= least ? Number(value) : undefined;
-  return { description, hint: "N", expects: `a whole number, ${least} or more`, parse };
+    /^\d{1,15}$/.test(value) && Number(value) >= least && Number(value) <= most ? Number(value) : undefined;
+  return {
+    description,
+    hint: "N",
+    expects: `a whole number${most < Infinity ? ` from ${least} to ${most}` : `, ${least} or more`}`,
+    parse,
+  };
 }
 
-/** As a count of tokens, it asks for all that fit the context, as in llama.cpp. */
+/** As a count of tokens, this asks for all that fit the context, as in llama.cpp. */
 export const NO_LIMIT = -1;
 
 export function tokenLimit(description: string): Flag<number> {
@@ -79,7 +84,7 @@ export function size(description: string): Flag<number> {
   return { description, hint: "SIZE", expects: "a size such as 8G or 512M", parse };
 }
 
-/** Ids apart by spaces or commas. Brackets, as JSON has them, are ignored. */
+/** Parses token ids that are separated by spaces or commas. The brackets of a JSON list are ignored. */
 export function parseIds(value: string): number[] | undefined {
   const words = value.split(/[\s,[\]]+/).filter(Boolean);
   return words.every((word) => /^-?\d{1,15}$/.test(word)) ? words.map(Number) : undefined;
@@ -102,8 +107,32 @@ const logitBias: Flag<Record<number, number>> = {
   },
 };
 
-const between = (description: string, low: number, high: number): Flag<number> =>
+export const between = (description: string, low: number, high: number): Flag<number> =>
   decimal(description, `a number from ${low} to ${high}`, (value) => value >= low && value <= high);
+
+/** The flags that shape a reply, which `/set` can change during a chat. */
+const SAMPLING = {
+  n: tokenLimit("Most tokens to generate; -1 is all that fit (the default, but for batches and piped raw text)"),
+  temp: between("Temperature; 0 takes the best token (default: as the model's makers recommend)", 0, 1000),
+  "top-p": decimal(
+    "Sample from the best tokens that make up this probability",
+    "over 0 and at most 1",
+    (value) => value > 0 && value <= 1,
+  ),
+  "top-k": integer("Use only this many of the best tokens", 0),
+  "min-p": between("Use only tokens at least this share as likely as the best", 0, 1),
+  "repeat-penalty": between(
+    "Make tokens of the prompt and the reply less likely by this factor (default 1)",
+    0.01,
+    100,
+  ),
+  "presence-penalty": between("Take this off the logit of a token that the reply has", -100, 100),
+  "frequency-penalty": between("Take this off for each time that the reply has the token", -100, 100),
+  "logit-bias": logitBias,
+  seed,
+  stop: list("STR", "End the reply at this text; may be repeated"),
+  "think-tokens": integer("End the thinking after this many tokens", 0),
+} satisfies Flags;
 
 export const COMMON = {
   budget: size("Memory for the whole process (default: chosen for this machine)"),
@@ -122,8 +151,8 @@ export const COMMON = {
   "no-verify": toggle("Do not check experts' checksums"),
   mirror: paths("DIR", "A folder on another drive with copies of banks; may be repeated"),
   "experts-per-token": integer("Route each token to fewer experts, which is faster and worse", 1),
-  draft: text("MODEL", "A small model that guesses tokens for this one to check; it counts in the budget"),
-  "no-speculate": toggle("Compute one token at a time, with no guesses"),
+  draft: text("MODEL", "A small model that drafts tokens for speculative decoding; it counts in the budget"),
+  "no-speculate": toggle("Turn off speculative decoding"),
   "prefer-cached": between(
     "Count a cached expert's score this share higher, which reads less and changes replies",
     0,
@@ -131,32 +160,10 @@ export const COMMON = {
   ),
   trace: text("FILE", "Record the experts that each token is routed to"),
   learn: toggle("Save which experts were used, to warm the cache next time"),
-  n: {
-    ...tokenLimit("Most tokens to generate; -1 is all that fit (the default, but for batches and piped raw text)"),
-    short: "n",
-  } as Flag<number>,
-  temp: between("Temperature; 0 takes the best token (default: as the model's makers recommend)", 0, 1000),
-  "top-p": decimal(
-    "Sample from the best tokens that make up this probability",
-    "over 0 and at most 1",
-    (value) => value > 0 && value <= 1,
-  ),
-  "top-k": integer("Use only this many of the best tokens", 0),
-  "min-p": between("Use only tokens at least this share as likely as the best", 0, 1),
-  "repeat-penalty": between(
-    "Make tokens of the prompt and the reply less likely by this factor (default 1)",
-    0.01,
-    100,
-  ),
-  "presence-penalty": between("Take this off the logit of a token that the reply has", -100, 100),
-  "frequency-penalty": between("Take this off for each time that the reply has the token", -100, 100),
-  "logit-bias": logitBias,
-  seed,
+  ...SAMPLING,
   think: choice<Think>("Let the model think first, and how hard (default off)", THINK_CHOICES),
-  "think-tokens": integer("End the thinking after this many tokens", 0),
   "state-cache": size("Disk for snapshots (default: 32G, or a quarter of the room)"),
   "no-state-cache": toggle("Keep snapshots, conversations and history off the disk"),
-  stop: list("STR", "End the reply at this text; may be repeated"),
   system: text("STR", "A system message"),
   raw: toggle("Continue the text, with no chat format"),
   file: paths("F", "A text file, PDF, DOCX or folder to put before the prompt; - is standard input; may be repeated"),
@@ -174,6 +181,25 @@ export const COMMON = {
 
 export type CommonValues = Values<typeof COMMON>;
 
+export const SAMPLING_FLAGS = Object.keys(SAMPLING) as (keyof typeof SAMPLING)[];
+export const PLAN_FLAGS = ["budget", "ctx", "batch", "threads", "experts-per-token", "exact"] as const;
+export const MODEL_FLAGS = [...PLAN_FLAGS, "cpus", "kernels", "verify", "no-verify", "mirror"] as const;
+export const SPEED_FLAGS = ["draft", "no-speculate", "prefer-cached"] as const;
+/** The flags that `run`, `chat`, `batch` and `serve` all take. */
+export const GENERATING_FLAGS = [
+  ...SAMPLING_FLAGS,
+  "think",
+  "system",
+  "image-tokens",
+  ...MODEL_FLAGS,
+  ...SPEED_FLAGS,
+  "state-cache",
+  "no-state-cache",
+  "learn",
+  "json",
+  "quiet",
+] as const;
+
 /** Pairs of flags of which one would undo the other. */
 const CONFLICTS = [
   ["verify", "no-verify"],
@@ -183,6 +209,7 @@ const CONFLICTS = [
   ["state-cache", "trace"],
   ["think", "no-thinking"],
   ["n", "max-tokens"],
+  ["calibrate", "no-calibrate"],
   ["api-key", "allow-no-key"],
   ["api-key-file", "allow-no-key"],
 ];
@@ -244,7 +271,7 @@ function parseWords<F extends Flags>(
       continue;
     }
     const name = Object.keys(flags).find(
-      (name) => spelling === `--${name}` || spelling === `-${flags[name].short ?? ""}`,
+      (name) => spelling === `--${name}` || (spelling === `-${flags[name].short ?? name}` && spelling.length === 2),
     );
     if (name === undefined) throw new UsageError(`unknown option ${spelling}`);
     const { hint, expects, takesPaths, parse } = flags[name];

@@ -2,9 +2,9 @@
 // The `waste` command. It exits with 0, with 1 when the work fails, or with 2 when the command line is wrong.
 // The flags above keep a folder's .env from redirecting downloads and their token, and its bunfig.toml from running code.
 
-import { renderUsage, runCommand } from "citty";
+import { renderUsage } from "citty";
 import { messageWithFlags, WasteError } from "../util/errors.ts";
-import { exampleLines } from "./command.ts";
+import { exampleLines, runCommand } from "./command.ts";
 import { UsageError } from "./flags.ts";
 import { Output, oneLine, PipeClosed, writeError } from "./output.ts";
 import { COMMANDS } from "./registry.ts";
@@ -17,7 +17,10 @@ const OTHER_NAMES = new Map([
 ]);
 
 async function usage(): Promise<string> {
-  const subCommands = Object.entries(COMMANDS).map(([name, load]) => [name, async () => (await load()).default]);
+  const subCommands = Object.entries(COMMANDS).map(([name, load]) => [
+    name,
+    async () => ({ meta: { description: (await load()).default.description } }),
+  ]);
   const description = "Runs mixture-of-experts models far larger than RAM";
   const examples = [
     "plan",
@@ -41,7 +44,7 @@ async function main([first, ...rest]: string[]): Promise<void> {
     const problem = first === undefined ? "no command was given" : `unknown command "${first}"`;
     throw new UsageError(`${problem}: choose from ${Object.keys(COMMANDS).join(", ")}, or see waste --help`);
   }
-  await runCommand((await COMMANDS[name]()).default, { rawArgs: [], data: rest });
+  await runCommand(name, (await COMMANDS[name]()).default, rest);
 }
 
 exitOnSignals();

@@ -6,30 +6,20 @@ import type { CommonValues } from "./flags.ts";
 import type { Output } from "./output.ts";
 import { ProgressLine } from "./progress.ts";
 
-/** A command that reads one prompt does so before it loads the model. It needs no snapshots and no input reserve. */
-export function planOptions({
-  budget,
-  ctx,
-  batch,
-  threads,
-  cpus,
-  mirror: mirrors,
-  exact,
-  trace,
-  draft,
-  "experts-per-token": expertsPerToken,
-}: CommonValues): FilesOptions {
-  // As in the C engine, a budget of 0 is the automatic one. A trace holds a whole batch's routing in memory.
+/** The plan leaves out the prefix cache and the input reserve, which a command that reads only one prompt does not need. */
+export function planOptions(values: CommonValues): FilesOptions {
   return {
-    budget: budget || undefined,
-    context: ctx,
-    batch: batch ?? (trace ? 64 : undefined),
-    threads,
-    cpus,
-    mirrors,
-    expertsPerToken,
-    exact,
-    draft,
+    // As in the C engine, a budget of 0 is the automatic one.
+    budget: values.budget || undefined,
+    context: values.ctx,
+    // A trace holds a whole batch's routing in memory.
+    batch: values.batch ?? (values.trace ? 64 : undefined),
+    threads: values.threads,
+    cpus: values.cpus,
+    mirrors: values.mirror,
+    expertsPerToken: values["experts-per-token"],
+    exact: values.exact,
+    draft: values.draft,
     snapshots: false,
     inputs: false,
   };

@@ -42,45 +42,45 @@ function writeAll(fd: number, text: string): void {
 
 export const writeError = (text: string): void => writeAll(2, text);
 
-const wrapFor = (stream: NodeJS.WriteStream): WordWrap =>
-  new WordWrap(() => terminalSize(stream).columns, process.env.TERM !== "dumb");
+/** Whether a stream is a terminal that understands escape sequences. */
+export const isLive = (stream: NodeJS.WriteStream): boolean => stream.isTTY === true && process.env.TERM !== "dumb";
+
+const ERASE_LINE = "\r\x1b[K";
 
 export class Output {
-  /** Whether the last output was reasoning, whose line is still open. */
-  private isInReasoning = false;
-  /** Each wrapper lasts until another kind of output is written. */
-  private reasoningWrap: WordWrap | undefined;
-  private replyWrap: WordWrap | undefined;
+  /** The reply or the reasoning that is being printed. Any other output ends it. */
+  private streamed: { kind: "reply" | "reasoning"; wrap: WordWrap | undefined } | undefined;
+  private hasStatus = false;
 
   constructor(readonly quiet: boolean) {}
 
-  /** Text that a model or a user wrote. A pipe gets it as it is, and a terminal without its control characters. */
+  /** Prints text that a model or a user wrote. A pipe gets it as it is, and a terminal without its control characters. */
   text(text: string): void {
     this.raw(process.stdout.isTTY ? printable(text) : text);
   }
 
-  /** Prints a piece of a reply. It is like `text`, but wraps between words on a terminal. */
-  reply(text: string): void {
-    this.endReasoning();
-    if (process.stdout.isTTY) this.replyWrap ??= wrapFor(process.stdout);
-    writeAll(1, this.replyWrap?.push(printable(text)) ?? text);
-  }
-
   /** Prints text unfiltered. It is only for text whose escape sequences are waste's own. */
   raw(text: string): void {
-    this.endReply();
-    this.endReasoning();
+    this.status("");
+    this.endStream();
     writeAll(1, text);
+  }
+
+  /** Prints a piece of a reply. It is like `text`, but wraps between words on a terminal. */
+  reply(text: string): void {
+    writeAll(1, this.wrapped("reply", process.stdout, text));
   }
 
   /** Prints a piece of a model's reasoning to standard error, dimmed and wrapped on a terminal. */
   reasoning(text: string): void {
-    const { stderr, env } = process;
-    this.endReply();
-    if (stderr.isTTY) this.reasoningWrap ??= wrapFor(stderr);
-    const shown = this.reasoningWrap?.push(printable(text)) ?? text;
-    writeError(stderr.isTTY && !env.NO_COLOR && env.TERM !== "dumb" ? `\x1b[2m${shown}\x1b[22m` : shown);
-    this.isInReasoning = true;
+    const shown = this.wrapped("reasoning", process.stderr, text);
+    writeError(isLive(process.stderr) && !process.env.NO_COLOR ? `\x1b[2m${shown}\x1b[22m` : shown);
+  }
+
+  /** Draws a line of progress on a terminal, which the next output erases. An empty line erases it now. */
+  status(line: string): void {
+    if (line || this.hasStatus) writeError(ERASE_LINE + line.slice(0, (process.stderr.columns || 80) - 1));
+    this.hasStatus = line !== "";
   }
 
   line(text: string): void {
@@ -89,7 +89,7 @@ export class Output {
 
   json(value: unknown): void {
     const escaped = JSON.stringify(value).replace(CONTROLS, (control) => `\\u00${control.charCodeAt(0).toString(16)}`);
-    writeAll(1, `${escaped}\n`);
+    this.raw(`${escaped}\n`);
   }
 
   /** Labels and values in two columns. */
@@ -106,21 +106,23 @@ export class Output {
 
   /** A line on standard error, unless the command is quiet. */
   remark(line: string): void {
-    this.endReply();
-    this.endReasoning();
-    if (!this.quiet)
-      writeError(`${process.stderr.isTTY && process.env.TERM !== "dumb" ? "\r\x1b[K" : ""}${oneLine(line)}\n`);
+    this.status("");
+    this.endStream();
+    if (!this.quiet) writeError(`${isLive(process.stderr) ? ERASE_LINE : ""}${oneLine(line)}\n`);
   }
 
-  private endReasoning(): void {
-    if (this.isInReasoning) writeError(`${this.reasoningWrap?.end() ?? ""}\n\n`);
-    this.isInReasoning = false;
-    this.reasoningWrap = undefined;
+  private wrapped(kind: "reply" | "reasoning", stream: NodeJS.WriteStream, text: string): string {
+    if (this.streamed?.kind !== kind) this.endStream();
+    const columns = (): number => terminalSize(stream).columns;
+    this.streamed ??= { kind, wrap: stream.isTTY ? new WordWrap(columns, isLive(stream)) : undefined };
+    return this.streamed.wrap?.push(printable(text)) ?? text;
   }
 
-  private endReply(): void {
-    const held = this.replyWrap?.end();
-    this.replyWrap = undefined;
-    if (held) writeAll(1, held);
+  private endStream(): void {
+    const { kind, wrap } = this.streamed ?? {};
+    this.streamed = undefined;
+    const held = wrap?.end() ?? "";
+    if (kind === "reasoning") writeError(`${held}\n\n`);
+    else writeAll(1, held);
   }
 }

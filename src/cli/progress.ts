@@ -2,21 +2,19 @@
 
 import type { Progress } from "../index.ts";
 import { clamp, formatBytes, formatDuration } from "../util/units.ts";
-import { type Output, writeError } from "./output.ts";
+import { isLive, type Output } from "./output.ts";
 
 const BAR_WIDTH = 24;
 
 export function bar(share: number, width: number = BAR_WIDTH): string {
-  const filled = Math.round(Math.max(0, Math.min(1, share)) * width);
+  const filled = Math.round(clamp(share, 0, 1) * width);
   return "█".repeat(filled) + "░".repeat(width - filled);
 }
 
 /** A terminal gets one line that is redrawn and then erased. Anything else gets a plain line now and then. */
 export class ProgressLine implements Disposable {
-  private readonly started = performance.now();
-  private readonly live = process.stderr.isTTY === true && process.env.TERM !== "dumb";
-  private due = this.started + (this.live ? 500 : 10_000);
-  private drawn = false;
+  private readonly live = isLive(process.stderr);
+  private due = performance.now() + (this.live ? 500 : 10_000);
   /** The first report. Work that goes on from an earlier run does not start at zero. */
   private first: { done: number; at: number } | undefined;
 
@@ -39,19 +37,12 @@ export class ProgressLine implements Disposable {
       this.out.notice(`${this.label}: ${facts}`);
       return;
     }
-    const columns = (process.stderr.columns || 80) - 1;
-    const width = clamp(columns - this.label.length - facts.length - 2, 0, BAR_WIDTH);
-    writeError(`\r\x1b[K${`${this.label} ${bar(share, width)} ${facts}`.slice(0, columns)}`);
-    this.drawn = true;
+    const width = clamp((process.stderr.columns || 80) - this.label.length - facts.length - 3, 0, BAR_WIDTH);
+    this.out.status(`${this.label} ${bar(share, width)} ${facts}`);
   };
 
-  clear(): void {
-    if (this.drawn) writeError("\r\x1b[K");
-    this.drawn = false;
-  }
-
   [Symbol.dispose](): void {
-    this.clear();
+    this.out.status("");
   }
 }
 

@@ -1,9 +1,8 @@
-// From flags, files and pipes to a prompt. Everything that can be refused is, before the trunk is read.
+// Builds a prompt from flags, files and pipes. It needs no weights, so mistakes are reported before the model loads.
 
 import { addDocumentBreakpoint } from "../chat/documents.ts";
 import {
   type ChatFormat,
-  chatFormat,
   checkTextLength,
   type Message,
   type Model,
@@ -19,7 +18,7 @@ import {
 import { type CommonValues, refuseFlags, UsageError } from "./flags.ts";
 import { readPromptText, readUnnamedText } from "./input.ts";
 import type { Output } from "./output.ts";
-import { thinkOf } from "./sampling.ts";
+import { formatOf, thinkOf } from "./sampling.ts";
 import { readSchema } from "./schema-flag.ts";
 
 export interface Prompt {
@@ -28,7 +27,7 @@ export interface Prompt {
   /** The text that the model continues, when there is no chat format. */
   raw?: string;
   cacheBreakpoints?: number[];
-  /** Otherwise, what the ids were made from. */
+  /** The conversation that the ids were rendered from, when there is a chat format. */
   chat?: {
     format: ChatFormat;
     messages: Message[];
@@ -39,7 +38,7 @@ export interface Prompt {
   };
 }
 
-/** Says what each costs. */
+/** Prints how many tokens each image takes. */
 export async function readImages(
   files: Model | ModelFiles,
   paths: readonly string[],
@@ -92,11 +91,7 @@ export async function readPrompt(
   const { tokenizer, container } = files;
   if (!tokenizer)
     throw new WasteError("malformed", `${container.folder} has no tokenizer.model or tokenizer.json: pass --ids`);
-  const format = values.raw ? undefined : chatFormat(files);
-  if (!format && system !== undefined)
-    throw new UsageError(
-      `--system needs a chat format, and ${values.raw ? "this prompt is raw text" : "this model has none"}`,
-    );
+  const format = formatOf(files, values);
   const think = thinkOf(format, values);
   const schema = readSchema(values.schema, format !== undefined);
   const { text, documentEnd } = await readPromptText(argument, values.file ?? [], out, files);

@@ -1,8 +1,8 @@
 // Every command, loaded when it is asked for.
 
-import type { Defined, Described } from "./command.ts";
+import type { Command } from "./command.ts";
 
-export const COMMANDS: Record<string, () => Promise<{ default: Defined }>> = {
+export const COMMANDS: Record<string, () => Promise<{ default: Command }>> = {
   run: () => import("./commands/text/run.ts"),
   chat: () => import("./commands/text/chat.ts"),
   serve: () => import("./commands/text/serve.ts"),
@@ -22,9 +22,6 @@ export const COMMANDS: Record<string, () => Promise<{ default: Defined }>> = {
   convert: () => import("./commands/models/convert.ts"),
   synth: () => import("./commands/models/synth.ts"),
   doctor: () => import("./commands/system/doctor.ts"),
-  completions: async () => ({ default: (await import("./commands/system/completions.ts")).default(describeAll) }),
+  completions: async () => ({ default: (await import("./commands/system/completions.ts")).default(COMMANDS) }),
   version: () => import("./commands/system/version.ts"),
 };
-
-const describeAll = (): Promise<Described[]> =>
-  Promise.all(Object.values(COMMANDS).map(async (load) => (await load()).default.described));

@@ -1,24 +1,9 @@
 // From flags and a model's own defaults to the options of a reply. `run`, `chat`, `batch` and `serve` all start here.
 
-import type { ChatFormat, ChatOptions, ModelFiles, Think } from "../index.ts";
+import { type ChatFormat, type ChatOptions, chatFormat, type ModelFiles, type Think } from "../index.ts";
 import { type CommonValues, NO_LIMIT, UsageError } from "./flags.ts";
 
-export const SAMPLING_FLAGS = [
-  "n",
-  "temp",
-  "top-p",
-  "top-k",
-  "min-p",
-  "repeat-penalty",
-  "presence-penalty",
-  "frequency-penalty",
-  "logit-bias",
-  "seed",
-  "stop",
-  "think-tokens",
-] as const;
-
-/** Only what the flags say. */
+/** The options that the flags set, with no defaults. */
 export function samplingFlags(values: CommonValues): ChatOptions {
   return {
     maxTokens: values.n === NO_LIMIT ? undefined : values.n,
@@ -37,8 +22,8 @@ export function samplingFlags(values: CommonValues): ChatOptions {
 }
 
 /**
- * The flags, over the sampling that the model's makers recommend. A reply has no limit unless `values.n` gives one.
- * `format` is undefined for raw text, and `think` for the model's own habit.
+ * The options that the flags set, on top of the sampling that the model's makers recommend. A reply has no limit unless `values.n` gives one.
+ * `format` is undefined for raw text, and `think` is undefined for the model's own default.
  */
 export function replyDefaults(
   files: ModelFiles,
@@ -49,6 +34,13 @@ export function replyDefaults(
   const thinks = format?.canThink === true && (think !== "off" || format.alwaysThinks === true);
   const given = Object.entries(samplingFlags(values)).filter(([, value]) => value !== undefined);
   return { ...files.recommendedSampling(thinks), ...Object.fromEntries(given), think };
+}
+
+/** Returns undefined if the prompts are raw text, because of --raw or because the model has no chat format. */
+export function formatOf(files: ModelFiles, { raw, system }: CommonValues): ChatFormat | undefined {
+  const format = raw ? undefined : chatFormat(files);
+  if (format || system === undefined) return format;
+  throw new UsageError(`--system needs a chat format, and ${raw ? "this prompt is raw text" : "this model has none"}`);
 }
 
 export function checkThinking(format: ChatFormat | undefined, think: Think): Think {

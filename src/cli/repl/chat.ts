@@ -17,11 +17,12 @@ import {
   WasteError,
 } from "../../index.ts";
 import { conversationFile, makeFolderFor } from "../../store/chats.ts";
+import { messageWithFlags } from "../../util/errors.ts";
 import { sum } from "../../util/units.ts";
 import type { CommonValues } from "../flags.ts";
 import { type Document, joinDocuments, readDocuments } from "../input.ts";
 import { prefillProgress } from "../open.ts";
-import type { Output } from "../output.ts";
+import { isLive, type Output } from "../output.ts";
 import { userMessage } from "../prompt.ts";
 import { ReplyStats } from "../reports/reply-stats.ts";
 import { replyDefaults, thinkOf } from "../sampling.ts";
@@ -139,11 +140,10 @@ export class Chat {
     if (earlier.length <= messages.length) await this.autosave();
     const stats = new ReplyStats(model, reply.prompt.ids.length, await model.statistics());
     try {
-      await this.streamReply(reply, stats, () => progress.clear());
+      await this.streamReply(reply, stats);
     } catch (error) {
       if (!(error instanceof WasteError && error.code === "cancelled")) throw error;
     } finally {
-      progress.clear();
       // If a retry produced no token, the old reply is put back.
       if (stats.tokens.length > 0) {
         this.lastInSession = reply.message;
@@ -199,27 +199,27 @@ export class Chat {
       this.lastInSession = last;
     } catch (error) {
       if (!(error instanceof WasteError)) throw error;
-      this.out.notice(`${error.message}: the messages are saved without all of their state`);
+      this.out.notice(`${messageWithFlags(error)}: the messages are saved without all of their state`);
     }
   }
 
   private markdownView(): MarkdownView | undefined {
     const { stdout, env } = process;
-    if (!stdout.isTTY || env.TERM === "dumb" || this.format.name === "plain") return undefined;
+    if (!isLive(stdout) || this.format.name === "plain") return undefined;
     return new MarkdownView(
       screenOf(stdout, (text) => this.out.raw(text)),
       !env.NO_COLOR,
     );
   }
 
-  private async streamReply(reply: Reply, stats: ReplyStats, onToken: () => void): Promise<void> {
+  private async streamReply(reply: Reply, stats: ReplyStats): Promise<void> {
     const { out, values } = this;
     const prints = !values.json && !values.quiet;
     const view = this.markdownView();
     try {
       for await (const event of reply) {
         if (event.type === "token") {
-          onToken();
+          out.status("");
           stats.add(event.token);
         } else if (prints && event.type === "reasoning") out.reasoning(event.text);
         else if (prints && event.type === "text") view ? view.push(event.text) : out.reply(event.text);
@@ -239,11 +239,9 @@ export class Chat {
     const cut = reply.finishReason ? stats.cutNotice(reply.finishReason, "/set n") : "stopped";
     if (cut) out.notice(cut);
     out.remark(stats.line(true));
-    Object.assign(totals, {
-      tokens: totals.tokens + length,
-      passes: totals.passes + length - 1,
-      seconds: totals.seconds + stats.decode.seconds,
-    });
+    totals.tokens += length;
+    totals.passes += length - 1;
+    totals.seconds += stats.decode.seconds;
     this.contextUsed = reply.prompt.ids.length + length;
     const { content: text, reasoning } = reply.message;
     if (this.values.json)

@@ -3,10 +3,10 @@
 import { THINK_CHOICES } from "../../chat/format.ts";
 import type { Think } from "../../index.ts";
 import { GIB } from "../../util/units.ts";
-import { COMMON, parseFlags, UsageError } from "../flags.ts";
+import { COMMON, parseFlags, SAMPLING_FLAGS, UsageError } from "../flags.ts";
 import { readImages } from "../prompt.ts";
 import { hitPercent } from "../reports/reply-stats.ts";
-import { checkThinking, SAMPLING_FLAGS } from "../sampling.ts";
+import { checkThinking } from "../sampling.ts";
 import type { Chat } from "./chat.ts";
 import { completePath, parsePaths } from "./paths.ts";
 

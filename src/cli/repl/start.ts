@@ -2,15 +2,15 @@
 
 import { modelOfConversation } from "../../chat/conversation.ts";
 import { plainFormat } from "../../chat/formats/role-markup.ts";
-import { chatFormat, WasteError } from "../../index.ts";
+import { WasteError } from "../../index.ts";
 import { lastConversation } from "../../store/chats.ts";
 import { canAsk, offerToPull, pickModel } from "../ask.ts";
-import { needs } from "../command.ts";
+import { missingArgument } from "../command.ts";
 import { type CommonValues, UsageError } from "../flags.ts";
 import { inspectModel, openModel, stateCacheOf } from "../open.ts";
 import type { Output } from "../output.ts";
 import { readImages } from "../prompt.ts";
-import { thinkOf } from "../sampling.ts";
+import { formatOf, thinkOf } from "../sampling.ts";
 import { Chat } from "./chat.ts";
 import { Editor } from "./editor.ts";
 import { PipeReader } from "./line-reader.ts";
@@ -23,14 +23,12 @@ export async function startChat(
 ): Promise<void> {
   const newest = values.continue && given === undefined ? lastConversation() : undefined;
   const path = given ?? (newest && modelOfConversation(newest)) ?? (canAsk() ? await pickModel() : undefined);
-  if (path === undefined) throw new UsageError(needs("chat", "model"));
+  if (path === undefined) throw missingArgument("chat", "model");
   await offerToPull(path, values, out);
   const files = inspectModel(path, values, { snapshots: true, inputs: true });
   if (!files.tokenizer)
     throw new WasteError("malformed", `${files.container.folder} has no tokenizer.model or tokenizer.json`);
-  const format = (!values.raw && chatFormat(files)) || plainFormat(files.tokenizer);
-  if (format.name === "plain" && values.system !== undefined)
-    throw new UsageError("--system needs a chat format, and this chat has none");
+  const format = formatOf(files, values) ?? plainFormat(files.tokenizer);
   if (values.file?.includes("-"))
     throw new UsageError("chat reads its messages from standard input, so --file cannot be -");
   const think = thinkOf(format, values);

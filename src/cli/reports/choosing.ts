@@ -86,7 +86,7 @@ export function showSuited(values: CommonValues, out: Output): void {
   out.line("waste plan NAME says more of one, and waste pull NAME gets it.");
 }
 
-export interface Verdict {
+export interface PlanVerdict {
   fits: boolean;
   forecast_tokens_per_second: number | null;
   advice: string[];
@@ -100,7 +100,7 @@ const formatFlags = ({ experts, trunk }: FormatChoice): string => `--experts ${e
 export function verdictOn(
   model: Pick<ModelOutline, "plan" | "info" | "choices" | "diskBytes">,
   freeDisk: number,
-): Verdict {
+): PlanVerdict {
   const { plan, choices, diskBytes } = model;
   const safe = safeBytes(plan.ram);
   const [lacksRam, lacksDisk] = [plan.minimum > plan.ram.usable, choices !== undefined && diskBytes > freeDisk];
@@ -130,7 +130,7 @@ export function verdictOn(
 }
 
 export function verdictLines(
-  { fits, forecast_tokens_per_second: rate, advice }: Verdict,
+  { fits, forecast_tokens_per_second: rate, advice }: PlanVerdict,
   { cache, minimum, ram }: ModelOutline["plan"],
 ): string {
   const where = cache < 0 && minimum <= ram.usable ? "budget" : "machine";

@@ -5,7 +5,7 @@ import { sum } from "../../util/units.ts";
 
 type Files = Pick<ModelFiles, "container">;
 
-const MOST_LISTED = 8;
+const MAX_LISTED = 8;
 const percent = (share: number): string => `${(100 * share).toFixed(1)}%`;
 const mean = (values: number[]): number => sum(values) / Math.max(1, values.length);
 
@@ -27,7 +27,7 @@ export function describeOutputError({ container }: Files): string {
 export function collapseWarning({ container }: Files): string | undefined {
   const { lost = [], first_tokens: tried } = container.origin?.output_error ?? {};
   if (lost.length === 0) return undefined;
-  const ids = lost.slice(0, MOST_LISTED).join(", ") + (lost.length > MOST_LISTED ? " and more" : "");
+  const ids = lost.slice(0, MAX_LISTED).join(", ") + (lost.length > MAX_LISTED ? " and more" : "");
   return `warning: ${lost.length} of ${tried} first tokens lost their large activations (ids ${ids}), so a text that starts with one may turn to nonsense: convert the model again, which mends them`;
 }
 

@@ -6,15 +6,15 @@ import { FLAG_NAMES } from "../../util/errors.ts";
 import { formatBytes } from "../../util/units.ts";
 
 /** A point in time, and the model's totals then. */
-interface Mark {
+interface Sample {
   seconds: number;
   statistics: Statistics;
 }
 
-const mark = (statistics: Statistics): Mark => ({ seconds: performance.now() / 1000, statistics });
+const sampleOf = (statistics: Statistics): Sample => ({ seconds: performance.now() / 1000, statistics });
 
-/** The work between two marks. Its rate counts passes through the model: the first token of a reply comes from the prefill. */
-function between(from: Mark, to: Mark) {
+/** The work between two samples. Its rate counts passes through the model: the first token of a reply comes from the prefill. */
+function between(from: Sample, to: Sample) {
   const change = (key: "tokens" | "expertsHit" | "expertsMissed" | "bytesRead" | "drafted" | "accepted"): number =>
     to.statistics[key] - from.statistics[key];
   const seconds = to.seconds - from.seconds;
@@ -34,9 +34,9 @@ export const hitPercent = (hit: number, missed: number): number => Math.round((1
 
 export class ReplyStats {
   readonly tokens: Pick<Token, "id" | "logprobs">[] = [];
-  private readonly start: Mark;
-  private first: Mark;
-  private last: Mark;
+  private readonly start: Sample;
+  private first: Sample;
+  private last: Sample;
   private reused = 0;
 
   constructor(
@@ -44,11 +44,11 @@ export class ReplyStats {
     private readonly promptTokens: number,
     before: Statistics,
   ) {
-    this.start = this.first = this.last = mark(before);
+    this.start = this.first = this.last = sampleOf(before);
   }
 
   add({ id, logprobs, reused, statistics }: Token): void {
-    this.last = mark(statistics);
+    this.last = sampleOf(statistics);
     this.reused = reused;
     if (this.tokens.push({ id, logprobs }) === 1) this.first = this.last;
   }
@@ -57,7 +57,7 @@ export class ReplyStats {
     return between(this.first, this.last);
   }
 
-  /** It starts as the C engine's does. A chat has one after every turn, so there it is shorter. */
+  /** The line of statistics, which starts like the C engine's. A chat prints a shorter one after every turn. */
   line(isChat: boolean): string {
     const { seconds, tok_per_s: rate, experts_hit: hit, experts_missed: missed, ...more } = this.decode;
     const extra = `${more.accepted} of ${more.drafted} drafts accepted, ${formatBytes(more.bytes_read_per_token)} read per token`;

@@ -5,7 +5,6 @@ import { CONVERT_FLAGS, convertOptions, reportContainer, reportEstimate, withPro
 import { choice } from "../../flags.ts";
 
 export default command({
-  name: "convert",
   description: "Make a container from a checkpoint; run it again to go on after a stop",
   args: { source: "A checkpoint's folder, or its name on the Hugging Face hub", out: "The container's folder" },
   flags: {

@@ -1,7 +1,8 @@
 import { bytesHeld } from "../../../container/folder.ts";
 import { chatFormat, type ModelFiles, VERSION, WasteError } from "../../../index.ts";
 import { formatBytes } from "../../../util/units.ts";
-import { command, PLAN_FLAGS } from "../../command.ts";
+import { command } from "../../command.ts";
+import { PLAN_FLAGS } from "../../flags.ts";
 import { inspectModel } from "../../open.ts";
 import {
   collapseWarning,
@@ -40,7 +41,6 @@ function abilitiesOf(files: ModelFiles): Record<"tools" | "thinking" | "images",
 }
 
 export default command({
-  name: "info",
   description: "Describe a model (also: show)",
   args: { model: "A model's name or folder" },
   uses: [...PLAN_FLAGS, "draft", "json"],

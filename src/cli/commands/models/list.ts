@@ -21,9 +21,7 @@ const ADVICE: Record<string, string> = {
 };
 
 export default command({
-  name: "list",
   description: "List the models that have been pulled (also: ls)",
-  args: {},
   uses: ["json", "quiet"],
 
   run(_args, values, out) {

@@ -1,21 +1,20 @@
 import { perplexity } from "../../../index.ts";
-import { command, MODEL_FLAGS } from "../../command.ts";
-import { type Flag, integer, text } from "../../flags.ts";
+import { command } from "../../command.ts";
+import { integer, MODEL_FLAGS, text } from "../../flags.ts";
 import { inspectModel, loadOptions, planOptions } from "../../open.ts";
 import { ProgressLine } from "../../progress.ts";
 import { readScoredText } from "../../prompt.ts";
 
-/** Its text, its id and its scores. */
+/** The memory for one token's text, id and scores. */
 const BYTES_PER_TOKEN = 80;
 
 export default command({
-  name: "perplexity",
   description: "Measure how well a model predicts a text, and how far it is from another conversion",
   args: { model: "A model's name or folder" },
   flags: {
     against: text("OTHER", "The reference: another model, or logits from --save"),
     save: text("FILE", "Save the logits, for a later --against"),
-    n: { ...integer("Use only the text's first N tokens", 2), short: "n" } as Flag<number>,
+    n: integer("Use only the text's first N tokens", 2),
   },
   uses: ["file", "ids", ...MODEL_FLAGS, "prefer-cached", "json", "quiet"],
   examples: ["perplexity mine.waste --file book.txt --against exact.waste"],
@@ -33,7 +32,6 @@ export default command({
       onProgress: progress.update,
     };
     const result = await perplexity(model, ids, options);
-    progress.clear();
     const other = result.against;
     if (values.json) {
       const compared = other && {

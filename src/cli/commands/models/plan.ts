@@ -1,12 +1,11 @@
 import { plan } from "../../../index.ts";
-import { command, PLAN_FLAGS } from "../../command.ts";
-import { refuseFlags } from "../../flags.ts";
+import { command } from "../../command.ts";
+import { PLAN_FLAGS, refuseFlags } from "../../flags.ts";
 import { planOptions } from "../../open.ts";
 import { showSuited } from "../../reports/choosing.ts";
 import { showPlan } from "../../reports/plan.ts";
 
 export default command({
-  name: "plan",
   description: "Show whether a model is supported, and the memory and disk that it needs, without reading its weights",
   args: {
     "model?": "A container, a checkpoint's folder, a short name or a hub name; without one, list the known models",

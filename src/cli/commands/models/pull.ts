@@ -5,7 +5,6 @@ import { CONVERT_FLAGS, convertOptions, reportContainer, reportEstimate, withPro
 import { text } from "../../flags.ts";
 
 export default command({
-  name: "pull",
   description: "Get a model from the Hugging Face hub, converting it if need be; run it again to go on after a stop",
   args: { name: "Its name on the hub, such as moonshotai/Kimi-K3; or k3, or kimi-linear" },
   flags: { ...CONVERT_FLAGS, out: text("DIR", "A new folder for the container, such as one on another drive") },

@@ -5,7 +5,6 @@ import { command } from "../../command.ts";
 import { toggle } from "../../flags.ts";
 
 export default command({
-  name: "rm",
   description: "Delete a model that has been pulled",
   args: { name: "Its name, as waste list shows it" },
   flags: { yes: toggle("Do not ask first", "y") },

@@ -5,7 +5,6 @@ import { integer, toggle } from "../../flags.ts";
 import { ProgressLine } from "../../progress.ts";
 
 export default command({
-  name: "synth",
   description: "Write a container of noise at a real model's dimensions",
   args: { model: `One of ${SYNTH_MODELS.join(", ")}`, out: "The container's folder" },
   flags: {

@@ -6,7 +6,7 @@ import { refuseFlags, text, toggle } from "../../flags.ts";
 import type { Output } from "../../output.ts";
 import { ProgressLine } from "../../progress.ts";
 
-const MOST_LISTED = 40;
+const MAX_LISTED = 40;
 const percent = (share: number): string => `${(100 * share).toFixed(2)}%`;
 
 function print(
@@ -14,8 +14,8 @@ function print(
   errors: WeightError[] | undefined,
   out: Output,
 ): void {
-  for (const { message } of damage.slice(0, MOST_LISTED)) out.line(message);
-  if (damage.length > MOST_LISTED) out.line(`and ${damage.length - MOST_LISTED} more, which --json lists`);
+  for (const { message } of damage.slice(0, MAX_LISTED)) out.line(message);
+  if (damage.length > MAX_LISTED) out.line(`and ${damage.length - MAX_LISTED} more, which --json lists`);
   out.line(
     `checked ${tensors} tensors and ${records} records, ${formatBytes(bytes)}: ${damage.length || "none"} damaged`,
   );
@@ -27,7 +27,6 @@ function print(
 }
 
 export default command({
-  name: "verify",
   description: "Check every file and record of a model",
   args: { model: "A model's name or folder" },
   flags: {
@@ -48,10 +47,9 @@ export default command({
     let verdict = await check();
     const found = verdict.damage;
     if (values.repair && found.length > 0) {
-      for (const { message } of found.slice(0, MOST_LISTED)) out.notice(`repairing: ${message}`);
+      for (const { message } of found.slice(0, MAX_LISTED)) out.notice(`repairing: ${message}`);
       using progress = new ProgressLine(out, "repairing");
       await repair(model, found, { ...options, calibrate: values.calibrate, onProgress: progress.update });
-      progress.clear();
       verdict = await check();
     }
     const { damage, hasChecksums, ...counts } = verdict;
@@ -59,7 +57,6 @@ export default command({
     using progress = new ProgressLine(out, "comparing");
     const compares = source !== undefined && !values.repair && damage.length === 0;
     const errors = compares ? await weightError(model, { ...options, onProgress: progress.update }) : undefined;
-    progress.clear();
     if (values.json)
       out.json({ ok: damage.length === 0, ...counts, checksums: hasChecksums, damage, repaired, weight_error: errors });
     else print(verdict, errors, out);

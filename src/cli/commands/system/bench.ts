@@ -6,14 +6,15 @@ import { forecast } from "../../../bench/forecast.ts";
 import { SWEEPS, type Sweep, sweep } from "../../../bench/sweep.ts";
 import { attempt } from "../../../util/errors.ts";
 import { writeAtomically } from "../../../util/files.ts";
-import { command, MODEL_FLAGS, SPEED_FLAGS } from "../../command.ts";
+import { command } from "../../command.ts";
 import {
+  between,
   type CommonValues,
   choice,
-  decimal,
-  type Flag,
   integer,
+  MODEL_FLAGS,
   refuseFlags,
+  SPEED_FLAGS,
   text,
   UsageError,
   type Values,
@@ -27,17 +28,8 @@ import { replayReport } from "../../reports/replay.ts";
 
 const FORECAST_FLAGS = ["dir", "hit-rate", "cores", "disk-rate", "memory-rate"] as const;
 
-const MOST_CORES = 256;
-
-const rate = (what: string): Flag<number> =>
-  decimal(
-    `For the forecast: suppose ${what} of this many GB/s`,
-    "from 0.01 to 10000",
-    (value) => value >= 0.01 && value <= 10_000,
-  );
-
 const FLAGS = {
-  n: { ...integer("Tokens to decode (default 64)", 0), short: "n" } as Flag<number>,
+  n: integer("Tokens to decode (default 64)", 0),
   prefill: integer("Tokens in the prompt (default 256, or 16 in a sweep)", 1),
   repeats: integer("How often to measure (default 3)", 1),
   sweep: choice<Sweep>("Draw decoding speed against a setting, up to its given or automatic value", SWEEPS),
@@ -45,22 +37,14 @@ const FLAGS = {
   replay: text("TRACE", "Draw the hit rate against the cache's size, for a file from --trace"),
   svg: text("FILE", "Save the chart"),
   dir: text("DIR", "For the forecast: a folder on the disk to measure (default: this one)"),
-  "hit-rate": decimal(
-    "For the forecast: the share of expert reads that the cache saves",
-    "from 0 to 1",
-    (value) => value >= 0 && value <= 1,
-  ),
-  acceptance: decimal(
-    "For the forecast or --replay: the chance that a draft is right (default 0.8)",
-    "from 0 to 1",
-    (value) => value >= 0 && value <= 1,
-  ),
-  cores: integer("For the forecast: suppose this many cores like this machine's", 1),
-  "disk-rate": rate("a drive"),
-  "memory-rate": rate("memory"),
+  "hit-rate": between("For the forecast: the share of expert reads that the cache saves", 0, 1),
+  acceptance: between("For the forecast or --replay: the chance that a draft is right (default 0.8)", 0, 1),
+  cores: integer("For the forecast: suppose this many cores like this machine's", 1, 256),
+  "disk-rate": between("For the forecast: suppose a drive of this many GB/s", 0.01, 10_000),
+  "memory-rate": between("For the forecast: suppose memory of this many GB/s", 0.01, 10_000),
 };
 
-/** It measures a model, replays a trace or forecasts, and each has flags of its own. */
+/** `bench` measures a model, replays a trace or makes a forecast, and each of the three has flags of its own. */
 function refuseMisplaced(model: string | undefined, values: CommonValues & Values<typeof FLAGS>): void {
   if ((model ?? values.replay) !== undefined)
     refuseFlags(values, FORECAST_FLAGS, "is for the forecast, which takes no model or trace");
@@ -72,7 +56,6 @@ function refuseMisplaced(model: string | undefined, values: CommonValues & Value
 }
 
 export default command({
-  name: "bench",
   description: "Measure a model against this machine's limits, or with no model, forecast K3 and Kimi-Linear",
   args: { "model?": "A model's name or folder" },
   flags: FLAGS,
@@ -88,7 +71,6 @@ export default command({
     if (values.sweep && (model === undefined || n === 0))
       throw new UsageError("--sweep needs a model, and tokens to decode");
     refuseMisplaced(model, values);
-    if ((values.cores ?? 0) > MOST_CORES) throw new UsageError(`--cores may be at most ${MOST_CORES}`);
     if (values.replay !== undefined && model !== undefined) throw new UsageError("--replay takes no model");
     if (svg && fs.statSync(svg, { throwIfNoEntry: false })?.isDirectory())
       throw new UsageError(`--svg ${svg} is a folder`);
@@ -117,7 +99,6 @@ export default command({
       report = sweepReport(inspectForBench(model, options), values.sweep, await sweep(model, values.sweep, options));
     else report = benchmarkReport(await benchmark(model, options), repeats);
 
-    progress.clear();
     if (values.json) out.json(report.json);
     else out.line(report.lines.join("\n"));
     if (svg) writeAtomically(svg, drawSvg(report.chart));

@@ -1,10 +1,9 @@
 import { SYNTH_MODELS } from "../../../synth/synth.ts";
-import { command, type Defined, type Described } from "../../command.ts";
-import { UsageError } from "../../flags.ts";
+import { type Command, command, flagsOf } from "../../command.ts";
+import { type Flag, spellingOf, UsageError } from "../../flags.ts";
 
-type All = Described[];
+type All = { name: string; description: string; flags: [string, Flag<unknown>][] }[];
 
-const spelling = (name: string): string => (name.length === 1 ? `-${name}` : `--${name}`);
 const choicesOf = (hint: string | undefined): string | undefined =>
   hint?.includes("|") ? hint.replaceAll("|", " ") : undefined;
 const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
@@ -21,8 +20,8 @@ const firstWords = (): Record<string, readonly string[]> => ({
 /** What bash and zsh both run: it sets `found` from `cmd`, `prev` and `cur`. */
 function candidates(all: All): string {
   const cases = all.flatMap(({ name, flags }) => [
-    ...flags.flatMap((flag) => (flag.hint ? [[`${name}:${spelling(flag.name)}:*`, choicesOf(flag.hint) ?? ""]] : [])),
-    [`${name}:*:-*`, [...flags.map((flag) => spelling(flag.name)), "--help"].join(" ")],
+    ...flags.flatMap(([flag, { hint }]) => (hint ? [[`${name}:${spellingOf(flag)}:*`, choicesOf(hint) ?? ""]] : [])),
+    [`${name}:*:-*`, [...flags.map(([flag]) => spellingOf(flag)), "--help"].join(" ")],
   ]);
   for (const [name, words] of Object.entries(firstWords()))
     cases.push([`${name}:${name}:*`, words.join(" ")], [`${name}:*`, ""]);
@@ -64,20 +63,19 @@ compdef _waste waste`,
           `complete -c waste -n __fish_use_subcommand -f -a ${name} -d ${quoted(description)}`,
           `${after} -a "${firstWords()[name]?.join(" ") ?? `(${MODELS})`}"`,
           ...flags.map(
-            (flag) =>
-              `${after} ${flag.name.length === 1 ? "-s" : "-l"} ${flag.name}${value(flag.hint)} -d ${quoted(flag.description)}`,
+            ([flag, { hint, description: help }]) =>
+              `${after} ${flag.length === 1 ? "-s" : "-l"} ${flag}${value(hint)} -d ${quoted(help)}`,
           ),
         ];
       })
       .join("\n"),
 };
 
-export default (describeAll: () => Promise<All>): Defined =>
+/** The registry is passed in, since importing it would make a cycle. */
+export default (registry: Record<string, () => Promise<{ default: Command }>>): Command =>
   command({
-    name: "completions",
     description: "Print the script that completes waste's commands in a shell",
     args: { shell: Object.keys(SHELLS).join(", ") },
-    uses: [],
     examples: [
       "completions bash > ~/.local/share/bash-completion/completions/waste",
       "completions fish > ~/.config/fish/completions/waste.fish",
@@ -86,6 +84,11 @@ export default (describeAll: () => Promise<All>): Defined =>
     async run([shell], _values, out) {
       if (!Object.hasOwn(SHELLS, shell))
         throw new UsageError(`there are completions for ${Object.keys(SHELLS).join(", ")}, not ${shell}`);
-      out.line(SHELLS[shell](await describeAll()));
+      const all: All = [];
+      for (const [name, load] of Object.entries(registry)) {
+        const spec = (await load()).default;
+        all.push({ name, description: spec.description, flags: Object.entries(flagsOf(spec)) });
+      }
+      out.line(SHELLS[shell](all));
     },
   });

@@ -4,9 +4,7 @@ import { command } from "../../command.ts";
 import { text } from "../../flags.ts";
 
 export default command({
-  name: "doctor",
   description: "Check the kernels, memory, disk and store, and print a report to attach to a bug",
-  args: {},
   flags: { dir: text("DIR", "A folder on the disk to measure (default: the store)") },
   uses: ["json"],
   examples: ["doctor --dir /mnt/nvme"],

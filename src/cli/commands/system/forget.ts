@@ -3,10 +3,8 @@ import { formatBytes } from "../../../util/units.ts";
 import { command } from "../../command.ts";
 
 export default command({
-  name: "forget",
   description:
     "Erase the snapshots, last conversations and typed history that waste keeps; models and /save files stay",
-  args: {},
   uses: ["json", "quiet"],
 
   run(_args, values, out) {

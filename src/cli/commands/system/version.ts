@@ -5,9 +5,7 @@ import { buildInfo } from "../../../native/version.ts";
 import { command } from "../../command.ts";
 
 export default command({
-  name: "version",
   description: "Print the version, and the kernel tier in use",
-  args: {},
   uses: ["kernels", "json"],
 
   run(_args, values, out) {

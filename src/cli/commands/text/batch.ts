@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { Batch } from "../../../batch/batch.ts";
 import { fileItems } from "../../../batch/file-items.ts";
-import { ITEM_BYTES } from "../../../batch/items.ts";
+import { ITEM_BYTES, type Item } from "../../../batch/items.ts";
 import { lineItems } from "../../../batch/line-items.ts";
 import { LineFile } from "../../../batch/lines.ts";
 import { Results } from "../../../batch/results.ts";
@@ -11,11 +11,12 @@ import { budgetError } from "../../../plan/memory-plan.ts";
 import { attempt } from "../../../util/errors.ts";
 import { realPath } from "../../../util/files.ts";
 import { sum } from "../../../util/units.ts";
-import { command, GENERATING_FLAGS } from "../../command.ts";
-import { text, UsageError } from "../../flags.ts";
+import { command } from "../../command.ts";
+import { type CommonValues, GENERATING_FLAGS, text, UsageError } from "../../flags.ts";
 import { openModel, stateCacheOf } from "../../open.ts";
+import type { Output } from "../../output.ts";
 import { ProgressLine } from "../../progress.ts";
-import { replyDefaults, SAMPLING_FLAGS, samplingFlags, thinkOf } from "../../sampling.ts";
+import { formatOf, replyDefaults, samplingFlags, thinkOf } from "../../sampling.ts";
 import { readSchema, SCHEMA_FLAG } from "../../schema-flag.ts";
 import { inspectForMany, modelIdOf, PARALLEL_FLAG } from "../../serving.ts";
 import { nextSignal } from "../../signals.ts";
@@ -34,8 +35,33 @@ function detail({ done, total }: Progress, perSecond: number): string {
   return `${Math.floor(done)} of ${total}${at}`;
 }
 
+/** Reads the input under a first memory plan, which leaves out the items' own memory. `held` keeps the file open. */
+function readItems(
+  model: string,
+  input: string,
+  resultsFile: string,
+  values: CommonValues & { prompt?: string; schema?: string },
+  out: Output,
+  held: DisposableStack,
+): { items: Item[]; skipped: number; schema: unknown } {
+  const stats = attempt(`open ${input}`, () => fs.statSync(input));
+  if (stats.isDirectory() !== (values.prompt !== undefined))
+    throw new UsageError(
+      stats.isDirectory()
+        ? `${input} is a folder, so say what to do with each file: pass --prompt`
+        : "--prompt is for a folder of files: give the folder, or ask about one document with waste run --file",
+    );
+  const { files } = inspectForMany(model, values);
+  if (files.plan.cache < 0) throw budgetError(files.plan);
+  const raw = formatOf(files, values) ? undefined : true;
+  const schema = readSchema(values.schema, !raw);
+  const options = { prompt: values.prompt, system: values.system, raw, schema };
+  if (stats.isDirectory()) return { ...fileItems(input, resultsFile, options, files.plan, out.notice), schema };
+  if (!stats.isFile()) throw new WasteError("malformed", `${input} is not a file`);
+  return { items: lineItems(held.use(new LineFile(input)), options, files.plan), skipped: 0, schema };
+}
+
 export default command({
-  name: "batch",
   description: "Answer many prompts, several at a time; run it again to go on after a stop",
   args: { model: "A model's name or folder", input: "A file of JSON Lines, or a folder of text, PDF and DOCX files" },
   flags: {
@@ -44,7 +70,7 @@ export default command({
     ...SCHEMA_FLAG,
     ...PARALLEL_FLAG,
   },
-  uses: [...SAMPLING_FLAGS, "think", "system", "raw", "image-tokens", ...GENERATING_FLAGS],
+  uses: ["raw", "trace", ...GENERATING_FLAGS],
   examples: [
     "batch k3 questions.jsonl --out answers.jsonl",
     'batch k3 reports/ --prompt "Summarise this" --out summaries.jsonl',
@@ -54,49 +80,27 @@ export default command({
     if (values.out === undefined) throw new UsageError("batch needs --out FILE");
     if (values.trace !== undefined && realPath(values.trace) === realPath(values.out))
       throw new UsageError("--trace and --out name the same file");
-    const stats = attempt(`open ${input}`, () => fs.statSync(input));
-    const isFolder = stats.isDirectory();
-    if (isFolder && values.prompt === undefined)
-      throw new UsageError(`${input} is a folder, so say what to do with each file: pass --prompt`);
-    if (!isFolder && values.prompt !== undefined)
-      throw new UsageError(
-        "--prompt is for a folder of files: give the folder, or ask about one document with waste run --file",
-      );
-    if (!isFolder && !stats.isFile()) throw new WasteError("malformed", `${input} is not a file`);
-    const { files } = inspectForMany(path, values);
-    const { plan } = files;
-    if (plan.cache < 0) throw budgetError(plan);
-    const format = values.raw ? undefined : chatFormat(files);
-    const raw = format ? undefined : true;
+    using held = new DisposableStack();
+    const { items, skipped, schema } = readItems(path, input, values.out, values, out, held);
+    if (items.length === 0) throw new WasteError("argument", `${input} has no items`);
+    const itemBytes = sum(items.map(({ id }) => ITEM_BYTES + 2 * id.length));
+    const { files, parallel } = inspectForMany(path, values, itemBytes);
+    const format = formatOf(files, values);
     // With --raw, the items that have messages still use the chat format.
     const think = thinkOf(chatFormat(files), values);
-    if (raw && values.system !== undefined)
-      throw new UsageError("--system needs a chat format, and these prompts are raw text");
-    const schema = readSchema(values.schema, !raw);
-    const options = { prompt: values.prompt, system: values.system, raw, schema };
-    using lines = isFolder ? undefined : new LineFile(input);
-    const { items, skipped } = lines
-      ? { items: lineItems(lines, options, plan), skipped: 0 }
-      : fileItems(input, values.out, options, plan, out.notice);
-    if (items.length === 0) throw new WasteError("argument", `${input} has no items`);
-    // The model is planned again, now that the memory of the items is known.
-    const { files: planned, parallel } = inspectForMany(
-      path,
-      values,
-      sum(items.map(({ id }) => ITEM_BYTES + 2 * id.length)),
-    );
     using results = new Results(values.out, items, files.digest, schema);
     const before = results.done.size;
     if (before > 0) out.notice(`${before} of ${items.length} items are done already`);
     const started = performance.now();
     let totals = { tokens: 0, bytes_read: 0 };
     if (before < items.length) {
-      await using model = await openModel(planned, values, out, { stateCache: stateCacheOf(values) });
+      await using model = await openModel(files, values, out, { stateCache: stateCacheOf(values) });
       using _awake = stayAwake();
       using progress = new ProgressLine(out, "answering", detail);
       const control = new AbortController();
       void nextSignal().then(() => control.abort());
-      const settings = {
+      out.notice(`${parallel} items at a time`);
+      const batch = new Batch(model, items, results, {
         defaults: replyDefaults(files, { n: DEFAULT_TOKENS, ...values }, format, think),
         flags: { ...samplingFlags({ n: TOKENS_IN_KEYS, ...values }), think },
         system: values.system,
@@ -104,20 +108,15 @@ export default command({
         allowLocalImages: true,
         modelId: modelIdOf(path),
         parallel,
-      };
-      out.notice(`${parallel} items at a time`);
-      await new Batch(model, items, results, {
-        ...settings,
         signal: control.signal,
         onProgress: progress.update,
         onFailure: out.notice,
-      })
-        .run()
-        .catch((error) =>
-          Promise.reject(
-            control.signal.aborted ? new WasteError("cancelled", "stopped: the same command goes on from here") : error,
-          ),
-        );
+      });
+      await batch.run().catch((error) => {
+        throw control.signal.aborted
+          ? new WasteError("cancelled", "stopped: the same command goes on from here")
+          : error;
+      });
       const { generated, bytesRead } = await model.statistics();
       totals = { tokens: generated, bytes_read: bytesRead };
       if (values.learn) out.notice(`saved the use counts in ${await model.saveUsage()}`);

@@ -5,7 +5,6 @@ import { parseIds, UsageError } from "../../flags.ts";
 import { readFilterText } from "../../input.ts";
 
 export default command({
-  name: "detokenize",
   description: "Print the text of token ids",
   args: { model: "A container, a checkpoint's folder or a tokenizer file", "ids?": "Ids, apart by spaces or commas" },
   uses: ["file", "ids", "json"],

@@ -1,13 +1,13 @@
 import { checkPrompt } from "../../../index.ts";
 import { range } from "../../../util/units.ts";
-import { command, MODEL_FLAGS } from "../../command.ts";
+import { command } from "../../command.ts";
+import { MODEL_FLAGS } from "../../flags.ts";
 import { inspectModel, openModel, prefillProgress } from "../../open.ts";
 import { readPrompt } from "../../prompt.ts";
 
 const DEFAULT_TOP = 10;
 
 export default command({
-  name: "eval",
   description: "Show the best next tokens after a text, with no chat format",
   args: { model: "A model's name or folder", "prompt?": "The text; control tokens may be spelled in it" },
   uses: ["top-k", "file", "image", "image-tokens", "ids", "trace", ...MODEL_FLAGS, "json", "quiet"],
@@ -20,7 +20,6 @@ export default command({
     await using model = await openModel(files, values, out);
     using progress = prefillProgress(out);
     const logits = await model.session().eval(ids, { images, onProgress: progress.update });
-    progress.clear();
 
     const ranking = range(logits.length).sort((a, b) => logits[b] - logits[a] || a - b);
     const weight = (id: number): number => Math.exp(logits[id] - logits[ranking[0]]);

@@ -1,18 +1,18 @@
 import { chat, checkPrompt, type Session, type Token, WasteError } from "../../../index.ts";
 import { canAsk, offerToPull } from "../../ask.ts";
-import { command, GENERATING_FLAGS, needs } from "../../command.ts";
-import { type CommonValues, integer, refuseFlags, UsageError } from "../../flags.ts";
+import { command, missingArgument } from "../../command.ts";
+import { type CommonValues, GENERATING_FLAGS, integer, refuseFlags } from "../../flags.ts";
 import { inspectModel, openModel, prefillProgress, stateCacheOf } from "../../open.ts";
 import type { Output } from "../../output.ts";
 import { type Prompt, readPrompt } from "../../prompt.ts";
 import { ReplyStats } from "../../reports/reply-stats.ts";
-import { replyDefaults, SAMPLING_FLAGS } from "../../sampling.ts";
+import { replyDefaults } from "../../sampling.ts";
 import { SCHEMA_FLAG } from "../../schema-flag.ts";
 
 /** Raw text has no end, so a script's continuation stops here, as in the C engine. Someone at a terminal can stop it. */
 const RAW_TOKENS = 128;
-/** A shorter prompt is not worth a snapshot on disk. */
-const WORTH_KEEPING = 512;
+/** A prompt of at most this many tokens is not worth a snapshot on disk. */
+const MIN_CACHED_TOKENS = 512;
 
 interface Written {
   text: string;
@@ -38,7 +38,7 @@ async function write(
   };
   const count = (token: Token): void => {
     stats.add(token);
-    progress.clear();
+    out.status("");
     if (prints && stats.tokens.length === 1) out.text(prompt.raw ?? "");
   };
   if (!prompt.chat) {
@@ -49,7 +49,8 @@ async function write(
       cacheBreakpoints: prompt.cacheBreakpoints,
     })) {
       count(token);
-      Object.assign(written, { text: written.text + token.text, finish_reason: token.finishReason });
+      written.text += token.text;
+      written.finish_reason = token.finishReason;
       if (prints) out.text(session.model.tokenizer ? token.text : `${token.id} `);
     }
     return written;
@@ -69,7 +70,6 @@ async function write(
 }
 
 export default command({
-  name: "run",
   description: "Answer a prompt, or continue a text",
   args: {
     "model?": "A model's name or folder",
@@ -79,7 +79,7 @@ export default command({
     logprobs: integer("With --json, give each token's log-probability, and those of the N best", 0),
     ...SCHEMA_FLAG,
   },
-  uses: [...SAMPLING_FLAGS, "think", "system", "raw", "file", "image", "image-tokens", "ids", ...GENERATING_FLAGS],
+  uses: ["raw", "file", "image", "trace", "ids", ...GENERATING_FLAGS],
   examples: [
     'run kimi-linear "What is the capital of Italy?"',
     'run k3 "Summarise this" --file report.pdf --think low',
@@ -91,13 +91,13 @@ export default command({
       (part) => part !== undefined,
     );
     if (!hasPrompt && canAsk()) return (await import("../../repl/start.ts")).startChat(path, values, out);
-    if (path === undefined) throw new UsageError(needs("run", "model"));
+    if (path === undefined) throw missingArgument("run", "model");
     await offerToPull(path, values, out);
     const files = inspectModel(path, values);
     const prompt = await readPrompt(files, argument, values, out);
     checkPrompt(files, prompt.ids, 1, prompt.images);
     await using model = await openModel(files, values, out, {
-      stateCache: prompt.ids.length > WORTH_KEEPING && stateCacheOf(values),
+      stateCache: prompt.ids.length > MIN_CACHED_TOKENS && stateCacheOf(values),
     });
     const stats = new ReplyStats(model, prompt.ids.length, await model.statistics());
     const { stopString, ...written } = await write(model.session(), prompt, values, stats, out);

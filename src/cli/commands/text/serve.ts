@@ -1,16 +1,25 @@
 import { plainFormat } from "../../../chat/formats/role-markup.ts";
-import { chatFormat } from "../../../index.ts";
 import { isLoopback } from "../../../server/guards.ts";
 import type { Queue } from "../../../server/queue.ts";
 import { Server } from "../../../server/server.ts";
 import { decodeText, readSmallFile } from "../../../util/files.ts";
 import { formatDuration } from "../../../util/units.ts";
-import { command, MODEL_FLAGS, SPEED_FLAGS, STATE_FLAGS } from "../../command.ts";
-import { choice, integer, list, refuseFlags, text, toggle, tokenLimit, UsageError } from "../../flags.ts";
+import { command } from "../../command.ts";
+import {
+  choice,
+  GENERATING_FLAGS,
+  integer,
+  list,
+  refuseFlags,
+  text,
+  toggle,
+  tokenLimit,
+  UsageError,
+} from "../../flags.ts";
 import { openModel, stateCacheOf } from "../../open.ts";
-import { type Output, writeError } from "../../output.ts";
+import { isLive, type Output } from "../../output.ts";
 import { showPlan } from "../../reports/plan.ts";
-import { checkThinking, replyDefaults, SAMPLING_FLAGS } from "../../sampling.ts";
+import { checkThinking, formatOf, replyDefaults } from "../../sampling.ts";
 import { inspectForMany, modelIdOf, PARALLEL_FLAG } from "../../serving.ts";
 import { nextSignal } from "../../signals.ts";
 
@@ -23,22 +32,16 @@ export const describePrefills = ({ admitted }: Queue): string[] =>
 
 /** Shows the progress of all prefills: on a terminal in one line that is redrawn, and otherwise in notices. */
 function showPrefills({ queue }: Server, out: Output): Disposable {
-  const isLive = process.stderr.isTTY === true && process.env.TERM !== "dumb";
-  let isDrawn = false;
-  const draw = (line: string): void => {
-    if (line || isDrawn) writeError(`\r\x1b[K${line.slice(0, (process.stderr.columns || 80) - 1)}`);
-    isDrawn = line !== "";
-  };
   const show = (): void => {
     const lines = out.quiet ? [] : describePrefills(queue);
-    if (isLive) draw(lines.join(" | "));
+    if (isLive(process.stderr)) out.status(lines.join(" | "));
     else for (const line of lines) out.notice(line);
   };
-  const timer = setInterval(show, isLive ? 250 : 10_000);
+  const timer = setInterval(show, isLive(process.stderr) ? 250 : 10_000);
   return {
     [Symbol.dispose]() {
       clearInterval(timer);
-      draw("");
+      out.status("");
     },
   };
 }
@@ -53,12 +56,11 @@ function apiKeysOf(given: string[] = [], file: string | undefined): string[] {
 }
 
 export default command({
-  name: "serve",
   description: "Serve a model in the browser, and through OpenAI's and Anthropic's APIs",
   args: { model: "A model's name or folder" },
   flags: {
     host: text("HOST", "The address to listen on (default 127.0.0.1)"),
-    port: integer("The port, or 0 for any that is free (default 8000)", 0),
+    port: integer("The port, or 0 for any that is free (default 8000)", 0, 65535),
     "model-id": text("ID", "The name that clients see (default: the model's own)"),
     "api-key": list("KEY", "Require a key; each has its own snapshots, and it may be repeated"),
     "api-key-file": text(
@@ -79,18 +81,7 @@ export default command({
     cache: choice("Accepted for the C engine's sake: there is one cache policy", ["lfru", "lru"]),
     vision: toggle("Accepted for the C engine's sake: images always work"),
   },
-  uses: [
-    ...SAMPLING_FLAGS,
-    "think",
-    "system",
-    "image-tokens",
-    ...MODEL_FLAGS,
-    ...SPEED_FLAGS,
-    ...STATE_FLAGS,
-    "learn",
-    "json",
-    "quiet",
-  ],
+  uses: GENERATING_FLAGS,
   examples: ["serve kimi-linear", "serve k3 --host 0.0.0.0 --api-key secret --think low"],
 
   async run([given], values, out) {
@@ -98,15 +89,13 @@ export default command({
     const apiKeys = apiKeysOf(values["api-key"], values["api-key-file"]);
     const isOpenToAll = !isLoopback(host) && apiKeys.length === 0;
     if (!values.plan) refuseFlags(values, ["json"], "is for --plan");
-    if (port > 65535) throw new UsageError(`--port must be at most 65535, not ${port}`);
     if (isOpenToAll && !values["allow-no-key"])
       throw new UsageError(`anyone who can reach ${host} could use the model: set --api-key, or pass --allow-no-key`);
     const { files, parallel } = inspectForMany(given, values);
     if (values.plan) return showPlan(files, values, out);
     if (!files.tokenizer) throw new UsageError(`${files.container.folder} has no tokenizer, and a server needs one`);
-    const format = chatFormat(files) ?? plainFormat(files.tokenizer);
-    if (format.name === "plain") refuseFlags(values, ["system"], "needs a chat format, and this model has none");
-    // Without a flag, a model thinks as it is used to, and a request may ask for thinking that --think-tokens then limits.
+    const format = formatOf(files, values) ?? plainFormat(files.tokenizer);
+    // Without a flag, a model thinks or not by its own default, and a request may ask for thinking that --think-tokens then limits.
     const think = values["no-thinking"] ? "off" : values.think && checkThinking(format, values.think);
     if (values["think-tokens"] !== undefined) checkThinking(format, "on");
     const defaults = {

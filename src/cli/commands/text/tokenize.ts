@@ -5,7 +5,6 @@ import { toggle, UsageError } from "../../flags.ts";
 import { readFilterText } from "../../input.ts";
 
 export default command({
-  name: "tokenize",
   description: "Print the ids of a text",
   args: { model: "A container, a checkpoint's folder or a tokenizer file", "text?": "The text" },
   flags: { plain: toggle("Treat the spellings of control tokens as ordinary text") },

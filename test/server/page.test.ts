@@ -1,6 +1,7 @@
 // The server's side of the page. test/page/page.browser.ts has the page itself.
 
 import { expect, test } from "bun:test";
+import net from "node:net";
 import { describePrefills } from "../../src/cli/commands/text/serve.ts";
 import { checkCaller } from "../../src/server/guards.ts";
 import { MAX_CHARACTERS, MAX_REPLIES, ReplyStore } from "../../src/server/page/replies.ts";
@@ -66,6 +67,18 @@ test("a reply needs no connection, shows its place and progress, and can be stop
   expect((await news(`${first}?text=-1`)).error.param).toBe("text");
   await fetch(url + first, { method: "DELETE" });
   expect((await fetch(url + first)).status).toBe(404);
+});
+
+test("a reply whose upload is broken off leaves its id free", async () => {
+  await using server = await heldServer(await chatModel("jinja"));
+  const { hostname, port, host } = new URL(server.url);
+  const status = async () => (await fetch(server.url + replyRoute("a"))).status;
+  const socket = net.connect(Number(port), hostname);
+  socket.write(`POST ${replyRoute("a")} HTTP/1.1\r\nHost: ${host}\r\nContent-Length: 100\r\n\r\n{`);
+  await until(async () => (await status()) === 200);
+  socket.destroy();
+  await until(async () => (await status()) === 404);
+  expect((await post(server.url, replyRoute("a"), HI)).status).toBe(202);
 });
 
 test("replies that nobody fetches are dropped, the oldest first, but never one that is running", () => {

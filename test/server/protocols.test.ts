@@ -309,3 +309,18 @@ test.each(FORMATS)("%s: a long text is encoded between other work, to the same i
     .finally(() => clearInterval(timer));
   expect([ids, turns > 1]).toEqual([[tokenizer.encode("a"), tokenizer.encode(text)], true]);
 });
+
+test("each choice has a seed of its own, also when the seed is the server's", async () => {
+  const seeds = [];
+  const noting = (session) => {
+    const generate = session.generate.bind(session);
+    session.generate = (prompt, options) => {
+      seeds.push(options.seed);
+      return generate(prompt, options);
+    };
+    return session;
+  };
+  await using server = await scriptedServer(await chatModel("jinja"), noting, { defaults: { seed: 7n } });
+  await post(server.url, "/v1/completions", { prompt: ["a", "b"], n: 2, max_tokens: 1 });
+  expect(seeds).toEqual([7n, 8n, 7n, 8n]);
+});

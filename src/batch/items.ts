@@ -19,7 +19,7 @@ export interface Item {
   digest: string;
   /** The item is in OpenAI's batch format, and so is its result. */
   isOpenAi?: boolean;
-  /** Its size in the input. */
+  /** The item's size in the input. */
   bytes: number;
   /** The input memory that parsing it takes. */
   parseBytes: number;

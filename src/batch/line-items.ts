@@ -19,7 +19,7 @@ import {
   requestOf,
   UNREAD,
 } from "./items.ts";
-import type { LineFile, Span } from "./lines.ts";
+import type { LineFile, LineSpan } from "./lines.ts";
 
 const MAX_LINES = 2 ** 22;
 
@@ -48,7 +48,7 @@ class LineItem implements Item {
 
   constructor(
     private readonly file: LineFile,
-    readonly span: Span,
+    readonly span: LineSpan,
     private readonly options: ItemOptions,
   ) {
     this.parseBytes = BODY_COPIES * this.bytes;
@@ -95,7 +95,7 @@ class LineItem implements Item {
   }
 }
 
-const startOf = (file: LineFile, span: Span): string => file.text({ ...span, to: span.from + 16 }).trim();
+const startOf = (file: LineFile, span: LineSpan): string => file.text({ ...span, to: span.from + 16 }).trim();
 
 function wrongFormat(path: string, start: string, hasMalformedLines: boolean): WasteError {
   const wanted = 'a batch is JSON Lines, with one object such as {"prompt": "..."} on each line';

@@ -6,10 +6,10 @@ import { MIB } from "../util/units.ts";
 
 const LINE_FEEDS = { "utf-8": [10], "utf-16le": [10, 0], "utf-16be": [0, 10] };
 
-export interface Span {
-  /** From 1. */
+export interface LineSpan {
+  /** The line's number, counted from 1. */
   number: number;
-  /** Bytes of the file, less the line feed. */
+  /** The line's byte offsets in the file, without its line feed. */
   from: number;
   to: number;
 }
@@ -28,8 +28,8 @@ export class LineFile implements Disposable {
     return this.encoding !== "utf-8";
   }
 
-  /** What follows the last line feed comes last, even if it is nothing. */
-  *spans(): Generator<Span & { isLast: boolean }> {
+  /** Yields every line. The last one is what follows the last line feed, and may be empty. */
+  *spans(): Generator<LineSpan & { isLast: boolean }> {
     const feed = Buffer.from(LINE_FEEDS[this.encoding]);
     const chunk = Buffer.alloc(MIB);
     let [number, from, position] = [1, this.isUtf16 ? 2 : 0, 0];
@@ -46,13 +46,13 @@ export class LineFile implements Disposable {
   }
 
   /** A line's text. Invalid bytes become U+FFFD, and a character that the span's end cuts in two is left out. */
-  text({ from, to }: Span): string {
+  text({ from, to }: LineSpan): string {
     const decoder = new TextDecoder(this.encoding as "utf-8", { ignoreBOM: true });
     return decoder.decode(this.bytesAt(from, to - from), { stream: true });
   }
 
   /** A line as UTF-8. A UTF-8 file's line is given as it is stored, with any byte order mark or invalid bytes. */
-  read(span: Span): Buffer {
+  read(span: LineSpan): Buffer {
     return this.isUtf16 ? Buffer.from(this.text(span)) : this.bytesAt(span.from, span.to - span.from);
   }
 

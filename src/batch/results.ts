@@ -7,13 +7,13 @@ import { openFile, realPath, removeAbandoned, replaceFile, writeAtomically } fro
 import { lockWith } from "../util/lock.ts";
 import { MIB } from "../util/units.ts";
 import { type Item, UNREAD, withExactNumbers } from "./items.ts";
-import { LineFile, type Span } from "./lines.ts";
+import { LineFile, type LineSpan } from "./lines.ts";
 
 const START = '{"input_digest":"';
 const SAVE_MILLISECONDS = 2000;
 
 /** The text of a line, without the zeros that a power cut can leave at its end. */
-const textOf = (file: LineFile, span: Span): string => file.text(span).trim().replace(/\0+$/, "");
+const textOf = (file: LineFile, span: LineSpan): string => file.text(span).trim().replace(/\0+$/, "");
 const parsed = (line: string): Record<string, unknown> => Object(Bun.JSONL.parseChunk(line).values[0]);
 
 /** Whether a stored error is worth another try. Older results have no `retry` field, even for the context length. */

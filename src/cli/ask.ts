@@ -38,7 +38,7 @@ export async function offerToPull(model: string, values: CommonValues, out: Outp
   await withProgress("pulling", out, (progress) => pull(name, { ...options, ...progress }));
 }
 
-/** One of the store's models, or a name to pull. Cancelling ends the command quietly. */
+/** Lets the user choose a stored model, or one to pull. Cancelling ends the command quietly. */
 export async function pickModel(): Promise<string> {
   const { isCancel, select, text } = await import("@clack/prompts");
   const stored = listModels().map(({ name, state, bytes }) => ({

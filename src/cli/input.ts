@@ -58,25 +58,25 @@ function standardInputHasData(): boolean {
   }
 }
 
-interface Reading {
+interface ReadingOptions {
   out: Output;
   keepLineEnds?: boolean;
-  /** Its context bounds the text. A PDF or DOCX is read within a loaded model's input reserve. */
+  /** The model's context length limits the text. A PDF or DOCX is read within a loaded model's input reserve. */
   model?: ModelFiles | Model;
   signal?: AbortSignal;
 }
 
 export interface Document {
-  /** Undefined for standard input. */
+  /** The file's name. Standard input has none. */
   name?: string;
   text: string;
   isFromFolder?: boolean;
 }
 
-/** Gives each file's text, and for a folder, that of each file in it that can be read. */
+/** Reads files and folders. A file in a folder that cannot be read is skipped with a notice. */
 export async function readDocuments(
   files: string[],
-  { out, keepLineEnds, model, signal }: Reading,
+  { out, keepLineEnds, model, signal }: ReadingOptions,
 ): Promise<Document[]> {
   const documents: Document[] = [];
   let charactersRead = 0;
@@ -130,7 +130,7 @@ export async function readDocuments(
 
 const paragraphs = (texts: (string | undefined)[]): string => texts.filter(Boolean).join("\n\n");
 
-/** A file that was given alone needs no name. Any other stands after its own, so that the model can tell them apart. */
+/** Joins the documents into one text. If there are several files, each follows its name, so the model can tell them apart. */
 export function joinDocuments(documents: readonly Document[]): string {
   const files = documents.filter(({ name }) => name !== undefined);
   const areNamed = files.length > 1 || files[0]?.isFromFolder;

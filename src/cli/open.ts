@@ -1,4 +1,4 @@
-// From flags to a model.
+// Plans and opens a model as the flags say.
 
 import { type FilesOptions, type LoadOptions, Model, ModelFiles, type PlanOptions } from "../index.ts";
 import { formatBytes } from "../util/units.ts";

@@ -21,7 +21,7 @@ import type { Output } from "./output.ts";
 import { formatOf, thinkOf } from "./sampling.ts";
 import { readSchema } from "./schema-flag.ts";
 
-export interface Prompt {
+export interface InputPrompt {
   ids: number[];
   images: Picture[];
   /** The text that the model continues, when there is no chat format. */
@@ -78,7 +78,7 @@ export async function readPrompt(
   argument: string | undefined,
   values: CommonValues & { schema?: string },
   out: Output,
-): Promise<Prompt> {
+): Promise<InputPrompt> {
   const { system, ids } = values;
   const images = await readImages(files, values.image ?? [], values, out);
   if (ids) {

@@ -1,4 +1,4 @@
-// From flags and a model's own defaults to the options of a reply. `run`, `chat`, `batch` and `serve` all start here.
+// Turns flags and a model's recommended sampling into the options of a reply, for `run`, `chat`, `batch` and `serve`.
 
 import { type ChatFormat, type ChatOptions, chatFormat, type ModelFiles, type Think } from "../index.ts";
 import { type CommonValues, NO_LIMIT, UsageError } from "./flags.ts";

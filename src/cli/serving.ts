@@ -1,4 +1,4 @@
-// What `serve` and `batch` share: a model planned for many sequences.
+// Plans a model for many concurrent sequences, for `serve` and `batch`.
 
 import { basename, resolve } from "node:path";
 import { findModel, type ModelFiles } from "../index.ts";
@@ -24,7 +24,7 @@ export function inspectForMany(
   const { info } = inspectModel(path, values);
   const options = { snapshots: true, inputs: true, reserve: fixedOverhead(info.vocab) + moreBytes };
   const roomy = inspectModel(path, values, options);
-  // A shorter pass keeps the other sequences waiting for less, and loses less when its caller leaves.
+  // If every expert is cached, use smaller prefill batches: other sequences wait less, and a cancel loses less work.
   const enough = clamp(
     Math.ceil((POSITIONS_PER_EXPERT * info.experts) / (info.expertsPerToken || 1)),
     256,

@@ -1,4 +1,4 @@
-// SIGINT and SIGTERM.
+// Handles SIGINT and SIGTERM.
 
 const EXIT_CODES = { SIGINT: 130, SIGTERM: 143 };
 let onSignal: ((code: number) => void) | undefined;
@@ -13,7 +13,7 @@ export function exitOnSignals(): void {
   }
 }
 
-/** The next signal settles this, with its exit code, in place of ending the process. The one after it ends it. */
+/** Resolves at the next signal, which then does not end the process. A second signal does. */
 export const nextSignal = (): Promise<number> =>
   new Promise((resolve) => {
     onSignal = resolve;

@@ -3,7 +3,7 @@
 import { byId, setText } from "./dom.ts";
 
 /** The server has answered, with an error. */
-export class Refusal extends Error {
+export class ServerError extends Error {
   constructor(
     readonly status: number,
     message: string,
@@ -12,7 +12,7 @@ export class Refusal extends Error {
   }
 }
 
-export const UNREACHABLE = "The server cannot be reached. Is waste serve running?";
+const UNREACHABLE = "The server cannot be reached. Is waste serve running?";
 const KEY = "waste-key";
 const storedKey = (): string | null => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
 let asking: Promise<void> | undefined;
@@ -49,7 +49,7 @@ export async function call<T>(method: string, route: string, body?: unknown): Pr
     if (response.ok) return response.json();
     const { error } = await response.json().catch(() => ({}));
     if (response.status !== 401)
-      throw new Refusal(response.status, error?.message ?? `the server answered ${response.status}`);
+      throw new ServerError(response.status, error?.message ?? `the server answered ${response.status}`);
     if (key === storedKey()) await askForKey(key !== null);
   }
 }

@@ -7,7 +7,7 @@ import type { Attachment } from "./store.ts";
 import type { DocumentText, ModelSummary } from "./wire.ts";
 import { counted } from "./words.ts";
 
-/** In base64 it still fits the server's largest body. */
+/** The largest attachment whose base64 still fits the server's limit on a body. */
 const MAX_BYTES = 47 * MIB;
 const UNSENT_TEXT_KEY = "waste-draft";
 
@@ -41,7 +41,7 @@ async function attachmentOf(file: File, model: ModelSummary): Promise<Attachment
 
 export class Composer {
   private readonly input = byId<HTMLTextAreaElement>("input");
-  /** In the order in which they were given. One that is still being read has no attachment yet. */
+  /** The attachments' chips, in the order in which they were added. A file that is still being read has no attachment yet. */
   private readonly chips = new Set<{ element: HTMLElement; attachment?: Attachment }>();
   private isBusy = false;
 
@@ -78,7 +78,7 @@ export class Composer {
     byId("composer").onsubmit = send;
   }
 
-  /** A touch keyboard would cover the reply. */
+  /** Focuses the input, except on a touch screen, whose keyboard would cover the reply. */
   focus(): void {
     if (!matchMedia("(pointer: coarse)").matches) this.input.focus();
   }

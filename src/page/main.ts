@@ -1,12 +1,12 @@
 // The page: which conversation is open, the list of them, and the panels.
 
-import { call, Refusal } from "./api.ts";
+import { call, ServerError } from "./api.ts";
 import { Composer } from "./composer.ts";
 import { byId, el, type Icon, icon, iconButton, setText, showProblem, sleep } from "./dom.ts";
 import { watchEngine } from "./engine.ts";
 import { pendingIn, Replies } from "./replies.ts";
 import { type Attachment, type Chat, chats, load, newId } from "./store.ts";
-import { Thread } from "./thread.ts";
+import { ThreadView } from "./thread.ts";
 import type { ModelSummary } from "./wire.ts";
 import { count, endingWords } from "./words.ts";
 
@@ -26,7 +26,7 @@ async function fetchModel(): Promise<ModelSummary> {
       return model;
     } catch (error) {
       showProblem((error as Error).message);
-      await sleep(error instanceof Refusal ? 10_000 : 2000);
+      await sleep(error instanceof ServerError ? 10_000 : 2000);
     }
   }
 }
@@ -34,7 +34,7 @@ async function fetchModel(): Promise<ModelSummary> {
 const replies = new Replies(show, (chatId, { text, ending }) => {
   if (chatId === openChat()?.id && ending) setText(byId("spoken"), `${text} ${endingWords(ending)}`);
 });
-const thread = new Thread((at, question) => ask(at, question, openChat()?.turns[at].attachments ?? []));
+const thread = new ThreadView((at, question) => ask(at, question, openChat()?.turns[at].attachments ?? []));
 const composer = new Composer(fetchModel(), (question, files) => ask(openChat()?.turns.length ?? 0, question, files));
 
 function ask(at: number, question: string, attachments: Attachment[]): void {
@@ -55,7 +55,7 @@ async function discard(id: string): Promise<void> {
 
 let listed = "";
 
-/** It is redrawn only when it differs, since that takes the keyboard's focus from it. */
+/** Draws the list of conversations, but only if it has changed, since redrawing loses the keyboard's focus. */
 function showList(): void {
   const rows = [...chats.values()]
     .sort((a, b) => b.changed - a.changed)

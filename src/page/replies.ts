@@ -1,7 +1,7 @@
 // Starts replies on the server and follows them. The server holds each until it has been saved here, so following can
 // begin again at any time.
 
-import { call, Refusal } from "./api.ts";
+import { call, ServerError } from "./api.ts";
 import { showProblem, sleep } from "./dom.ts";
 import {
   type Answer,
@@ -15,7 +15,7 @@ import {
   type Turn,
   tellTabs,
 } from "./store.ts";
-import type { ReplyUpdate, Stage } from "./wire.ts";
+import type { ReplyUpdate, RequestStage } from "./wire.ts";
 
 /** How often a reply is saved as it grows, so that a restart of the server loses little. */
 const SAVE_MILLISECONDS = 3000;
@@ -41,13 +41,13 @@ const messagesOf = (turns: Turn[]): object[] =>
     ])
     .slice(0, -1);
 
-/** The server drops it by itself in time, if this fails. */
+/** Tells the server to forget a reply. If this fails, the server evicts it in time anyway. */
 const release = (id: string): Promise<unknown> => call("DELETE", `replies/${id}`).catch(() => {});
 
 export class Replies {
-  /** By the answer's id. */
-  readonly stages = new Map<string, Stage | "unreachable" | undefined>();
-  /** For each answer that is being followed: settles when the server has been asked for it. */
+  /** The progress of each unfinished answer, by its id. */
+  readonly stages = new Map<string, RequestStage | "unreachable" | undefined>();
+  /** The answers that are being polled, each with a promise that settles once its request has been sent. */
   private readonly followed = new Map<string, Promise<unknown>>();
 
   constructor(
@@ -139,12 +139,12 @@ export class Replies {
     this.followed.delete(id);
   }
 
-  /** Undefined if the server cannot say just now. */
+  /** Fetches the new part of a reply. Returns undefined if the server is unreachable or failing. */
   private async fetchUpdate(chatId: string, { id, text, reasoning }: Answer): Promise<ReplyUpdate | undefined> {
     try {
       return await call<ReplyUpdate>("GET", `replies/${id}?text=${text.length}&reasoning=${reasoning.length}`);
     } catch (error) {
-      if (!(error instanceof Refusal) || error.status >= 500) return undefined;
+      if (!(error instanceof ServerError) || error.status >= 500) return undefined;
       // Another tab may have saved it, and let the server forget it.
       const saved = (await stored(chatId))?.turns.find(({ answer }) => answer.id === id)?.answer;
       return {

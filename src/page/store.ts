@@ -7,11 +7,11 @@ export type Attachment =
   { kind: "image"; name: string; url: string } | { kind: "document"; name: string; text: string; tokens: number };
 
 export interface Answer {
-  /** Under which the server keeps it. */
+  /** The id under which the server stores the reply. */
   id: string;
   text: string;
   reasoning: string;
-  /** Undefined while the server is at work on it. */
+  /** How the reply ended. Undefined while the server is still generating it. */
   ending?: Ending;
 }
 
@@ -41,7 +41,7 @@ const database = new Promise<IDBDatabase>((resolve, reject) => {
   opening.onerror = () => reject(opening.error);
 });
 
-/** Undefined if the browser refuses, in which case the page goes on from memory. */
+/** Runs one transaction. Returns undefined if the browser refuses, and the page then goes on from memory. */
 async function transact<T>(
   mode: IDBTransactionMode,
   act: (store: IDBObjectStore) => IDBRequest<T>,
@@ -61,7 +61,7 @@ async function transact<T>(
 
 export const stored = (id: string): Promise<Chat | undefined> => transact("readonly", (store) => store.get(id));
 
-/** Whether it was saved. */
+/** Returns whether the conversation was saved. */
 export const save = async (chat: Chat): Promise<boolean> =>
   (await transact("readwrite", (store) => store.put(chat))) !== undefined;
 

@@ -5,7 +5,7 @@ import { button, byId, copyButton, el, fitHeight, isSendKey, setText } from "./d
 import { Markdown } from "./markdown.ts";
 import type { Replies } from "./replies.ts";
 import type { Answer, Turn } from "./store.ts";
-import type { Stage } from "./wire.ts";
+import type { RequestStage } from "./wire.ts";
 import { endingWords, stageWords } from "./words.ts";
 
 /** A reader who is within this many pixels of the end is kept there. */
@@ -65,7 +65,7 @@ class TurnView {
     this.thinking.ontoggle = () => this.reasoning.show(this.answer.reasoning);
   }
 
-  show(answer: Answer, stage: Stage | "unreachable" | undefined, isLast: boolean): void {
+  show(answer: Answer, stage: RequestStage | "unreachable" | undefined, isLast: boolean): void {
     const { text, reasoning, ending } = answer;
     this.answer = answer;
     this.text.show(text);
@@ -84,8 +84,8 @@ class TurnView {
   }
 }
 
-export class Thread {
-  /** By the answer's id. */
+export class ThreadView {
+  /** The view of each turn, by its answer's id. */
   private views = new Map<string, TurnView>();
 
   constructor(private readonly ask: (at: number, question: string) => void) {}

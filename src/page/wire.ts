@@ -1,17 +1,17 @@
-// What the server and the page say to each other.
+// The JSON that the server's /page routes send to the page.
 
 /** How far a request has come. */
-export interface Stage {
+export interface RequestStage {
   phase: "waiting" | "prefill" | "decode";
-  /** While waiting: the requests that will run before it. */
+  /** While the request waits, the number of requests that will run before it. */
   ahead?: number;
-  /** Of the prompt's tokens that have to be computed. */
+  /** The prefill's progress, in prompt tokens that were not cached. */
   done: number;
   total: number;
   secondsLeft?: number;
-  /** Of the reply. */
+  /** The tokens that have been decoded. */
   tokens: number;
-  /** In this phase. */
+  /** The speed of the current phase. */
   tokensPerSecond?: number;
 }
 
@@ -24,11 +24,11 @@ export interface Ending {
   tokensPerSecond?: number;
 }
 
-/** The texts start where the page said that it has them up to. */
+/** The part of a reply that the page does not have yet. */
 export interface ReplyUpdate {
   text: string;
   reasoning: string;
-  stage?: Stage;
+  stage?: RequestStage;
   ending?: Ending;
 }
 
@@ -43,7 +43,7 @@ export interface EngineStatus {
   /** The server's clock, against which the totals give rates. */
   seconds: number;
   parallel: number;
-  requests: (Stage & { number: number; route: string })[];
+  requests: (RequestStage & { number: number; route: string })[];
   totals: Record<"generated" | "bytesRead" | "drafted" | "accepted" | "expertsHit" | "expertsMissed", number>;
   memory: { resident: number; planned: number };
   /** A digit for each expert: 0 if it is only on disk, and otherwise from 1 to 9 by how much it is used. */
@@ -53,6 +53,6 @@ export interface EngineStatus {
 export interface DocumentText {
   text: string;
   tokens: number;
-  /** Such as that some pages have no text. */
+  /** A warning, such as that some pages have no text. */
   notice?: string;
 }

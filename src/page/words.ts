@@ -1,7 +1,7 @@
-// How counts, stages and endings are put.
+// Formats counts, a request's progress and the end of a reply for the reader.
 
 import { formatDuration } from "../util/units.ts";
-import type { Ending, Stage } from "./wire.ts";
+import type { Ending, RequestStage } from "./wire.ts";
 
 export const count = (value: number): string => value.toLocaleString("en");
 export const counted = (value: number, noun: string): string => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -12,7 +12,7 @@ export const rate = (perSecond: number): string => perSecond.toFixed(perSecond >
 const joined = (...facts: (string | number | false | undefined)[]): string => facts.filter(Boolean).join(" · ");
 const speed = (perSecond: number | undefined): string => (perSecond ? `${rate(perSecond)} tokens/s` : "");
 
-export function stageWords({ phase, ahead, done, total, secondsLeft, tokens, tokensPerSecond }: Stage): string {
+export function stageWords({ phase, ahead, done, total, secondsLeft, tokens, tokensPerSecond }: RequestStage): string {
   if (phase === "waiting") return ahead ? `Waiting behind ${counted(ahead, "request")}` : "Waiting";
   if (phase === "decode") return joined("Writing", counted(tokens, "token"), speed(tokensPerSecond));
   const left =

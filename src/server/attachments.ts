@@ -5,14 +5,14 @@ import type { Part } from "../chat/messages.ts";
 import { imageSettings, type Message, type Model, readDocument, readImage } from "../index.ts";
 import type { Reservation } from "../util/concurrency/semaphore.ts";
 import { HttpError, httpErrorOf, invalid } from "./errors.ts";
-import type { Attachment, WireMessage } from "./protocols/protocol.ts";
+import type { WireAttachment, WireMessage } from "./protocols/protocol.ts";
 
-export interface ImageSettings {
+export interface AttachmentSettings {
   imageTokens?: number;
   allowLocalImages?: boolean;
 }
 
-interface ReadOptions extends ImageSettings {
+interface ReadOptions extends AttachmentSettings {
   /** The input memory that the request holds. Its images and documents add to it while they are read. */
   reservation: Reservation;
   signal?: AbortSignal;
@@ -29,7 +29,7 @@ function bytesOf(url: string): Buffer | undefined {
 
 async function read(
   model: Model,
-  { type, url }: Attachment,
+  { type, url }: WireAttachment,
   name: string,
   { imageTokens: maxTokens, allowLocalImages, reservation, signal }: ReadOptions,
 ): Promise<Part> {
@@ -57,7 +57,7 @@ async function read(
   };
 }
 
-const noteFor = ({ type }: Attachment, reason: string): Part => ({
+const noteFor = ({ type }: WireAttachment, reason: string): Part => ({
   type: "text",
   text: `[${type === "image" ? "An" : "A"} ${type} was left out here, because ${reason}.]`,
 });
@@ -76,7 +76,7 @@ function hasTower(model: Model): boolean {
  * into a user message right after it.
  */
 export async function withAttachments(model: Model, wire: WireMessage[], options: ReadOptions): Promise<Message[]> {
-  const attachmentsOf = ({ content }: WireMessage): Attachment[] =>
+  const attachmentsOf = ({ content }: WireMessage): WireAttachment[] =>
     typeof content === "string" ? [] : content.filter((part) => part.type !== "text");
   const last = wire.findLastIndex(({ role }) => role !== "system");
   const fresh = new Set(
@@ -86,7 +86,7 @@ export async function withAttachments(model: Model, wire: WireMessage[], options
     throw invalid(`a message may have ${MAX_ATTACHMENTS} images and documents, and this has ${fresh.size}`);
   const all = wire.flatMap(attachmentsOf);
   const evicted = Math.ceil((all.length - MAX_ATTACHMENTS) / EVICTION_STEP) * EVICTION_STEP;
-  const parts = new Map<Attachment, Part>();
+  const parts = new Map<WireAttachment, Part>();
   for (const [at, attachment] of all.entries()) {
     const { type } = attachment;
     const isFresh = fresh.has(attachment);

@@ -18,7 +18,7 @@ export const KEPT_COPIES = 2;
 /** The measured worst case for one parsed value, key or container, with the source text that is kept for it. */
 const VALUE_BYTES = 400;
 
-/** What parsing takes beyond the copies of the text. It throws for JSON that is past the limits. */
+/** The memory that a body's parsed values take, beyond the copies of its text. Throws for JSON past the limits. */
 export function valueBytes(bytes: Uint8Array): number {
   let [depth, values, isInString] = [0, 0, false];
   for (let at = 0; at < bytes.length; at++) {

@@ -1,4 +1,4 @@
-// Who may ask. A web page that the user visits can reach a loopback server, by its address or by a name of its own that
+// Decides who may call the server. A web page that the user visits can reach a loopback server, by its address or by a name of its own that
 // resolves there, so both its origin and the Host header are checked.
 
 import { timingSafeEqual } from "node:crypto";
@@ -7,7 +7,7 @@ import { HttpError } from "./errors.ts";
 
 export interface Access {
   host: string;
-  /** Without any, every caller may ask. */
+  /** If there are no keys, no request needs one. */
   apiKeys?: readonly string[];
   /** Origins whose pages may call, or `*`. */
   cors?: readonly string[];
@@ -17,7 +17,7 @@ export interface Access {
 
 export const isLoopback = (host: string): boolean => /^(localhost\.?|127(\.\d{1,3}){3}|\[?::1\]?)$/i.test(host);
 
-/** Gives the headers that a browser needs. */
+/** Checks the Host and Origin headers, and returns the CORS headers for the response. */
 export function checkCaller(
   { headers }: Request,
   { host, apiKeys = [], cors = [], allowedHosts = [] }: Access,
@@ -31,7 +31,8 @@ export function checkCaller(
   if (!cors.some((allowed) => allowed === "*" || allowed.replace(/\/$/, "") === origin)) {
     if (origin.replace(/^https?:\/\//, "") !== headers.get("host")?.toLowerCase())
       throw new HttpError(403, "this origin may not call: see --cors");
-    // The server's own page, unless a stranger's name has been pointed here. An address cannot be, and a stranger has no key.
+    // This is the server's own page, unless DNS rebinding has pointed another site's name here. An IP address cannot be
+    // rebound, and another site has no API key.
     if (isKnown || apiKeys.length > 0 || isIP(name.replace(/^\[|\]$/g, ""))) return {};
     throw new HttpError(403, "a page under this name may not call: see --allow-host");
   }

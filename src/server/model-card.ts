@@ -2,12 +2,12 @@
 
 import type { Model } from "../index.ts";
 import { HttpError } from "./errors.ts";
-import type { Routes } from "./router.ts";
+import type { RouteTable } from "./router.ts";
 
 /** The names that Anthropic, vLLM, OpenRouter and Groq give the context length. A reply may take all of it. */
 const CONTEXT_FIELDS = ["max_input_tokens", "max_tokens", "max_model_len", "context_length", "context_window"];
 
-export function modelRoutes({ info, plan }: Model, id: string, started: number): Routes {
+export function modelRoutes({ info, plan }: Model, id: string, started: number): RouteTable {
   const waste = {
     n_layers: info.layers,
     n_experts: info.experts,

@@ -14,11 +14,11 @@ import {
 import { checkSampling } from "../sampling/options.ts";
 import type { Reservation } from "../util/concurrency/semaphore.ts";
 import { pause } from "../util/progress.ts";
-import { type ImageSettings, withAttachments } from "./attachments.ts";
+import { type AttachmentSettings, withAttachments } from "./attachments.ts";
 import { withLateResults, withoutBilling, withSystemPrompt } from "./protocols/history.ts";
-import type { GenerationRequest, Outcome, ReplyEvent, ScoredToken, TextInput } from "./protocols/protocol.ts";
+import type { ChoiceEvent, GenerationRequest, Outcome, ScoredToken, TextInput } from "./protocols/protocol.ts";
 
-export interface RequestSettings extends ImageSettings {
+export interface RequestSettings extends AttachmentSettings {
   /** The options that apply where a request sets none. */
   defaults: ChatOptions;
   /** The system prompt for a conversation that has none. */
@@ -34,18 +34,18 @@ export interface PreparedRequest {
   /** The first input's prompt. Its cache breakpoints may be changed until it runs. */
   prompt: PromptTokens;
   /** Generates the choices one after another. */
-  run(session: Session, onEvent: (event: ReplyEvent, choice: number) => void): Promise<Outcome[]>;
+  run(session: Session, onEvent: (event: ChoiceEvent, choice: number) => void): Promise<Outcome[]>;
 }
 
 /** One input's prompt, which is answered once for each choice. */
 interface PreparedInput {
   prompt: PromptTokens;
-  answer(session: Session, options: ChatOptions, onEvent: (event: ReplyEvent) => void): Promise<Answer>;
+  answer(session: Session, options: ChatOptions, onEvent: (event: ChoiceEvent) => void): Promise<UntimedOutcome>;
 }
 
-type Answer = Omit<Outcome, "milliseconds">;
+type UntimedOutcome = Omit<Outcome, "milliseconds">;
 
-function emptyAnswer(promptTokens: number, reusedTokens: number, statistics: Statistics): Answer {
+function emptyOutcome(promptTokens: number, reusedTokens: number, statistics: Statistics): UntimedOutcome {
   const usage = { promptTokens, reusedTokens, tokens: 0, reasoningTokens: 0 };
   return { text: "", reasoning: "", calls: [], finishReason: "length", usage, statistics };
 }
@@ -55,7 +55,7 @@ async function prefillOnly(
   session: Session,
   { ids, cacheBreakpoints, ...rest }: PromptTokens,
   options: ChatOptions,
-): Promise<Answer> {
+): Promise<UntimedOutcome> {
   const [{ reused, statistics }] = await Array.fromAsync(
     session.generate(ids, {
       ...rest,
@@ -65,7 +65,7 @@ async function prefillOnly(
       maxTokens: 1,
     }),
   );
-  return emptyAnswer(ids.length, reused, statistics);
+  return emptyOutcome(ids.length, reused, statistics);
 }
 
 /** The log-probability of each token of a prompt. The first token has none. */
@@ -101,15 +101,15 @@ async function prepareText(
         onEvent({ type: "echo", text, tokens: scored ?? [] });
       }
       if (options.maxTokens === 0)
-        return isScored ? emptyAnswer(ids.length, 0, await model.statistics()) : prefillOnly(session, prompt, options);
-      let answer: Answer | undefined;
+        return isScored ? emptyOutcome(ids.length, 0, await model.statistics()) : prefillOnly(session, prompt, options);
+      let answer: UntimedOutcome | undefined;
       const skipFinalSnapshot = options.skipFinalSnapshot || isScored;
       for await (const token of session.generate(ids, {
         ...options,
         cacheBreakpoints: prompt.cacheBreakpoints,
         skipFinalSnapshot,
       })) {
-        answer ??= emptyAnswer(ids.length, isScored ? 0 : token.reused, token.statistics);
+        answer ??= emptyOutcome(ids.length, isScored ? 0 : token.reused, token.statistics);
         answer.text += token.text;
         answer.usage.tokens++;
         answer.finishReason = token.finishReason ?? "length";
@@ -117,7 +117,7 @@ async function prepareText(
         onEvent({ type: "token", token, isText: true });
         if (token.text) onEvent({ type: "text", text: token.text });
       }
-      return answer as Answer;
+      return answer as UntimedOutcome;
     },
   };
 }

@@ -1,7 +1,7 @@
 // The requests that the server has admitted: how many may run and wait, and how far each one has come.
 
 import type { Progress } from "../index.ts";
-import type { Stage } from "../page/wire.ts";
+import type { RequestStage } from "../page/wire.ts";
 import { Semaphore } from "../util/concurrency/semaphore.ts";
 import { tooManyRequests } from "./errors.ts";
 
@@ -9,7 +9,7 @@ import { tooManyRequests } from "./errors.ts";
 const MIN_RATE_MILLISECONDS = 500;
 
 export class QueuedRequest implements Disposable {
-  phase: Stage["phase"] = "waiting";
+  phase: RequestStage["phase"] = "waiting";
   private prefill: Progress = { done: 0, total: 0 };
   private decoded = 0;
   /** The first and the latest token count of this phase. A prefill that is resumed does not start at zero. */
@@ -33,7 +33,7 @@ export class QueuedRequest implements Disposable {
     this.record("decode", ++this.decoded, now);
   }
 
-  get stage(): Stage {
+  get stage(): RequestStage {
     const { phase, first, latest } = this;
     const { done, total } = this.prefill;
     const hasRate = first && latest.count > first.count && latest.at - first.at >= MIN_RATE_MILLISECONDS;
@@ -54,7 +54,7 @@ export class QueuedRequest implements Disposable {
     this.admitted.delete(this);
   }
 
-  private record(phase: Stage["phase"], count: number, at: number): void {
+  private record(phase: RequestStage["phase"], count: number, at: number): void {
     this.latest = { count, at };
     if (!this.first || phase !== this.phase) this.first = this.latest;
     this.phase = phase;

@@ -3,7 +3,7 @@
 import { HttpError } from "./errors.ts";
 
 /** An HTTP request, as its handler gets it. */
-export interface Call {
+export interface HttpCall {
   request: Request;
   /** The URL's path, without a slash at its end. */
   path: string;
@@ -14,12 +14,12 @@ export interface Call {
 }
 
 /** `parameter` is what the group in the route's pattern matched. */
-export type Handler = (call: Call, parameter: string) => Response | Promise<Response>;
+export type Handler = (call: HttpCall, parameter: string) => Response | Promise<Response>;
 
 /** The handlers for each method, by a regular expression for the whole path. */
-export type Routes = Record<string, Record<string, Handler>>;
+export type RouteTable = Record<string, Record<string, Handler>>;
 
-export function dispatch(routes: Routes, call: Call): ReturnType<Handler> {
+export function dispatch(routes: RouteTable, call: HttpCall): ReturnType<Handler> {
   for (const [pattern, methods] of Object.entries(routes)) {
     const match = call.path.match(`^${pattern}$`);
     if (!match) continue;

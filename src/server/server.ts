@@ -19,7 +19,7 @@ import { prepareRequest, type RequestSettings } from "./prepare.ts";
 import { type Outcome, type Protocol, totalUsage, unixTime } from "./protocols/protocol.ts";
 import { PROTOCOLS } from "./protocols/routes.ts";
 import { Queue } from "./queue.ts";
-import { type Call, dispatch, type Routes } from "./router.ts";
+import { dispatch, type HttpCall, type RouteTable } from "./router.ts";
 import { Sessions } from "./sessions.ts";
 import { type Accepted, httpSink, type OpenSink, type ReplySink } from "./sink.ts";
 import { IDLE_SECONDS, Uploads } from "./upload.ts";
@@ -45,7 +45,7 @@ const CLIENT_LEFT = 499;
 const MAX_LOGGED = 300;
 
 /** The path without the id of a page's reply, which is all that it takes to read that reply. */
-const routeOf = ({ path }: Call): string => (path.startsWith(`${PAGE_REPLIES}/`) ? PAGE_REPLIES : path);
+const routeOf = ({ path }: HttpCall): string => (path.startsWith(`${PAGE_REPLIES}/`) ? PAGE_REPLIES : path);
 
 function describeCost(outcomes: Outcome[]): string {
   const { promptTokens, reusedTokens, tokens } = totalUsage(outcomes);
@@ -66,7 +66,7 @@ function listen(hostname: string, port: number, fetch: (request: Request) => Pro
 export class Server implements AsyncDisposable {
   readonly queue: Queue;
   private readonly http: Bun.Server<undefined>;
-  private readonly routes: Routes;
+  private readonly routes: RouteTable;
   private readonly uploads = new Uploads((request, seconds) => this.http.timeout(request, seconds));
   private readonly sessions: Sessions;
   private readonly metrics = new Metrics();
@@ -117,7 +117,7 @@ export class Server implements AsyncDisposable {
 
   private async answer(request: Request): Promise<Response> {
     const path = (URL.parse(request.url)?.pathname ?? "").replace(/(.)\/$/, "$1");
-    const call: Call = { request, path, caller: "", control: new AbortController() };
+    const call: HttpCall = { request, path, caller: "", control: new AbortController() };
     request.signal.addEventListener("abort", () => call.control.abort());
     let corsHeaders: Record<string, string> = {};
     let response: Response;
@@ -131,7 +131,7 @@ export class Server implements AsyncDisposable {
     return response;
   }
 
-  private route(call: Call): Response | Promise<Response> {
+  private route(call: HttpCall): Response | Promise<Response> {
     const { request, path } = call;
     if (request.method === "OPTIONS") return new Response(null, { status: 204 });
     if (wantsPage(request, path)) return pageResponse();
@@ -141,7 +141,7 @@ export class Server implements AsyncDisposable {
   }
 
   /** Throws for everything that is wrong with a request. `held` gets its memory and its place in the queue. */
-  private async prepare(call: Call, protocol: Protocol, held: DisposableStack): Promise<Accepted> {
+  private async prepare(call: HttpCall, protocol: Protocol, held: DisposableStack): Promise<Accepted> {
     const { model, options, queue, active } = this;
     const { signal } = call.control;
     active.set(call.control, new Promise((resolve) => held.defer(resolve)));
@@ -159,7 +159,7 @@ export class Server implements AsyncDisposable {
     return { exchange, prepared, queued };
   }
 
-  private async countTokens(call: Call): Promise<Response> {
+  private async countTokens(call: HttpCall): Promise<Response> {
     using held = new DisposableStack();
     const tokens = await this.prepare(call, PROTOCOLS["/v1/messages"], held).then(
       ({ prepared }) => prepared.prompt.ids.length,
@@ -170,7 +170,7 @@ export class Server implements AsyncDisposable {
   }
 
   /** Returns the response as soon as its status is known. The reply is generated behind it. */
-  private async generate(call: Call, protocol: Protocol, openSink: OpenSink): Promise<Response> {
+  private async generate(call: HttpCall, protocol: Protocol, openSink: OpenSink): Promise<Response> {
     using held = new DisposableStack();
     const accepted = await this.prepare(call, protocol, held);
     const sink = openSink(accepted);
@@ -178,7 +178,7 @@ export class Server implements AsyncDisposable {
     return sink.response;
   }
 
-  private async run(call: Call, { prepared, queued }: Accepted, sink: ReplySink, held: Disposable): Promise<void> {
+  private async run(call: HttpCall, { prepared, queued }: Accepted, sink: ReplySink, held: Disposable): Promise<void> {
     using _held = held;
     try {
       const outcomes = await this.queue.run(async () => {
@@ -198,14 +198,14 @@ export class Server implements AsyncDisposable {
   }
 
   /** Logs the error, and returns it as the client may see it. */
-  private recordFailure(call: Call, error: HttpError): HttpError {
+  private recordFailure(call: HttpCall, error: HttpError): HttpError {
     const { files, plan } = this.model;
     if (call.control.signal.aborted && !this.isStopping) this.record(call, CLIENT_LEFT, "the client left");
     else this.record(call, error.status, error.message);
     return withoutPaths(error, [files.container.folder, ...plan.mirrors], this.options.modelId);
   }
 
-  private record(call: Call, status: number, detail: string = ""): void {
+  private record(call: HttpCall, status: number, detail: string = ""): void {
     const route = routeOf(call);
     this.metrics.countRequest(LABELLED_ROUTES.includes(route) ? route : "other", status);
     const words = [new Date().toISOString(), status, route.slice(0, MAX_LOGGED), detail.slice(0, MAX_LOGGED)];

@@ -10,7 +10,7 @@ const MAX_IDLE = 3;
 interface IdleSession {
   session: Session;
   caller: string;
-  /** Its last prompt. */
+  /** The last prompt that the session answered. */
   prompt: PromptTokens;
 }
 

@@ -3,9 +3,9 @@
 
 import { errorResponse, type HttpError, openAiError } from "./errors.ts";
 import type { PreparedRequest } from "./prepare.ts";
-import type { Exchange, Frame, Outcome, ReplyEvent } from "./protocols/protocol.ts";
+import type { ChoiceEvent, Exchange, Outcome, SseFrame } from "./protocols/protocol.ts";
 import type { QueuedRequest } from "./queue.ts";
-import type { Call } from "./router.ts";
+import type { HttpCall } from "./router.ts";
 
 /** A request that has passed every check, and is in the queue. */
 export interface Accepted {
@@ -16,7 +16,7 @@ export interface Accepted {
 
 export interface ReplySink {
   response: Response | Promise<Response>;
-  write(event: ReplyEvent, choice: number): void;
+  write(event: ChoiceEvent, choice: number): void;
   finish(outcomes: Outcome[]): void;
   fail(error: HttpError): void;
 }
@@ -28,12 +28,12 @@ const SILENT_PERIODS = 6;
 /** The time for the last bytes to leave before a connection is broken off. */
 const LINGER_MILLISECONDS = 50;
 
-const encode = ({ event, data }: Frame): string =>
+const encode = ({ event, data }: SseFrame): string =>
   data === undefined
     ? ": keep-alive\n\n"
     : `${event ? `event: ${event}\n` : ""}data: ${typeof data === "string" ? data : JSON.stringify(data)}\n\n`;
 
-export function httpSink(call: Call, { exchange, prepared }: Accepted, keepAliveMilliseconds: number): ReplySink {
+export function httpSink(call: HttpCall, { exchange, prepared }: Accepted, keepAliveMilliseconds: number): ReplySink {
   const { streams, keepAlive = () => ({}), failure = (error) => [{ data: openAiError(error) }] } = exchange;
   const { promise: response, resolve } = Promise.withResolvers<Response>();
   const headers = {
@@ -41,7 +41,7 @@ export function httpSink(call: Call, { exchange, prepared }: Accepted, keepAlive
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",
   };
-  /** Undefined until the status has been sent. */
+  /** The response's body stream, which is undefined until the status has been sent. */
   let body: ReadableStreamDefaultController<Uint8Array> | undefined;
   let isOpen = true;
   let periods = 0;
@@ -61,7 +61,7 @@ export function httpSink(call: Call, { exchange, prepared }: Accepted, keepAlive
     body?.enqueue(Buffer.from(text));
     wroteAt = performance.now();
   };
-  const send = (frames: Frame[]): void => write(streams ? frames.map(encode).join("") : "");
+  const send = (frames: SseFrame[]): void => write(streams ? frames.map(encode).join("") : "");
   send([{}, ...(exchange.start?.(prepared.prompt.ids.length) ?? [])]);
   const timer = setInterval(() => {
     if (streams && performance.now() - wroteAt > keepAliveMilliseconds / 2) send([keepAlive()]);

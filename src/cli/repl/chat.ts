@@ -29,7 +29,7 @@ import { replyDefaults, thinkOf } from "../sampling.ts";
 import { MarkdownView } from "./markdown.ts";
 import { screenOf } from "./terminal.ts";
 
-export class Chat {
+export class ReplChat {
   readonly session: Session;
   /** A conversation that ends with a user message is still waiting for that message's reply. */
   conversation: Conversation;

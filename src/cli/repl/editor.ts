@@ -3,7 +3,7 @@
 import { oneLine, writeError } from "../output.ts";
 import { EditBuffer } from "./edit-buffer.ts";
 import { EditorView } from "./editor-view.ts";
-import { History } from "./history.ts";
+import { InputHistory } from "./history.ts";
 import { IDENTIFY_TERMINAL, type Key, KeyParser } from "./keys.ts";
 import { type Completer, isQuoteOpen, type LineReader, parseInput, type UserInput } from "./line-reader.ts";
 import { graphemes, screenOf } from "./terminal.ts";
@@ -43,7 +43,7 @@ export class Editor implements LineReader {
   private readonly buffer = new EditBuffer();
   private readonly screen = screenOf(process.stderr, writeError);
   private readonly view = new EditorView(this.screen);
-  private readonly history: History;
+  private readonly history: InputHistory;
   private queuedKeys: Key[] = [];
   private hasEnded = false;
   private hasQueriedTerminal = false;
@@ -53,7 +53,7 @@ export class Editor implements LineReader {
   private pendingRead: { complete: Completer; resolve(input: UserInput | undefined): void } | undefined;
 
   constructor(savesHistory: boolean) {
-    this.history = new History(savesHistory);
+    this.history = new InputHistory(savesHistory);
     setRawMode(true);
     process.on("exit", this.restore).on("SIGCONT", this.onContinue).on("SIGWINCH", this.onResize);
     process.stdin.setEncoding("utf8").on("data", this.onData).on("end", this.onEnd).on("error", this.onEnd);

@@ -3,7 +3,7 @@
 import { addToHistory, readHistory } from "../../store/chats.ts";
 import type { EditBuffer } from "./edit-buffer.ts";
 
-export class History {
+export class InputHistory {
   /** The sent messages, newest first. */
   private readonly entries: string[];
   /** The text that the search began with, and then the entries that start with it. Edits to them are kept here. */

@@ -4,7 +4,7 @@ import fs from "node:fs";
 import { messageWithFlags } from "../../util/errors.ts";
 import { UsageError } from "../flags.ts";
 import { OutputFailed, oneLine, PipeClosed, writeError } from "../output.ts";
-import type { Chat } from "./chat.ts";
+import type { ReplChat } from "./chat.ts";
 import type { LineReader, UserInput } from "./line-reader.ts";
 import { parsePaths } from "./paths.ts";
 import { complete, SLASH_COMMANDS } from "./slash.ts";
@@ -18,7 +18,7 @@ function isDraggedImage(line: string): boolean {
   );
 }
 
-function handleInput(chat: Chat, { text: line, isQuoted }: UserInput, isTerminal: boolean): unknown {
+function handleInput(chat: ReplChat, { text: line, isQuoted }: UserInput, isTerminal: boolean): unknown {
   if (isQuoted) return chat.send(line);
   if (isTerminal && isDraggedImage(line.trim())) return SLASH_COMMANDS.image.run(chat, line.trim());
   const [, word, rest] = /^\/([a-z?]+)(?:\s+(.*))?$/is.exec(line.trimEnd()) ?? [];
@@ -33,7 +33,7 @@ function handleInput(chat: Chat, { text: line, isQuoted }: UserInput, isTerminal
 }
 
 /** Returns the number of lines that failed. */
-export async function runLoop(chat: Chat, reader: LineReader): Promise<number> {
+export async function runLoop(chat: ReplChat, reader: LineReader): Promise<number> {
   reader.onInterrupt = () => chat.interrupt();
   if (reader.isTerminal) chat.out.remark("Type a message, or /help.");
   let failures = 0;

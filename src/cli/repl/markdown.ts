@@ -2,7 +2,7 @@
 
 import { sum } from "../../util/units.ts";
 import { printable } from "../output.ts";
-import { type Screen, type Size, wrappedHeight } from "./terminal.ts";
+import { type Screen, type TerminalSize, wrappedHeight } from "./terminal.ts";
 import { fenceAfter } from "./word-wrap.ts";
 
 /** A control character put inside `&#27;` during rendering, so that the entity is not decoded to an escape. */
@@ -103,7 +103,7 @@ export class MarkdownView {
   private drawn: { row: string; height: number }[] = [];
   /** The number of those rows that have scrolled off the screen, and so cannot be drawn again. */
   private scrolledOff = 0;
-  private layoutSize: Size = { columns: 0, rows: 0 };
+  private layoutSize: TerminalSize = { columns: 0, rows: 0 };
   /** The terminal's width at the last drawing. */
   private columns = 0;
 

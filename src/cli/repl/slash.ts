@@ -7,7 +7,7 @@ import { COMMON, parseFlags, SAMPLING_FLAGS, UsageError } from "../flags.ts";
 import { readImages } from "../prompt.ts";
 import { hitPercent } from "../reports/reply-stats.ts";
 import { checkThinking } from "../sampling.ts";
-import type { Chat } from "./chat.ts";
+import type { ReplChat } from "./chat.ts";
 import { completePath, parsePaths } from "./paths.ts";
 
 export interface SlashCommand {
@@ -16,12 +16,12 @@ export interface SlashCommand {
   help: string;
   choices?(start: string): readonly string[];
   /** Returning `"exit"` ends the chat. */
-  run(chat: Chat, rest: string): unknown;
+  run(chat: ReplChat, rest: string): unknown;
 }
 
 const SETTINGS = [...SAMPLING_FLAGS, "image-tokens"] as const;
 
-function set({ values, out }: Chat, rest: string): void {
+function set({ values, out }: ReplChat, rest: string): void {
   const [, name, value] = /^(?:--?)?([^\s=]*)[\s=]*(.*)$/s.exec(rest) as string[];
   const known = SETTINGS.find((setting) => setting === (name === "temperature" ? "temp" : name));
   if (name && !known) throw new UsageError(`there is no setting ${name}: choose from ${SETTINGS.join(", ")}`);
@@ -33,7 +33,7 @@ function set({ values, out }: Chat, rest: string): void {
 }
 
 /** The messages up to and including the user's last. Throws if the user has sent none. */
-function throughLastUserMessage({ conversation: { messages } }: Chat): typeof messages {
+function throughLastUserMessage({ conversation: { messages } }: ReplChat): typeof messages {
   const end = messages.findLastIndex(({ role }) => role === "user") + 1;
   if (end === 0) throw new UsageError("you have sent no message yet");
   return messages.slice(0, end);

@@ -11,7 +11,7 @@ import { inspectModel, openModel, stateCacheOf } from "../open.ts";
 import type { Output } from "../output.ts";
 import { readImages } from "../prompt.ts";
 import { formatOf, thinkOf } from "../sampling.ts";
-import { Chat } from "./chat.ts";
+import { ReplChat } from "./chat.ts";
 import { Editor } from "./editor.ts";
 import { PipeReader } from "./line-reader.ts";
 import { runLoop } from "./loop.ts";
@@ -36,7 +36,7 @@ export async function startChat(
 
   await using model = await openModel(files, values, out, { stateCache: stateCacheOf(values) });
   if (format.name === "plain") out.notice("there is no chat format, so the model continues what you type");
-  const chat = new Chat(model, format, values, out, think);
+  const chat = new ReplChat(model, format, values, out, think);
   chat.images.push(...images);
   for (const file of values.file ?? []) await chat.attach(file);
   if (values.continue) await chat.resume();

@@ -1,18 +1,18 @@
 // Measures the terminal, and the space that text takes on it.
 
-export interface Size {
+export interface TerminalSize {
   columns: number;
   rows: number;
 }
 
 export interface Screen {
   write(text: string): void;
-  size(): Size;
+  size(): TerminalSize;
   /** Whether the terminal rewraps rows that no longer fit when its window narrows. Otherwise it truncates them. */
   rewraps: boolean;
 }
 
-export function terminalSize(stream: NodeJS.WriteStream): Size {
+export function terminalSize(stream: NodeJS.WriteStream): TerminalSize {
   // The stream learns of a resize from SIGWINCH, which may be handled only after the next key or token.
   (stream as { _refreshSize?(): void })._refreshSize?.();
   return { columns: Math.max(10, stream.columns || 80), rows: Math.max(3, stream.rows || 24) };

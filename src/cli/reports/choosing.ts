@@ -12,7 +12,7 @@ import type { Output } from "../output.ts";
 export interface Machine {
   ram: Ram;
   threads: number;
-  /** On the store's drive. */
+  /** The free bytes on the store's drive. */
   freeDisk: number;
   /** The memory for the process, if the user has named it. */
   budget?: number;
@@ -23,9 +23,9 @@ export function thisMachine(): Machine {
 }
 
 export interface Suited extends KnownModel {
-  /** Tokens per second. */
+  /** The forecast decode speed, in tokens per second. */
   rate: number;
-  /** Undefined if it fits. */
+  /** What the machine has too little of. Undefined if the model fits. */
   lacks: "RAM" | "disk" | undefined;
 }
 
@@ -43,7 +43,7 @@ const speed = (rate: number): string => `${rate.toLocaleString("en", { maximumSi
 
 const gibibytes = (bytes: number): string => `${(bytes / GIB).toFixed(bytes < 9.95 * GIB ? 1 : 0).padStart(4)} GiB`;
 
-/** Short enough for a menu in 80 columns. */
+/** Describes a model briefly enough for a menu in 80 columns. */
 export const brieflySuited = ({ disk, floor, rate }: Suited): string =>
   `${gibibytes(disk)} disk, ${gibibytes(floor)} RAM, ${speed(rate)}`;
 
@@ -96,7 +96,7 @@ const asFlag = (bytes: number): string =>
   `--budget ${bytes < 4 * GIB ? `${Math.ceil(bytes / MIB)}M` : `${Math.ceil(bytes / GIB)}G`}`;
 const formatFlags = ({ experts, trunk }: FormatChoice): string => `--experts ${experts} --trunk ${trunk}`;
 
-/** `choices` is there if the model has yet to be converted, and so needs its disk still. */
+/** Judges whether a model fits. Only a model that is not converted yet has `choices`, and needs free disk. */
 export function verdictOn(
   model: Pick<ModelOutline, "plan" | "info" | "choices" | "diskBytes">,
   freeDisk: number,

@@ -1,4 +1,4 @@
-// What a conversion says of itself in its manifest: its calibration, and the error that it measured.
+// Describes a container's calibration and measured quantisation error, as its manifest records them.
 
 import type { ModelFiles } from "../../index.ts";
 import { sum } from "../../util/units.ts";

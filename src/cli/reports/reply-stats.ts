@@ -5,16 +5,16 @@ import { contextAdvice } from "../../plan/context-advice.ts";
 import { FLAG_NAMES } from "../../util/errors.ts";
 import { formatBytes } from "../../util/units.ts";
 
-/** A point in time, and the model's totals then. */
-interface Sample {
+/** The model's totals at a point in time. */
+interface Totals {
   seconds: number;
   statistics: Statistics;
 }
 
-const sampleOf = (statistics: Statistics): Sample => ({ seconds: performance.now() / 1000, statistics });
+const totalsNow = (statistics: Statistics): Totals => ({ seconds: performance.now() / 1000, statistics });
 
-/** The work between two samples. Its rate counts passes through the model: the first token of a reply comes from the prefill. */
-function between(from: Sample, to: Sample) {
+/** The work between two points in time. Its rate counts passes through the model: the first token of a reply comes from the prefill. */
+function between(from: Totals, to: Totals) {
   const change = (key: "tokens" | "expertsHit" | "expertsMissed" | "bytesRead" | "drafted" | "accepted"): number =>
     to.statistics[key] - from.statistics[key];
   const seconds = to.seconds - from.seconds;
@@ -34,9 +34,9 @@ export const hitPercent = (hit: number, missed: number): number => Math.round((1
 
 export class ReplyStats {
   readonly tokens: Pick<Token, "id" | "logprobs">[] = [];
-  private readonly start: Sample;
-  private first: Sample;
-  private last: Sample;
+  private readonly start: Totals;
+  private first: Totals;
+  private last: Totals;
   private reused = 0;
 
   constructor(
@@ -44,11 +44,11 @@ export class ReplyStats {
     private readonly promptTokens: number,
     before: Statistics,
   ) {
-    this.start = this.first = this.last = sampleOf(before);
+    this.start = this.first = this.last = totalsNow(before);
   }
 
   add({ id, logprobs, reused, statistics }: Token): void {
-    this.last = sampleOf(statistics);
+    this.last = totalsNow(statistics);
     this.reused = reused;
     if (this.tokens.push({ id, logprobs }) === 1) this.first = this.last;
   }

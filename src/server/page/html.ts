@@ -40,7 +40,7 @@ let built: Promise<BuiltPage> | undefined;
 export const wantsPage = ({ method, headers }: Request, route: string): boolean =>
   route === "/" && (method === "GET" || method === "HEAD") && /\btext\/html\b/i.test(headers.get("accept") ?? "");
 
-/** It says nothing of the model, so it needs no key, and can ask for one. */
+/** The page itself says nothing about the model, so it is served without a key. It then asks the user for one. */
 export async function pageResponse(): Promise<Response> {
   built ??= typeof EMBEDDED_PAGE === "undefined" ? buildPage() : Promise.resolve(EMBEDDED_PAGE);
   const { html, policy } = await built;

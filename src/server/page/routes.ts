@@ -5,7 +5,7 @@ import { invalid } from "../errors.ts";
 import { chatCompletions } from "../protocols/chat-completions.ts";
 import type { Protocol, ServedModel } from "../protocols/protocol.ts";
 import type { Queue } from "../queue.ts";
-import type { Call, Routes } from "../router.ts";
+import type { HttpCall, RouteTable } from "../router.ts";
 import type { OpenSink } from "../sink.ts";
 import type { Uploads } from "../upload.ts";
 import { ReplyStore } from "./replies.ts";
@@ -15,7 +15,7 @@ export const PAGE_REPLIES = "/page/replies";
 
 const json = (value: unknown = {}): Response => Response.json(value, { headers: { "Cache-Control": "no-store" } });
 
-function offsetIn({ request }: Call, name: string): number {
+function offsetIn({ request }: HttpCall, name: string): number {
   const given = new URL(request.url).searchParams.get(name) ?? "0";
   if (!/^\d{1,9}$/.test(given)) throw invalid(`${name} must be a count of characters`, name);
   return Number(given);
@@ -31,8 +31,8 @@ export function pageRoutes(
   { model, id: modelId }: ServedModel,
   queue: Queue,
   uploads: Uploads,
-  generate: (call: Call, protocol: Protocol, openSink: OpenSink) => Promise<Response>,
-): Routes {
+  generate: (call: HttpCall, protocol: Protocol, openSink: OpenSink) => Promise<Response>,
+): RouteTable {
   const replies = new ReplyStore();
   return {
     "/page/model": { GET: () => json(modelSummary(model, modelId)) },

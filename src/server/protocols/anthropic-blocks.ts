@@ -73,7 +73,7 @@ const toolChange = z.object({
   tool: z.object({ type: z.string(), name: maybe(z.string()), definition: maybe(tool) }),
 });
 
-/** What Anthropic ran or noted itself, earlier in the conversation. */
+/** The block types that are ignored: what Anthropic's servers ran or recorded earlier in the conversation. */
 const SERVER_BLOCKS = [
   "server_tool_use",
   "web_search_tool_result",
@@ -120,9 +120,9 @@ export const message = z
   .refine(({ role, content }) => role === "system" || content !== undefined, { path: ["content"], error: "required" });
 
 type Given = z.output<typeof message>;
-type Block = Exclude<Given["content"], string | undefined>[number];
+type ContentBlock = Exclude<Given["content"], string | undefined>[number];
 
-const blocksOf = ({ content }: Given): Block[] => (Array.isArray(content) ? content : []);
+const blocksOf = ({ content }: Given): ContentBlock[] => (Array.isArray(content) ? content : []);
 
 export const toolChangesOf = (messages: Given[]): z.output<typeof toolChange>[] =>
   messages
@@ -130,7 +130,7 @@ export const toolChangesOf = (messages: Given[]): z.output<typeof toolChange>[] 
     .flatMap((each) => (each.type === "compaction" ? (each.tool_changes ?? []) : "tool" in each ? each : []));
 
 /** A failed or unfinished result gets a label in its text, since chat formats have no field for that. */
-function resultOf(result: Extract<Block, { type: "tool_result" }>): WireMessage {
+function resultOf(result: Extract<ContentBlock, { type: "tool_result" }>): WireMessage {
   const { tool_use_id: toolCallId, is_error: isError, status, content = "" } = result;
   const label = isError || status === "failed" ? "Error:" : status === "running" ? "Still running. So far:" : undefined;
   if (!label) return { role: "tool", toolCallId, content };
@@ -138,14 +138,14 @@ function resultOf(result: Extract<Block, { type: "tool_result" }>): WireMessage 
   return { role: "tool", toolCallId, content: labelled };
 }
 
-function reasoningOf(each: Block): string {
+function reasoningOf(each: ContentBlock): string {
   if (each.type !== "thinking") return "";
   const hidden = each.signature?.startsWith(`${SIGNATURE}:`) ? each.signature.slice(SIGNATURE.length + 1) : "";
   return each.thinking || Buffer.from(hidden, "base64").toString();
 }
 
 /** Results are messages of their own, and come before whatever else the user says. */
-function split(role: Given["role"], content: string | Block[]): WireMessage[] {
+function split(role: Given["role"], content: string | ContentBlock[]): WireMessage[] {
   if (typeof content === "string") return [{ role, content }];
   const results = content.flatMap((each) => (each.type === "tool_result" ? resultOf(each) : []));
   const parts = content.filter((each): each is WirePart => each.type === "text" || "url" in each);

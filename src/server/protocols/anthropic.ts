@@ -4,7 +4,7 @@ import { parseVerbatim } from "../../chat/json.ts";
 import { anthropicError, parseBody } from "../errors.ts";
 import { SIGNATURE } from "./anthropic-blocks.ts";
 import { generationRequestOf, messagesSchema } from "./anthropic-request.ts";
-import { type Frame, newId, type Outcome, type Protocol } from "./protocol.ts";
+import { newId, type Outcome, type Protocol, type SseFrame } from "./protocol.ts";
 
 const STOP_REASONS = {
   stop: "end_turn",
@@ -29,11 +29,12 @@ export const anthropicMessages: Protocol = (given, served) => {
   const body = parseBody(messagesSchema, given);
   const head = { id: newId("msg_"), type: "message", role: "assistant", model: served.id };
   const content: Record<string, unknown>[] = [];
-  const frame = (type: string, fields?: object): Frame => ({ event: type, data: { type, ...fields } });
-  const delta = (fields: object): Frame => frame("content_block_delta", { index: content.length - 1, delta: fields });
+  const frame = (type: string, fields?: object): SseFrame => ({ event: type, data: { type, ...fields } });
+  const delta = (fields: object): SseFrame =>
+    frame("content_block_delta", { index: content.length - 1, delta: fields });
   /** Thinking that the client has asked not to be shown. */
   let hidden = "";
-  const close = (): Frame[] => {
+  const close = (): SseFrame[] => {
     const block = content.at(-1);
     if (!block) return [];
     const stop = frame("content_block_stop", { index: content.length - 1 });
@@ -42,12 +43,12 @@ export const anthropicMessages: Protocol = (given, served) => {
     hidden = "";
     return [delta({ type: "signature_delta", signature: block.signature }), stop];
   };
-  const open = (empty: Record<string, unknown>): Frame[] => [
+  const open = (empty: Record<string, unknown>): SseFrame[] => [
     ...close(),
     frame("content_block_start", { index: content.push({ ...empty }) - 1, content_block: empty }),
   ];
 
-  function write(type: "text" | "thinking", written: string): Frame[] {
+  function write(type: "text" | "thinking", written: string): SseFrame[] {
     const frames =
       content.at(-1)?.type === type
         ? []

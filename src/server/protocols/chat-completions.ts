@@ -6,7 +6,7 @@ import { range, sum } from "../../util/units.ts";
 import { parseBody } from "../errors.ts";
 import { chatSchema, generationRequestOf, isLegacy } from "./chat-request.ts";
 import { TextLogprobs } from "./fields.ts";
-import { type Frame, isTruncated, newId, type Outcome, type Protocol, totalUsage, unixTime } from "./protocol.ts";
+import { isTruncated, newId, type Outcome, type Protocol, type SseFrame, totalUsage, unixTime } from "./protocol.ts";
 
 export const finishReasonOf = (outcome: Outcome): string => (isTruncated(outcome) ? "length" : outcome.finishReason);
 
@@ -33,7 +33,7 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
   const head = { id: newId("chatcmpl-"), created: unixTime(), model: modelId };
   const logprobs = indexes.map(() => new TextLogprobs(body.logprobs ? model.tokenizer : undefined));
   const shown = (content: unknown[]) => (body.logprobs ? { content, refusal: null } : null);
-  const chunk = (fields: object): Frame => ({
+  const chunk = (fields: object): SseFrame => ({
     data: { ...head, object: "chat.completion.chunk", choices: [], ...fields },
   });
   const choice = (index: number, delta: object, more?: object): object => ({
@@ -70,7 +70,7 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
     streams: body.stream === true,
     start: () => indexes.map((index) => chunk({ choices: [choice(index, { role: "assistant", content: "" })] })),
     event(event, at) {
-      const delta = (fields: object, more?: object): Frame[] => [chunk({ choices: [choice(at, fields, more)] })];
+      const delta = (fields: object, more?: object): SseFrame[] => [chunk({ choices: [choice(at, fields, more)] })];
       if (event.type === "token") logprobs[at].add(event.token, event.isText);
       if (event.type === "text") return delta({ content: event.text }, { logprobs: shown(logprobs[at].take()) });
       if (event.type === "reasoning") return delta({ reasoning_content: event.text });

@@ -3,12 +3,12 @@
 
 import type { Tool } from "../../index.ts";
 
-type Definition = Pick<Tool["function"], "description" | "parameters">;
+type ToolDefinition = Pick<Tool["function"], "description" | "parameters">;
 
 const [STRING, INTEGER, BOOLEAN] = ["string", "integer", "boolean"].map((type) => ({ type }));
 const listOf = (items: object): object => ({ type: "array", items });
 const oneOf = (names: string): object => ({ type: "string", enum: names.split(" ") });
-const define = (description: string, properties: object, ...required: string[]): Definition => ({
+const define = (description: string, properties: object, ...required: string[]): ToolDefinition => ({
   description,
   parameters: { type: "object", properties, required, additionalProperties: false },
 });
@@ -36,7 +36,7 @@ const FILE_COMMANDS =
   "view shows a file or lists a folder, create writes file_text, str_replace swaps old_str for new_str, and insert adds insert_text after insert_line.";
 
 /** Anthropic's built-in tools, by their types without the date. */
-export const ANTHROPIC_TOOLS: Record<string, (tool: Record<string, unknown>) => Definition> = {
+export const ANTHROPIC_TOOLS: Record<string, (tool: Record<string, unknown>) => ToolDefinition> = {
   bash: () =>
     define("Runs a command in a bash session that keeps its state. restart begins a new session.", {
       command: STRING,
@@ -65,7 +65,7 @@ export const ANTHROPIC_TOOLS: Record<string, (tool: Record<string, unknown>) => 
     ),
   wait: ({ max_wait_seconds: most }) =>
     define(
-      `Waits until a tool call that is still running has a result, or for timeout_seconds. Call it when there is nothing else to do.${most ? ` A wait lasts at most ${most} seconds.` : ""}`,
+      `Waits until a tool call that is still running has a result, or for timeout_seconds. HttpCall it when there is nothing else to do.${most ? ` A wait lasts at most ${most} seconds.` : ""}`,
       { timeout_seconds: INTEGER },
     ),
   computer: ({ display_width_px: width, display_height_px: height }) =>
@@ -87,7 +87,7 @@ export const ANTHROPIC_TOOLS: Record<string, (tool: Record<string, unknown>) => 
 };
 
 /** OpenAI's built-in tools. A call is an item of the type `<name>_call`, whose `field` holds the arguments and these defaults. */
-export const OPENAI_TOOLS: Record<string, Definition & { field: string; defaults: object }> = {
+export const OPENAI_TOOLS: Record<string, ToolDefinition & { field: string; defaults: object }> = {
   shell: {
     ...define("Runs shell commands, one after another.", { commands: listOf(STRING), timeout_ms: INTEGER }, "commands"),
     field: "action",

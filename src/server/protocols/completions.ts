@@ -14,7 +14,7 @@ import {
   maybe,
   tokenLimitOrZero,
 } from "./fields.ts";
-import { type Frame, newId, type Protocol, type ScoredToken, unixTime } from "./protocol.ts";
+import { newId, type Protocol, type ScoredToken, type SseFrame, unixTime } from "./protocol.ts";
 
 const MAX_CHOICES = 2048;
 
@@ -82,7 +82,7 @@ export const completions: Protocol = (given, { model, id }) => {
     logprobs: isScored ? columns(entries, from) : null,
     finish_reason: reason,
   });
-  const write = (index: number, text: string, reason?: string): Frame => {
+  const write = (index: number, text: string, reason?: string): SseFrame => {
     const own = written[index];
     const entries = pending[index].splice(0);
     const data = { ...head, choices: [choice(index, text, entries, own.end, reason)] };

@@ -10,7 +10,7 @@ const MAX_STOPS = 64;
 const MAX_TOOLS = 1024;
 const MAX_CHOICES = 128;
 
-/** Null counts as absent. */
+/** Makes a field optional, and treats null as absent. */
 export const maybe = <Schema extends z.ZodType>(schema: Schema) =>
   schema
     .nullish()
@@ -65,7 +65,7 @@ export function filePart({ filename, file_data: data, file_url = "" }: z.output<
   ];
 }
 
-/** For a field that asks for something that this server cannot do, where an ordinary reply would pass for it. */
+/** Refuses a field that this server cannot honour. If it were ignored, the client would take the reply for a success. */
 export const unsupported = (reason: string) => maybe(z.literal("", reason));
 
 export const sampling = z.object({

@@ -5,8 +5,8 @@ import { sum } from "../../util/units.ts";
 import type { HttpError } from "../errors.ts";
 
 /** A file in a message, before it is read. The URL is empty for a file that the provider would have stored. */
-export type Attachment = { type: "image" | "document" | "recording"; url: string };
-export type WirePart = { type: "text"; text: string } | Attachment;
+export type WireAttachment = { type: "image" | "document" | "recording"; url: string };
+export type WirePart = { type: "text"; text: string } | WireAttachment;
 export type WireMessage = Omit<Message, "content"> & { content: string | WirePart[] };
 
 /** A text or tokens to continue, with no chat format. With `echo`, the reply starts with the prompt. */
@@ -23,7 +23,7 @@ export interface GenerationRequest {
 export type ScoredToken = Pick<Token, "id" | "logprobs">;
 
 /** An echoed prompt is the first event, and has its tokens if they were scored. */
-export type ReplyEvent = ChatEvent | { type: "echo"; text: string; tokens: ScoredToken[] };
+export type ChoiceEvent = ChatEvent | { type: "echo"; text: string; tokens: ScoredToken[] };
 
 /** One finished choice. */
 export interface Outcome {
@@ -39,7 +39,7 @@ export interface Outcome {
 }
 
 /** A server-sent event. Without data it is a comment. */
-export interface Frame {
+export interface SseFrame {
   event?: string;
   data?: unknown;
 }
@@ -51,15 +51,15 @@ export interface Frame {
 export interface Exchange {
   request: GenerationRequest;
   streams: boolean;
-  start?(promptTokens: number): Frame[];
-  event(event: ReplyEvent, choice: number): Frame[];
-  end(outcomes: Outcome[]): Frame[];
+  start?(promptTokens: number): SseFrame[];
+  event(event: ChoiceEvent, choice: number): SseFrame[];
+  end(outcomes: Outcome[]): SseFrame[];
   /** The body of a response that is not streamed. */
   whole(outcomes: Outcome[]): unknown;
   /** The default is a comment. */
-  keepAlive?(): Frame;
+  keepAlive?(): SseFrame;
   /** The frames that end a stream after an error. The default is OpenAI's error object. */
-  failure?(error: HttpError): Frame[];
+  failure?(error: HttpError): SseFrame[];
 }
 
 export interface ServedModel {

@@ -6,7 +6,7 @@ import { effort, fileFields, filePart, jsonObject, maybe, textPart } from "./fie
 import type { WireMessage, WirePart } from "./protocol.ts";
 import { type Toolbox, tools } from "./responses-tools.ts";
 
-/** How OpenAI's ciphertexts start. What a model here wrote for such a field comes back as it was written. */
+/** The prefix of OpenAI's ciphertexts. An encrypted field without it holds plain text that this server's model wrote. */
 const CIPHERTEXT = "gAAAA";
 const UNREADABLE = "[Something that another provider encrypted was left out here.]";
 
@@ -31,8 +31,8 @@ const texts = maybe(
   z.array(z.object({ text: z.string() })).transform((parts) => parts.map(({ text }) => text).join("")),
 );
 
-/** What OpenAI ran itself earlier in the conversation, and a client's own records. */
-const PASSED_OVER = [
+/** The item types that are ignored: tools that OpenAI ran itself earlier in the conversation, and clients' own records. */
+const IGNORED_TYPES = [
   "web_search_call",
   "file_search_call",
   "image_generation_call",
@@ -127,16 +127,16 @@ export const item = z.preprocess(
     z
       .object({ type: z.enum(["compaction", "compaction_summary", "context_compaction"]) })
       .transform(() => said("user", "[The earlier conversation was left out here: another provider encrypted it.]")),
-    z.object({ type: z.enum(PASSED_OVER) }),
+    z.object({ type: z.enum(IGNORED_TYPES) }),
     refused("item_reference", "nothing is stored here, so send the item itself"),
     refused("compaction_trigger", "this server does not compact a conversation: ask the model for a summary"),
   ]),
 );
 
-export type Item = z.output<typeof item>;
+export type InputItem = z.output<typeof item>;
 
 /** The reasoning, text and calls of one turn are separate items, in that order. */
-export function messagesOf(items: Item[], toolbox: Toolbox): WireMessage[] {
+export function messagesOf(items: InputItem[], toolbox: Toolbox): WireMessage[] {
   const messages: WireMessage[] = [];
   const turn = (isFree: (last: WireMessage) => boolean): WireMessage => {
     const last = messages.at(-1);

@@ -6,10 +6,10 @@ import { openAiError, parseBody } from "../errors.ts";
 import { inputOf } from "./chat-completions.ts";
 import { OPENAI_TOOLS } from "./client-tools.ts";
 import { TextLogprobs } from "./fields.ts";
-import { type Frame, isTruncated, newId, type Outcome, type Protocol, unixTime } from "./protocol.ts";
+import { isTruncated, newId, type Outcome, type Protocol, type SseFrame, unixTime } from "./protocol.ts";
 import { generationRequestOf, responsesSchema, toolboxOf } from "./responses-request.ts";
 
-type Item = { id: string; type: string; status: string } & Record<string, unknown>;
+type OutputItem = { id: string; type: string; status: string } & Record<string, unknown>;
 
 const KINDS = {
   reasoning: { prefix: "rs_", part: "reasoning_text", fields: { type: "reasoning", summary: [] } },
@@ -33,7 +33,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     text,
     reasoning,
   };
-  const output: Item[] = [];
+  const output: OutputItem[] = [];
   /** The text of the last item, while that is open. */
   let open: { kind: keyof typeof KINDS; text: string } | undefined;
   let sequence = 0;
@@ -53,15 +53,15 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     usage: null,
     ...more,
   });
-  const frame = (name: string, fields: object): Frame => ({
+  const frame = (name: string, fields: object): SseFrame => ({
     event: `response.${name}`,
     // The items change after this, so they are written out now.
     data: JSON.stringify({ type: `response.${name}`, sequence_number: sequence++, ...fields }),
   });
-  const inLast = (name: string, fields: object): Frame =>
+  const inLast = (name: string, fields: object): SseFrame =>
     frame(name, { item_id: output.at(-1)?.id, output_index: output.length - 1, ...fields });
-  const add = (item: Item): Frame => frame("output_item.added", { output_index: output.push(item) - 1, item });
-  const finish = (fields: object, status: string = "completed"): Frame =>
+  const add = (item: OutputItem): SseFrame => frame("output_item.added", { output_index: output.push(item) - 1, item });
+  const finish = (fields: object, status: string = "completed"): SseFrame =>
     frame("output_item.done", {
       output_index: output.length - 1,
       item: Object.assign(output[output.length - 1], fields, { status }),
@@ -72,7 +72,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     ...(kind === "text" && { annotations: [], logprobs: written ? logprobs.all : [] }),
   });
 
-  function close(status?: string): Frame[] {
+  function close(status?: string): SseFrame[] {
     if (!open) return [];
     const part = partOf(open.kind, open.text);
     open = undefined;
@@ -83,7 +83,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     ];
   }
 
-  function write(kind: keyof typeof KINDS, delta: string): Frame[] {
+  function write(kind: keyof typeof KINDS, delta: string): SseFrame[] {
     const { prefix, part, fields } = KINDS[kind];
     const frames =
       open?.kind === kind
@@ -100,7 +100,7 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     ];
   }
 
-  function writeCall(call: ToolCall): Frame[] {
+  function writeCall(call: ToolCall): SseFrame[] {
     const { type, name, namespace } = toolbox.find(call.name) ?? { type: "function", name: call.name };
     const item = { id: newId("fc_"), status: "in_progress", call_id: call.id };
     if (type === "function" || type === "custom") {

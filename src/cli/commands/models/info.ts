@@ -19,7 +19,7 @@ const gainOfConverting = (bits: string): string =>
   `Converting it again with --experts vq${bits} gives paired codebooks, at the same size and about the same error.
 On AVX2 their experts run about 2.7 times as fast, and cached decoding about 1.6 times. The disk's part stays the same.`;
 
-/** Null where that cannot be told, as when the tokenizer is damaged. */
+/** What the model supports. A value is null if it is unknown, as when the tokenizer is damaged. */
 function abilitiesOf(files: ModelFiles): Record<"tools" | "thinking" | "images", boolean | null> {
   const unless = <T>(failed: T, ask: () => T): T => {
     try {

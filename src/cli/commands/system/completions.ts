@@ -9,7 +9,7 @@ const choicesOf = (hint: string | undefined): string | undefined =>
 const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 const MODELS = "waste list 2>/dev/null | cut -d' ' -f1";
 
-/** The first argument of the commands that take no stored model there. */
+/** The completions of the first argument, for the commands where that is not a stored model. */
 const firstWords = (): Record<string, readonly string[]> => ({
   completions: Object.keys(SHELLS),
   synth: SYNTH_MODELS,
@@ -17,7 +17,7 @@ const firstWords = (): Record<string, readonly string[]> => ({
   convert: [],
 });
 
-/** What bash and zsh both run: it sets `found` from `cmd`, `prev` and `cur`. */
+/** The script that bash and zsh share, which sets `found` from `cmd`, `prev` and `cur`. */
 function candidates(all: All): string {
   const cases = all.flatMap(({ name, flags }) => [
     ...flags.flatMap(([flag, { hint }]) => (hint ? [[`${name}:${spellingOf(flag)}:*`, choicesOf(hint) ?? ""]] : [])),

@@ -1,4 +1,4 @@
-// Not the whole library, so that it answers at once.
+// This command does not import the whole library, so that it answers at once.
 
 import { usableTiers } from "../../../native/kernels.ts";
 import { buildInfo } from "../../../native/version.ts";

@@ -4,7 +4,7 @@ import { command, missingArgument } from "../../command.ts";
 import { type CommonValues, GENERATING_FLAGS, integer, refuseFlags } from "../../flags.ts";
 import { inspectModel, openModel, prefillProgress, stateCacheOf } from "../../open.ts";
 import type { Output } from "../../output.ts";
-import { type Prompt, readPrompt } from "../../prompt.ts";
+import { type InputPrompt, readPrompt } from "../../prompt.ts";
 import { ReplyStats } from "../../reports/reply-stats.ts";
 import { replyDefaults } from "../../sampling.ts";
 import { SCHEMA_FLAG } from "../../schema-flag.ts";
@@ -23,7 +23,7 @@ interface Written {
 
 async function write(
   session: Session,
-  prompt: Prompt,
+  prompt: InputPrompt,
   values: CommonValues & { logprobs?: number },
   stats: ReplyStats,
   out: Output,

@@ -16,7 +16,7 @@ import { budgetError, type MemoryPlan, type PlanOptions, planMemory, streamingCo
 import { resolveModel } from "../plan/resolved-model.ts";
 import { familySampling } from "../sampling/recommended.ts";
 import { locateModel } from "../store/models.ts";
-import type { StoredModel } from "../tensors/stored-model.ts";
+import type { ModelOnDisk } from "../tensors/stored-model.ts";
 import { modelTokenizer } from "../tokenizer/load.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { checkNumber } from "../util/checks.ts";
@@ -65,7 +65,7 @@ export interface LoadOptions extends CallOptions {
 /** What can be known of a model without reading its weights. */
 export class ModelFiles {
   readonly container: Container;
-  readonly stored: StoredModel;
+  readonly stored: ModelOnDisk;
   readonly info: ModelInfo;
   readonly plan: MemoryPlan;
   readonly work: Work;

@@ -1,7 +1,7 @@
-// Presents a container as a StoredModel, which is the form in which the rest of the program runs it.
+// Presents a container as a ModelOnDisk, which is the form in which the rest of the program runs it.
 
 import { formatOf } from "../native/formats/formats.ts";
-import type { StoredBank, StoredModel } from "../tensors/stored-model.ts";
+import type { ModelOnDisk, StoredBank } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { PAGE } from "../util/units.ts";
 import { readCodebooks } from "./codebook-file.ts";
@@ -10,10 +10,10 @@ import { fingerprint } from "./identity.ts";
 import { type Bank, MANIFEST_FILE, TRUNK_FILE } from "./manifest.ts";
 import { type RecordLayout, recordLayout, recordMatrices } from "./record.ts";
 
-type ExpertShape = Parameters<StoredModel["banks"]>[1];
+type ExpertShape = Parameters<ModelOnDisk["banks"]>[1];
 
 /** It reads no file. */
-export function storedContainer(container: Container): StoredModel {
+export function storedContainer(container: Container): ModelOnDisk {
   const { folder, config, prefix, synthetic, expertsPerToken, isAltered } = container;
   const trunk = fileIn(container, TRUNK_FILE);
   return {

@@ -13,7 +13,7 @@ import type { Phase } from "../native/pool/phases.ts";
 import type { TaskLog } from "../native/pool/task-log.ts";
 import { type MemoryPlan, passSizes } from "../plan/memory-plan.ts";
 import { resolveModel } from "../plan/resolved-model.ts";
-import type { StoredModel } from "../tensors/stored-model.ts";
+import type { ModelOnDisk } from "../tensors/stored-model.ts";
 import type { Notify } from "../util/errors.ts";
 import { formatBytes, sum } from "../util/units.ts";
 import { MemoryBudget } from "./memory-budget.ts";
@@ -32,7 +32,7 @@ import { ImageEmbeddingCache } from "./weights/image-embedding-cache.ts";
 import { type WeightOptions, Weights } from "./weights/weights.ts";
 
 export interface EngineSetup extends WeightOptions {
-  stored: StoredModel;
+  stored: ModelOnDisk;
   kernels: Kernels;
   trace?: string;
   /** Times each task, for the forecast. */

@@ -46,7 +46,7 @@ export class Service {
 
   constructor(private readonly notify: Notify) {}
 
-  /** A StoredModel has methods, so it cannot be sent to this thread, and is made again from its container. */
+  /** A ModelOnDisk has methods, so it cannot be sent to this thread, and is made again from its container. */
   load(
     call: CallOptions,
     sent: Omit<EngineSetup, "stored"> & { container: Container },

@@ -16,13 +16,15 @@ const windowBytes = (slice: ExpertSlice): number => roundUp(maxSkip(slice) + sli
 export const slotBytes = (banks: StoredBank[]): number =>
   Math.max(PAGE, ...banks.map(({ slices }) => sum(slices.map(windowBytes))));
 
-const windowStart = ({ slices }: StoredBank, slice: number): number => sum(slices.slice(0, slice).map(windowBytes));
-
 /** Where an expert's slices are in its slot, once they have been read. */
-export const slicesIn = (slot: Block, bank: StoredBank, expert: number): Block[] =>
-  bank.slices.map(({ offset, length }, slice) =>
-    slot.slice(windowStart(bank, slice) + ((offset + expert * length) % PAGE)),
-  );
+export function slicesIn(slot: Block, { slices }: StoredBank, expert: number): Block[] {
+  let window = 0;
+  return slices.map((slice) => {
+    const start = window + ((slice.offset + expert * slice.length) % PAGE);
+    window += windowBytes(slice);
+    return slot.slice(start);
+  });
+}
 
 /** One read: the bytes `from` to `to` of a slice's window, which starts at `window` in the slot. */
 export interface ExpertPiece {
@@ -41,7 +43,7 @@ export interface ExpertPiece {
 export function expertPieces(bank: StoredBank): ExpertPiece[] {
   const [gate, up, down] = bank.matrices;
   const pieces = bank.slices.flatMap((slice, index) => {
-    const [window, bytes] = [windowStart(bank, index), windowBytes(slice)];
+    const [window, bytes] = [sum(bank.slices.slice(0, index).map(windowBytes)), windowBytes(slice)];
     const hasGateOrUp = (from: number, to: number): boolean =>
       [gate, up].some((matrix) => matrix.slice === index && overlaps(matrix, from - maxSkip(slice), to));
     const cut = (start: number, end: number, minPieces: number): ExpertPiece[] => {

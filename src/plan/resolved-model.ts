@@ -4,7 +4,7 @@ import { fitsShape, isAlwaysFloats } from "../models/builder.ts";
 import { defineNetwork } from "../models/families/registry.ts";
 import type { Network, Weight } from "../models/network.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
-import type { StoredBank, StoredModel, StoredTensor } from "../tensors/stored-model.ts";
+import type { ModelOnDisk, StoredBank, StoredTensor } from "../tensors/stored-model.ts";
 import type { TensorRead } from "../tensors/tensor-reader.ts";
 import { WasteError } from "../util/errors.ts";
 
@@ -16,14 +16,14 @@ export interface StoredWeight {
 }
 
 export interface ResolvedModel {
-  stored: StoredModel;
+  stored: ModelOnDisk;
   network: Network;
   weights: StoredWeight[];
   /** In the order of `network.banks`. */
   banks: StoredBank[];
 }
 
-export function resolveModel(stored: StoredModel): ResolvedModel {
+export function resolveModel(stored: ModelOnDisk): ResolvedModel {
   const network = defineNetwork(stored.config, stored.index, stored.expertsPerToken);
   network.firstPositions = matchFirstPositions(stored, network);
   const tensors = stored.tensors.filter(({ name }) => !isVisionTensor(name));
@@ -44,7 +44,7 @@ export const allowedZeros = ({ role }: Weight): TensorRead["zeros"] =>
 /** Finds each weight's tensor, and refuses any other. `config` names what declared the weights, for messages. */
 export function matchTensors(
   weights: Weight[],
-  { tensors, prefix, index }: Pick<StoredModel, "tensors" | "prefix" | "index">,
+  { tensors, prefix, index }: Pick<ModelOnDisk, "tensors" | "prefix" | "index">,
   fits: (weight: Weight, shape: number[]) => boolean,
   config: string,
 ): Omit<StoredWeight, "resident">[] {
@@ -66,7 +66,7 @@ export function matchTensors(
   return matched;
 }
 
-function matchFirstPositions({ firstPositions = [], index }: StoredModel, network: Network): Network["firstPositions"] {
+function matchFirstPositions({ firstPositions = [], index }: ModelOnDisk, network: Network): Network["firstPositions"] {
   const bytes = 4 * (network.hidden + network.crossLayerWidth);
   const what = `a stream in first_positions does not have the ${bytes} bytes that the config needs`;
   if (firstPositions.some(({ stream }) => Buffer.byteLength(stream, "base64") !== bytes))

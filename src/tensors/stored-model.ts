@@ -58,7 +58,7 @@ export interface StoredBank {
 /** A bank's codebooks: for gate, up and down, each stage's centroids. It is empty unless the experts are RVQ. */
 export type BankBooks = Float32Array[][];
 
-export interface StoredModel {
+export interface ModelOnDisk {
   /** The folder of its files. */
   folder: string;
   /** The path of the file that lists the tensors, for messages. */

@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { z } from "zod";
-import type { StoredModel } from "../tensors/stored-model.ts";
+import type { ModelOnDisk } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { decodeText, parseJson, readSmallFile, validate } from "../util/files.ts";
 import type { Control } from "./added-tokens.ts";
@@ -77,7 +77,7 @@ function fromJson(bytes: Uint8Array, source: string, isWord: IsWord): Tokenizer 
 }
 
 /** `folder` is for messages. A stored model's config may say how text is split for a rank file. */
-export function folderTokenizer(read: ReadFile, folder: string, stored?: StoredModel): Tokenizer | undefined {
+export function folderTokenizer(read: ReadFile, folder: string, stored?: ModelOnDisk): Tokenizer | undefined {
   const isWord = wordTest(() => markupSources(read, folder));
   for (const name of [RELEASE_RANK_FILE, TOKENIZER_FILE, RANK_FILE]) {
     const bytes = read(name);
@@ -94,7 +94,7 @@ export function folderTokenizer(read: ReadFile, folder: string, stored?: StoredM
   return undefined;
 }
 
-export const modelTokenizer = (stored: StoredModel): Tokenizer | undefined =>
+export const modelTokenizer = (stored: ModelOnDisk): Tokenizer | undefined =>
   folderTokenizer(stored.readFile, stored.folder, stored);
 
 function filesIn(folder: string): ReadFile {

@@ -4,7 +4,7 @@ import type { Picture } from "../../image/picture.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Arena } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";
-import type { StoredModel } from "../../tensors/stored-model.ts";
+import type { ModelOnDisk } from "../../tensors/stored-model.ts";
 import type { ReadAt } from "../../tensors/tensor-reader.ts";
 import { WasteError } from "../../util/errors.ts";
 import { MIB, sum } from "../../util/units.ts";
@@ -30,7 +30,7 @@ export class ImageEmbeddingCache {
   /** The memory of an encoding that is in progress. */
   private workingBytes = 0;
 
-  constructor(private readonly parts: { cpu: Compute; stored: StoredModel; hidden: number; readTrunk: ReadAt }) {}
+  constructor(private readonly parts: { cpu: Compute; stored: ModelOnDisk; hidden: number; readTrunk: ReadAt }) {}
 
   get bytes(): number {
     return this.workingBytes + sum([...this.embeddings.values()].map(({ bytes }) => bytes));

@@ -14,7 +14,7 @@ import { Arena, type Block } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
 import { Tensor } from "../../native/tensor.ts";
 import { matchTensors } from "../../plan/resolved-model.ts";
-import { matrixShape, type StoredModel, type StoredTensor } from "../../tensors/stored-model.ts";
+import { type ModelOnDisk, matrixShape, type StoredTensor } from "../../tensors/stored-model.ts";
 import {
   bufferBytes,
   PIECE_BYTES,
@@ -37,7 +37,7 @@ export class Vision {
   private readonly stageBytes: number;
 
   constructor(
-    { tensors, index }: StoredModel,
+    { tensors, index }: ModelOnDisk,
     readonly config: VisionConfig,
   ) {
     this.tower = new Tower(config, tensors);
@@ -96,7 +96,7 @@ export class Vision {
 }
 
 /** Undefined if the model has no tower. `hidden` is the text model's width. */
-export function readVision(model: StoredModel, hidden: number): Vision | undefined {
+export function readVision(model: ModelOnDisk, hidden: number): Vision | undefined {
   if (!model.tensors.some(({ name }) => isVisionTensor(name))) return undefined;
   const [bytes, file] = [model.readFile(VISION_FILE), path.join(model.folder, VISION_FILE)];
   if (!bytes) throw new WasteError("malformed", `${file} is missing, and images need it`);

@@ -20,7 +20,7 @@ const READY = OUTCOMES.indexOf("ready");
 const HUNG = OUTCOMES.indexOf("hung");
 const DEMAND = PRIORITIES.indexOf("demand");
 
-export type JobShape = Record<"key" | "pieces" | "leadingPieces" | "holders", number>;
+export type JobShape = Record<"pieces" | "leadingPieces" | "holders", number>;
 
 export class ReadQueue {
   readonly drives: Drives;
@@ -43,11 +43,11 @@ export class ReadQueue {
   // The engine's side.
 
   /** Starts a job from its first piece. No reader may have a piece of it. */
-  post(job: number, priority: Priority, shape: JobShape): void {
+  post(job: number, priority: Priority, key: number, shape: JobShape): void {
     const { jobs } = this;
     this.update(() => {
       this.setPriority(job, NONE);
-      jobs.key[job] = shape.key;
+      jobs.key[job] = key;
       jobs.pieces[job] = shape.pieces;
       jobs.leadingPieces[job] = jobs.leadingLeft[job] = shape.leadingPieces;
       jobs.holders[job] = shape.holders;

@@ -49,7 +49,7 @@ export class Readers {
   private readonly tuners: QueueDepthTuner[];
   /** For each bank: its checksums, and the shape of its experts' jobs. */
   private readonly records: (RecordBank | undefined)[];
-  private readonly shapes: Omit<JobShape, "key">[];
+  private readonly shapes: JobShape[];
   /** For each job: how often it has been posted, and whether its last read has been verified or given up. */
   private readonly generations: Float64Array;
   private readonly isSettled: Uint8Array;
@@ -108,7 +108,7 @@ export class Readers {
   post(job: number, priority: Priority, key: number = 0): void {
     this.failover.retries.delete(job);
     this.tune();
-    this.read(job, priority, this.shapeOf(job, key));
+    this.read(job, priority, key, this.shapeOf(job, key));
   }
 
   /** Zero until a job's leading pieces have arrived. Then a number that changes if they are read again. */
@@ -128,7 +128,7 @@ export class Readers {
     const fault = outcome === "ready" ? this.check(job) : outcome;
     const next = fault && failover.next(job, fault);
     this.isSettled[job] = 1;
-    if (typeof next === "number") this.read(job, "demand", { ...this.shapeOf(job, key), holders: 1 << next });
+    if (typeof next === "number") this.read(job, "demand", key, { ...this.shapeOf(job, key), holders: 1 << next });
     else if (next) queue.fail(job, next);
     else if (failover.retries.has(job) && job >= this.jobOf(0)) failover.succeeded(job, this.describe(key));
     return typeof next === "number" ? "pending" : (next ?? "ready");
@@ -168,16 +168,16 @@ export class Readers {
     await Promise.all(helpers.map((helper, reader) => (isOrphan[reader] ? helper.abandon() : helper.done)));
   }
 
-  private read(job: number, priority: Priority, shape: JobShape): void {
+  private read(job: number, priority: Priority, key: number, shape: JobShape): void {
     this.generations[job]++;
     this.isSettled[job] = 0;
-    this.queue.post(job, priority, shape);
+    this.queue.post(job, priority, key, shape);
   }
 
   private shapeOf(job: number, key: number): JobShape {
-    if (job >= this.jobOf(0)) return { key, ...this.shapes[this.bankOf(key)] };
+    if (job >= this.jobOf(0)) return this.shapes[this.bankOf(key)];
     const pieces = pieceCount(this.work.tensors[job]);
-    return { key, pieces, leadingPieces: pieces, holders: 1 << HOME };
+    return { pieces, leadingPieces: pieces, holders: 1 << HOME };
   }
 
   private check(job: number): Fault | undefined {

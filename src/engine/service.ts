@@ -4,6 +4,7 @@
 import type { Container } from "../container/container.ts";
 import { storedContainer } from "../container/stored-container.ts";
 import { Sampler } from "../sampling/sampler.ts";
+import { Semaphore } from "../util/concurrency/semaphore.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
 import { type CallOptions, cancellation, type Progress, pause } from "../util/progress.ts";
 import type { Call } from "../util/workers.ts";
@@ -28,8 +29,8 @@ interface SessionState {
   sequence: Sequence;
   /** The reply that is paused, if there is one. */
   generation?: Generation;
-  /** Settles when the session's latest call has ended. */
-  queue: Promise<unknown>;
+  /** Lets one of the session's calls run at a time. */
+  lock: Semaphore;
   /** The calls that are running or queued. */
   calls: number;
 }
@@ -39,8 +40,8 @@ export class Service {
   private runner!: Runner;
   private sampler!: Sampler;
   private readonly sessions = new Map<number, SessionState>();
-  /** Settles when loading and preloading have ended. */
-  private loading: Promise<unknown> = Promise.resolve();
+  /** Held while the trunk or the experts are being loaded. */
+  private readonly loadLock = new Semaphore(1);
   private hasWarmedCache = false;
   private isClosing = false;
 
@@ -188,11 +189,11 @@ export class Service {
   /** Cancels every call. If the prefix cache is on disk, decode steps finish first, so that their state can be saved. */
   async close(): Promise<void> {
     this.isClosing = true;
-    await this.loading;
+    await this.loadLock.run(() => {});
     const { engine, runner } = this;
     if (!engine) return;
     runner.refuse((request) => !(engine.keepsOnDisk && request.continues && isDecode(request)));
-    await Promise.all([...this.sessions.values()].map(({ queue }) => queue));
+    await Promise.all([...this.sessions.values()].map(({ lock }) => lock.run(() => {})));
     await runner.stop();
     engine.scheduler.abortPasses();
     for (const { sequence } of this.sessions.values()) {
@@ -215,23 +216,19 @@ export class Service {
       yieldedAt = performance.now();
       if (call.signal?.aborted || this.isClosing) throw cancellation();
     };
-    const result = this.loading.then(() => work(report));
-    this.loading = result.catch(() => {});
-    return result;
+    return this.loadLock.run(() => work(report));
   }
 
   /** Runs `work` after the session's earlier calls. */
   private enqueue<T>(ref: SessionRef, work: (session: SessionState) => T | Promise<T>): Promise<T> {
     const session = this.sessions.get(ref.id) ?? {
       sequence: this.engine.newSequence(ref.scope),
-      queue: Promise.resolve(),
+      lock: new Semaphore(1),
       calls: 0,
     };
     this.sessions.set(ref.id, session);
     session.calls++;
-    const result = session.queue.then(() => work(session)).finally(() => session.calls--);
-    session.queue = result.catch(() => {});
-    return result;
+    return session.lock.run(() => Promise.try(work, session).finally(() => session.calls--));
   }
 
   /** Ends the session's paused reply, if it has one, and gives its sequence. */

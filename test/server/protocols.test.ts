@@ -33,7 +33,7 @@ async function start(format, folder = chatModel(format)) {
       session.generate = (ids, options) => {
         next.prompts.push(session.model.tokenizer.decode(ids.filter((id) => id < session.model.tokenizer.size)));
         const wish = typeof next.wish === "function" ? next.wish() : next.wish;
-        return options.steer
+        return options.stopTokens
           ? wishing({ model: session.model, generate }, wish).generate(ids, options)
           : generate(ids, options);
       };

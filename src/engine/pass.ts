@@ -80,8 +80,8 @@ export class Pass {
       ? checkpoints.map((length) => snapshots.capture(keys, keys.snapshot(length, false), state, sequence.breakpoints))
       : [];
     this.parts.tracer?.clear(state);
-    state.stops = checkpoints;
-    state.onStop = (index, slot) => captures[index].take(slot);
+    state.checkpoints = checkpoints;
+    state.onCheckpoint = (index, slot) => captures[index].take(slot);
     const end = position + tokens.length;
     const block = drafts.length > 0 ? new DraftBlock(this.parts, state, end, drafts) : undefined;
     state.drafted = block;

@@ -1,5 +1,5 @@
 // Decides which predicted experts are worth prefetching. The prediction comes from running the next layer's router on
-// the current layer's input (`ExpertRunner.predictExperts`).
+// the current layer's input (`ExpertRunner.forLayer`).
 //
 // For each layer it tracks how often the router's first, second, ... prediction is correct, and reads the experts whose
 // probability over all rows is above a threshold. A prefetch waits behind every demand read and is cancelled when it

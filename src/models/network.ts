@@ -27,9 +27,9 @@ export interface Drafted {
 export interface SequenceState {
   recurrent: Tensor[];
   caches: AttentionCache[];
-  /** Lengths, ascending, at which a recurrent layer must stop and call `onStop` with the index of the length. */
-  stops: readonly number[];
-  onStop(index: number, slot: number): void;
+  /** Sequence lengths, ascending, at which each recurrent layer calls `onCheckpoint`, so that its state can be saved. */
+  checkpoints: readonly number[];
+  onCheckpoint(index: number, slot: number): void;
   drafted?: Drafted;
 }
 

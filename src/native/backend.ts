@@ -12,7 +12,7 @@ import type { Matmul } from "./ops/matmul.ts";
 import type { PositionRun, RopeFrequencies, RopeLayout } from "./ops/rope.ts";
 import type { Activation, MixWeights } from "./ops/rowwise.ts";
 import type { LaunchOptions } from "./pool/dispatcher.ts";
-import type { Tensor } from "./tensor.ts";
+import type { RowList, Tensor } from "./tensor.ts";
 
 export interface Backend {
   /** The same back end with other options. This one keeps its own. */
@@ -41,8 +41,8 @@ export interface Backend {
   add(out: Tensor, x: Tensor, factor?: number): void;
   /** x[r][i] += bias[from + step * i] */
   addBias(x: Tensor, bias: Matrix, from?: number, step?: number): void;
-  /** out[targets[r]] += weights[r] * x[r], in the order of r. `targets` holds i32, and `weights` f32. */
-  scatterAdd(out: Tensor, x: Tensor, targets: Block, weights: Block): void;
+  /** out[targets[r]] += weights[r] * x[r], in the order of r. `weights` holds f32, and starts at `targets.first` too. */
+  scatterAdd(out: Tensor, x: Tensor, targets: RowList, weights: Block): void;
   /** out = (offset + gain) * x / sqrt(mean(x^2) + eps). Without a gain, the factor is 1. */
   rmsnorm(out: Tensor, x: Tensor, gain: Matrix | undefined, eps: number, offset?: number): void;
   /** out = gain * (x - mean(x)) / sqrt(variance(x) + eps) + bias */

@@ -41,7 +41,7 @@ export class Compute extends Dispatcher implements Backend {
 
   static async start(kernels: Kernels, options: ComputeOptions): Promise<Compute> {
     const cpu = new Compute(kernels, options);
-    await cpu.pool.ready();
+    await cpu.ready();
     return cpu;
   }
 }

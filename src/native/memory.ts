@@ -30,6 +30,8 @@ export class Fence {
 }
 
 export class Block {
+  private intView: Int32Array | undefined;
+
   /** `address` is for src/native alone. */
   constructor(
     readonly bytes: Uint8Array<SharedArrayBuffer>,
@@ -53,7 +55,8 @@ export class Block {
   }
 
   ints(): Int32Array {
-    return new Int32Array(this.bytes.buffer, this.bytes.byteOffset, Math.floor(this.length / 4));
+    this.intView ??= new Int32Array(this.bytes.buffer, this.bytes.byteOffset, Math.floor(this.length / 4));
+    return this.intView;
   }
 
   doubles(): Float64Array {

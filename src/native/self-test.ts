@@ -32,10 +32,7 @@ export function selfTest(kernels: Kernels, exact: boolean): number {
   const values = (count: number): Float32Array => new Float32Array(count).map(() => 2 * random.next() - 1);
   const noise = (rows: number, cols: number): Tensor => {
     const tensor = Tensor.allocate(arena, rows, cols);
-    tensor
-      .reshape(rows * cols)
-      .row(0)
-      .set(values(rows * cols));
+    tensor.values().set(values(rows * cols));
     return tensor;
   };
   let largest = 0;

@@ -3,8 +3,6 @@
 import type { Arena, Block, Staging } from "./memory.ts";
 
 export class Tensor {
-  private lastView: Tensor | undefined;
-
   /** `offset` and `stride` count floats. */
   private constructor(
     private readonly floats: Float32Array,
@@ -28,14 +26,9 @@ export class Tensor {
     return this.block.address + 4 * this.offset;
   }
 
-  /** Some of the rows. Asking for the same ones again allocates nothing, which is the case while decoding. */
   view(from: number, rows: number): Tensor {
-    const offset = this.offset + from * this.stride;
-    if (this.lastView?.offset !== offset || this.lastView.rows !== rows) {
-      within(from, rows, this.rows, "rows");
-      this.lastView = new Tensor(this.floats, this.block, offset, rows, this.cols, this.stride);
-    }
-    return this.lastView;
+    within(from, rows, this.rows, "rows");
+    return new Tensor(this.floats, this.block, this.offset + from * this.stride, rows, this.cols, this.stride);
   }
 
   columns(from: number, cols: number): Tensor {
@@ -55,6 +48,11 @@ export class Tensor {
     this.block.fence.wait();
     const start = this.offset + index * this.stride;
     return this.floats.subarray(start, start + this.cols);
+  }
+
+  /** All the values, of a tensor whose rows have no gaps between them. */
+  values(): Float32Array {
+    return this.reshape(this.rows * this.cols).row(0);
   }
 
   get(row: number, col: number): number {
@@ -81,10 +79,14 @@ export function within(from: number, count: number, limit: number, what: string)
   if (!(from >= 0 && count >= 0 && from + count <= limit)) throw new RangeError(`${what} ${from}+${count} of ${limit}`);
 }
 
-/** Checks that `list` holds `count` row numbers of a tensor, as i32. */
-export function checkRowList(list: Block, count: number, { rows }: Tensor): void {
-  const values = list.ints();
-  for (let i = 0; i < count; i++) within(values[i], 1, rows, "rows");
+/** Row numbers of a tensor: the i32 values of `block`, from the one at `first` on. */
+export interface RowList {
+  block: Block;
+  first: number;
+}
+
+export function checkRowList({ block, first }: RowList, count: number, { rows }: Tensor): void {
+  for (let i = first; i < first + count; i++) within(block.ints()[i], 1, rows, "rows");
 }
 
 /** The last check before a kernel gets a pointer. A failure is a bug in the caller, not bad input. */

@@ -153,7 +153,7 @@ test("memory that comes back in mid-layer lets no slot be read into under a job"
     expect([weights.cache.holdsAll, weights.cache.slots.count < 48]).toEqual([true, true]);
     const { release } = weights.cache;
     weights.cache.release = function (...args) {
-      if (this.slots.count < 48) expect(cpu.pool.queue.added).toBe(0);
+      if (this.slots.count < 48) expect(cpu.queue.added).toBe(0);
       release.apply(this, args);
     };
     while (scheduler.requests.size > 0) scheduler.step();

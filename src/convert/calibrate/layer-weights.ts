@@ -32,7 +32,7 @@ export class LayerWeights implements Disposable {
       const raw = pieces[step] ?? (await next());
       // Decoding also finds damage, before anything is computed from it.
       const decoded = this.transcoder.decode(raw);
-      floats?.floats().set(decoded.reshape(raw.rows * cols).row(0), row * cols);
+      floats?.floats().set(decoded.values(), row * cols);
       const before = matrixBytes(raw, row, cols);
       pieces[step] = {
         ...raw,

@@ -128,7 +128,7 @@ export class Moments {
     signs.floats().set(range(x.rows).map(() => (random.next() < 0.5 ? -1 : 1)));
     const sums = this.tensor("sums", out.cols, x.cols);
     sums.zero();
-    this.cpu.scatterAdd(sums, x, targets, signs);
+    this.cpu.scatterAdd(sums, x, { block: targets, first: 0 }, signs);
     transpose(out, sums);
   }
 
@@ -146,10 +146,8 @@ export class Moments {
   }
 }
 
-const valuesOf = (tensor: Tensor): Float32Array => tensor.reshape(tensor.rows * tensor.cols).row(0);
-
 function transpose(out: Tensor, x: Tensor): Tensor {
-  const [to, from, { rows, cols }] = [valuesOf(out), valuesOf(x), out];
+  const [to, from, { rows, cols }] = [out.values(), x.values(), out];
   for (let start = 0; start < cols; start += 8)
     for (let r = 0; r < rows; r++)
       for (let c = start; c < Math.min(cols, start + 8); c++) to[r * cols + c] = from[c * rows + r];
@@ -158,7 +156,7 @@ function transpose(out: Tensor, x: Tensor): Tensor {
 
 /** Replaces Z^T Z with the triangle that makes Z's columns orthonormal. One that the others span becomes zero. */
 function invertRoot(gram: Tensor): void {
-  const [values, n] = [valuesOf(gram), gram.cols];
+  const [values, n] = [gram.values(), gram.cols];
   // Row j holds row j of Cholesky's L, and of its inverse.
   const [lower, inverse] = [new Float64Array(n * n), new Float64Array(n * n)];
   for (let j = 0; j < n; j++) {

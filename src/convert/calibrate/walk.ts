@@ -2,7 +2,7 @@
 // layers are the forward pass's own, and the routed experts are applied one by one, as the converter comes to them.
 
 import { LAYER_SLOTS } from "../../models/builder.ts";
-import { down, type ExpertBuffers, type ExpertGroup, gateUp } from "../../models/forward/expert-mlp.ts";
+import { type ExpertBuffers, type ExpertGroup, ExpertMlp } from "../../models/forward/expert-mlp.ts";
 import { type Chunk, LayerRunner } from "../../models/forward/layer.ts";
 import type { Layer, Moe, Network, Routes, SequenceState, Span } from "../../models/network.ts";
 import type { Backend } from "../../native/backend.ts";
@@ -100,8 +100,8 @@ export class Walk implements Disposable {
         const block = blocks[slot % LAYER_SLOTS].slice(4 * row * heads * entry);
         return { block, heads, entry, capacity: tokens, valueBytes: 4 };
       }),
-      stops: [tokens],
-      onStop: (_, slot) => memories[slot % LAYER_SLOTS].bytes.fill(0, 0, 4 * states[slot]),
+      checkpoints: [tokens],
+      onCheckpoint: (_, slot) => memories[slot % LAYER_SLOTS].bytes.fill(0, 0, 4 * states[slot]),
     });
     for (let first = 0, next = 0; first < rows; ) {
       const spans: Span[] = [];
@@ -201,15 +201,17 @@ export class Walk implements Disposable {
       up: memory.columns(inner, inner),
       results: memory.columns(2 * inner, outer),
     };
+    const mlp = new ExpertMlp(cpu, moe, buffers, () => weights);
     const group = (first: number, rows: number): ExpertGroup[] =>
-      rows > 0 ? [{ id, weights, tokens: routedRows.slice(4 * first), first, rows }] : [];
+      rows > 0 ? [{ id, tokens: { block: routedRows, first }, first, rows }] : [];
     routedRows.ints().set([...routed.rows, ...extraRows]);
     routedWeights.floats().set(routed.weights);
     // A matmul's method depends on its number of rows, so the extra rows are a group of their own, and change no result.
-    gateUp(cpu, moe, [...group(0, own), ...group(own, extraRows.length)], buffers, this.expertInput);
+    mlp.gateUp([...group(0, own), ...group(own, extraRows.length)], this.expertInput);
     beforeDown?.(buffers.gate);
-    down(cpu, moe, group(0, own), buffers);
-    if (own > 0) cpu.scatterAdd(this.expertOutput, buffers.results.view(0, own), routedRows, routedWeights);
+    mlp.down(group(0, own));
+    if (own > 0)
+      cpu.scatterAdd(this.expertOutput, buffers.results.view(0, own), { block: routedRows, first: 0 }, routedWeights);
   }
 
   [Symbol.dispose](): void {

@@ -59,7 +59,7 @@ export class Fitter implements Disposable {
     const codes = this.codes.take(8 * vectors.rows);
     this.books.set(this.arePaired ? this.result() : this.stages);
     assignCodes(this.cpu, codes, vectors, this.books, { entries: this.entries, beam });
-    const values = vectors.reshape(vectors.rows * VECTOR_DIM).row(0);
+    const values = vectors.values();
     if (this.errors.length !== values.length) this.errors = new Float32Array(values.length);
     this.errors.set(values);
     for (const set of this.sets) subtract(this.errors, set.words, codes.bytes, set);

@@ -46,7 +46,7 @@ export class Trainer {
     for (const [index, get] of matrices.entries()) {
       const matrix = index === 0 ? first : get();
       normalizeRows(this.cpu, matrix);
-      const values = matrix.reshape(each * VECTOR_DIM).row(0);
+      const values = matrix.values();
       const step = each / taken;
       for (let i = 0, n = index * taken; i < taken; i++, n++) {
         const from = VECTOR_DIM * (Math.floor(i * step) + Math.floor(random.next() * Math.floor(step)));

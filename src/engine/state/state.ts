@@ -23,8 +23,8 @@ export class State implements SequenceState {
   readonly logits: Tensor;
   readonly logitBytes: Uint8Array;
   readonly recurrentBytes: Uint8Array[];
-  stops: readonly number[] = [];
-  onStop: SequenceState["onStop"] = () => {};
+  checkpoints: readonly number[] = [];
+  onCheckpoint: SequenceState["onCheckpoint"] = () => {};
   drafted: SequenceState["drafted"];
   private readonly overflow: Tensor;
   private draftRoom: Block | undefined;

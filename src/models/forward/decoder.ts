@@ -5,10 +5,10 @@ import type { ExpertCache } from "../../experts/cache.ts";
 import type { Backend } from "../../native/backend.ts";
 import type { Arena } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";
-import type { Moe, Network, SequenceState, Span } from "../network.ts";
-import { ExpertRunner, type Pause, type Steps } from "./expert-runner.ts";
+import type { Network, Routes, SequenceState, Span } from "../network.ts";
+import { ExpertRunner, type Steps } from "./expert-runner.ts";
 import { restoreFirstPositions } from "./first-position.ts";
-import { type Chunk, hasManyRows, LayerRunner, type RoutedExperts } from "./layer.ts";
+import { type Chunk, hasManyRows, LayerRunner } from "./layer.ts";
 
 /** Tokens that continue one sequence. */
 export interface Segment {
@@ -67,8 +67,6 @@ export class Decoder {
   private readonly crossLayerBuffer: Tensor;
   private readonly layers: LayerRunner;
   private readonly experts: ExpertRunner;
-  /** For each row, the positions after it in its segment, not counting drafts. */
-  private readonly ages: Int32Array;
   private layersDone = 0;
   /** The layer whose weights the pass needs next. */
   private layer = 0;
@@ -104,7 +102,6 @@ export class Decoder {
     const { batch, chunk } = sizes;
     this.layers = new LayerRunner(network, arena, chunk);
     this.experts = new ExpertRunner(weights.cache, network.experts, arena, batch);
-    this.ages = new Int32Array(batch);
     this.x = Tensor.allocate(arena, batch, hidden);
     this.crossLayerBuffer = Tensor.allocate(arena, batch, crossLayerWidth);
   }
@@ -139,7 +136,7 @@ export class Decoder {
 
   private *run(backend: Backend, all: readonly Segment[]): Steps {
     const { network, weights, layers } = this;
-    const expertBackend = backend.with({ phase: "experts" });
+    const backends = { trunk: backend, experts: backend.with({ phase: "experts" }) };
     let segments = all;
     let rows = 0;
     for (const { tokens } of segments) {
@@ -170,7 +167,10 @@ export class Decoder {
       if (chunks.length === 0) continue;
       const keepsRows = index < network.layers.length - 2 || this.tap !== undefined || keepsAll(segments);
       const next = keepsRows && !weights.cache.holdsAll ? network.layers[index + 1]?.moe : undefined;
-      yield* layers.feedForward(backend, layer, chunks, this.routedExperts(backend, expertBackend, chunks, next));
+      const tap: Routes["tap"] =
+        this.tap &&
+        ((row, experts, weights) => this.tap?.({ layer: index, ...placeOf(chunks, row), experts, weights }));
+      yield* layers.feedForward(backend, layer, chunks, this.experts.forLayer(backends, chunks, layer.moe, next, tap));
       const firstPositions = network.firstPositions?.get(index);
       if (firstPositions) restoreFirstPositions(chunks, this.experts.tokens, firstPositions);
     }
@@ -178,28 +178,6 @@ export class Decoder {
     if (weights.enter) yield;
     if (this.tap) chunks = this.keepOutputs(segments, chunks);
     yield* this.head(backend, segments, chunks);
-  }
-
-  /** The current layer's experts, from the cache. `next` is the next layer's MoE, if its experts are to be prefetched. */
-  private routedExperts(backend: Backend, expertBackend: Backend, chunks: Chunk[], next?: Moe): RoutedExperts<Pause> {
-    const { experts, tap, layer } = this;
-    const { moe } = this.network.layers[layer];
-    const last = chunks[chunks.length - 1];
-    const rows = last.first + last.x.rows;
-    return {
-      input: experts.input,
-      output: experts.output,
-      route: (chunk, x) => {
-        experts.routes.tap =
-          tap && ((row, experts, weights) => tap({ layer, ...placeOf(chunk, row), experts, weights }));
-        if (moe) experts.route(backend, moe, chunk.first, x, rows);
-        if (moe && chunk === last)
-          experts.begin(backend, moe, this.ages.subarray(0, rows), chunk.spans[0].state.drafted);
-        if (next) experts.predictExperts(backend, next, chunk.first, x, rows);
-        if (next && chunk === last) experts.prefetch(next, rows);
-      },
-      run: (moe) => experts.run(expertBackend, moe, rows),
-    };
   }
 
   private *head(backend: Backend, segments: readonly Segment[], chunks: Chunk[]): Steps {
@@ -212,7 +190,7 @@ export class Decoder {
         backend.with({ phase: "head" }).matmul(logits, network.head, input.view(from, logits.rows));
         if (network.scales) backend.copy(logits, logits, network.scales.logits);
         for (let row = 0; row < logits.rows; row++) {
-          const { state, position } = placeOf(chunk, chunk.first + from + row);
+          const { state, position } = placeOf(chunks, chunk.first + from + row);
           segments.find((segment) => segment.state === state)?.onLogits(position, logits.row(row));
         }
       }
@@ -237,7 +215,7 @@ export class Decoder {
     for (const segment of segments) {
       const end = segment.position + segment.tokens.length;
       const last = count(segment) - 1 - (segment.state.drafted?.inputs.rows ?? 0);
-      for (let row = 0; row < count(segment); row++) this.ages[at + row] = last - row;
+      for (let row = 0; row < count(segment); row++) this.experts.ages[at + row] = last - row;
       this.experts.tokens.set(segment.tokens.slice(segment.tokens.length - count(segment)), at);
       for (let position = end - count(segment); position < end; ) {
         const tokens = Math.min(end - position, size - (at % size));
@@ -272,7 +250,8 @@ const keepsAll = (segments: readonly Segment[]): boolean =>
   segments.every(({ tokens, outputs }) => outputs === tokens.length);
 
 /** The sequence that a row of the batch belongs to, and its position there. */
-function placeOf({ first, spans }: Chunk, row: number): Pick<Span, "state" | "position"> {
+function placeOf(chunks: Chunk[], row: number): Pick<Span, "state" | "position"> {
+  const { first, spans } = chunks.findLast(({ first }) => first <= row) as Chunk;
   const span = spans.findLast((span) => span.row <= row - first) as Span;
   return { state: span.state, position: span.position + row - first - span.row };
 }

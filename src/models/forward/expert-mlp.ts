@@ -2,9 +2,8 @@
 // when an expert is read and when it is quantised.
 
 import type { Backend } from "../../native/backend.ts";
-import type { Block } from "../../native/memory.ts";
 import type { Matmul } from "../../native/ops/matmul.ts";
-import type { Tensor } from "../../native/tensor.ts";
+import type { RowList, Tensor } from "../../native/tensor.ts";
 import type { Expert } from "../../tensors/stored-model.ts";
 import type { Moe } from "../network.ts";
 
@@ -12,9 +11,8 @@ import type { Moe } from "../network.ts";
 export interface ExpertGroup {
   /** The expert's number in its layer. */
   id: number;
-  weights: Expert;
-  /** The tokens' rows in the experts' input, as i32. */
-  tokens: Block;
+  /** The tokens' rows in the experts' input. */
+  tokens: RowList;
   /** The group's rows in the buffers: the first, and how many. */
   first: number;
   rows: number;
@@ -22,37 +20,44 @@ export interface ExpertGroup {
 
 export type ExpertBuffers = Record<"gate" | "up" | "results", Tensor>;
 
-/** gate = activation(W_gate x, W_up x), for groups in the order of their rows. */
-export function gateUp(
-  backend: Backend,
-  { activation, addBias }: Moe,
-  groups: readonly ExpertGroup[],
-  { gate, up }: ExpertBuffers,
-  x: Tensor,
-  inputKey?: symbol,
-): void {
-  const matmuls: Matmul[] = [];
-  for (const { weights, tokens, first, rows } of groups)
-    matmuls.push([gate.view(first, rows), weights.gate, x, tokens], [up.view(first, rows), weights.up, x, tokens]);
-  backend.matmuls(matmuls, inputKey);
-  // Neighbouring groups share one launch of the activation.
-  let start: number | undefined;
-  for (const [i, { id, first, rows }] of groups.entries()) {
-    addBias?.(backend, gate.view(first, rows), id, "gate");
-    addBias?.(backend, up.view(first, rows), id, "up");
-    const end = first + rows;
-    start ??= first;
-    if (groups[i + 1]?.first === end) continue;
-    backend.gatedUnit(gate.view(start, end - start), up.view(start, end - start), activation);
-    start = undefined;
-  }
-}
+export class ExpertMlp<Group extends ExpertGroup> {
+  constructor(
+    private readonly backend: Backend,
+    private readonly moe: Moe,
+    private readonly buffers: ExpertBuffers,
+    private readonly weightsOf: (group: Group) => Expert,
+  ) {}
 
-/** results = W_down gate */
-export function down(backend: Backend, { addBias }: Moe, groups: readonly ExpertGroup[], buffers: ExpertBuffers): void {
-  const { gate, results } = buffers;
-  backend.matmuls(
-    groups.map(({ weights, first, rows }) => [results.view(first, rows), weights.down, gate.view(first, rows)]),
-  );
-  for (const { id, first, rows } of groups) addBias?.(backend, results.view(first, rows), id, "down");
+  /** gate = activation(W_gate x, W_up x), for groups in the order of their rows. */
+  gateUp(groups: readonly Group[], x: Tensor, inputKey?: symbol): void {
+    const { backend, moe } = this;
+    const { gate, up } = this.buffers;
+    const matmuls: Matmul[] = [];
+    for (const group of groups) {
+      const { first, rows, tokens } = group;
+      const w = this.weightsOf(group);
+      matmuls.push([gate.view(first, rows), w.gate, x, tokens], [up.view(first, rows), w.up, x, tokens]);
+    }
+    backend.matmuls(matmuls, inputKey);
+    // Neighbouring groups share one launch of the activation.
+    for (let i = 0, start = 0; i < groups.length; i++) {
+      const { id, first, rows } = groups[i];
+      moe.addBias?.(backend, gate.view(first, rows), id, "gate");
+      moe.addBias?.(backend, up.view(first, rows), id, "up");
+      if (i + 1 < groups.length && groups[i + 1].first === first + rows) continue;
+      const from = groups[start].first;
+      backend.gatedUnit(gate.view(from, first + rows - from), up.view(from, first + rows - from), moe.activation);
+      start = i + 1;
+    }
+  }
+
+  /** results = W_down gate */
+  down(groups: readonly Group[]): void {
+    const { backend, moe } = this;
+    const { gate, results } = this.buffers;
+    backend.matmuls(
+      groups.map((g) => [results.view(g.first, g.rows), this.weightsOf(g).down, gate.view(g.first, g.rows)]),
+    );
+    for (const { id, first, rows } of groups) moe.addBias?.(backend, results.view(first, rows), id, "down");
+  }
 }

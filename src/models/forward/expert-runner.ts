@@ -11,11 +11,15 @@ import type { Arena, Block } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";
 import type { WasteError } from "../../util/errors.ts";
 import type { Drafted, ExpertShape, Moe, Routes } from "../network.ts";
-import { down, type ExpertBuffers, type ExpertGroup, gateUp } from "./expert-mlp.ts";
+import { type ExpertBuffers, type ExpertGroup, ExpertMlp } from "./expert-mlp.ts";
+import type { Chunk, RoutedExperts } from "./layer.ts";
 
 /** What a pass yields where it can pause: nothing, or an error that stops it until it is resumed, to try again. */
 export type Pause = WasteError | undefined;
 export type Steps = Generator<Pause, void, void>;
+
+/** The back end of one pass, and the same with its time charged to the experts. */
+type Backends = Record<"trunk" | "experts", Backend>;
 
 const WAVE_PAIRS = 512;
 const WAVE_GROUPS = 32;
@@ -26,7 +30,7 @@ const WAVE_GROUPS = 32;
 const MAX_BOOSTED_ROWS = 32;
 
 /** The pairs of one expert in one wave. */
-interface Group extends Omit<ExpertGroup, "weights"> {
+interface Group extends ExpertGroup {
   /** The expert's index in the cache's demand. */
   index: number;
   /** Whether the expert has no pairs in a later wave. */
@@ -43,15 +47,15 @@ const wavePairs = (shape: ExpertShape, batch: number): number =>
   Math.min(WAVE_PAIRS, batch * shape.perToken, Math.max(2 * WAVE_GROUPS, 4 * batch));
 
 export class ExpertRunner {
-  /** The token of each row of the batch. */
+  /** For each row of the batch, its token, and the positions after it in its sequence, not counting drafts. */
   readonly tokens: Float64Array;
-  readonly routes: Routes;
-  /** The experts' input, and their weighted sum: a row for each position. */
-  readonly input: Tensor;
-  readonly output: Tensor;
+  readonly ages: Int32Array;
   /** The fraction of the current layer's pairs that is done. */
   progress = 0;
 
+  private readonly input: Tensor;
+  private readonly output: Tensor;
+  private readonly routes: Routes;
   private readonly predictions: Routes;
   /** For each pair in the sorted order, its row of the batch as i32, and its weight as f32. */
   private readonly pairRows: Block;
@@ -81,6 +85,7 @@ export class ExpertRunner {
       weights: arena.allocate(pairBytes).floats(),
     });
     this.tokens = new Float64Array(batch);
+    this.ages = new Int32Array(batch);
     this.routes = routes();
     this.predictions = routes();
     this.input = Tensor.allocate(arena, batch, shape.outer);
@@ -93,17 +98,38 @@ export class ExpertRunner {
     this.ends = new Int32Array(shape.count);
   }
 
-  /** Routes the rows of x, which are those from `first` on in a batch of `rows`. */
-  route(backend: Backend, moe: Moe, first: number, x: Tensor, rows: number, routes: Routes = this.routes): void {
-    routes.boosts = rows <= MAX_BOOSTED_ROWS ? this.cache.routerBoosts(moe.bank) : undefined;
-    moe.route(backend, routes, first, x);
+  /**
+   * One layer's experts, for a batch of these chunks. If `next`, the following layer's MoE, is given, its experts are
+   * predicted and prefetched: its router is run on this layer's input, which is close to its own.
+   */
+  forLayer(backends: Backends, chunks: Chunk[], moe?: Moe, next?: Moe, tap?: Routes["tap"]): RoutedExperts<Pause> {
+    const { cache, routes, predictions } = this;
+    const backend = backends.trunk;
+    const last = chunks[chunks.length - 1];
+    const rows = last.first + last.x.rows;
+    const route = ({ bank, route }: Moe, into: Routes, chunk: Chunk, x: Tensor): void => {
+      into.boosts = rows <= MAX_BOOSTED_ROWS ? cache.routerBoosts(bank) : undefined;
+      route(backend, into, chunk.first, x);
+    };
+    routes.tap = tap;
+    return {
+      input: this.input,
+      output: this.output,
+      route: (chunk, x) => {
+        if (moe) route(moe, routes, chunk, x);
+        if (moe && chunk === last) this.begin(backend, moe, this.ages.subarray(0, rows), chunk.spans[0].state.drafted);
+        if (next) route(next, predictions, chunk, x);
+        if (next && chunk === last) cache.prefetch(next.bank, predictions.experts.slice(0, rows * this.shape.perToken));
+      },
+      run: (moe) => this.run(backends.experts, moe, rows),
+    };
   }
 
   /**
    * Sorts the pairs of the routed rows, which are `ages` positions from their sequences' ends, and starts their reads.
    * The cache does not count the uses by draft tokens, so the experts that only drafts need are evicted first.
    */
-  begin(backend: Backend, { bank }: Moe, ages: Int32Array, drafted: Drafted | undefined): void {
+  private begin(backend: Backend, { bank }: Moe, ages: Int32Array, drafted: Drafted | undefined): void {
     const { cache, ends, demand, routes } = this;
     const { count, perToken } = this.shape;
     const pairs = ages.length * perToken;
@@ -129,31 +155,22 @@ export class ExpertRunner {
     cache.begin(demand, routes.experts.subarray(0, pairs), ages);
   }
 
-  /** Predicts the next layer's experts, by running its router on this layer's input, which is close to its own. */
-  predictExperts(backend: Backend, next: Moe, first: number, x: Tensor, rows: number): void {
-    this.route(backend, next, first, x, rows, this.predictions);
-  }
-
-  /** Starts prefetching the predicted experts. Call it once `predictExperts` has seen all the rows. */
-  prefetch(next: Moe, rows: number): void {
-    this.cache.prefetch(next.bank, this.predictions.experts.slice(0, rows * this.shape.perToken));
-  }
-
   /** output = the weighted sum of the experts on `input`, for the positions given to `begin`. */
-  *run(backend: Backend, moe: Moe, rows: number): Steps {
+  private *run(backend: Backend, moe: Moe, rows: number): Steps {
     const { cache, demand, buffers, input } = this;
     const total = rows * this.shape.perToken;
     const output = this.output.view(0, rows);
     const inputKey = cache.holdsAll ? undefined : Symbol();
+    const mlp = new ExpertMlp(backend, moe, buffers, ({ index }: Group) => cache.expert(demand, index));
     backend.zero(output);
     for (let start = 0, index = 0; start < total; ) {
       const wave = this.cutWave(start, index, total);
       for (let waiting = wave; waiting.length > 0; ) {
         cache.activate(demand);
         const arrived = waiting.filter((group) => this.takeGateUp(group));
-        gateUp(backend, moe, this.withWeights(arrived), buffers, input, inputKey);
+        mlp.gateUp(arrived, input, inputKey);
         const complete = waiting.filter((group) => this.isComplete(group));
-        down(backend, moe, this.withWeights(complete), buffers);
+        mlp.down(complete);
         // A released slot may be overwritten at once, so the kernels that read it must finish first.
         if (complete.length > 0 && !cache.evictsNothing) backend.finish();
         for (const group of complete) if (group.isLast) cache.release(demand, group.index);
@@ -162,7 +179,7 @@ export class ExpertRunner {
       }
       const last = wave[wave.length - 1];
       const results = buffers.results.view(0, last.first + last.rows);
-      backend.scatterAdd(output, results, this.pairRows.slice(4 * start), this.pairWeights.slice(4 * start));
+      backend.scatterAdd(output, results, { block: this.pairRows, first: start }, this.pairWeights);
       start += results.rows;
       index = last.index + Number(last.isLast);
       this.progress = start / total;
@@ -179,16 +196,13 @@ export class ExpertRunner {
       const end = this.ends[id];
       if (wave.length > 0 && end - start > most) break;
       const rows = Math.min(end - pair, most);
-      const [tokens, isLast] = [this.pairRows.slice(4 * pair, 4 * rows), pair + rows === end];
+      const tokens = { block: this.pairRows, first: pair };
+      const isLast = pair + rows === end;
       wave.push({ id, index, tokens, first: pair - start, rows, isLast, generation: 0 });
       if (!isLast) break;
       pair = end;
     }
     return wave;
-  }
-
-  private withWeights(groups: Group[]): ExpertGroup[] {
-    return groups.map((group) => ({ ...group, weights: this.cache.expert(this.demand, group.index) }));
   }
 
   /** Whether the expert's gate and up have arrived, or have been read again, since the last call. */

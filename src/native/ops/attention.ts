@@ -4,8 +4,7 @@ import { clamp, roundUp } from "../../util/units.ts";
 import type { Matrix } from "../formats/matrix.ts";
 import type { Block } from "../memory.ts";
 import type { Args } from "../pool/args.ts";
-import type { Dispatcher } from "../pool/dispatcher.ts";
-import { SCRATCH_BYTES } from "../pool/pool.ts";
+import { type Dispatcher, SCRATCH_BYTES } from "../pool/dispatcher.ts";
 import { expectShape, type Tensor, within } from "../tensor.ts";
 
 /** The widest key or value, and the widest part of an MLA head, that the kernels' scratch is sized for. */

@@ -44,13 +44,13 @@ export function multiplyByLookup(cpu: Dispatcher, method: LookupMethod, products
   };
 
   for (const product of products) {
-    const [rows, books] = [product.gather?.ints(), product.w.storage.books?.block.address ?? 0];
+    const { gather } = product;
+    const books = product.w.storage.books?.block.address ?? 0;
     for (let token = 0; token < product.out.rows; token++) {
-      const row = rows?.[token] ?? token;
+      const row = gather ? gather.block.ints()[gather.first + token] : token;
       const input = cpu.args.addressOf(product.x, row);
-      const matches = (tables: LookupTables): boolean => tables.input === input && tables.books === books;
       if (items.length === MAX_ITEMS) launch();
-      let tables = cached?.find(matches) ?? toBuild.find(matches);
+      let tables = (cached && findTables(cached, input, books)) ?? findTables(toBuild, input, books);
       if (!tables) {
         if ((toBuild.length + 1) * bytes > workspace.length) launch();
         tables = { input, books, address: workspace.address + toBuild.length * bytes };
@@ -64,6 +64,10 @@ export function multiplyByLookup(cpu: Dispatcher, method: LookupMethod, products
     }
   }
   if (items.length > 0) launch();
+}
+
+function findTables(list: LookupTables[], input: number, books: number): LookupTables | undefined {
+  for (let i = 0; i < list.length; i++) if (list[i].input === input && list[i].books === books) return list[i];
 }
 
 function lookUp(cpu: Dispatcher, method: LookupMethod, items: Item[], spanBytes: number): void {

@@ -48,11 +48,14 @@ export function multiplyPacked(cpu: Dispatcher, method: PackedMethod, products: 
 
 function launch(cpu: Dispatcher, method: PackedMethod, parts: Part[], stride: number): void {
   const args = cpu.args.at(HEADER_FIELDS);
-  let [mostTokens, mostRows, mostBytes, weightBytes] = [0, 0, 0, 0];
+  let mostTokens = 0;
+  let mostRows = 0;
+  let mostBytes = 0;
+  let weightBytes = 0;
   for (const { product, first, tokens, packed, isShared } of parts) {
     const { out, w, firstRow, x, gather } = product;
     args.matrix(w, firstRow, out.cols).rows(out, first);
-    args.rows(x, gather ? 0 : first).int(gather ? gather.address + 4 * first : 0);
+    args.rows(x, gather ? 0 : first).int(gather ? gather.block.address + 4 * (gather.first + first) : 0);
     args.int(tokens).int(packed).int(stride).int(Number(isShared));
     mostTokens = Math.max(mostTokens, tokens);
     mostRows = Math.max(mostRows, out.cols);

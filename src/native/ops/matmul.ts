@@ -3,15 +3,14 @@
 import { range } from "../../util/units.ts";
 import type { Matrix } from "../formats/matrix.ts";
 import { FLOAT_TILES, type Method, Q8_STREAM, WORD_TILES } from "../formats/methods.ts";
-import type { Block } from "../memory.ts";
 import type { Dispatcher } from "../pool/dispatcher.ts";
-import { checkRowList, expectShape, type Tensor } from "../tensor.ts";
+import { checkRowList, expectShape, type RowList, type Tensor } from "../tensor.ts";
 import { multiplyByLookup } from "./matmul-lookup.ts";
 import { multiplyPacked } from "./matmul-packed.ts";
 import type { Product } from "./product.ts";
 
-/** out = x W^T. `gather` lists, as i32, the row of x that each row of `out` comes from. */
-export type Matmul = [out: Tensor, w: Matrix, x: Tensor, gather?: Block];
+/** out = x W^T. `gather` lists the row of x that each row of `out` comes from. */
+export type Matmul = [out: Tensor, w: Matrix, x: Tensor, gather?: RowList];
 
 export function chooseMethod({ exact, options, kernels }: Dispatcher, w: Matrix, tokens: number): Method {
   if (exact) return FLOAT_TILES;
@@ -23,7 +22,7 @@ export function chooseMethod({ exact, options, kernels }: Dispatcher, w: Matrix,
   });
 }
 
-function productOf(cpu: Dispatcher, [out, w, x, gather]: Matmul): Product {
+function productOf(cpu: Dispatcher, out: Tensor, w: Matrix, x: Tensor, gather?: RowList): Product {
   expectShape(x, gather ? x.rows : out.rows, w.cols);
   expectShape(out, out.rows, w.rows);
   if (gather) checkRowList(gather, out.rows, x);
@@ -31,28 +30,31 @@ function productOf(cpu: Dispatcher, [out, w, x, gather]: Matmul): Product {
 }
 
 function runProducts(cpu: Dispatcher, products: Product[], inputKey?: symbol): void {
-  for (let left = products; left.length > 0; ) {
-    const { method, w } = left[0];
-    const alike = left.filter((product) => product.method === method);
-    for (const other of alike) expectShape(other.w, method.kind === "lookup" ? w.rows : other.w.rows, w.cols);
-    if (method.kind === "lookup") multiplyByLookup(cpu, method, alike, inputKey);
-    else multiplyPacked(cpu, method, alike);
-    left = left.filter((product) => product.method !== method);
-  }
+  if (products.length === 0) return;
+  const { method, w } = products[0];
+  const alike: Product[] = [];
+  const others: Product[] = [];
+  for (const product of products) (product.method === method ? alike : others).push(product);
+  for (const other of alike) expectShape(other.w, method.kind === "lookup" ? w.rows : other.w.rows, w.cols);
+  if (method.kind === "lookup") multiplyByLookup(cpu, method, alike, inputKey);
+  else multiplyPacked(cpu, method, alike);
+  runProducts(cpu, others, inputKey);
 }
 
 export function matmul(this: Dispatcher, out: Tensor, w: Matrix, x: Tensor): void {
-  matmuls.call(this, [[out, w, x]]);
+  this.options.onMatmul?.(w, x);
+  runProducts(this, [productOf(this, out, w, x)]);
 }
 
 export function matmuls(this: Dispatcher, list: readonly (Matmul | undefined)[], inputKey?: symbol): void {
-  const products = list.filter((each) => each !== undefined).map((each) => productOf(this, each));
+  const products: Product[] = [];
+  for (const each of list) if (each) products.push(productOf(this, each[0], each[1], each[2], each[3]));
   for (const { w, x } of products) this.options.onMatmul?.(w, x);
   runProducts(this, products, inputKey);
 }
 
 export function matmulPrecise(this: Dispatcher, out: Tensor, w: Matrix, x: Tensor): void {
-  const product = productOf(this, [out, w, x]);
+  const product = productOf(this, out, w, x);
   if (product.method !== Q8_STREAM && product.method !== WORD_TILES) product.method = FLOAT_TILES;
   runProducts(this, [product]);
 }

@@ -3,8 +3,7 @@
 import { clamp, KIB, MIB } from "../../util/units.ts";
 import type { Matrix } from "../formats/matrix.ts";
 import type { Method } from "../formats/methods.ts";
-import type { Block } from "../memory.ts";
-import type { Tensor } from "../tensor.ts";
+import type { RowList, Tensor } from "../tensor.ts";
 
 /** A matmul whose method has been chosen: out[t] = W x[t], or with `gather`, W x[gather[t]]. */
 export interface Product {
@@ -13,7 +12,7 @@ export interface Product {
   /** The first row of W that is used. As many follow as `out` has columns. */
   firstRow: number;
   x: Tensor;
-  gather: Block | undefined;
+  gather: RowList | undefined;
   method: Method;
 }
 

@@ -5,7 +5,7 @@ import type { KernelName } from "../build/link.ts";
 import type { Matrix } from "../formats/matrix.ts";
 import type { Block } from "../memory.ts";
 import type { Dispatcher } from "../pool/dispatcher.ts";
-import { checkRowList, expectShape, type Tensor, within } from "../tensor.ts";
+import { checkRowList, expectShape, type RowList, type Tensor, within } from "../tensor.ts";
 
 /** Fewer values than this are not worth handing to another thread. */
 const FLOATS_PER_TASK = 16384;
@@ -113,12 +113,13 @@ export function largest(cpu: Dispatcher, x: Tensor): number {
   return cpu.result.get(0, 0);
 }
 
-export function scatterAdd(this: Dispatcher, out: Tensor, x: Tensor, targets: Block, weights: Block): void {
+export function scatterAdd(this: Dispatcher, out: Tensor, x: Tensor, targets: RowList, weights: Block): void {
   expectShape(x, x.rows, out.cols);
-  within(0, x.rows, weights.length / 4, "weights");
+  within(targets.first, x.rows, weights.length / 4, "weights");
   checkRowList(targets, x.rows, out);
   const colsPerTask = roundUp(Math.max(256, (2 * valuesPerTask(this, x.rows * x.cols)) / x.rows), 16);
-  const args = this.args.at().rows(out).rows(x).pointer(targets).pointer(weights);
+  const args = this.args.at().rows(out).rows(x);
+  args.int(targets.block.address + 4 * targets.first).int(weights.address + 4 * targets.first);
   args.int(x.rows).int(x.cols).int(colsPerTask);
   this.run("scatter_add", Math.ceil(x.cols / colsPerTask));
 }

@@ -3,6 +3,7 @@
 import type { Matrix } from "../formats/matrix.ts";
 import type { Block, Fence } from "../memory.ts";
 import type { Tensor } from "../tensor.ts";
+import { ARGS_BYTES } from "./job-queue.ts";
 
 export class Args {
   private readonly halves: Int32Array;
@@ -14,11 +15,11 @@ export class Args {
 
   /** Each tensor that is written as an argument has its fence set to wait for `queue`. */
   constructor(
-    block: Block,
+    { buffer, byteOffset }: Uint8Array,
     private readonly queue: Fence["queue"],
   ) {
-    this.halves = block.ints();
-    this.doubles = block.doubles();
+    this.halves = new Int32Array(buffer, byteOffset, ARGS_BYTES / 4);
+    this.doubles = new Float64Array(buffer, byteOffset, ARGS_BYTES / 8);
   }
 
   /** Starts writing at a field. */

@@ -1,20 +1,32 @@
-// What the operations in ops/ launch their kernels through: the thread pool, the kernels' working memory, and options.
+// Launches kernels on the thread pool, and owns their working memory. The thread that made the pool, its main thread,
+// launches the jobs, which run one after another, and takes tasks like any other thread while it waits for them.
 
-import { MIB } from "../../util/units.ts";
+import { MIB, range } from "../../util/units.ts";
+import { type Helper, startHelper } from "../../util/workers.ts";
 import type { KernelName, Kernels } from "../build/link.ts";
 import type { Matrix } from "../formats/matrix.ts";
 import { Arena, type Block, Staging } from "../memory.ts";
+import { system } from "../os/os.ts";
 import { Tensor } from "../tensor.ts";
-import type { Args } from "./args.ts";
-import type { Phase } from "./phases.ts";
-import { Pool, type PoolOptions, poolBytes } from "./pool.ts";
+import { Args } from "./args.ts";
+import { ARGS_BYTES, allocateQueue, JobQueue, type PoolSetup } from "./job-queue.ts";
+import { PHASES, type Phase, phaseOf } from "./phases.ts";
+import type { TaskLog } from "./task-log.ts";
+import { AdaptiveThreadCount } from "./thread-count.ts";
 
 export const WORKSPACE_BYTES = 16 * MIB;
+/** Each thread's own scratch, as in c/base.h. */
+export const SCRATCH_BYTES = MIB;
 
-export interface ComputeOptions extends PoolOptions {
+export interface ComputeOptions {
+  threads: number;
+  /** The CPUs for the pool's own threads. */
+  cpus?: readonly number[];
   /** Compute every matmul in f32. */
   exact: boolean;
   workspaceBytes?: number;
+  /** With a log, every task runs on the main thread and is timed. */
+  log?: TaskLog;
 }
 
 export interface LaunchOptions {
@@ -47,22 +59,41 @@ export class Dispatcher implements AsyncDisposable {
   /** What matmul-lookup.ts and rope.ts keep from one operation to the next. */
   readonly tableCache: { memory: Block; inputKey?: symbol; tables: LookupTables[] };
   readonly ropeCache: { memory: Staging; key: unknown[]; angles?: Tensor } = { memory: new Staging(), key: [] };
-  protected readonly pool: Pool;
   private readonly arena: Arena;
+  private readonly queue: JobQueue;
+  private readonly helpers: Helper[];
+  private readonly threadCount: AdaptiveThreadCount;
+  private readonly phases = new Map<KernelName, Phase>();
+  private readonly log: TaskLog | undefined;
 
   constructor(
     readonly kernels: Kernels,
-    options: ComputeOptions,
+    { threads, cpus, exact, log, workspaceBytes = WORKSPACE_BYTES }: ComputeOptions,
   ) {
-    const { threads, log, workspaceBytes = WORKSPACE_BYTES } = options;
-    this.exact = options.exact;
+    this.exact = exact;
+    this.log = log;
     this.threads = log?.threads ?? threads;
-    this.arena = new Arena(workspaceBytes + poolBytes(threads), workspaceBytes >= WORKSPACE_BYTES);
+    this.arena = new Arena(
+      workspaceBytes + 4 * ARGS_BYTES + threads * SCRATCH_BYTES,
+      workspaceBytes >= WORKSPACE_BYTES,
+    );
     this.tableCache = { memory: this.arena.allocate(workspaceBytes / 8), tables: [] };
     this.workspace = this.arena.allocate(workspaceBytes - this.tableCache.memory.length);
     this.result = Tensor.allocate(this.arena, 1, 1);
-    this.pool = new Pool(this.arena, kernels, options);
-    this.args = this.pool.args;
+    const memory = allocateQueue(this.arena, kernels.entry, threads);
+    const scratch = (): number => this.arena.allocate(SCRATCH_BYTES).address;
+    this.args = new Args(memory.args.bytes, this);
+    this.queue = new JobQueue(memory, scratch());
+    this.threadCount = new AdaptiveThreadCount(threads);
+    system().preferSpeed?.();
+    this.helpers = range(threads - 1).map((i) =>
+      startHelper("pool", { ...memory, number: i + 1, scratch: scratch(), cpus } satisfies PoolSetup),
+    );
+    for (const { done } of this.helpers) void done.then(() => this.queue.reportDeath());
+  }
+
+  async ready(): Promise<void> {
+    await Promise.all(this.helpers.map((helper) => helper.ready));
   }
 
   /** The copy shares the pool and all memory with this dispatcher. */
@@ -72,27 +103,48 @@ export class Dispatcher implements AsyncDisposable {
     });
   }
 
-  /** Runs a kernel on what `args` holds. */
+  /** Runs a kernel on what `args` holds, after all earlier jobs. */
   run(kernel: KernelName, tasks: number): void {
-    this.pool.launch(kernel, tasks, this.options.phase);
-    if (!this.options.isAsync) this.pool.finish();
+    const { queue, log, options } = this;
+    const address = this.kernels.addresses[kernel];
+    const phase = options.phase ?? this.phases.getOrInsertComputed(kernel, phaseOf);
+    const bytes = this.args.seal();
+    if (tasks === 0) return;
+    if (log) log.record(kernel, phase, tasks, (task) => queue.runTask(address, task));
+    else if ((tasks === 1 || this.threadCount.active === 1) && queue.isEmpty)
+      queue.runInline(address, tasks, PHASES.indexOf(phase));
+    else {
+      if (!queue.hasRoomFor(bytes)) this.finish();
+      queue.add(address, bytes, tasks, PHASES.indexOf(phase));
+    }
+    if (!options.isAsync) this.finish();
   }
 
   finish(): void {
-    this.pool.finish();
+    this.log?.waitForJobs();
+    this.queue.finish(this.threadCount);
+    if (this.queue.hasDeadThread) for (const helper of this.helpers) helper.assertAlive();
   }
 
   awaitDisk(wait: () => void, isNearlyOver: boolean = false): void {
-    this.pool.awaitDisk(wait, isNearlyOver);
+    this.finish();
+    const started = performance.now();
+    this.queue.setParked(!isNearlyOver);
+    wait();
+    const waited = performance.now() - started;
+    this.queue.phaseTimes[PHASES.indexOf("disk")] += waited;
+    this.log?.skip(waited);
   }
 
   /** The seconds spent in each phase since the start. */
   seconds(): Record<Phase, number> {
-    return this.pool.seconds();
+    const entries = PHASES.map((phase, i) => [phase, this.queue.phaseTimes[i] / 1000]);
+    return Object.fromEntries(entries);
   }
 
   async close(): Promise<void> {
-    await this.pool.close();
+    this.queue.stop();
+    await Promise.all(this.helpers.map((helper) => helper.done));
     this.arena.release();
   }
 

@@ -6,8 +6,9 @@
 // to read after taking one.
 
 import { CFunction, type Pointer } from "bun:ffi";
+import { KIB, roundUp } from "../../util/units.ts";
 import { sharedClock } from "../../util/workers.ts";
-import type { Arena } from "../memory.ts";
+import type { Arena, Block } from "../memory.ts";
 import { PHASES } from "./phases.ts";
 import { type AdaptiveThreadCount, stallMilliseconds } from "./thread-count.ts";
 
@@ -51,6 +52,8 @@ const TASKS = 2;
 const PHASE = 3;
 const JOB_FIELDS = 4;
 const MAX_JOBS = 128;
+/** The most that one job's arguments take. Twice as much follows them, for a copy of each queued job's. */
+export const ARGS_BYTES = 64 * KIB;
 /** A count of active threads that leaves none waiting. */
 const ALL_THREADS = 2 ** 30;
 
@@ -65,6 +68,8 @@ interface QueueMemory {
   control: Int32Array;
   jobs: Float64Array;
   times: Float64Array;
+  /** The arguments that are being written, and then the copies. */
+  args: Pick<Block, "bytes" | "address">;
   /** The address of `waste_call`. */
   entry: number;
 }
@@ -81,7 +86,9 @@ export function allocateQueue(arena: Arena, entry: number, threads: number): Que
   const doubles = (count: number): Float64Array => arena.allocate(8 * count, 128).doubles();
   control[ACTIVE_THREADS] = threads;
   control[CURRENT_JOB] = -1;
-  return { control, entry, jobs: doubles(MAX_JOBS * JOB_FIELDS), times: doubles(FIRST_PHASE + PHASES.length) };
+  const { bytes, address } = arena.allocate(3 * ARGS_BYTES);
+  const args = { bytes, address };
+  return { control, entry, args, jobs: doubles(MAX_JOBS * JOB_FIELDS), times: doubles(FIRST_PHASE + PHASES.length) };
 }
 
 export class JobQueue {
@@ -91,18 +98,21 @@ export class JobQueue {
   private readonly control: Int32Array;
   private readonly jobs: Float64Array;
   private readonly times: Float64Array;
+  private readonly args: QueueMemory["args"];
   private hasTicket = false;
-  /** On the main thread, the jobs that were added since the last `finish`. */
+  /** On the main thread, the jobs that were added since the last `finish`, and where their arguments end. */
   private added = 0;
+  private argsEnd = ARGS_BYTES;
 
   constructor(
-    { control, jobs, times, entry }: QueueMemory,
+    { control, jobs, times, args, entry }: QueueMemory,
     private readonly scratch: number,
   ) {
     this.call = CFunction({ ptr: entry as Pointer, args: ["ptr", "ptr", "i32", "ptr"], returns: "void" }) as never;
     this.control = control;
     this.jobs = jobs;
     this.times = times;
+    this.args = args;
     this.phaseTimes = times.subarray(FIRST_PHASE);
   }
 
@@ -110,35 +120,36 @@ export class JobQueue {
     return Atomics.load(this.control, PENDING_JOBS) === 0;
   }
 
-  get isFull(): boolean {
-    return this.added === MAX_JOBS;
+  hasRoomFor(argsBytes: number): boolean {
+    return this.added < MAX_JOBS && this.argsEnd + argsBytes <= this.args.bytes.length;
   }
 
   get hasDeadThread(): boolean {
-    return Atomics.load(this.control, THREAD_DIED) !== 0;
+    return Atomics.load(this.control, THREAD_DIED) !== 0 && !Atomics.load(this.control, STOPPED);
   }
 
-  runTask(kernel: number, args: number, task: number): void {
-    this.call(kernel, args, task, this.scratch);
+  runTask(kernel: number, task: number): void {
+    this.call(kernel, this.args.address, task, this.scratch);
   }
 
   /** Runs a whole job on the main thread. The queue must be empty. */
-  runInline(kernel: number, args: number, tasks: number, phase: number): void {
+  runInline(kernel: number, tasks: number, phase: number): void {
     const started = performance.now();
-    for (let task = 0; task < tasks; task++) this.runTask(kernel, args, task);
+    for (let task = 0; task < tasks; task++) this.runTask(kernel, task);
     const spent = performance.now() - started;
     this.phaseTimes[phase] += spent;
     this.times[SPENT] += spent;
   }
 
-  /** The job's arguments must stay as they are until `finish`. */
-  add(kernel: number, args: number, tasks: number, phase: number): void {
+  add(kernel: number, argsBytes: number, tasks: number, phase: number): void {
     const { control, jobs } = this;
     const job = JOB_FIELDS * this.added++;
     jobs[job + KERNEL] = kernel;
-    jobs[job + ARGS] = args;
+    jobs[job + ARGS] = this.args.address + this.argsEnd;
     jobs[job + TASKS] = tasks;
     jobs[job + PHASE] = phase;
+    this.args.bytes.copyWithin(this.argsEnd, 0, argsBytes);
+    this.argsEnd += roundUp(argsBytes, 64);
     if (control[PARKED]) Atomics.store(control, PARKED, 0);
     if (Atomics.add(control, PENDING_JOBS, 1) === 0) this.beginNext(sharedClock(), 0);
   }
@@ -151,6 +162,7 @@ export class JobQueue {
       else this.sleepUntilJobEnds();
     }
     this.added = 0;
+    this.argsEnd = ARGS_BYTES;
     control[CURRENT_JOB] = -1;
     threadCount.observe(times[SPENT], times[STALLED]);
     times[SPENT] = times[STALLED] = 0;

@@ -7,7 +7,7 @@ import type { Builder } from "../../builder.ts";
 import type { Drafted, Span } from "../../network.ts";
 
 /**
- * Cuts the spans at their sequences' stops, before their drafts, and after `most` tokens. The caller advances `slot` over
+ * Cuts the spans at their sequences' checkpoints, before their drafts, and after `most` tokens. The caller advances `slot` over
  * each in turn.
  */
 export function* stretches(
@@ -19,12 +19,12 @@ export function* stretches(
   for (const { state, row, tokens, position } of spans) {
     const certain = Math.min(position + tokens, state.drafted?.position ?? Number.POSITIVE_INFINITY);
     for (let at = position; at < certain; ) {
-      const next = state.stops.findIndex((stop) => stop > at);
-      const end = Math.min(certain, at + most, state.stops[next] ?? Number.POSITIVE_INFINITY);
+      const next = state.checkpoints.findIndex((checkpoint) => checkpoint > at);
+      const end = Math.min(certain, at + most, state.checkpoints[next] ?? Number.POSITIVE_INFINITY);
       yield { state, row: row + at - position, tokens: end - at, position: at };
-      for (let index = next; state.stops[index] === end; index++) {
+      for (let index = next; state.checkpoints[index] === end; index++) {
         backend.finish();
-        state.onStop(index, slot);
+        state.onCheckpoint(index, slot);
       }
       at = end;
     }

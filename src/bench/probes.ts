@@ -33,22 +33,17 @@ export async function memoryBandwidth(
   const { available, resident } = machineRam();
   const room = Math.min(available / 4, (budget - resident) / 2);
   const bytes = clamp(Math.floor(room / MIB) * MIB, 16 * MIB, GIB);
-  const arena = new Arena(bytes, true);
+  using arena = new Arena(bytes, true);
   const block = arena.allocate(bytes, PAGE);
-  const cpu = await Compute.start(loadKernels(), { threads, cpus, exact: true });
-  try {
-    block.bytes.fill(0x3c);
-    let best = 0;
-    for (const [streams, ahead] of range(3).flatMap(() => PATTERNS)) {
-      const started = performance.now();
-      scan(cpu, block, streams, ahead);
-      best = Math.max(best, (1000 * bytes) / (performance.now() - started));
-    }
-    return best;
-  } finally {
-    await cpu.close();
-    arena.release();
+  await using cpu = await Compute.start(loadKernels(), { threads, cpus, exact: true });
+  block.bytes.fill(0x3c);
+  let best = 0;
+  for (const [streams, ahead] of range(3).flatMap(() => PATTERNS)) {
+    const started = performance.now();
+    scan(cpu, block, streams, ahead);
+    best = Math.max(best, (1000 * bytes) / (performance.now() - started));
   }
+  return best;
 }
 
 export interface DiskRate {
@@ -69,7 +64,7 @@ export type DriveFiles = (string | undefined)[];
 /** Reads random records through the engine's readers, from the first drive and its mirrors together. */
 export async function diskRate(paths: DriveFiles[], recordBytes: number): Promise<DiskRate> {
   await using open = new AsyncDisposableStack();
-  const arena = open.adopt(new Arena(PROBE_BUFFERS * (recordBytes + PAGE), true), (arena) => arena.release());
+  const arena = open.use(new Arena(PROBE_BUFFERS * (recordBytes + PAGE), true));
   const buffers = range(PROBE_BUFFERS).map(() => arena.allocate(recordBytes, PAGE));
   for (const { bytes } of buffers) bytes.fill(1);
   const own = paths[0].flatMap((path) => path ?? []);

@@ -36,13 +36,13 @@ export interface Family {
   architectures: RegExp;
   /** Each is applied in turn. */
   renames?: Rename[];
-  /** `source` names the config, for errors. */
-  define(config: Config, b: Builder, source: string): Definition;
+  define(config: Config, b: Builder): Definition;
 }
 
 export class Builder {
   constructor(
     readonly declared: Declarations = {
+      source: "",
       weights: [],
       banks: [],
       experts: { count: 0, perToken: 0, inner: 0, outer: 0 },
@@ -58,6 +58,10 @@ export class Builder {
     /** The scratch that this sublayer has taken so far. */
     private readonly taken: { width: number } = { width: 0 },
   ) {}
+
+  get source(): string {
+    return this.declared.source;
+  }
 
   /** A builder whose names start with `name`. */
   scope(name: string): Builder {

@@ -147,10 +147,10 @@ export interface Definition {
   towerKeys?: { vision_config: Config; media_placeholder_token_id: unknown };
   /** Raise it when a family's results are corrected, so that its earlier snapshots and saved states are not reused. */
   arithmeticVersion?: number;
-  /** What the manifest stores. It defines the same model again. */
-  storedConfig: Config;
+  /** The config that the manifest stores, if it is not the one that was given. It defines the same model again. */
+  storedConfig?: Config;
   /** Whether the C engine computes this model correctly, so that format version 0 may hold it. */
-  fitsVersion0: boolean;
+  fitsVersion0?: boolean;
 }
 
 /** A role decides the formats that a weight may take. `gain` and `floats` are always F32, and `floats` may be zero. */
@@ -186,6 +186,8 @@ export interface CacheShape {
 }
 
 export interface Declarations {
+  /** Names the config in errors. */
+  source: string;
   weights: Weight[];
   /** For each layer with routed experts, in order. */
   banks: { layer: number; sources: ExpertSource[] }[];
@@ -208,6 +210,7 @@ export interface Declarations {
 export type Rename = [pattern: RegExp, replacement: string | string[]];
 
 export interface Network extends Definition, Declarations {
+  storedConfig: Config;
   renames?: Rename[];
   /** Tokens that end a reply. */
   endTokens: number[];

@@ -75,7 +75,7 @@ export class Block {
 }
 
 /** Blocks start as zeros, and pages that are never touched cost nothing. */
-export class Arena {
+export class Arena implements Disposable {
   private slabs: Block[] = [];
   private used = 0;
 
@@ -106,6 +106,10 @@ export class Arena {
       slab.discard();
     }
     this.slabs = [];
+  }
+
+  [Symbol.dispose](): void {
+    this.release();
   }
 
   private addSlab(length: number): Block {

@@ -3,7 +3,7 @@ import os from "node:os";
 import path from "node:path";
 import { Engine } from "../../src/engine/engine.ts";
 import { convert, ModelFiles } from "../../src/index.ts";
-import { linkLibrary } from "../../src/native/build/link.ts";
+import { linkTier } from "../../src/native/build/link.ts";
 import { loadKernels, usableTiers } from "../../src/native/kernels.ts";
 import { Random } from "../../src/util/random.ts";
 import { writeCheckpoint } from "./checkpoints.ts";
@@ -19,8 +19,8 @@ export const HAS_SPARSE_FILES = process.platform !== "win32";
 export const TIERS = (process.env.WASTE_TEST_TIERS?.split(",") ?? usableTiers()).map((tier) => loadKernels(tier));
 const sanitized = process.env.WASTE_TEST_LIBRARIES?.split(",");
 if (sanitized)
-  TIERS.splice(0, TIERS.length, ...sanitized.map((file) => linkLibrary(`sanitized ${path.parse(file).name}`, file)));
-const emulated = (tier) => linkLibrary(`emulated ${tier}`, path.join(process.env.WASTE_EMULATED_AVX512, `${tier}.so`));
+  TIERS.splice(0, TIERS.length, ...sanitized.map((file) => linkTier(`sanitized ${path.parse(file).name}`, file)));
+const emulated = (tier) => linkTier(`emulated ${tier}`, path.join(process.env.WASTE_EMULATED_AVX512, `${tier}.so`));
 if (process.env.WASTE_EMULATED_AVX512) TIERS.unshift(emulated("avx512"));
 /** The tier that differs from avx2 in the paired lookups alone, if it can be tested here. */
 export const AVX512BW = process.env.WASTE_EMULATED_AVX512

@@ -9,7 +9,7 @@ import { restoreFirstPositions } from "../../models/forward/first-position.ts";
 import type { Layer, Moe, Network, Weight } from "../../models/network.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Matrix } from "../../native/formats/matrix.ts";
-import { Staging } from "../../native/memory.ts";
+import { Arena, Staging } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
 import type { Feedback } from "../../native/ops/statistics.ts";
 import { range } from "../../util/units.ts";
@@ -95,8 +95,8 @@ export class Calibrator implements LayerConverter, Disposable {
 
   async convert(index: number, tasks: PartWork[]): Promise<void> {
     const { pipeline, walk, pending } = this;
-    using weights = new LayerWeights(pipeline.tools.encoder.transcoder, pipeline.tools.writer);
-    this.weights = weights;
+    using arena = new Arena();
+    this.weights = new LayerWeights(arena, pipeline.tools.encoder.transcoder, pipeline.tools.writer);
     [this.stored, this.published] = [this.define(), this.define()];
     if (index === 0) this.embed();
     await this.load(index, tasks);
@@ -192,7 +192,8 @@ export class Calibrator implements LayerConverter, Disposable {
   private async writeUsedBy(layer: Layer, half: LayerHalf): Promise<void> {
     const { pending, moments, walk } = this;
     if (pending.size === 0) return;
-    using recorder = new InputRecorder(walk.rows);
+    using arena = new Arena();
+    const recorder = new InputRecorder(arena, walk.rows);
     await walk.dryRun(this.cpu.with({ onMatmul: (w, x) => pending.has(w) && recorder.record(w, x) }), layer, half);
     for (const { matrices, x } of recorder.inputs) {
       const feedback = moments.fit(x, walk.samples, TRUNK_RANK).feedback();

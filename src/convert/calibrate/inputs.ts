@@ -1,7 +1,7 @@
 // Records the activations that some matrices are multiplied with.
 
 import type { Matrix } from "../../native/formats/matrix.ts";
-import { Arena } from "../../native/memory.ts";
+import type { Arena } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";
 
 /** Matrices that have the same input, and the rows of that input so far. */
@@ -11,14 +11,16 @@ interface Input {
   rows: number;
 }
 
-export class InputRecorder implements Disposable {
+export class InputRecorder {
   /** In the order of first use. */
   readonly inputs: Input[] = [];
-  private readonly arena = new Arena();
   private last: { x: Tensor; input: Input } | undefined;
 
   /** Each matrix will be given this many rows in all. */
-  constructor(private readonly rows: number) {}
+  constructor(
+    private readonly arena: Arena,
+    private readonly rows: number,
+  ) {}
 
   record(w: Matrix, x: Tensor): void {
     let input = this.inputs.find(({ matrices }) => matrices.includes(w));
@@ -32,9 +34,5 @@ export class InputRecorder implements Disposable {
     // Where each head has an input of its own, the heads take turns.
     for (let row = 0; row < x.rows; row++)
       input.x.row(input.rows++).set(x.columns((row * w.cols) % x.cols, w.cols).row(row));
-  }
-
-  [Symbol.dispose](): void {
-    this.arena.release();
   }
 }

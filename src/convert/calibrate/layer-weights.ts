@@ -6,16 +6,15 @@ import { isAlwaysFloats } from "../../models/builder.ts";
 import type { Weight } from "../../models/network.ts";
 import { matrixBytes } from "../../native/formats/formats.ts";
 import type { Matrix } from "../../native/formats/matrix.ts";
-import { Arena } from "../../native/memory.ts";
+import type { Arena } from "../../native/memory.ts";
 import { entryBytes, matrixShape } from "../../tensors/stored-model.ts";
 import type { Transcoder } from "../encode/transcoder.ts";
 import type { TensorPart } from "../job/parts.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 
-export class LayerWeights implements Disposable {
-  private readonly arena = new Arena();
-
+export class LayerWeights {
   constructor(
+    private readonly arena: Arena,
     private readonly transcoder: Transcoder,
     private readonly writer: ContainerWriter,
   ) {}
@@ -59,9 +58,5 @@ export class LayerWeights implements Disposable {
     this.writer.readInto(TRUNK_FILE, data.bytes, entry.offset + from * each.data);
     this.writer.readInto(TRUNK_FILE, scales.bytes, entry.scaleOffset + from * each.scales);
     return matrix.bind({ format: entry.format }, data, scales);
-  }
-
-  [Symbol.dispose](): void {
-    this.arena.release();
   }
 }

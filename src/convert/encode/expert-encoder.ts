@@ -11,7 +11,7 @@ import { EXPERT_KINDS, type Expert, type ExpertKind } from "../../tensors/stored
 import { MIB } from "../../util/units.ts";
 import type { RawRows } from "../source/checkpoint.ts";
 import { gaussianBooks } from "./gaussian-books.ts";
-import { Trainer } from "./training.ts";
+import { trainBooks } from "./training.ts";
 import { Transcoder } from "./transcoder.ts";
 
 /**
@@ -30,7 +30,6 @@ export const TRAINING_EXPERTS = 8;
 
 export class ExpertEncoder implements Disposable {
   readonly transcoder: Transcoder;
-  private readonly trainer: Trainer;
   private readonly arena: Arena;
   /** The record that is being made, without its header. */
   readonly block: Block;
@@ -47,7 +46,6 @@ export class ExpertEncoder implements Disposable {
     private readonly fitsBooks: boolean = true,
   ) {
     this.transcoder = new Transcoder(cpu);
-    this.trainer = new Trainer(cpu, record, kind, EFFORTS[effort][kind]);
     this.arena = new Arena(record.bytes + MIB);
     this.block = this.arena.allocate(record.bytes);
   }
@@ -61,9 +59,11 @@ export class ExpertEncoder implements Disposable {
   train(experts: RawRows[][], count: number, bank: number): BankBooks {
     if (this.record.encoding.format !== "RVQ") return [];
     return EXPERT_KINDS.map((_, kind) => {
-      if (!this.fitsBooks) return gaussianBooks(this.record, this.kind);
+      const start = gaussianBooks(this.record, this.kind);
+      if (!this.fitsBooks) return start;
       const matrices = experts.map((expert) => () => this.transcoder.decode(expert[kind]));
-      return this.trainer.train(matrices, count, bank * EXPERT_KINDS.length + kind);
+      const beam = EFFORTS[this.effort][this.kind];
+      return trainBooks(this.transcoder.cpu, start, matrices, count, beam, bank * EXPERT_KINDS.length + kind);
     });
   }
 

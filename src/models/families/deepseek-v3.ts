@@ -19,17 +19,15 @@ export const deepSeekV3: Family = {
   title: "DeepSeek-V3, Kimi K2",
   architectures: /^DeepseekV3ForCausalLM$/,
 
-  define(config, b, source) {
-    const c = parseConfig(schemaFor(config), config, source);
-    const rope = new Rope(c.qk_rope_head_dim, c, source);
-    const attention = { ...mlaOf(c, source), rotation: { rope, isInterleaved: c.rope_interleave } };
+  define(config, b) {
+    const c = parseConfig(schemaFor(config), config, b.source);
+    const rope = new Rope(c.qk_rope_head_dim, c, b.source);
+    const attention = { ...mlaOf(c, b.source), rotation: { rope, isInterleaved: c.rope_interleave } };
     const stack = plainStack(b, c, {
       name: config.model_type === "kimi_k2" ? "kimi-k2" : "deepseek-v3",
-      config,
-      source,
       rope,
       attention: (b) => mla(b, attention),
-      feedForward: feedForwardOf(c, SILU, source),
+      feedForward: feedForwardOf(c, SILU, b.source),
     });
     return { ...stack, unused: draftHeads(c, c.num_nextn_predict_layers) };
   },

@@ -32,22 +32,20 @@ function define(name: string, usual: Defaults): Family["define"] {
     rms_norm_eps: epsilon.default(usual.eps),
     layer_types: z.array(z.enum(["indexed_attention", "deepseek_sparse_attention"])).optional(),
   });
-  return (config, b, source) => {
-    const c = parseConfig(schema, config, source);
-    refuse(source, { "an index_head_dim under qk_rope_head_dim": c.index_head_dim < c.qk_rope_head_dim });
-    const rope = new Rope(c.qk_rope_head_dim, c, source);
+  return (config, b) => {
+    const c = parseConfig(schema, config, b.source);
+    refuse(b.source, { "an index_head_dim under qk_rope_head_dim": c.index_head_dim < c.qk_rope_head_dim });
+    const rope = new Rope(c.qk_rope_head_dim, c, b.source);
     const eps = usual.latentNormsFollowConfig ? c.rms_norm_eps : undefined;
-    const attention = { ...mlaOf(c, source), eps, rotation: { rope, isInterleaved: c.rope_interleave } };
+    const attention = { ...mlaOf(c, b.source), eps, rotation: { rope, isInterleaved: c.rope_interleave } };
     const rotation = { rope, layout: { width: c.index_head_dim, from: 0, isInterleaved: c.indexer_rope_interleave } };
     const topK = { keep: c.index_topk, every: 1, listsPositions: false };
-    const indexerOf = sharedIndexers(b, c, { topK, rotation, keys: positionKeys }, source);
+    const indexerOf = sharedIndexers(b, c, { topK, rotation, keys: positionKeys });
     const stack = plainStack(b, c, {
       name,
-      config,
-      source,
       rope,
       attention: (b, index) => mla(b, { ...attention, indexer: indexerOf(b, index) }),
-      feedForward: feedForwardOf(c, SILU, source),
+      feedForward: feedForwardOf(c, SILU, b.source),
     });
     const arithmeticVersion = usual.latentNormsFollowConfig ? 2 : undefined;
     return { ...stack, arithmeticVersion, unused: draftHeads(c, c.num_nextn_predict_layers) };

@@ -149,12 +149,12 @@ export const deepSeekV4: Family = {
     [/\.indexer\.q_b_proj\./, ".indexer.wq_b."],
   ],
 
-  define(config, b, source) {
-    const c = parseConfig(schema, config, source);
+  define(config, b) {
+    const c = parseConfig(schema, config, b.source);
     const { layer_types, mlp_layer_types, compress_ratios } = c;
-    checkLayerLists(source, c.num_hidden_layers, { layer_types, mlp_layer_types, compress_ratios });
-    const ropes = ropesOf(config, c, source);
-    refuse(source, {
+    checkLayerLists(b.source, c.num_hidden_layers, { layer_types, mlp_layer_types, compress_ratios });
+    const ropes = ropesOf(config, c, b.source);
+    refuse(b.source, {
       attention_bias: c.attention_bias,
       mlp_bias: c.mlp_bias,
       "an o_groups that does not divide the heads' width": (c.num_attention_heads * c.head_dim) % c.o_groups,
@@ -168,8 +168,6 @@ export const deepSeekV4: Family = {
         feedForward: feedForwardOf(c),
       }),
       unused: ["mtp."],
-      storedConfig: config,
-      fitsVersion0: false,
     };
   },
 };

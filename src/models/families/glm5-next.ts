@@ -67,11 +67,11 @@ export const glm5Next: Family = {
     [/\.self_attn\.conv1d\./, ["q", "k", "v"].map((part) => `.self_attn.${part}_conv1d.`)],
   ],
 
-  define(release, b, source) {
+  define(release, b) {
     const config = textConfig(release);
-    const c = parseConfig(schema, { ...config, ...linearKeys(config) }, source);
-    checkLayerLists(source, c.num_hidden_layers, { layer_types: c.layer_types });
-    refuse(source, {
+    const c = parseConfig(schema, { ...config, ...linearKeys(config) }, b.source);
+    checkLayerLists(b.source, c.num_hidden_layers, { layer_types: c.layer_types });
+    refuse(b.source, {
       attention_bias: c.attention_bias,
       "an index_kpool that does not divide index_topk": c.index_topk % c.index_kpool,
     });
@@ -85,9 +85,9 @@ export const glm5Next: Family = {
       bound: c.linear_lower_bound,
       fullRankGate: false,
     };
-    const latent = { ...mlaOf(c, source), eps };
+    const latent = { ...mlaOf(c, b.source), eps };
     const topK = { keep: c.index_topk / c.index_kpool, every: c.index_kpool, listsPositions: true };
-    const indexerOf = sharedIndexers(b, c, { topK, keys: pooledKeys }, source);
+    const indexerOf = sharedIndexers(b, c, { topK, keys: pooledKeys });
     const isLinear = (index: number): boolean =>
       c.layer_types ? c.layer_types[index] === "linear_attention" : index % 4 !== 3;
     return {
@@ -96,11 +96,10 @@ export const glm5Next: Family = {
       ...stack(b, c, hyperConnections(b, c, "mean"), {
         attention: (b, index) =>
           isLinear(index) ? kda(b, linear) : mla(b, { ...latent, indexer: indexerOf(b, index) }),
-        feedForward: feedForwardOf(c, { clamp: c.swiglu_limit }, source),
+        feedForward: feedForwardOf(c, { clamp: c.swiglu_limit }, b.source),
       }),
       unused: ["model.visual.", ...draftHeads(c, c.num_nextn_predict_layers)],
       storedConfig: config,
-      fitsVersion0: false,
     };
   },
 };

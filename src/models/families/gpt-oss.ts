@@ -69,15 +69,13 @@ export const gptOss: Family = {
     [/_proj_scales$/, "_proj.weight_scale"],
   ],
 
-  define(config, b, source) {
-    const c = parseConfig(schema, { ...config, rope_parameters: config.rope_parameters ?? USUAL_ROPE }, source);
-    checkLayerLists(source, c.num_hidden_layers, { layer_types: c.layer_types });
+  define(config, b) {
+    const c = parseConfig(schema, { ...config, rope_parameters: config.rope_parameters ?? USUAL_ROPE }, b.source);
+    checkLayerLists(b.source, c.num_hidden_layers, { layer_types: c.layer_types });
     const slides = (index: number): boolean =>
       c.layer_types ? c.layer_types[index] === "sliding_attention" : index % 2 === 0;
     const stack = gqaStack(b, c, {
       name: "gpt-oss",
-      config,
-      source,
       hasSinks: true,
       attention: (b, index, usual) => gqa(b, { ...usual, window: slides(index) ? c.sliding_window : undefined }),
       feedForward: (b) => ({ moe: experts(b.scope("mlp"), c) }),

@@ -10,23 +10,21 @@ import { gqaSchema, gqaStack } from "../stacks/gqa-stack.ts";
 
 const factor = z.number().gt(0).default(1);
 
-const schema = gqaSchema
-  .extend({
-    num_local_experts: expertCount.default(8),
-    num_experts_per_tok: expertCount.default(2),
-    embedding_multiplier: factor,
-    attention_multiplier: factor,
-    residual_multiplier: factor,
-    logits_scaling: factor,
-  })
-  .refine((c) => c.num_experts_per_tok <= c.num_local_experts, "num_experts_per_tok is over num_local_experts");
+const schema = gqaSchema.extend({
+  num_local_experts: expertCount.default(8),
+  num_experts_per_tok: expertCount.default(2),
+  embedding_multiplier: factor,
+  attention_multiplier: factor,
+  residual_multiplier: factor,
+  logits_scaling: factor,
+});
 
 export const graniteMoe: Family = {
   title: "Granite MoE",
   architectures: /^GraniteMoeForCausalLM$/,
 
-  define(config, b, source) {
-    const c = parseConfig(schema, config, source);
+  define(config, b) {
+    const c = parseConfig(schema, config, b.source);
     const shape = {
       count: c.num_local_experts,
       perToken: c.num_experts_per_tok,
@@ -36,8 +34,6 @@ export const graniteMoe: Family = {
     const stack = gqaStack(b, c, {
       name: "granite-moe",
       residualFactor: c.residual_multiplier,
-      config,
-      source,
       attentionScale: c.attention_multiplier,
       feedForward(layer) {
         const b = layer.scope("block_sparse_moe");
@@ -51,9 +47,6 @@ export const graniteMoe: Family = {
         return { moe: moe(b, { shape, sources, activation: SILU, route }) };
       },
     });
-    return {
-      ...stack,
-      scales: { embedding: c.embedding_multiplier, logits: 1 / c.logits_scaling },
-    };
+    return { ...stack, scales: { embedding: c.embedding_multiplier, logits: 1 / c.logits_scaling } };
   },
 };

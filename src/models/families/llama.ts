@@ -11,9 +11,9 @@ export const llama: Family = {
   title: "Llama",
   architectures: /^LlamaForCausalLM$/,
 
-  define(config, b, source) {
-    const c = parseConfig(schema, config, source);
-    const { slices, feedForward } = denseAsExperts(b, c, source);
-    return gqaStack(b, c, { name: "llama", config: { ...config, mlp_slices: slices }, source, feedForward });
+  define(config, b) {
+    const c = parseConfig(schema, config, b.source);
+    const { slices, feedForward } = denseAsExperts(b, c);
+    return { ...gqaStack(b, c, { name: "llama", feedForward }), storedConfig: { ...config, mlp_slices: slices } };
   },
 };

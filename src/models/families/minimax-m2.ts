@@ -30,8 +30,8 @@ export const miniMaxM2: Family = {
   architectures: /^MiniMaxM2ForCausalLM$/,
   renames: [[/\.block_sparse_moe\./, ".mlp."], [/\.mlp\.e_score/, ".mlp.gate.e_score"], ...NUMBERED_MATRICES],
 
-  define(config, b, source) {
-    const c = parseConfig(schema, config, source);
+  define(config, b) {
+    const c = parseConfig(schema, config, b.source);
     const shape = {
       count: c.num_local_experts,
       perToken: c.num_experts_per_tok,
@@ -40,8 +40,6 @@ export const miniMaxM2: Family = {
     };
     const stack = gqaStack(b, c, {
       name: "minimax-m2",
-      config,
-      source,
       norms: "all",
       rotaryShare: Math.min(1, (c.rotary_dim ?? c.head_dim) / c.head_dim),
       feedForward: (b) => ({

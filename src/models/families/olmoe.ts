@@ -16,13 +16,11 @@ export const olmoe: Family = {
   title: "OLMoE",
   architectures: /^OlmoeForCausalLM$/,
 
-  define(config, b, source) {
-    const c = parseConfig(schema, config, source);
-    refuse(source, { clip_qkv: c.clip_qkv });
+  define(config, b) {
+    const c = parseConfig(schema, config, b.source);
+    refuse(b.source, { clip_qkv: c.clip_qkv });
     return gqaStack(b, c, {
       name: "olmoe",
-      config,
-      source,
       norms: "all",
       feedForward: (b) => ({ moe: softmaxMoe(b.scope("mlp"), c, c.intermediate_size, c.hidden_size) }),
     });

@@ -38,11 +38,11 @@ export const qwen35Moe: Family = {
     [/\.linear_attn\./, ".self_attn."],
   ],
 
-  define(release, b, source) {
+  define(release, b) {
     const config = textConfig(release);
-    const c = parseConfig(schema, config, source);
-    checkLayerLists(source, c.num_hidden_layers, { layer_types: c.layer_types });
-    refuse(source, {
+    const c = parseConfig(schema, config, b.source);
+    checkLayerLists(b.source, c.num_hidden_layers, { layer_types: c.layer_types });
+    refuse(b.source, {
       mlp_only_layers: c.mlp_only_layers.length,
       "a linear_num_key_heads that does not divide linear_num_value_heads":
         c.linear_num_value_heads % c.linear_num_key_heads,
@@ -61,8 +61,6 @@ export const qwen35Moe: Family = {
       c.layer_types ? c.layer_types[index] === "full_attention" : (index + 1) % c.full_attention_interval === 0;
     const stack = gqaStack(b, c, {
       name: "qwen3.5-moe",
-      config,
-      source,
       normStyle: { eps, isCentred: true },
       norms: "head",
       isGated: true,
@@ -77,6 +75,6 @@ export const qwen35Moe: Family = {
         };
       },
     });
-    return { ...stack, unused: ["model.visual.", "mtp."] };
+    return { ...stack, storedConfig: config, unused: ["model.visual.", "mtp."] };
   },
 };

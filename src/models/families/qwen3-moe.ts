@@ -20,13 +20,11 @@ export const qwen3Moe: Family = {
   title: "Qwen3-MoE",
   architectures: /^Qwen3MoeForCausalLM$/,
 
-  define(config, b, source) {
-    const c = parseConfig(schema, config, source);
-    refuse(source, { use_sliding_window: c.use_sliding_window });
+  define(config, b) {
+    const c = parseConfig(schema, config, b.source);
+    refuse(b.source, { use_sliding_window: c.use_sliding_window });
     return gqaStack(b, c, {
       name: "qwen3-moe",
-      config,
-      source,
       norms: "head",
       feedForward(layer, index) {
         const b = layer.scope("mlp");

@@ -16,16 +16,11 @@ export const qwen3: Family = {
   title: "Qwen3",
   architectures: /^Qwen3ForCausalLM$/,
 
-  define(config, b, source) {
-    const c = parseConfig(schema, config, source);
-    refuse(source, { use_sliding_window: c.use_sliding_window });
-    const { slices, feedForward } = denseAsExperts(b, c, source);
-    return gqaStack(b, c, {
-      name: "qwen3",
-      config: { ...config, mlp_slices: slices },
-      source,
-      norms: "head",
-      feedForward,
-    });
+  define(config, b) {
+    const c = parseConfig(schema, config, b.source);
+    refuse(b.source, { use_sliding_window: c.use_sliding_window });
+    const { slices, feedForward } = denseAsExperts(b, c);
+    const stack = gqaStack(b, c, { name: "qwen3", norms: "head", feedForward });
+    return { ...stack, storedConfig: { ...config, mlp_slices: slices } };
   },
 };

@@ -4,8 +4,7 @@ import type { Config } from "../../container/manifest.ts";
 import { MAX_COLS } from "../../native/formats/matrix.ts";
 import { WasteError } from "../../util/errors.ts";
 import { product, sum } from "../../util/units.ts";
-import type { Family } from "../builder.ts";
-import { Builder } from "../builder.ts";
+import { Builder, type Family } from "../builder.ts";
 import { refuse } from "../config.ts";
 import type { Network, Weight } from "../network.ts";
 import { deepSeekV3 } from "./deepseek-v3.ts";
@@ -65,9 +64,9 @@ function familyOf(config: Config, source: string): Family {
 
 export function defineNetwork(config: Config, source: string, expertsPerToken?: number): Network {
   const b = new Builder();
-  b.declared.fewerExperts = expertsPerToken;
+  Object.assign(b.declared, { source, fewerExperts: expertsPerToken });
   const { define, renames } = familyOf(config, source);
-  const definition = define(config, b, source);
+  const definition = { storedConfig: config, ...define(config, b) };
   const { weights, experts } = b.declared;
   const { quant_method: method = "fp8" } = Object(
     config.quantization_config ?? definition.storedConfig.quantization_config,

@@ -73,7 +73,7 @@ export function fusedExperts(
         };
 }
 
-/** The names that most families publish, and the stacks that transformers holds them in. */
+/** The two usual layouts of experts: separate, as most families publish them, and fused, as transformers saves them. */
 export const usualExperts = (b: Builder, shape: ExpertShape): ExpertSource[] => [
   separateExperts(b, shape, { gate: "gate_proj", up: "up_proj", down: "down_proj" }),
   fusedExperts(b, shape, "experts.gate_up_proj", "experts.down_proj"),
@@ -110,18 +110,19 @@ function slicedMlp(b: Builder, { count, inner, outer }: ExpertShape): ExpertSour
   };
 }
 
-/** Sigmoid or the like, with a bias on the choice: DeepSeek's router, and SwiGLU experts under their usual names. */
+/** DeepSeek's MoE, whose router has a bias that moves the top-k but not the weights. */
 export function biasedMoe(
   b: Builder,
   shape: ExpertShape,
   routing: Omit<RouterConfig, keyof ExpertShape>,
   activation: Activation,
+  own?: Pick<MoeConfig, "sources" | "latent">,
 ): Moe {
-  const gate = b.matrix("gate", shape.count, shape.outer, "router");
+  const gate = b.matrix("gate", shape.count, own?.latent?.hidden ?? shape.outer, "router");
   const noise = { mean: 0, spread: 0.01 };
   const bias = routing.table ? undefined : b.floats("gate.e_score_correction_bias", [shape.count], { noise });
   const route = router(b, gate, bias, { ...shape, ...routing });
-  return moe(b, { shape, sources: usualExperts(b, shape), activation, route });
+  return moe(b, { shape, sources: usualExperts(b, shape), activation, route, ...own });
 }
 
 /** What some checkpoints call an expert's three matrices. */
@@ -138,11 +139,10 @@ export const NUMBERED_MATRICES: Rename[] = [
 export function denseAsExperts(
   b: Builder,
   c: { hidden_size: number; intermediate_size: number; mlp_slices?: number },
-  source: string,
 ): { slices: number; feedForward(b: Builder): Pick<Layer, "moe"> } {
   // Slices of whole code blocks waste no bytes.
   const count = c.mlp_slices ?? [4, 3, 2].find((slices) => c.intermediate_size % (64 * slices) === 0) ?? 1;
-  refuse(source, {
+  refuse(b.source, {
     "an mlp_slices that does not divide intermediate_size": c.intermediate_size % count !== 0,
     "--experts-per-token on a dense model": b.declared.fewerExperts,
   });

@@ -1,4 +1,4 @@
-// RMS norms with a gain.
+// RMSNorm and LayerNorm. Their output may be their input.
 
 import type { Builder } from "../builder.ts";
 import type { Projection } from "../network.ts";
@@ -9,10 +9,14 @@ export interface NormStyle {
   isCentred?: boolean;
 }
 
-/** The result may write over its input. */
 export function norm(b: Builder, name: string, width: number, { eps, isCentred }: NormStyle): Projection {
   const gain = isCentred
     ? b.floats(`${name}.weight`, [width], { noise: { mean: 0, spread: 0.05 } })
     : b.gain(name, width);
   return (backend, out, x) => backend.rmsnorm(out, x, gain, eps, isCentred ? 1 : 0);
+}
+
+export function layerNorm(b: Builder, name: string, width: number, eps: number): Projection {
+  const [gain, bias] = [b.gain(name, width), b.bias(name, width)];
+  return (backend, out, x) => backend.layernorm(out, x, gain, bias, eps);
 }

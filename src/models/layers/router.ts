@@ -26,10 +26,10 @@ export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, confi
   const { count, groups } = config;
   const perToken = b.routed(config.perToken);
   const eligible = groups ? (count / groups.count) * groups.keep : count;
-  if (count % (groups?.count ?? 1) !== 0 || perToken > eligible)
+  if (count % (groups?.count ?? 1) !== 0 || config.perToken > eligible)
     throw new WasteError(
       "malformed",
-      `the config routes to ${perToken} of ${count} experts in ${groups?.count ?? 1} groups, which cannot be done`,
+      `${b.source} routes each token to ${config.perToken} of ${count} experts in ${groups?.count ?? 1} groups, which cannot be done`,
     );
   const scratch = b.scratch({ logits: count });
   const scores = new Float64Array(count);

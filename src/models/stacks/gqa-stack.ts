@@ -30,12 +30,12 @@ export type GqaStackConfig = Omit<z.output<typeof gqaSchema>, "layer_types" | "i
 export function gqaStack(b: Builder, c: GqaStackConfig, stack: GqaStack): Definition {
   const { hidden_size: hidden, num_attention_heads: heads, num_key_value_heads: kvHeads = heads } = c;
   const dim = c.head_dim ?? Math.floor(hidden / heads);
-  refuse(stack.source, {
+  refuse(b.source, {
     rope_interleaved: c.rope_interleaved,
     [`a head width of ${dim}`]: dim % 2 !== 0 || !headWidth.safeParse(dim).success,
     "a num_key_value_heads that does not divide num_attention_heads": heads % kvHeads !== 0,
   });
-  const rope = new Rope(dim, c, stack.source, stack.rotaryShare);
+  const rope = new Rope(dim, c, b.source, stack.rotaryShare);
   const usual: GqaConfig = {
     normStyle: { eps: c.rms_norm_eps },
     ...stack,

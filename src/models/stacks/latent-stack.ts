@@ -39,7 +39,7 @@ export const latentSchema = plainSchema.extend({
   num_nextn_predict_layers: draftLayerCount,
 });
 
-type LatentConfig = Omit<z.output<typeof latentSchema>, "layer_types">;
+export type LatentConfig = Omit<z.output<typeof latentSchema>, "layer_types">;
 
 export function mlaOf(c: LatentConfig, source: string): MlaConfig {
   refuse(source, {

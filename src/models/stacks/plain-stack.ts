@@ -1,7 +1,6 @@
 // What Llama and the families that follow it share: their config keys, and layers with plain residuals.
 
 import { z } from "zod";
-import type { Config } from "../../container/manifest.ts";
 import { range } from "../../util/units.ts";
 import type { Builder } from "../builder.ts";
 import { epsilon, headCount, layerCount, refuse, vocabSize, width } from "../config.ts";
@@ -35,23 +34,19 @@ export type PlainConfig = Omit<z.output<typeof plainSchema>, "layer_types" | "in
 
 export interface PlainStack extends Sublayers {
   name: string;
-  config: Config;
-  source: string;
   rope: Rope;
-  /** On each sublayer's output. */
+  /** A factor on each sublayer's output, before it is added to the residual stream. */
   residualFactor?: number;
   normStyle?: NormStyle;
-  /** Its attention honours `attention_bias`. */
+  /** The family's attention honours `attention_bias`. */
   hasBiases?: boolean;
 }
 
 export function plainStack(b: Builder, c: PlainConfig, own: PlainStack): Definition {
-  refuse(own.source, { attention_bias: c.attention_bias && !own.hasBiases, mlp_bias: c.mlp_bias });
+  refuse(b.source, { attention_bias: c.attention_bias && !own.hasBiases, mlp_bias: c.mlp_bias });
   return {
     ...stack(b, c, plainResidual(c.hidden_size, own.normStyle ?? { eps: c.rms_norm_eps }, own.residualFactor), own),
     name: own.name,
     maxPositions: own.rope.maxPositions,
-    storedConfig: own.config,
-    fitsVersion0: false,
   };
 }

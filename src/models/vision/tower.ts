@@ -9,39 +9,43 @@ import type { Matrix } from "../../native/formats/matrix.ts";
 import type { Arena } from "../../native/memory.ts";
 import { type AttentionShape, cacheOver } from "../../native/ops/attention.ts";
 import { Tensor } from "../../native/tensor.ts";
-import { range } from "../../util/units.ts";
+import { product, range, sum } from "../../util/units.ts";
 import { Builder } from "../builder.ts";
-import type { Weight } from "../network.ts";
+import { layerNorm, norm } from "../layers/norm.ts";
+import type { Projection, Role, Weight } from "../network.ts";
 import type { VisionConfig } from "./config.ts";
 import { addPosition, fillAngles, placeOf } from "./positions.ts";
-import { linear, matricesOf, norm, type Step, sideBySide } from "./steps.ts";
 
-/** Rows that go through a step together. */
+/** The patches that go through an operation together. */
 const CHUNK = 256;
+/** The patches that make one token. */
 const GROUP = MERGE * MERGE;
 const LAYERNORM_EPS = 1e-5;
 
-/** Makes these weights usable, until its next call. */
+/** Loads a stage's weights, which replace those of the stage before. */
 export type Loader = (matrices: Matrix[]) => void;
 
-const sizesOf = (c: VisionConfig) => ({
-  hidden: c.vt_hidden_size,
-  inner: c.qkv_hidden_size,
-  wide: c.vt_intermediate_size,
-  heads: c.vt_num_attention_heads,
-  out: c.text_hidden_size,
-});
+function linear(b: Builder, name: string, rows: number, cols: number, hasBias: boolean, role?: Role): Projection {
+  const weight = b.matrix(name, rows, cols, role);
+  const bias = hasBias ? b.bias(name, rows) : undefined;
+  return (backend, out, x) => {
+    backend.matmul(out, weight, x);
+    if (bias) backend.addBias(out, bias);
+  };
+}
 
 export class Tower {
   readonly weights: Weight[];
-  /** The weights that are needed at one time. */
+  /** The weights that are needed at one time: the embedding's, each block's, and those of the projector. */
   readonly stages: Matrix[][];
   /** transformers holds wqkv as three matrices, whose rows it orders so that a head's halves pair, not neighbours. */
   private readonly isSplit: boolean;
-  private readonly embed: Step;
+  private readonly embed: Projection;
   private readonly table: Matrix;
   private readonly blocks;
   private readonly exit;
+  /** The widths of the activations that are kept for every patch, and of those that are needed for one chunk only. */
+  private readonly widths;
 
   /** `tensors` are those that are stored, which tell how queries and keys are laid out. */
   constructor(
@@ -49,9 +53,17 @@ export class Tower {
     tensors: { name: string }[] = [],
   ) {
     this.isSplit = tensors.some(({ name }) => name === "vision_tower.encoder.blocks.0.attn.q_proj.weight");
-    const { hidden, inner, wide, out } = sizesOf(config);
-    const { norm_type: type, attn_bias, linear_bias, projector_ln_eps: projectorEps } = config;
-    const eps = type === "rmsnorm" ? config.vt_rms_eps : LAYERNORM_EPS;
+    const {
+      vt_hidden_size: hidden,
+      qkv_hidden_size: inner,
+      vt_intermediate_size: wide,
+      text_hidden_size: out,
+    } = config;
+    const { attn_bias, linear_bias, projector_ln_eps: projectorEps } = config;
+    const towerNorm = (b: Builder, name: string): Projection =>
+      config.norm_type === "rmsnorm"
+        ? norm(b, name, hidden, { eps: config.vt_rms_eps })
+        : layerNorm(b, name, hidden, LAYERNORM_EPS);
     const root = new Builder();
     const [b, projector] = [root.scope("vision_tower"), root.scope("mm_projector")];
     const [pixels, cells] = [3 * config.patch_size ** 2, config.init_pos_emb_height * config.init_pos_emb_width];
@@ -60,15 +72,12 @@ export class Tower {
     this.blocks = range(config.vt_num_hidden_layers).map((index) => {
       const block = b.scope(`encoder.blocks.${index}`);
       return {
-        norm0: norm(block, "norm0", hidden, type, eps),
+        norm0: towerNorm(block, "norm0"),
         qkv: this.isSplit
-          ? sideBySide(
-              ["q", "k", "v"].map((name) => linear(block, `attn.${name}_proj`, inner, hidden, attn_bias)),
-              inner,
-            )
-          : linear(block, "wqkv", 3 * inner, hidden, attn_bias),
+          ? ["q", "k", "v"].map((name) => linear(block, `attn.${name}_proj`, inner, hidden, attn_bias))
+          : [linear(block, "wqkv", 3 * inner, hidden, attn_bias)],
         out: linear(block, "wo", hidden, inner, attn_bias),
-        norm1: norm(block, "norm1", hidden, type, eps),
+        norm1: towerNorm(block, "norm1"),
         up: linear(block, "mlp.fc0", wide, hidden, linear_bias),
         down: linear(block, "mlp.fc1", hidden, wide, linear_bias),
       };
@@ -76,24 +85,29 @@ export class Tower {
     // The first projector has biases and a norm before it, and the second has only a norm after it.
     const isFirst = config.mm_projector_type === "patchmerger";
     this.exit = {
-      norm: norm(b, "encoder.final_layernorm", hidden, type, eps),
-      pre: isFirst ? norm(projector, "pre_norm", hidden, "layernorm", projectorEps) : undefined,
+      norm: towerNorm(b, "encoder.final_layernorm"),
+      pre: isFirst ? layerNorm(projector, "pre_norm", hidden, projectorEps) : undefined,
       first: linear(projector, "proj.0", GROUP * hidden, GROUP * hidden, isFirst),
       second: linear(projector, "proj.2", out, GROUP * hidden, isFirst),
-      post: isFirst ? undefined : norm(projector, "post_norm", out, "rmsnorm", projectorEps),
+      post: isFirst ? undefined : norm(projector, "post_norm", out, { eps: projectorEps }),
     };
     this.weights = root.declared.weights;
-    this.stages = [[...this.embed.matrices, this.table], ...this.blocks.map(matricesOf), matricesOf(this.exit)];
+    const stages = Map.groupBy(this.weights, ({ name }) => /patch_embed|blocks\.\d+/.exec(name)?.[0]);
+    this.stages = [...stages.values()].map((weights) => weights.map(({ matrix }) => matrix));
+    this.widths = {
+      patches: { x: hidden, q: inner, cache: 2 * inner, angles: inner / config.vt_num_attention_heads },
+      chunk: { pixels, y: hidden, qkv: 3 * inner, mixed: inner, wide },
+    };
   }
 
-  /** For an image of this many tokens. */
+  /** The memory that `encode` allocates for an image of this many tokens. */
   activationBytes(tokens: number): number {
-    const { patches, chunk } = this.widths();
-    const total = (widths: object): number => Object.values(widths).reduce((sum, each) => sum + each + 16, 0);
+    const { patches, chunk } = this.widths;
+    const total = (widths: object): number => sum(Object.values(widths).map((width) => width + 16));
     return 4 * (GROUP * tokens * total(patches) + Math.min(CHUNK, GROUP * tokens) * total(chunk));
   }
 
-  /** out = a row for each of the picture's tokens. It yields the share that is done. */
+  /** out = a row for each of the picture's tokens. It yields the fraction that is done. */
   *encode(backend: Backend, out: Tensor, picture: Picture, arena: Arena, load: Loader): Generator<number, void, void> {
     const { config, exit } = this;
     const { vt_num_attention_heads: heads, qkv_hidden_size: inner } = config;
@@ -102,8 +116,8 @@ export class Tower {
       Object.fromEntries(
         Object.entries<number>(widths).map(([name, cols]) => [name, Tensor.allocate(arena, rows, cols)]),
       ) as Record<Name, Tensor>;
-    const all = allocate(patches, this.widths().patches);
-    const scratch = allocate(Math.min(CHUNK, patches), this.widths().chunk);
+    const all = allocate(patches, this.widths.patches);
+    const scratch = allocate(Math.min(CHUNK, patches), this.widths.chunk);
     const cache = cacheOver(all.cache.reshape(2 * dim), heads);
     const shape: AttentionShape = {
       heads,
@@ -128,15 +142,16 @@ export class Tower {
         addPosition(x.row(row), this.table.floats.floats(), place, config);
         fillAngles(angles.row(row), place, config);
       }
-      this.embed.run(backend, y, pixels);
+      this.embed(backend, y, pixels);
       backend.add(x, y);
       yield 0;
     }
     for (const [index, w] of this.blocks.entries()) {
-      load(matricesOf(w));
+      load(this.stages[1 + index]);
       for (const { first, x, y, qkv, q, angles } of chunks) {
-        w.norm0.run(backend, y, x);
-        w.qkv.run(backend, qkv, y);
+        w.norm0(backend, y, x);
+        const width = qkv.cols / w.qkv.length;
+        for (const [part, project] of w.qkv.entries()) project(backend, qkv.columns(part * width, width), y);
         backend.rotate(qkv.columns(0, 2 * inner), angles, { width: dim, from: 0, isInterleaved: !this.isSplit });
         backend.copy(q, qkv.columns(0, inner));
         backend.appendToCache(cache, first, qkv.columns(inner, inner), qkv.columns(2 * inner, inner));
@@ -144,36 +159,28 @@ export class Tower {
       }
       for (const { x, y, q, mixed, wide } of chunks) {
         backend.attend(mixed, q, cache, 0, shape);
-        w.out.run(backend, y, mixed);
+        w.out(backend, y, mixed);
         backend.add(x, y);
-        w.norm1.run(backend, y, x);
-        w.up.run(backend, wide, y);
+        w.norm1(backend, y, x);
+        w.up(backend, wide, y);
         backend.gelu(wide, "tanh");
-        w.down.run(backend, y, wide);
+        w.down(backend, y, wide);
         backend.add(x, y);
         yield (index + 0.5) / this.blocks.length;
       }
     }
-    load(matricesOf(exit));
+    load(this.stages[1 + this.blocks.length]);
     for (const { first, x, y } of chunks) {
       const [merged, between] = [x, y].map((tensor) => tensor.reshape(GROUP * x.cols));
       const rows = out.view(first / GROUP, merged.rows);
-      exit.norm.run(backend, x, x);
-      exit.pre?.run(backend, x, x);
-      exit.first.run(backend, between, merged);
+      exit.norm(backend, x, x);
+      exit.pre?.(backend, x, x);
+      exit.first(backend, between, merged);
       backend.gelu(between, "erf");
-      exit.second.run(backend, rows, between);
-      exit.post?.run(backend, rows, rows);
+      exit.second(backend, rows, between);
+      exit.post?.(backend, rows, rows);
       yield 1;
     }
-  }
-
-  private widths() {
-    const { hidden, inner, wide, heads } = sizesOf(this.config);
-    return {
-      patches: { x: hidden, q: inner, cache: 2 * inner, angles: inner / heads },
-      chunk: { pixels: 3 * this.config.patch_size ** 2, y: hidden, qkv: 3 * inner, mixed: inner, wide },
-    };
   }
 }
 
@@ -181,6 +188,5 @@ export class Tower {
 export const isReshaped = ({ role }: Weight): boolean => role === "embedding";
 
 export function fitsTower(weight: Weight, shape: number[]): boolean {
-  const size = (sizes: number[]): number => sizes.reduce((product, each) => product * each, 1);
-  return isReshaped(weight) ? size(shape) === size(weight.shape) : String(shape) === String(weight.shape);
+  return isReshaped(weight) ? product(shape) === product(weight.shape) : String(shape) === String(weight.shape);
 }

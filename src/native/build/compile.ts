@@ -30,7 +30,7 @@ const OWN_OS = process.platform === "win32" ? "windows" : (process.platform as "
 export const OWN_TARGET: Target = { os: OWN_OS, arch: process.arch, shared: OWN_OS !== "linux" };
 
 const ROOT = path.join(import.meta.dir, "..", "..", "..");
-export const C_FOLDER = path.join(ROOT, "c");
+const C_FOLDER = path.join(ROOT, "c");
 const SOURCES = { [PORTABLE]: "kernels.c", cpu: path.join("x86", "cpu.c") };
 
 /** Contraction is off so that a sum rounds the same in every loop that computes it. */
@@ -100,24 +100,22 @@ export function flagsFor(
 }
 
 function compile(compiler: string[], unit: Unit & Pick<Tier, "name" | "needs">, target: Target): Buffer {
-  const folder = attempt(`write in ${os.tmpdir()}`, () => fs.mkdtempSync(path.join(os.tmpdir(), "waste-cc-")));
-  const [object, library] = ["o", EXTENSIONS[target.os]].map((ending) => path.join(folder, `kernels.${ending}`));
+  using folder = attempt(`write in ${os.tmpdir()}`, () =>
+    fs.mkdtempDisposableSync(path.join(os.tmpdir(), "waste-cc-")),
+  );
+  const [object, library] = ["o", EXTENSIONS[target.os]].map((ending) => path.join(folder.path, `kernels.${ending}`));
   const flagsOf = (tier: Pick<Tier, "flags" | "needs">): string[] =>
     flagsFor(compiler, { ...tier, arch: target.arch }, target.os);
   const kind = [...(target.shared ? LIBRARY_FLAGS : OBJECT_FLAGS), ...(target.os === "windows" ? [] : ["-fPIC"])];
-  try {
-    compileTier(compiler, { ...unit, flags: [...flagsOf(unit), ...kind] }, object);
-    // Linked for a plain CPU, since zig builds the system's runtime again for each other one.
-    if (target.shared)
-      run(compiler, [...flagsOf({ flags: [], needs: [] }), "-shared", "-O2", "-g0", object, "-o", library]);
-    const code = fs.readFileSync(target.shared ? library : object);
-    const missing = target.shared ? [] : undefinedSymbols(code).filter((name) => !LINKER_SYMBOLS.includes(name));
-    if (missing.length > 0)
-      throw new Error(`${compiler[0]} made the ${unit.name} kernels depend on ${missing.join(", ")}`);
-    return code;
-  } finally {
-    fs.rmSync(folder, { recursive: true, force: true });
-  }
+  compileTier(compiler, { ...unit, flags: [...flagsOf(unit), ...kind] }, object);
+  // Linked for a plain CPU, since zig builds the system's runtime again for each other one.
+  if (target.shared)
+    run(compiler, [...flagsOf({ flags: [], needs: [] }), "-shared", "-O2", "-g0", object, "-o", library]);
+  const code = fs.readFileSync(target.shared ? library : object);
+  const missing = target.shared ? [] : undefinedSymbols(code).filter((name) => !LINKER_SYMBOLS.includes(name));
+  if (missing.length > 0)
+    throw new Error(`${compiler[0]} made the ${unit.name} kernels depend on ${missing.join(", ")}`);
+  return code;
 }
 
 function sourceDigest(): string {

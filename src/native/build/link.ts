@@ -5,6 +5,7 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { reasonOf, WasteError } from "../../util/errors.ts";
+import { homeFolder } from "../../util/folders.ts";
 import { system } from "../os/os.ts";
 import { buildKernelCode, type KernelCode } from "./compile.ts";
 import { PORTABLE } from "./tiers.ts";
@@ -95,35 +96,17 @@ export function kernelCode(): KernelCode {
 /** Linked code is unmapped when its library is collected. */
 const libraries: unknown[] = [];
 
-interface Unpacked {
-  file: string;
-  remove(): void;
-}
-
-/** Windows cannot remove a library that is loaded, so there it stays, under a name that its content gives. */
-function unpackIn(place: string, name: string, content: Buffer): Unpacked {
-  if (process.platform === "win32" && name.endsWith(".dll")) {
-    const file = path.join(place, `waste-${Bun.SHA256.hash(content, "hex").slice(0, 16)}-${name}`);
-    if (!fs.existsSync(file) || !content.equals(fs.readFileSync(file))) fs.writeFileSync(file, content);
-    return { file, remove: () => {} };
-  }
-  const folder = fs.mkdtempSync(path.join(place, ".waste-kernels-"));
-  const unpacked = { file: path.join(folder, name), remove: () => fs.rmSync(folder, { recursive: true, force: true }) };
-  try {
-    fs.writeFileSync(unpacked.file, content);
-  } catch (error) {
-    unpacked.remove();
-    throw error;
-  }
-  return unpacked;
-}
-
-function unpack(name: string, content: Buffer): Unpacked {
-  const { XDG_RUNTIME_DIR, LOCALAPPDATA, HOME } = process.env;
+/** `cc` reads only real files, so the code is written into a private folder, which `cleanup` removes. */
+function unpack(name: string, content: Buffer, cleanup: DisposableStack): string {
   const failures: string[] = [];
-  for (const place of [os.tmpdir(), XDG_RUNTIME_DIR, "/dev/shm", LOCALAPPDATA, HOME, "."]) {
+  for (const place of [os.tmpdir(), "/dev/shm", homeFolder()]) {
     try {
-      if (place) return unpackIn(place, name, content);
+      // Windows cannot remove a library that is loaded, so there it stays, under a name that its content gives.
+      const file = name.endsWith(".dll")
+        ? path.join(place, `waste-${Bun.SHA256.hash(content, "hex").slice(0, 16)}-${name}`)
+        : path.join(cleanup.use(fs.mkdtempDisposableSync(path.join(place, ".waste-kernels-"))).path, name);
+      if (!fs.existsSync(file) || !content.equals(fs.readFileSync(file))) fs.writeFileSync(file, content);
+      return file;
     } catch (error) {
       failures.push(reasonOf(error));
     }
@@ -135,30 +118,30 @@ function unpack(name: string, content: Buffer): Unpacked {
   );
 }
 
-/** `cc` reads only real files, so the code passes through a private folder that lasts for the call. */
-function link<Symbols extends Record<string, FFIFunction>>(name: string, symbols: Symbols) {
+/** Links the embedded code of this name, or a shared library that is given in its place. */
+function link<Symbols extends Record<string, FFIFunction>>(name: string, symbols: Symbols, given?: string) {
   const { sources, compiled, shared } = kernelCode();
   const extension = !(name in compiled) ? "c" : shared ? suffix : "o";
-  const { file, remove } = unpack(
-    `${name}.${extension}`,
-    name in compiled ? Buffer.from(compiled[name], "base64") : Buffer.from(sources[name]),
-  );
+  const content = (): Buffer => (name in compiled ? Buffer.from(compiled[name], "base64") : Buffer.from(sources[name]));
+  using cleanup = new DisposableStack();
+  const file = given ?? unpack(`${name}.${extension}`, content(), cleanup);
   try {
-    const library =
-      extension === suffix ? dlopen(file, symbols) : cc({ source: file, symbols, flags: ["-nostdlib", "-nostdinc"] });
+    const library = file.endsWith(`.${suffix}`)
+      ? dlopen(file, symbols)
+      : cc({ source: file, symbols, flags: ["-nostdlib", "-nostdinc"] });
     libraries.push(library);
     return library.symbols;
   } catch (error) {
     throw new WasteError("io", `cannot link ${path.basename(file)}: ${reasonOf(error).replace(/\s+/g, " ")}`);
-  } finally {
-    remove();
   }
 }
 
-function resolve(tier: string, open: (symbols: Record<string, FFIFunction>) => Record<string, unknown>): Kernels {
+/** Tests give a `library` that was built with sanitisers, or on emulated intrinsics. */
+export function linkTier(tier: string, library?: string): Kernels {
   const names: string[] = tier.endsWith(PORTABLE) ? [...COMMON_KERNELS] : [...COMMON_KERNELS, ...INTEGER_KERNELS];
   const signature: FFIFunction = { args: [], returns: "i32" };
-  const symbols = open(Object.fromEntries([...names, "waste_call", "waste_lanes"].map((name) => [name, signature])));
+  const wanted = Object.fromEntries([...names, "waste_call", "waste_lanes"].map((name) => [name, signature]));
+  const symbols: Record<string, unknown> = link(tier, wanted, library);
   const address = (name: string): number => (symbols[name] as { ptr: number }).ptr;
   return {
     tier,
@@ -172,17 +155,6 @@ function resolve(tier: string, open: (symbols: Record<string, FFIFunction>) => R
 function crcWidth(): number {
   if (process.arch === "arm64") return 8;
   return !cpuFeatures().has("pclmulqdq") ? 0 : cpuFeatures().has("vpclmulqdq") ? 32 : 16;
-}
-
-export const linkTier = (tier: string): Kernels => resolve(tier, (symbols) => link(tier, symbols));
-
-/** The same kernels, from a shared library. */
-export function linkLibrary(tier: string, file: string): Kernels {
-  return resolve(tier, (symbols) => {
-    const library = dlopen(file, symbols);
-    libraries.push(library);
-    return library.symbols;
-  });
 }
 
 let features: Set<string> | undefined;

@@ -175,9 +175,9 @@ const described = new Map<string, WeightFormat>();
 export function formatOf(encoding: Encoding): WeightFormat {
   const isRvq = encoding.format === "RVQ";
   const key = isRvq ? `${encoding.stages}x${encoding.indexBits}` : `${encoding.format}/${encoding.group}`;
-  const format = described.get(key) ?? (isRvq ? rvq(encoding) : ROW_MAJOR[encoding.format](encoding.group ?? GROUP));
-  described.set(key, format);
-  return format;
+  return described.getOrInsertComputed(key, () =>
+    isRvq ? rvq(encoding) : ROW_MAJOR[encoding.format](encoding.group ?? GROUP),
+  );
 }
 
 export const matrixBytes = (encoding: Encoding, rows: number, cols: number): MatrixBytes =>

@@ -2,7 +2,6 @@
 
 import { z } from "zod";
 import type { Config } from "../../../container/manifest.ts";
-import { MAX_ATTENTION_DIM } from "../../../native/ops/attention.ts";
 import { MAX_KDA_DIM, MAX_KDA_TAPS } from "../../../native/ops/kda.ts";
 import {
   count,
@@ -71,24 +70,12 @@ export const kimiSchema = z
     linear_attn_config: z.preprocess((value) => withoutNulls(Object(value)), linearAttention).optional(),
   })
   .superRefine((c, context) => {
-    const complain = (key: string, message: string): void => context.addIssue({ code: "custom", path: [key], message });
     const need = (why: string, ...keys: (keyof typeof c)[]): void => {
-      for (const key of keys) if (c[key] === undefined) complain(key, `is missing, and ${why}`);
+      for (const key of keys)
+        if (c[key] === undefined) context.addIssue({ code: "custom", path: [key], message: `is missing, and ${why}` });
     };
-    if (c.num_experts) {
-      need("there are experts", "num_experts_per_token", "moe_intermediate_size");
-      const grouped = c.num_expert_group > c.topk_group;
-      if (grouped && c.num_experts % c.num_expert_group) complain("num_expert_group", "must divide num_experts");
-      const eligible = grouped ? (c.num_experts / c.num_expert_group) * c.topk_group : c.num_experts;
-      if ((c.num_experts_per_token ?? 0) > eligible)
-        complain("num_experts_per_token", `is over the ${eligible} to choose from`);
-    }
-    if (hasMla(c)) {
-      need("there are MLA layers", "kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim");
-      if ((c.kv_lora_rank ?? 0) + (c.qk_rope_head_dim ?? 0) > MAX_ATTENTION_DIM) {
-        complain("kv_lora_rank", `with qk_rope_head_dim, is over the limit of ${MAX_ATTENTION_DIM}`);
-      }
-    }
+    if (c.num_experts) need("there are experts", "num_experts_per_token", "moe_intermediate_size");
+    if (hasMla(c)) need("there are MLA layers", "kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim");
   });
 
 export type KimiConfig = z.output<typeof kimiSchema>;

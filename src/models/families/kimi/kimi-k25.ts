@@ -75,12 +75,13 @@ export const kimiK25: Family = {
   architectures: /^Kimi_?K25ForConditionalGeneration$/,
   renames: RENAMES,
 
-  define(release, b, source) {
+  define(release, b) {
     const flat = flatten(release);
     const outer: Config = Object(flat._outer ?? flat);
-    refuse(source, { [`a sparse-attention indexer (${indexerKey(flat)})`]: indexerKey(flat) });
+    refuse(b.source, { [`a sparse-attention indexer (${indexerKey(flat)})`]: indexerKey(flat) });
     const tie_word_embeddings = outer.tie_word_embeddings ?? flat.tie_word_embeddings;
-    const text = deepSeekV3.define({ ...flat, tie_word_embeddings }, b, source);
-    return { ...text, name: "kimi-k2.5", towerKeys: towerKeys(outer, text.hidden) };
+    const storedConfig = { ...flat, tie_word_embeddings };
+    const text = deepSeekV3.define(storedConfig, b);
+    return { ...text, storedConfig, name: "kimi-k2.5", towerKeys: towerKeys(outer, text.hidden) };
   },
 };

@@ -7,10 +7,10 @@ import { parseConfig, refuse } from "../../config.ts";
 import { kda } from "../../layers/attention/kda.ts";
 import { mla } from "../../layers/attention/mla.ts";
 import { mlp } from "../../layers/mlp.ts";
-import { moe, separateExperts } from "../../layers/moe.ts";
+import { biasedMoe, separateExperts } from "../../layers/moe.ts";
 import { attentionResiduals, plainResidual } from "../../layers/residual.ts";
-import { router } from "../../layers/router.ts";
 import type { ExpertShape, Layer, Sublayer } from "../../network.ts";
+import { type LatentConfig, mlaOf } from "../../stacks/latent-stack.ts";
 import { stack } from "../../stacks/stack.ts";
 import { fitsVersion0, flatten, hasMla, indexerKey, type KimiConfig, kimiSchema, storedConfig } from "./kimi-config.ts";
 
@@ -18,10 +18,10 @@ export const kimi: Family = {
   title: "Kimi K3, Kimi-Linear",
   architectures: /^Kimi(Linear|K3)/,
 
-  define(release, b, source) {
+  define(release, b) {
     const raw = flatten(release);
-    const c = parseConfig(kimiSchema, raw, source);
-    refuse(source, {
+    const c = parseConfig(kimiSchema, raw, b.source);
+    refuse(b.source, {
       "MLA with rotary positions (mla_use_nope is not true)": hasMla(c) && !c.mla_use_nope,
       [`Kimi K3.1's sparse-attention indexer (${indexerKey(raw)})`]: indexerKey(raw),
     });
@@ -68,16 +68,7 @@ function attention(b: Builder, c: KimiConfig, index: number): Sublayer {
       eps: c.rms_norm_eps,
     });
   }
-  return mla(b, {
-    hidden: c.hidden_size,
-    heads: c.num_attention_heads,
-    queryRank: c.q_lora_rank,
-    rank: c.kv_lora_rank as number,
-    nopeDim: c.qk_nope_head_dim as number,
-    ropeDim: c.qk_rope_head_dim as number,
-    valueDim: c.v_head_dim as number,
-    gated: c.mla_use_output_gate,
-  });
+  return mla(b, { ...mlaOf(c as KimiConfig & LatentConfig, b.source), gated: c.mla_use_output_gate });
 }
 
 function experts(b: Builder, c: KimiConfig, activation: Activation): Pick<Layer, "mlp" | "moe"> {
@@ -88,22 +79,19 @@ function experts(b: Builder, c: KimiConfig, activation: Activation): Pick<Layer,
     inner: c.moe_intermediate_size as number,
     outer: c.routed_expert_hidden_size ?? hidden,
   };
-  const gate = b.matrix("gate", shape.count, hidden, "router");
-  const bias = b.floats("gate.e_score_correction_bias", [shape.count], { noise: { mean: 0, spread: 0.01 } });
-  const route = router(b, gate, bias, {
-    ...shape,
+  const routing = {
     scoring: c.moe_router_activation_func,
     normalize: c.moe_renormalize && shape.perToken > 1,
     scale: c.routed_scaling_factor,
     groups: c.num_expert_group > c.topk_group ? { count: c.num_expert_group, keep: c.topk_group } : undefined,
-  });
+  };
   const sources = [separateExperts(b, shape, { gate: "w1", up: "w3", down: "w2" })];
   const latent = c.routed_expert_hidden_size
     ? { hidden, eps: c.latent_moe_use_norm ? c.rms_norm_eps : undefined }
     : undefined;
   const shared = c.num_shared_experts * shape.inner;
   return {
-    moe: moe(b, { shape, sources, activation, route, latent }),
+    moe: biasedMoe(b, shape, routing, activation, { sources, latent }),
     mlp: shared > 0 ? mlp(b.scope("shared_experts"), hidden, shared, activation) : undefined,
   };
 }

@@ -7,7 +7,8 @@ import type { RopeLayout } from "../../../native/ops/rope.ts";
 import type { Tensor } from "../../../native/tensor.ts";
 import type { Builder } from "../../builder.ts";
 import { count, refuse } from "../../config.ts";
-import type { Span } from "../../network.ts";
+import type { Projection, Span } from "../../network.ts";
+import { layerNorm } from "../norm.ts";
 import { type KeyCache, pooledCache } from "./pooling.ts";
 import type { Rope } from "./rope.ts";
 
@@ -59,11 +60,12 @@ export function indexer(b: Builder, c: IndexerConfig, keys: KeyCache): Indexer {
   };
 }
 
-function keyProjection(b: Builder, { hidden, dim }: IndexerConfig): (backend: Backend, k: Tensor, x: Tensor) => void {
-  const [matrix, gain, bias] = [b.matrix("wk", dim, hidden, "router"), b.gain("k_norm", dim), b.bias("k_norm", dim)];
+function keyProjection(b: Builder, { hidden, dim }: IndexerConfig): Projection {
+  const matrix = b.matrix("wk", dim, hidden, "router");
+  const normalize = layerNorm(b, "k_norm", dim, 1e-6);
   return (backend, k, x) => {
     backend.matmulPrecise(k, matrix, x);
-    backend.layernorm(k, k, gain, bias, 1e-6);
+    normalize(backend, k, k);
   };
 }
 
@@ -121,7 +123,6 @@ export function sharedIndexers(
   b: Builder,
   c: SharedConfig,
   own: Pick<IndexerConfig, "topK" | "rotation"> & { keys: typeof positionKeys },
-  source: string,
 ): (b: Builder, layer: number) => Indexer {
   const listsIn = b.crossLayerBuffer(listWidth(own.topK));
   const config = {
@@ -133,7 +134,7 @@ export function sharedIndexers(
     dim: c.index_head_dim,
   };
   const listed = c.indexer_types ?? c.index_topk_pattern;
-  refuse(source, {
+  refuse(b.source, {
     "an indexer_types or index_topk_pattern that misses layers": listed && listed.length < c.num_hidden_layers,
   });
   let hasLists = false;
@@ -142,7 +143,7 @@ export function sharedIndexers(
       ? ["full", "F"].includes(listed[layer])
       : Math.max(layer - c.index_skip_topk_offset + 1, 0) % Math.max(c.index_topk_freq, 1) === 0;
     hasLists ||= isFull;
-    refuse(source, { "a shared indexer before the first full one": !hasLists });
+    refuse(b.source, { "a shared indexer before the first full one": !hasLists });
     if (!isFull) return (_backend, _x, _low, _spans, crossLayerBuffer) => listsIn(crossLayerBuffer);
     return indexer(b.scope("indexer"), config, own.keys(b.scope("indexer"), config));
   };

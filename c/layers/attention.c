@@ -68,8 +68,8 @@ typedef struct {
   i64 width;            // vectors of queries in a tile: 1 or 2
   i64 tiles_per_task;
   f64 scale;
-  i64 sees_all;     // every query sees the whole capacity; otherwise attention is causal
-  const f32 *sinks; // for each query head, the score of a key without a value; or null
+  i64 is_bidirectional; // every query sees the whole capacity; otherwise attention is causal
+  const f32 *sinks;     // for each query head, the score of a key without a value; or null
   i64 is_listed;
   KeyLists lists;
   // A split job goes in rounds, of as many segments as there is room for.
@@ -210,7 +210,7 @@ static void load_queries(f32 *out, const AttentionArgs *a, i64 head, i64 tile) {
     i64 i = MIN(tile * n + lane, a->tokens * a->group - 1);
     const f32 *q = ROW(a->q, head / a->heads + i / a->group) + (head % a->heads * a->group + i % a->group) * a->key_dim;
     for (i64 d = 0; d < a->key_dim; d++) out[d * n + lane] = q[d] * scale;
-    out[a->key_dim * n + lane] = a->sees_all || a->is_listed ? -MASKED : (f32)(a->position + i / a->group);
+    out[a->key_dim * n + lane] = a->is_bidirectional || a->is_listed ? -MASKED : (f32)(a->position + i / a->group);
   }
 }
 
@@ -233,7 +233,7 @@ KERNEL(attend, AttentionArgs) {
       tiles = MIN(a->tiles_per_task, tile_count(a) - first);
   i64 size = sums_size(a), queries_size = (a->key_dim + 1) * tile_queries(a);
   i64 end = a->position + MIN(a->tokens, CEIL_DIV((first + tiles) * tile_queries(a), a->group));
-  if (a->sees_all) end = cache->capacity;
+  if (a->is_bidirectional) end = cache->capacity;
   if (a->is_listed) end = listed_keys(a, head / a->heads);
   i64 start = (a->first_segment + task % splits) * SEGMENT, stop = a->segments ? MIN(end, start + SEGMENT) : end;
   f32 *queries = carve(&scratch, 4 * tiles * queries_size), *merged = carve(&scratch, 4 * tiles * size);

@@ -4,18 +4,18 @@
 #define ABSORB_COLS GROUP
 
 typedef struct {
-  Rows out, q; // [tokens][heads][rank + shared], [tokens][heads][own + shared]
-  Matrix kv;   // [heads][own + value rows][rank]
-  i64 tokens, own, shared, rows_per_head;
+  Rows out, q; // [tokens][heads][rank + rope_dim], [tokens][heads][nope_dim + rope_dim]
+  Matrix kv;   // [heads][nope_dim + value rows][rank]
+  i64 tokens, nope_dim, rope_dim, rows_per_head;
 } AbsorbArgs;
 
 // out[t][0 .. 4 LANES] = sum over i of q[t][i] * keys[i]
-INLINE void absorb_tile(f32 *out, i64 out_stride, const f32 *q, i64 q_stride, const f32 *keys, i64 own, i64 cols,
+INLINE void absorb_tile(f32 *out, i64 out_stride, const f32 *q, i64 q_stride, const f32 *keys, i64 nope_dim, i64 cols,
                         int tokens) {
   vf sum[2][4];
   UNROLL
   for (int t = 0; t < tokens; t++) sum[t][0] = sum[t][1] = sum[t][2] = sum[t][3] = vf_splat(0);
-  for (i64 i = 0; i < own; i++, keys += ABSORB_COLS + 16) {
+  for (i64 i = 0; i < nope_dim; i++, keys += ABSORB_COLS + 16) {
     UNROLL
     for (int t = 0; t < tokens; t++) {
       UNROLL
@@ -34,10 +34,10 @@ INLINE void absorb_tile(f32 *out, i64 out_stride, const f32 *q, i64 q_stride, co
 // out[t] = K^T q[t], a tile of columns at a time, so that the tokens share its decoding.
 static void absorb_many(f32 *out, const f32 *q, const AbsorbArgs *a, i64 first_row, f32 *keys) {
   i64 rank = a->kv.cols;
-  prefetch_weights(&a->kv, first_row, a->own, 0, MIN(rank, ABSORB_COLS));
+  prefetch_weights(&a->kv, first_row, a->nope_dim, 0, MIN(rank, ABSORB_COLS));
   for (i64 from = 0; from < rank; from += ABSORB_COLS) {
     i64 count = MIN(ABSORB_COLS, rank - from);
-    for (i64 i = 0; i < a->own; i++) {
+    for (i64 i = 0; i < a->nope_dim; i++) {
       if (SIMD && from + count < rank) prefetch_weights(&a->kv, first_row + i, 1, from + count, ABSORB_COLS);
       decode_row(keys + i * (ABSORB_COLS + 16), &a->kv, first_row + i, from, count);
     }
@@ -45,9 +45,9 @@ static void absorb_many(f32 *out, const f32 *q, const AbsorbArgs *a, i64 first_r
       for (i64 t = 0; t < a->tokens; t += 2) {
         f32 *at = out + t * a->out.stride + from + j;
         if (t + 1 < a->tokens)
-          absorb_tile(at, a->out.stride, q + t * a->q.stride, a->q.stride, keys + j, a->own, count - j, 2);
+          absorb_tile(at, a->out.stride, q + t * a->q.stride, a->q.stride, keys + j, a->nope_dim, count - j, 2);
         else
-          absorb_tile(at, a->out.stride, q + t * a->q.stride, a->q.stride, keys + j, a->own, count - j, 1);
+          absorb_tile(at, a->out.stride, q + t * a->q.stride, a->q.stride, keys + j, a->nope_dim, count - j, 1);
       }
   }
 }
@@ -58,7 +58,7 @@ static void absorb_one(f32 *out, const f32 *q, const AbsorbArgs *a, i64 first_ro
   f32 *sums = keys + 4 * stride;
   fill_row(sums, 0, stride);
   prefetch_weights(&a->kv, first_row, 8, 0, rank);
-  for (i64 i = 0; i < a->own; i += 4) {
+  for (i64 i = 0; i < a->nope_dim; i += 4) {
     vf factors[4];
     prefetch_weights(&a->kv, first_row + i + 8, 4, 0, rank);
     for (int r = 0; r < 4; r++) {
@@ -75,15 +75,15 @@ static void absorb_one(f32 *out, const f32 *q, const AbsorbArgs *a, i64 first_ro
   scale_row(out, sums, 1, rank);
 }
 
-// One head to a task: out = (K^T q[0 : own], q[own : own + shared]).
+// One head to a task: out = (K^T q[0 : nope_dim], q[nope_dim : nope_dim + rope_dim]).
 KERNEL(absorb, AbsorbArgs) {
   i64 rank = a->kv.cols;
-  const f32 *q = a->q.data + task * (a->own + a->shared);
-  f32 *out = a->out.data + task * (rank + a->shared);
-  if (a->tokens == 1 && a->own % 4 == 0)
+  const f32 *q = a->q.data + task * (a->nope_dim + a->rope_dim);
+  f32 *out = a->out.data + task * (rank + a->rope_dim);
+  if (a->tokens == 1 && a->nope_dim % 4 == 0)
     absorb_one(out, q, a, task * a->rows_per_head, (f32 *)scratch);
   else
     absorb_many(out, q, a, task * a->rows_per_head, (f32 *)scratch);
   for (i64 t = 0; t < a->tokens; t++)
-    scale_row(out + t * a->out.stride + rank, q + t * a->q.stride + a->own, 1, a->shared);
+    scale_row(out + t * a->out.stride + rank, q + t * a->q.stride + a->nope_dim, 1, a->rope_dim);
 }

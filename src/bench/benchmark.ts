@@ -30,7 +30,7 @@ export interface Benchmark {
   kernels: string;
   directIo: boolean;
   loadSeconds: number;
-  /** Of the whole process, before the probes ran. */
+  /** The peak memory of the whole process, before the probes ran. */
   peakMemory: number;
   /** Bytes per second. */
   bandwidth: number;
@@ -42,7 +42,7 @@ export interface Benchmark {
   towerSeconds: Spread | undefined;
 }
 
-/** A model that has just been written is read from the disk all the same. */
+/** Opens a model with its files dropped from the page cache, so that even a fresh one is read from the disk. */
 export function openForBench(
   files: ModelFiles,
   { exact, kernels, verify, preferCached, onNotice }: BenchOptions,
@@ -62,7 +62,7 @@ export function inspectForBench(location: string, options: BenchOptions): ModelF
     : new ModelFiles(location, { ...options, context: contextFor(options) });
 }
 
-/** Of the container's drive and its mirrors together. */
+/** The rate at which the model's drive and its mirrors together deliver experts. */
 export async function bankRate({ container, plan }: ModelFiles): Promise<DiskRate | undefined> {
   const isWhole = (file: string, bytes: number): boolean =>
     (fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0) >= bytes;

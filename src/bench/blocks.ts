@@ -1,15 +1,10 @@
-// What checking drafts in blocks would gain, from how many experts neighbouring tokens share.
+// What speculative decoding would gain, from how many experts neighbouring tokens share.
 
 import { range, sum } from "../util/units.ts";
 import type { Trace } from "./replay.ts";
 
-const MOST_POSITIONS = 8;
-
-/** `distinctExperts` of real routing: 12 tokens of K3, and 300 of Kimi-Linear. */
-export const DISTINCT_EXPERTS: Record<string, number[]> = {
-  k3: [1, 1.66, 2.23, 2.76, 3.25, 3.75, 4.25, 4.72],
-  "kimi-linear": [1, 1.66, 2.25, 2.75, 3.22, 3.67, 4.1, 4.5],
-};
+/** The largest pass that is forecast: one token and its drafts. */
+export const MOST_POSITIONS = 8;
 
 /** For 1, 2 and more tokens in a row: the experts that they use between them, over those of one token. */
 export function distinctExperts(trace: Trace): number[] {
@@ -35,12 +30,4 @@ export function bestBlock(acceptance: number, costs: number[]): BlockForecast {
   const gains = costs.map((cost, drafts) => (sum(range(drafts + 1).map((i) => acceptance ** i)) * costs[0]) / cost);
   const gain = Math.max(...gains);
   return { acceptance, drafts: gains.indexOf(gain), gain };
-}
-
-/**
- * The share of a token's experts that a block has to read. A cache mostly holds what neighbouring tokens share, so the
- * more it saves, the nearer each further position comes to reading as much as a token alone.
- */
-export function blockReads(distinct: number[], drafts: number, hitRate: number): number {
-  return Math.min(distinct[drafts] - hitRate, (1 + drafts) * (1 - hitRate));
 }

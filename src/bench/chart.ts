@@ -10,8 +10,13 @@ export interface Chart {
   points: { label: string; value: number; min?: number; max?: number }[];
 }
 
-const [WIDTH, HEIGHT] = [720, 420];
-const [LEFT, RIGHT, TOP, BOTTOM] = [72, WIDTH - 24, 84, HEIGHT - 64];
+// The picture and the edges of its plot, in pixels.
+const WIDTH = 720;
+const HEIGHT = 420;
+const LEFT = 72;
+const RIGHT = WIDTH - 24;
+const TOP = 84;
+const BOTTOM = HEIGHT - 64;
 const INK = "#1f2933";
 const ACCENT = "#0b6e99";
 

@@ -7,8 +7,10 @@ import { clamp, sum } from "../util/units.ts";
 import type { Measurement } from "./measure.ts";
 import { spreadOf } from "./spread.ts";
 
-/** Assumed: publishing a job and seeing its end, and moving the tickets' cache line from core to core. */
-const [JOB_MILLISECONDS, TICKET_MILLISECONDS] = [0.002, 0.0001];
+/** The assumed cost of launching a job and seeing its end. */
+const JOB_MILLISECONDS = 0.002;
+/** The assumed cost of taking a task, which moves the tickets' cache line from core to core. */
+const TICKET_MILLISECONDS = 0.0001;
 
 /** Each task goes, in order, to the core that is free first. */
 export function replayJob(tasks: readonly number[], cores: number): number {
@@ -32,14 +34,14 @@ export function replayTokens(tokens: readonly LoggedJob[][], cores: number): Mea
   const alike = [...Map.groupBy(tokens, (jobs) => jobs.length).values()].reduce((a, b) =>
     a.length > b.length ? a : b,
   );
-  // When the owner has asked for the last job so far, and when that ends.
+  // When the main thread launched the last job so far, and when that job ends.
   let [asked, ended] = [0, 0];
   for (const [index, { phase, afterWait }] of alike[0].entries()) {
     const median = (time: (job: LoggedJob) => number): number =>
       spreadOf(alike.map((jobs) => time(jobs[index]))).median / 1000;
     const [serial, after] = [median((job) => job.serial), median((job) => job.afterWait ?? 0)];
     asked = afterWait === undefined ? asked + serial : Math.max(asked + serial, ended + after);
-    // What the owner does beside the jobs takes one core from them.
+    // What the main thread does beside the jobs takes one core from them.
     const idle = clamp(asked - ended, 0, serial);
     const [gap, job] = [idle + (serial - idle) / cores, median(({ tasks }) => replayJob(tasks, cores))];
     seconds[index === 0 ? "head" : "rest"] += gap;

@@ -4,15 +4,16 @@
 import { freeBytes } from "../container/folder.ts";
 import { outlineOf } from "../convert/plan-preview.ts";
 import type { MemoryPlan, ModelOutline } from "../index.ts";
-import { clamp, sum } from "../util/units.ts";
+import { expertsUsed } from "../plan/expert-reuse.ts";
+import { clamp, range, sum } from "../util/units.ts";
 import type { BenchOptions } from "./benchmark.ts";
-import { type BlockForecast, bestBlock, blockReads, DISTINCT_EXPERTS } from "./blocks.ts";
+import { type BlockForecast, bestBlock, MOST_POSITIONS } from "./blocks.ts";
 import { replayTokens } from "./cores.ts";
 import type { Measurement } from "./measure.ts";
 import { type DiskRate, memoryBandwidth } from "./probes.ts";
 import { FORECAST_PROMPT, SAMPLES, type Sample, takeSample } from "./samples.ts";
 
-/** Another machine, with cores like this one's. What is left out is as measured here. Rates are bytes per second. */
+/** A hypothetical machine, with cores like this one's. What is left out is as measured here. Rates are bytes per second. */
 export interface Supposed {
   cores?: number;
   diskRate?: number;
@@ -33,7 +34,7 @@ export interface ModelForecast {
   name: string;
   diskBytes: number;
   plan: MemoryPlan;
-  /** Whether it would run at all. If not, the rates mean nothing. */
+  /** Whether the model would run at all. If not, the rates mean nothing. */
   fits: boolean;
   hitRate: number;
   /** Seconds for each decoded token: with every expert cached, and reading those that are not. */
@@ -97,7 +98,7 @@ export function scaleUp(
   );
 }
 
-/** Of the experts that a token did not have. Wrong guesses do not count. */
+/** The bytes of the experts that a token needed and that were not cached. Wrong prefetches do not count. */
 const neededBytes = ({ misses, prefetched }: Measurement, record: number): number => (misses + prefetched) * record;
 
 /**
@@ -131,7 +132,7 @@ export function roughRate(
   return 1 / overlapped(compute, read / diskRate, ROUGH_UNHIDDEN);
 }
 
-/** The same for a plan. It serves to compare formats and models. */
+/** `roughRate` for a plan. It serves to compare formats and models. */
 export const roughDecode = (model: Pick<ModelOutline, "plan" | "info">): number =>
   roughRate({ ...model.plan, streamed: model.plan.streaming.bytes, cachedShare: cachedShareOf(model) });
 
@@ -164,21 +165,24 @@ function forecastModel(name: string, sample: Sample, bandwidth: number, options:
 
   const head = (((sample.decode.seconds.head * work.head) / files.work.head) * computeSeconds) / measured;
   const decodeBytes = (1 - hitRate) * plan.workingSet + plan.streaming.bytes;
-  // A prefill skips the experts of its last layer, and reads nearly all the others.
+  // A prefill skips the experts of its last layer, and reads most of the others.
   const skipping = ({ work, info }: Pick<ModelOutline, "work" | "info">): ModelOutline["work"] => ({
     ...work,
     experts: work.experts * (1 - 1 / (info.layers - 1)),
   });
-  const used = 1 - (1 - info.expertsPerToken / info.experts) ** FORECAST_PROMPT;
+  const routed = info.expertsPerToken / info.experts;
+  const used = expertsUsed(routed, FORECAST_PROMPT);
   const prefillCompute = scaleUp(sample.prefill, skipping(files), skipping({ work, info })) / prefillGain;
   const prefillBytes = (used * (1 - cachedShare) * allExperts + plan.streaming.bytes) / FORECAST_PROMPT;
   // A further position shares the trunk's trip through memory, and each expert's with the positions that have it too.
-  const distinct = DISTINCT_EXPERTS[name];
   const experts = (((sample.decode.seconds.experts * work.experts) / files.work.experts) * computeSeconds) / measured;
   const further = scaleUp(sample.prefill, { ...files.work, experts: 0 }, work) / prefillGain;
-  const passSeconds = distinct.map((used, drafts) => {
-    const compute = computeSeconds - head + (used - 1) * experts + drafts * further;
-    return head + together(compute, blockReads(distinct, drafts, hitRate) * plan.workingSet + plan.streaming.bytes);
+  const passSeconds = range(MOST_POSITIONS).map((drafts) => {
+    const distinct = expertsUsed(routed, 1 + drafts) / routed;
+    const compute = computeSeconds - head + (distinct - 1) * experts + drafts * further;
+    // A cache mostly holds what neighbours share, so the more it saves, the nearer a draft comes to reading as a token alone.
+    const reads = Math.min(distinct - hitRate, (1 + drafts) * (1 - hitRate));
+    return head + together(compute, reads * plan.workingSet + plan.streaming.bytes);
   });
   return {
     name,

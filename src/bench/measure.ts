@@ -8,10 +8,10 @@ import { type Spread, spreadOf } from "./spread.ts";
 export interface Workload {
   /** Tokens in the prompt. */
   prefill: number;
-  /** Passes of one token after it. */
+  /** Tokens to decode after the prompt. */
   decode: number;
   repeats: number;
-  /** Go on once more with drafts. All other decoding is plain. */
+  /** Also time speculative decoding, once. All other decoding is without it. */
   speculate?: boolean;
   onProgress?(progress: Progress): void;
 }
@@ -22,9 +22,9 @@ export interface Measurement {
   rate: Spread;
   hits: number;
   misses: number;
-  /** The hits that were read on a guess. */
+  /** The hits that were prefetched. */
   prefetched: number;
-  /** The share of its experts that a router also picks a layer early. Undefined if no guess was needed. */
+  /** The accuracy of predicting experts one layer early. Undefined if nothing was predicted. */
   lookahead: number | undefined;
   bytesRead: number;
   drafted: number;
@@ -45,7 +45,7 @@ reject impossible dates, handle leap years, and call nothing from the standard l
 complexity, then add unit tests for the first and last day of each month. Next, port it to Rust and to Python, and say
 which mistakes each language makes easy. Finally, describe how a server should store timestamps across time zones. `;
 
-/** Each variant starts elsewhere, so none reuses another's state. Noise has no language, and gets random ids. */
+/** Each variant starts elsewhere, so none hits the prefix cache. A synthetic model has no language, and gets random ids. */
 export function benchPrompt({ tokenizer, info }: Model, length: number, variant: number): number[] {
   const random = new Random(variant);
   const text = info.synthetic ? undefined : tokenizer?.encode(CODING_PROMPT).filter((id) => id < info.vocab);
@@ -70,7 +70,7 @@ export async function timeDecode(
   seed: number,
   speculate: boolean = false,
 ): Promise<Stretch> {
-  const marks: { statistics: Statistics; at: number }[] = [];
+  const times: { statistics: Statistics; at: number }[] = [];
   for await (const { id, statistics } of session.generate([...tokens], {
     maxTokens: count + 1,
     temperature: 1,
@@ -79,13 +79,13 @@ export async function timeDecode(
     ignoreEnd: true,
   })) {
     tokens.push(id);
-    marks[Math.min(marks.length, 1)] = { statistics, at: performance.now() };
+    times[Math.min(times.length, 1)] = { statistics, at: performance.now() };
   }
-  const [first, last = first] = marks;
+  const [first, last = first] = times;
   return { from: first.statistics, to: last.statistics, seconds: (last.at - first.at) / 1000 };
 }
 
-/** The same for several sequences, from when all their prompts have been read. */
+/** Times the batched decoding of several sequences, from the end of their prefills. */
 export async function timeTogether(model: Model, prompts: number[][], count: number): Promise<Stretch> {
   await using open = new AsyncDisposableStack();
   const replies = prompts.map((tokens, seed) =>

@@ -54,9 +54,11 @@ export interface DiskRate {
 
 const MEMORY_FILESYSTEMS = [0x01021994, 0x858458f6]; // tmpfs, ramfs
 /** The probe ends after this long, or when it has read the files this many times over. */
-const [PROBE_MILLISECONDS, PROBE_PASSES] = [1500, 16];
+const PROBE_MILLISECONDS = 1500;
+const PROBE_PASSES = 16;
 /** Records that are asked for at a time, and the buffers that they share, since nobody looks at them. */
-const [PROBE_SLOTS, PROBE_BUFFERS] = [32, 4];
+const PROBE_SLOTS = 32;
+const PROBE_BUFFERS = 4;
 
 /** The files of one drive, in the same order on each. A mirror need not have all. */
 export type DriveFiles = (string | undefined)[];

@@ -49,7 +49,7 @@ export async function readTrace(path: string): Promise<Trace> {
   return trace;
 }
 
-/** For a step, gives what is asked for the worth of each of its keys, in order. It may first change that of others. */
+/** An eviction policy. At each step it may re-rank the cache, and returns a function that scores each expert used. */
 type Rule = (step: number, ranking: Ranking) => (key: number) => number;
 
 /** A layer's experts cannot evict each other. */

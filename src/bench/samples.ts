@@ -31,7 +31,7 @@ export interface Sample {
   tasks: LoggedJob[][];
 }
 
-/** It is written in `dir`, and removed. Its recorded jobs are cut for `cores`. */
+/** The sample is written in `dir`, and removed afterwards. Its recorded jobs are cut for `cores`. */
 export async function takeSample(name: string, dir: string, cores: number, options: BenchOptions): Promise<Sample> {
   const folder = attempt(`write in ${dir}`, () => fs.mkdtempSync(path.join(dir, "waste-bench-")));
   const remove = (): void => fs.rmSync(folder, { recursive: true, force: true });
@@ -65,10 +65,10 @@ async function timeSample(name: string, folder: string, cores: number, options: 
   const timed = await measure(model, workload);
   await model.close();
 
-  // Where the sample has the experts for it, the cache has room for guesses.
+  // Where the sample has the experts for it, the cache has room for prefetches.
   const { floor, minimumCache, record, cache } = files.plan;
-  const guesses = Math.min(minimumCache, Math.max(0, cache / 4 - minimumCache));
-  const starved = { ...workload, prefill: 1, budget: floor + record * Math.floor(guesses / record) };
+  const prefetchBytes = Math.min(minimumCache, Math.max(0, cache / 4 - minimumCache));
+  const starved = { ...workload, prefill: 1, budget: floor + record * Math.floor(prefetchBytes / record) };
   await using streaming = await openForBench(inspectForBench(folder, starved), starved);
   const streamed = (await measure(streaming, starved)).decode;
   await streaming.close();

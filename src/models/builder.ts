@@ -34,7 +34,7 @@ export interface Family {
   title: string;
   /** The values of `architectures[0]` that it handles. */
   architectures: RegExp;
-  /** Each is applied in turn. */
+  /** From a checkpoint's tensor names to the declared ones. Each rename is applied in turn. */
   renames?: Rename[];
   define(config: Config, b: Builder): Definition;
 }
@@ -68,7 +68,7 @@ export class Builder {
     return new Builder(this.declared, `${this.prefix}${name}.`, this.layerIndex, this.taken);
   }
 
-  /** For one sublayer, whose parts get scratch of their own. */
+  /** A builder for one sublayer of a layer. Its scratch overlaps that of other sublayers, but not that of its own parts. */
   layer(index: number): Builder {
     return new Builder(this.declared, `model.layers.${index}.`, index);
   }
@@ -82,7 +82,7 @@ export class Builder {
     this.declared.weights[this.declared.weights.length - 1].alias = `${this.prefix}${name}.weight`;
   }
 
-  /** Says that errors in some matrices cost more than usual. */
+  /** Marks matrices whose quantisation errors cost more than usual. */
   sensitive(sensitivity: number, ...matrices: Matrix[]): void {
     for (const matrix of matrices)
       (this.declared.weights.findLast((weight) => weight.matrix === matrix) as Weight).sensitivity = sensitivity;
@@ -94,7 +94,7 @@ export class Builder {
     return this.declare({ name: `${name}.weight`, shape: [width], role: "gain", noise }, new Matrix(1, width));
   }
 
-  /** The bias of a product. */
+  /** The bias of a linear layer. */
   bias(name: string, width: number): Matrix {
     return this.floats(`${name}.bias`, [width], { noise: { mean: 0, spread: 0.01 } });
   }
@@ -110,7 +110,7 @@ export class Builder {
     return this.declared.banks.push({ layer: this.layerIndex ?? 0, sources }) - 1;
   }
 
-  /** The experts that a token really goes to, if the config says `perToken`. */
+  /** The experts per token: the config's `perToken`, unless --experts-per-token lowers it. */
   routed(perToken: number): number {
     const { fewerExperts = perToken } = this.declared;
     if (Number.isInteger(fewerExperts) && fewerExperts >= 1 && fewerExperts <= perToken) return fewerExperts;
@@ -137,7 +137,7 @@ export class Builder {
     return (crossLayerBuffer) => crossLayerBuffer.columns(from, width);
   }
 
-  /** The same for `Drafted.inputs`. */
+  /** Gives a function from `Drafted.inputs` to this many columns of it. */
   replayColumns(width: number): (inputs: Tensor) => Tensor {
     const from = this.declared.replayWidth;
     this.declared.replayWidth += width;

@@ -13,17 +13,17 @@ import type { ExpertKind } from "../tensors/stored-model.ts";
 
 export const MOST_DRAFTS = 31;
 
-/** The last positions of a sequence's part in a pass, which may be taken back. They lie in one chunk. */
+/** The draft tokens at the end of a sequence's segment in a pass, which may be rejected. They lie in one chunk. */
 export interface Drafted {
-  /** Of the first. */
+  /** The position of the first draft. */
   position: number;
-  /** A row for each, with what the recurrences would need to take it in later. */
+  /** For each draft, the inputs from which the recurrent states are advanced over it if it is accepted. */
   inputs: Tensor;
-  /** For each bank, their experts. */
+  /** For each MoE layer, the experts that the drafts were routed to. */
   routes: Int32Array[];
 }
 
-/** One sequence's memory, by the slots that `Builder.state` and `Builder.cache` gave out. */
+/** One sequence's recurrent states and KV caches, by the slots that `Builder.state` and `Builder.cache` gave out. */
 export interface SequenceState {
   recurrent: Tensor[];
   caches: AttentionCache[];
@@ -41,7 +41,7 @@ export interface Span extends PositionRun {
 /** out = f(x), row by row. */
 export type Projection = (backend: Backend, out: Tensor, x: Tensor) => void;
 
-/** out = f(x), for rows that `spans` covers. `crossLayerBuffer` is the stream's. */
+/** Attention or an MLP: out = f(x), for the rows that `spans` covers. `crossLayerBuffer` is that of their `Stream`. */
 export type Sublayer = (
   backend: Backend,
   out: Tensor,
@@ -50,29 +50,29 @@ export type Sublayer = (
   crossLayerBuffer: Tensor,
 ) => void;
 
-/** What some positions carry from layer to layer: their running sum, and the columns that `Builder.crossLayerBuffer` gave out. */
+/** What a chunk carries from layer to layer: its residual stream, and the columns of `Builder.crossLayerBuffer`. */
 export interface Stream {
   x: Tensor;
   crossLayerBuffer: Tensor;
 }
 
-/** out = a sublayer's normalised input. It may move the stream on, so it runs once. */
+/** out = a sublayer's normalised input. It may change the stream, so it must run only once. */
 export type PreNorm = (backend: Backend, out: Tensor, stream: Stream) => void;
 
-/** How sublayers read from the stream and add to it. layers/residual.ts has the schemes. */
+/** How a sublayer's output is added to the residual stream. layers/residual.ts has the schemes. */
 export interface Residual {
   add(backend: Backend, stream: Stream, output: Tensor): void;
 }
 
 /** For each position of a batch, its experts from the best down, and their weights. */
 export interface Routes {
-  /** The positions' tokens, for routers that go by them. */
+  /** The positions' tokens, for routers that look them up in a table. */
   tokens: ArrayLike<number>;
   experts: Int32Array;
   weights: Float32Array;
-  /** For each expert, a factor on its score that moves the choice but not the weights. */
+  /** For each expert, a factor on its score that moves the top-k but not the weights. */
   boosts?: Float64Array;
-  /** Sees each position's part of both, and may replace its experts. */
+  /** Sees each position's experts and weights, and may replace the experts. */
   tap?: (row: number, experts: Int32Array, weights: Float32Array) => void;
 }
 
@@ -83,7 +83,7 @@ export interface Moe {
   bank: number;
   activation: Activation;
   route: Router;
-  /** Adds an expert's bias to some rows of the product with one of its matrices. */
+  /** Adds an expert's bias to the output of one of its three matmuls. */
   addBias?(backend: Backend, x: Tensor, expert: number, kind: ExpertKind): void;
   /** Makes the experts' input from the layer's. */
   enter: Projection;
@@ -106,7 +106,7 @@ export interface SourceSlice {
   shape: number[];
   row: number;
   col: number;
-  /** It takes every so many rows. */
+  /** The stride between the rows that are taken. */
   step?: number;
   /** The tensor stacks transposed matrices, and the rest of this describes it once they are transposed back. */
   isTransposed?: boolean;
@@ -114,7 +114,7 @@ export interface SourceSlice {
 
 export type ExpertSource = (expert: number, kind: ExpertKind) => SourceSlice;
 
-/** The same in every layer. */
+/** The routed experts' dimensions, which are the same in every layer. */
 export interface ExpertShape {
   count: number;
   perToken: number;
@@ -132,16 +132,16 @@ export interface Definition {
   embedding: Matrix;
   layers: Layer[];
   finalNorm: PreNorm;
-  /** May be the embedding. */
+  /** The LM head. With tied weights it is the embedding. */
   head: Matrix;
   residual: Residual;
   /** Factors on the embedding and on the logits. Each is 1 if absent. */
   scales?: { embedding: number; logits: number };
-  /** How the names start of tensors that a checkpoint may have, and that are left out. */
+  /** Name prefixes of tensors that a checkpoint may have, and that are skipped. */
   unused?: string[];
-  /** Its experts were trained in their published format, which is then the default. */
+  /** The experts were trained in their published format, which is then the default. */
   keepsExperts?: boolean;
-  /** A 3-bit trunk is known to make its output degenerate. */
+  /** A 3-bit trunk is known to make this model's output degenerate. */
   needsFourBitTrunk?: boolean;
   /** The image tower's keys of a config, if the config does not spell them all out as vision.json does. */
   towerKeys?: { vision_config: Config; media_placeholder_token_id: unknown };
@@ -166,17 +166,17 @@ export interface Weight {
   matrix: Matrix;
   /** Undefined outside the layers. */
   layer: number | undefined;
-  /** Checkpoints give it other shapes, and pad it: only its first values count. */
+  /** Checkpoints store the tensor in other shapes, with padding, so only its first values count. */
   padded?: boolean;
-  /** A token reads only a few of its values. */
+  /** The tensor is a lookup table, of which a token reads only a few values. */
   isTable?: boolean;
   /** Above 1 if its errors cost more than an ordinary matrix's. The highest get 8 bits first, early layers before late. */
   sensitivity?: number;
-  /** Typical values, for `synth`. The default keeps a product as large as its input. */
+  /** Typical values, for `synth`. The default keeps a matmul's output as large as its input. */
   noise?: { mean: number; spread: number };
 }
 
-/** An attention cache has `entry` values for each head and `every` positions. */
+/** A KV cache has `entry` values for each head and `every` positions. */
 export interface CacheShape {
   heads: number;
   entry: number;
@@ -197,7 +197,7 @@ export interface Declarations {
   /** Floats in each recurrent state. */
   states: number[];
   caches: CacheShape[];
-  /** Each takes a recurrent state over some drafts, from their rows of `Drafted.inputs`, which is `replayWidth` wide. */
+  /** Each advances a recurrent state over the accepted drafts, from their rows of `Drafted.inputs`, which is `replayWidth` wide. */
   replays: ((backend: Backend, state: SequenceState, inputs: Tensor, position: number) => void)[];
   replayWidth: number;
   /** The width of `Stream.crossLayerBuffer`. */
@@ -214,6 +214,6 @@ export interface Network extends Definition, Declarations {
   renames?: Rename[];
   /** Tokens that end a reply. */
   endTokens: number[];
-  /** By layer, a container's own: forward/first-position.ts explains them. */
+  /** By layer, the stored activations of a text's first position. forward/first-position.ts explains them. */
   firstPositions?: Map<number, FirstPosition[]>;
 }

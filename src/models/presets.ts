@@ -4,7 +4,7 @@ import type { Config } from "../container/manifest.ts";
 import type { Encoding } from "../native/formats/formats.ts";
 import { range } from "../util/units.ts";
 
-/** What may be made smaller. */
+/** The dimensions of a preset that may be made smaller. */
 export interface Scaling {
   layers?: number;
   experts?: number;

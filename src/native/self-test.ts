@@ -1,4 +1,4 @@
-// Runs a tier's products and attention on noise, against sums taken here. It catches a miscompiled or mislinked tier.
+// Runs a tier's matmuls and attention on noise, against sums taken here. It catches a miscompiled or mislinked tier.
 
 import { WasteError } from "../util/errors.ts";
 import { Random } from "../util/random.ts";

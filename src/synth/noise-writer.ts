@@ -1,4 +1,4 @@
-// Fills a container with seeded noise, written straight in the stored formats and scaled so that every product keeps
+// Fills a container with seeded noise, written straight in the stored formats and scaled so that every matmul keeps
 // the size of its input, apart from those that write to the residual stream.
 
 import type { Bank, TrunkEntry } from "../container/manifest.ts";
@@ -23,10 +23,11 @@ const STAGE_RATIO = 0.57;
 const SPARSE_BODIES = 61;
 
 /**
- * A sublayer adds this share of the stream's size, which so grows by GROWTH in each layer. The next layer's router, run
+ * A sublayer adds STEP times the residual stream's norm, which so grows by GROWTH in each layer. The next layer's router, run
  * on this layer's input, then picks 70 to 80% of its experts, as on trained weights.
  */
-const [STEP, GROWTH] = [0.3, 1.045];
+const STEP = 0.3;
+const GROWTH = 1.045;
 const WRITES_TO_STREAM = /\.(o_proj|out_proj|down_proj|routed_expert_up_proj)\.weight$/;
 const outputSize = (layer: number): number => STEP * GROWTH ** layer;
 

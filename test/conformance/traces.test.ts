@@ -3,8 +3,9 @@
 import { describe, expect, test } from "bun:test";
 import fs from "node:fs";
 import path from "node:path";
-import { DISTINCT_EXPERTS, distinctExperts } from "../../src/bench/blocks.ts";
+import { distinctExperts } from "../../src/bench/blocks.ts";
 import { readTrace } from "../../src/bench/replay.ts";
+import { expertsUsed } from "../../src/plan/expert-reuse.ts";
 import { Random } from "../../src/util/random.ts";
 import { cacheRig } from "../support/cache-rig.ts";
 import { SHARED } from "../support/helpers.ts";
@@ -66,10 +67,12 @@ describe.skipIf(!SHARED).each([0.015, 0.03, 0.06, 0.12, 0.24, 0.48])("with a sha
 });
 
 test.skipIf(!SHARED).each([
-  ["k3", "trace_k3_12", 0.343],
-  ["kimi-linear", "trace_kimi_300", 0.336],
-])("the forecast of drafts for %s has the figures of %s", async (model, name, shared) => {
-  const distinct = distinctExperts(await readTrace(path.join(SHARED, "data/traces", `${name}.jsonl`)));
-  expect(distinct[1]).toBeCloseTo(2 - shared, 2);
-  expect(distinct.map((each) => Number(each.toFixed(2)))).toEqual(DISTINCT_EXPERTS[model]);
+  ["trace_k3_12", 16 / 896, 0.343],
+  ["trace_kimi_300", 8 / 256, 0.336],
+  ["trace_olmoe_299", 8 / 64, 0.435],
+])("the experts that tokens of %s use between them are as the model of reuse says", async (name, routed, shared) => {
+  const trace = await readTrace(path.join(SHARED, "data/traces", `${name}.jsonl`));
+  expect(distinctExperts(trace)[1]).toBeCloseTo(2 - shared, 2);
+  for (const [more, distinct] of distinctExperts(trace).entries())
+    expect(expertsUsed(routed, 1 + more) / routed / distinct).toBeWithin(0.97, 1.04);
 });

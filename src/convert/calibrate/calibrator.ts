@@ -41,17 +41,17 @@ interface Pending {
 
 export class Calibrator implements LayerConverter, Disposable {
   reference: Reference | undefined;
-  /** They start as the manifest's. A layer that is measured gets its own afresh. */
+  /** The first positions to store. They start as the manifest's, and a layer's are replaced when its error is measured. */
   firstPositions: FirstPosition[];
   private readonly cpu: Compute;
-  /** They are defined afresh for each layer, so that the memory that their weights were bound to can be freed. */
+  /** The model with the container's weights, and with the checkpoint's. Each layer redefines them, to free the weights. */
   private stored: Network;
   private published: Network;
   private readonly walk: Walk;
   private readonly experts: ExpertCalibrator;
   private readonly moments: Moments;
   private readonly scratch = new Staging();
-  /** By the published network's matrices. */
+  /** The layer's tensors that are still to be written, by the published network's matrices. */
   private readonly pending = new Map<Matrix, Pending>();
   private weights!: LayerWeights;
 
@@ -69,7 +69,7 @@ export class Calibrator implements LayerConverter, Disposable {
     this.moments = new Moments(this.cpu);
   }
 
-  /** Starts measuring, or goes on with it. */
+  /** Starts or resumes measuring the container's error against the checkpoint. */
   measure(job: string): Reference {
     const { writer, tick } = this.pipeline.tools;
     this.reference = new Reference(
@@ -119,7 +119,7 @@ export class Calibrator implements LayerConverter, Disposable {
     await reference?.walk.feedForward(theirs, () => walk.feedForward(ours, applyExperts));
     if (!reference || !ours.moe) await walk.feedForward(ours, applyExperts);
     if (pending.size > 0) throw new Error(`layer ${index} never used ${[...pending.values()][0].weight.name}`);
-    // The last layers remove the large activations again, which is no loss.
+    // The last layers remove the massive activations again, which is no loss.
     if (reference && index <= this.stored.layers.length >> 1)
       this.firstPositions = [
         ...this.firstPositions.filter(({ layer }) => layer !== index),
@@ -145,7 +145,7 @@ export class Calibrator implements LayerConverter, Disposable {
     return this.corpus.samples.length > 0 && gainsFromCalibration(part, this.manifest);
   }
 
-  /** Whether the reference has yet to see this. */
+  /** Whether the reference has yet to compute this layer, or this expert of it. */
   private measures(layer: number, expert: number = Number.POSITIVE_INFINITY): boolean {
     const { reference } = this;
     return !!reference && (layer > reference.layer || (layer === reference.layer && expert >= reference.experts));

@@ -15,11 +15,11 @@ import heldOut from "./text/held-out.txt" with { type: "text" };
 import passages from "./text/passages.txt" with { type: "text" };
 
 export interface Corpus {
-  /** What the statistics come from. */
+  /** The sequences that the statistics come from. */
   samples: number[][];
-  /** Tokens that are each a text by itself. They are samples too, in the early layers. */
+  /** Single first tokens. Each is a sequence by itself, and a sample in the early layers only. */
   firsts: number[];
-  /** What the error is measured on: a passage, and then texts of one token. */
+  /** The held-out sequences that the error is measured on: a passage, and then single first tokens. */
   probes: number[][];
   /** The tokens that the model's own prompts start with. Each starts a probe. */
   starts: number[];
@@ -28,9 +28,9 @@ export interface Corpus {
 export const LONGEST_SEQUENCE = 256;
 /** A wider model needs more tokens, and they are a smaller share of its conversion. */
 const TOKENS = { perChannel: 5, least: 128, most: 8192 };
-/** Texts of one token. The lowest ids are single bytes and control tokens, which start many texts and are the most fragile. */
+/** How many single first tokens are used. The lowest ids, bytes and control tokens, start many texts and are fragile. */
 const FIRSTS = { lowest: 300, others: 100, probes: 64 };
-/** Of a piece of the user's file. */
+/** The length of the pieces that the user's file is cut into. */
 const PIECE_CHARACTERS = 640;
 const PASSAGES_PER_CHAT = 5;
 
@@ -61,7 +61,7 @@ export function makeCorpus(
   const wanted = tokensFor(network);
   const longest = Math.min(LONGEST_SEQUENCE, maxPositions, Math.floor(wanted / 4));
   const fit = (ids: number[]): number[] => ids.filter((id) => id >= 0 && id < vocab).slice(0, longest);
-  // A model without a tokenizer still shows which of its channels are loud.
+  // A model without a tokenizer still shows which of its channels are outliers.
   const encode = (passage: string): number[] =>
     tokenizer?.encodeRaw("").concat(tokenizer.encode(passage)) ?? range(longest).map(anyToken);
   const chats = tokenizer ? renderChats(network, read, tokenizer).map(fit) : [];

@@ -16,8 +16,9 @@ const EXPERT_RANK = 32;
 const EARLY_EXPERT_RANK = 64;
 /** The samples that a layer's moments count for, beside an expert's own. */
 const LAYER_EVIDENCE = 100;
-/** For its down, an expert with fewer rows is also given some that go to others, at this share of its own ones' weight. */
+/** To calibrate its down projection, an expert with fewer tokens than this borrows some that were routed elsewhere. */
 const FEWEST_ROWS = 64;
+/** The weight of a borrowed token, against the mean of the expert's own. */
 const BORROWED_WEIGHT = 0.25;
 
 export class ExpertCalibrator {

@@ -1,4 +1,4 @@
-// Chooses what a container must keep of the checkpoint's stream, so that no first token loses its large activations.
+// Chooses what a container must keep of the checkpoint's stream, so that no first token loses its massive activations.
 
 import type { FirstPosition } from "../../container/manifest.ts";
 import { encodeStream, isLost, shareKept } from "../../models/forward/first-position.ts";
@@ -7,17 +7,17 @@ import { sum } from "../../util/units.ts";
 /** One first position after some layer. */
 export interface FirstProbe {
   token: number;
-  /** The model's own prompts start with it. */
+  /** The model's own prompts start with this token. */
   startsPrompts: boolean;
-  /** Whether the checkpoint has large activations here. */
+  /** Whether the checkpoint has massive activations here. */
   isLarge: boolean;
-  /** The container's running sum. */
+  /** The container's residual stream. */
   ours: Float32Array;
-  /** The checkpoint's running sum, followed by the stream's other columns. */
+  /** The checkpoint's residual stream, followed by its cross-layer buffer. */
   truth: Float32Array;
 }
 
-/** If this share of the probes get the same large activations, the tokens that were not tried are taken to get them too. */
+/** If this share of the probes get the same massive activations, the tokens that were not tried are taken to get them too. */
 const COMMON_SHARE = 0.9;
 /** The probes' mean can stand in for a stream if each has at least this share of the other. */
 const LEAST_LIKENESS = 0.5;

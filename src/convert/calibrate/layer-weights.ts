@@ -19,7 +19,7 @@ export class LayerWeights {
     private readonly writer: ContainerWriter,
   ) {}
 
-  /** Binds a weight to the pieces that `next` gives, and gives them again, as views of its memory. */
+  /** Loads a weight from the checkpoint's pieces that `next` reads. Returns the pieces, as views of the weight's memory. */
   async loadPublished(weight: Weight, part: TensorPart, next: () => Promise<RawRows>): Promise<RawRows[]> {
     const { rows, cols } = matrixShape(part.entry.shape);
     const pieces = [await next()];

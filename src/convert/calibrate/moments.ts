@@ -1,4 +1,4 @@
-// The second moments of a matrix's input, as a diagonal plus a few factors: diag(rest) + U U^T. A few thousand samples
+// The second moments of a matrix's input, which are GPTQ's Hessian, as a diagonal plus a few factors: diag(rest) + U U^T. A few thousand samples
 // cannot fix a full matrix, but they do show the directions in which the input is large.
 
 import type { Compute } from "../../native/compute.ts";
@@ -33,15 +33,15 @@ const DAMPING = { own: 0.05, few: 0.5, mean: 0.3 };
 export class Moments {
   /** For each column, what an error in it costs once feedback has done what it can. */
   private rest: Float32Array = new Float32Array(0);
-  /** The number of equal samples that would be worth as much. */
+  /** The effective sample size. */
   private evidence = 0;
-  private readonly rooms = new Map<string, Staging>();
+  private readonly buffers = new Map<string, Staging>();
   private factors!: Tensor;
   private transposed: Tensor | undefined;
 
   constructor(private readonly cpu: Compute) {}
 
-  /** `prior` is taken for `priorEvidence` further samples. */
+  /** `prior` counts for as much as `priorEvidence` further samples. */
   fit(input: Tensor, samples: Sample[], mostRank: number, prior?: Moments, priorEvidence: number = 0): this {
     const { cpu } = this;
     const { x, priorShare } = this.gather(input, samples, prior, priorEvidence);
@@ -75,11 +75,11 @@ export class Moments {
     return this;
   }
 
-  /** It lasts until the next call. */
+  /** What the encoders need for error feedback. The result lasts until the next call. */
   feedback(): Feedback {
     const { cpu, rest } = this;
     const padded = roundUp(rest.length, GROUP);
-    const [factors, gains] = ["padded", "gains"].map((room) => this.tensor(room, padded, this.factors.cols));
+    const [factors, gains] = ["padded", "gains"].map((name) => this.tensor(name, padded, this.factors.cols));
     cpu.copy(factors.view(0, rest.length), this.factors);
     factors.view(rest.length, padded - rest.length).zero();
     const importance = this.tensor("importance", 1, padded);
@@ -123,7 +123,7 @@ export class Moments {
   /** Each column of `out` is a sum of rows of x, with random signs. */
   private sketch(out: Tensor, x: Tensor): void {
     const random = new Random(1);
-    const [targets, signs] = [this.room("targets").take(4 * x.rows), this.room("signs").take(4 * x.rows)];
+    const [targets, signs] = [this.buffer("targets").take(4 * x.rows), this.buffer("signs").take(4 * x.rows)];
     targets.ints().set(range(x.rows).map((row) => row % out.cols));
     signs.floats().set(range(x.rows).map(() => (random.next() < 0.5 ? -1 : 1)));
     const sums = this.tensor("sums", out.cols, x.cols);
@@ -137,12 +137,12 @@ export class Moments {
     return this.transposed;
   }
 
-  private room(name: string): Staging {
-    return this.rooms.getOrInsertComputed(name, () => new Staging());
+  private buffer(name: string): Staging {
+    return this.buffers.getOrInsertComputed(name, () => new Staging());
   }
 
-  private tensor(room: string, rows: number, cols: number): Tensor {
-    return tensorIn(this.room(room), rows, cols);
+  private tensor(name: string, rows: number, cols: number): Tensor {
+    return tensorIn(this.buffer(name), rows, cols);
   }
 }
 

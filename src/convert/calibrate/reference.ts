@@ -1,4 +1,4 @@
-// Takes the probes through the checkpoint's own weights, to measure how far the container's layers are from them.
+// Runs the held-out probes through the checkpoint's own weights, to measure the quantisation error after each layer.
 
 import fs from "node:fs";
 import path from "node:path";
@@ -18,23 +18,23 @@ import { type FirstProbe, hasLostActivations } from "./first-positions.ts";
 import type { Walk } from "./walk.ts";
 
 export const REFERENCE_FILE = "reference.state";
-/** A first position's activations are large at this many times the length of an ordinary position's. */
+/** A first position's activations count as massive at this many times the length of an ordinary position's. */
 const LARGE = 8;
 
 const headerSchema = z.object({ job: z.string(), experts: z.int().min(0), error: outputErrorSchema });
 
 export class Reference {
-  /** Of the layers that are finished. */
+  /** The error of the layers that are finished. */
   error: OutputError;
-  /** The experts of the current layer whose output is in the sums. */
+  /** How many of the current layer's experts have been added to the sums. */
   experts = 0;
-  /** The stream as the current layer found it, and sums that were loaded. */
+  /** The residual stream at the start of the current layer, and the experts' sums that were loaded from the file. */
   private start: Uint8Array;
   private loadedSums: Uint8Array | undefined;
   private readonly passageRows: number;
   private isSaved = true;
   private readonly file: string;
-  private readonly rooms = EXPERT_KINDS.map(() => new Staging());
+  private readonly buffers = EXPERT_KINDS.map(() => new Staging());
 
   /** `job` tells this conversion's saved state from another's. */
   constructor(
@@ -51,12 +51,12 @@ export class Reference {
     this.load();
   }
 
-  /** The one that it needs the checkpoint's weights for next. */
+  /** The next layer to measure. */
   get layer(): number {
     return this.error.layers.length;
   }
 
-  /** Call it with the embeddings, unless it has got further. */
+  /** Starts from the probes' embeddings, unless a saved state was loaded. */
   begin(x: Tensor): void {
     if (this.start.length > 0) return;
     for (let row = 0; row < x.rows; row++) this.walk.x.row(row).set(x.row(row));
@@ -70,11 +70,11 @@ export class Reference {
   }
 
   addExpert(moe: Moe, raw: RawRows[]): void {
-    const { walk, rooms } = this;
+    const { walk, buffers } = this;
     const index = this.experts++;
     this.isSaved = false;
     if (walk.routed[index].rows.length === 0) return;
-    const [gate, up, down] = raw.map((each, i) => bindRaw(each, rooms[i]));
+    const [gate, up, down] = raw.map((each, i) => bindRaw(each, buffers[i]));
     walk.addExpert(moe, index, { gate, up, down });
   }
 
@@ -94,7 +94,7 @@ export class Reference {
 
   /** Ends a layer. `x` is the probes' stream after the container's. */
   compare(x: Tensor): void {
-    // The last layers remove the large activations again, so the middle one is where to look for them.
+    // The last layers remove the massive activations again, so the middle one is where to look for them.
     if (this.layer === this.layers >> 1) {
       const lost = this.firstProbes(x).filter(hasLostActivations);
       this.error.lost = lost.map(({ token }) => token);
@@ -107,7 +107,7 @@ export class Reference {
     this.isSaved = false;
   }
 
-  /** The file has a CRC, the length of a JSON header, that, the stream and the sums. */
+  /** The file holds a CRC, the length of a JSON header, the header, the residual stream and the experts' sums. */
   save(): void {
     if (this.isSaved) return;
     const { job, experts, error } = this;

@@ -15,7 +15,7 @@ import { trainBooks } from "./training.ts";
 import { Transcoder } from "./transcoder.ts";
 
 /**
- * The beam of each effort. Paired books need a wider one, and are cheaper to search. With error feedback, time is better
+ * The beam width of each effort. Paired books need a wider one, and are cheaper to search. With error feedback, time is better
  * spent on more text. docs/converting.md has the figures.
  */
 export const EFFORTS = {
@@ -37,7 +37,7 @@ export class ExpertEncoder implements Disposable {
   private gains: number[] = [];
   private bound: Expert | undefined;
 
-  /** `kind` is that of the books that it makes. It encodes with any. With calibration, fitting them gains nothing. */
+  /** `kind` is that of new codebooks; any can be encoded with. With calibration, fitting them to a layer gains nothing. */
   constructor(
     cpu: Compute,
     private readonly record: RecordLayout,
@@ -75,7 +75,7 @@ export class ExpertEncoder implements Disposable {
     this.bound ??= expertIn(this.block, this.record, this.books);
   }
 
-  /** Those of `block`, with the books in use. */
+  /** The matrices of the record in `block`, with the codebooks in use. */
   get matrices(): Expert {
     return this.bound as Expert;
   }

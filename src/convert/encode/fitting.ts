@@ -14,7 +14,7 @@ const MEMORY = 0.5;
 /** Codewords that are moved together: a free book, or a half of a paired one. */
 interface WordSet {
   words: Float32Array;
-  /** For each codeword, how many vectors its place rests on. */
+  /** For each codeword, how many vectors it is the mean of, with earlier rounds discounted. */
   evidence: Float32Array;
   /** A vector's index into it is these bits of that stage's code. */
   stage: number;
@@ -54,7 +54,7 @@ export class Fitter implements Disposable {
     );
   }
 
-  /** One round on `vectors`, which come from normalised rows. Gives what the codes leave of them, until the next round. */
+  /** One round on `vectors`, which come from normalised rows. Returns their errors, which last until the next round. */
   round(vectors: Tensor, beam: number): Float32Array {
     const codes = this.codes.take(8 * vectors.rows);
     this.books.set(this.arePaired ? this.result() : this.stages);

@@ -16,8 +16,8 @@ export interface EncodedRows {
 }
 
 /** Binds a matrix to a copy of published rows. */
-export function bindRaw({ format, group, rows, cols, data, scales }: RawRows, room: Staging): Matrix {
-  const block = room.take(data.length + scales.length);
+export function bindRaw({ format, group, rows, cols, data, scales }: RawRows, buffer: Staging): Matrix {
+  const block = buffer.take(data.length + scales.length);
   block.bytes.set(data);
   block.bytes.set(scales, data.length);
   return new Matrix(rows, cols).bind({ format, group }, block, block.slice(data.length));

@@ -5,13 +5,12 @@
 // that it does not share with the others. Timed passes then correct it, for each number of drafts.
 
 import { type ExpertShape, MOST_DRAFTS } from "../../models/network.ts";
+import { expertsUsed } from "../../plan/expert-reuse.ts";
 import { clamp } from "../../util/units.ts";
 import type { Draft } from "./sources.ts";
 
 /** The compute that each draft token adds to a pass, as a share of a single-token pass. */
 const COMPUTE_SHARE = 0.5;
-/** How independently a draft token picks its experts: 0 if it reuses the previous token's, 1 if at random. */
-const NOVELTY = 0.7;
 /** A block has to promise this much more than plain decoding, since its estimates are uncertain. */
 const MIN_SPEEDUP = 1.08;
 /** How far one timed pass without drafts moves the estimates. */
@@ -59,7 +58,7 @@ export class Gate {
   cost(drafts: number): number {
     if (drafts === 0) return 1;
     const { count, perToken } = this.experts;
-    const reads = count > 0 ? ((1 - (1 - perToken / count) ** (1 + NOVELTY * drafts)) * count) / perToken : 1;
+    const reads = count > 0 ? (expertsUsed(perToken / count, 1 + drafts) * count) / perToken : 1;
     const estimate = (1 - this.diskShare) * (1 + COMPUTE_SHARE * drafts) + this.diskShare * reads;
     return 1 + (estimate - 1) * Math.exp(this.corrections[sizeClass(drafts)]);
   }

@@ -5,7 +5,7 @@ import type { Activation } from "../../native/ops/rowwise.ts";
 import type { Builder } from "../builder.ts";
 import type { Sublayer } from "../network.ts";
 
-/** `scaler` has one row, and the sigmoid of its product with x is a factor on the output. */
+/** `scaler` is the gate of Qwen's shared expert: it has one row, and the output is multiplied by sigmoid(scaler x). */
 export function mlp(b: Builder, hidden: number, width: number, activation: Activation, scaler?: Matrix): Sublayer {
   const w = {
     gate: b.matrix("gate_proj", width, hidden),

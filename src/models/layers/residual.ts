@@ -27,7 +27,7 @@ export const plainResidual = (hidden: number, style: NormStyle, factor: number =
   },
 });
 
-/** The running sum starts afresh every `blockSize` layers, and a sublayer reads a softmax mix of it and the earlier sums. */
+/** K3's scheme: the stream restarts every `blockSize` layers, and a sublayer reads a softmax mix of it and earlier blocks. */
 export function attentionResiduals(
   b: Builder,
   hidden: number,
@@ -68,7 +68,7 @@ export const HYPER_RENAMES: Rename[] = [
   [/hc_head\.hc_/, "hc_head_"],
 ];
 
-/** Several streams, each starting as the embedding. The output reads their mean, or weighs them as a sublayer does. */
+/** Several residual streams, each starting as the embedding. The head reads their mean, or weighs them as a sublayer does. */
 export function hyperConnections(
   b: Builder,
   c: z.output<z.ZodObject<typeof hyperKeys>> & { hidden_size: number; rms_norm_eps: number },

@@ -21,7 +21,7 @@ export interface RouterConfig {
   table?: Matrix;
 }
 
-/** `bias` moves the choice but not the weights. */
+/** `bias` moves the top-k but not the weights. */
 export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, config: RouterConfig): Router {
   const { count, groups } = config;
   const perToken = b.routed(config.perToken);

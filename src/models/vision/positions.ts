@@ -5,7 +5,7 @@ import { MERGE } from "../../image/settings.ts";
 import { clamp } from "../../util/units.ts";
 import type { VisionConfig } from "./config.ts";
 
-/** In patches. */
+/** A patch's column and row, and the size of its picture, all in patches. */
 export interface Place {
   x: number;
   y: number;
@@ -45,7 +45,7 @@ export function addPosition(out: Float32Array, table: Float32Array, place: Place
         out[i] += rowShare * share * table[at + i];
 }
 
-/** out = the cosines, then the sines. A head's pairs turn by column and by row in turn. */
+/** out = the cosines, then the sines. A head's pairs are rotated by column and by row alternately. */
 export function fillAngles(out: Float32Array, { x, y }: Place, { rope_theta: theta = 10000 }: VisionConfig): void {
   const pairs = out.length / 2;
   for (let pair = 0; pair < pairs; pair++) {

@@ -125,7 +125,7 @@ export class Tower {
       valueOffset: dim,
       valueDim: dim,
       scale: dim ** -0.5,
-      seesAll: true,
+      isBidirectional: true,
     };
     const chunks = range(Math.ceil(patches / CHUNK)).map((index) => {
       const [first, rows] = [index * CHUNK, Math.min(CHUNK, patches - index * CHUNK)];

@@ -3,7 +3,7 @@
 export interface Tier {
   name: string;
   arch: "x64" | "arm64";
-  /** Below c/. */
+  /** The folder in c/ that has the tier's vec.h. */
   folder: string;
   flags: string[];
   needs: string[];

@@ -47,7 +47,7 @@ export interface MatrixBytes {
 
 /** All that the choice of a method may depend on, so that the result depends on nothing else. */
 export interface MethodQuery {
-  /** Of the tier. */
+  /** The floats in one of the tier's SIMD vectors. */
   lanes: number;
   tokens: number;
   rows: number;
@@ -57,9 +57,9 @@ export interface MethodQuery {
 export interface WeightFormat {
   /** Such as Q4G or VQ3R. */
   name: string;
-  /** Its number in c/matrix.c. */
+  /** The format's number in c/matrix.c. */
   code: number;
-  /** Its number in a container, then any others that mean the same there. */
+  /** The format's number in a container, then any others that mean the same there. */
   storedCodes: number[];
   /** A matrix's width is a multiple of this. */
   columnMultiple: number;
@@ -73,7 +73,7 @@ export interface WeightFormat {
   /** Bytes past the data that kernels may read. */
   overread: number;
   bytes(rows: number, cols: number): MatrixBytes;
-  /** In the default precision. `--exact` multiplies every format as tiles of floats. */
+  /** Chooses the matmul kernels in the default precision. `--exact` multiplies every format as tiles of floats. */
   method(query: MethodQuery): Method;
   /** The kernel that fills a matrix from floats. A format without one is only ever copied from a checkpoint. */
   encoder?: KernelName;
@@ -94,7 +94,7 @@ const freeBooks = fewOrMany(RVQ_LOOKUP, { 16: 8, 8: 4, 4: 4 }, INTEGER_TILES, RV
 
 /**
  * By a tier's lanes, the cycles that one vector of paired books takes. For each stage: a token's tables; its lookups in
- * a block of rows; and expanding that block into a tile. Then a token's product with the tile. AVX2's are measured. The
+ * a block of rows; and expanding that block into a tile. Then a token's matmul with the tile. AVX2's are measured. The
  * others are estimates that lean towards tiles.
  */
 const PAIRED_CYCLES: Record<number, Record<"tables" | "lookup" | "expand" | "tile", number>> = {

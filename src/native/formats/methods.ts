@@ -4,20 +4,20 @@
 import { roundUp } from "../../util/units.ts";
 import type { KernelName } from "../build/link.ts";
 
-/** It packs each product's activations (c/products/product.h). */
+/** A method that first packs each matmul's activations (c/products/product.h). */
 export interface PackedMethod {
   kind: "packed";
   pack: KernelName;
   multiply: KernelName;
   /** Bytes of one packed token, for a width in whole groups. */
   packedBytes(cols: number, lanes: number): number;
-  /** It reads weights straight from memory, in tasks of any number of rows. Other methods take a block of rows. */
+  /** The kernel is a matvec that streams weights, in tasks of any number of rows. Other methods take a block of rows. */
   streams?: boolean;
-  /** It packs several tokens together, so it needs room for a whole task's. */
+  /** The packed form interleaves tokens, so it needs room for a whole packing task's. */
   interleaves?: boolean;
 }
 
-/** It turns each token into tables of its products with the codewords, and looks the codes up (c/products/rvq_tables.h). */
+/** A method that builds tables of each token's dot products with the codewords, and looks the codes up (c/products/rvq_tables.h). */
 export interface LookupMethod {
   kind: "lookup";
   build: KernelName;

@@ -9,7 +9,7 @@ import { expectShape, type Tensor, within } from "../tensor.ts";
 
 /** The widest key or value, and the widest part of an MLA head, that the kernels' scratch is sized for. */
 export const MAX_ATTENTION_DIM = 1536;
-/** Positions pass through f32. */
+/** Lists of keys hold positions as f32, which is exact up to here. */
 export const MAX_POSITIONS = 2 ** 24;
 // As in c/layers/attention.c.
 const KEY_BLOCK = 48;
@@ -17,10 +17,10 @@ const SEGMENT = 384;
 const MERGE_ROWS = 32;
 const APPEND_TOKENS = 16;
 
-/** The bytes of a value in a sequence's cache: it is f16 in the default precision. */
+/** The bytes of a value in a sequence's KV cache, which is f16 in the default precision. */
 export const cacheValueBytes = (exact: boolean): number => (exact ? 4 : 2);
 
-/** The entries of one head, for each position, and then those of the next. */
+/** A KV cache, laid out as [head][position][entry]. */
 export interface AttentionCache {
   block: Pick<Block, "address" | "length">;
   heads: number;
@@ -29,7 +29,7 @@ export interface AttentionCache {
   valueBytes: number;
   /** For a cache of f16: one value, which becomes 1 when a key or value is too large to be stored. */
   overflow?: Tensor;
-  /** It keeps only the latest positions. */
+  /** The cache is a ring buffer of the latest positions. */
   isRing?: boolean;
 }
 
@@ -51,18 +51,18 @@ export interface AttentionShape {
   valueDim: number;
   scale: number;
   /** Every query sees all of the cache. Otherwise attention is causal. */
-  seesAll?: boolean;
-  /** For each head, the score of a key that has no value. */
+  isBidirectional?: boolean;
+  /** Attention sinks: for each head, the score of an extra key that has no value. */
   sinks?: Matrix;
 }
 
-/** Gives each token keys of its nopeDim: its latest `window` positions, and then some of the cache's entries. */
+/** Sparse attention gives each token its own keys: its latest `window` positions, and then some of the cache's entries. */
 export interface KeyLists {
   /** Position p is in the ring at p % capacity. */
   recent?: { ring: AttentionCache; window: number };
   /** The positions that make one entry. Without this, no entry is listed. */
   every?: number;
-  /** For each token, a count and then that many entries. By default it sees all that it has reached. */
+  /** For each token, a count and then that many entries. By default a token sees all the entries before it. */
   chosen?: Tensor;
 }
 
@@ -115,7 +115,7 @@ export function attend(
 
   // A task takes as many tiles as fit, since they share its pass over the cache, unless threads would be left idle.
   const enough = 4 * this.threads;
-  const wantsSplit = !shape.seesAll && segments > 1 && (q.rows < 16 || units * tiles < enough);
+  const wantsSplit = !shape.isBidirectional && segments > 1 && (q.rows < 16 || units * tiles < enough);
   const spare = (units * tiles * (wantsSplit ? segments : 1)) / enough;
   const most = Math.min(Math.floor(vectors / width), q.rows === 1 ? tiles : 2);
   const tilesPerTask = Math.ceil(tiles / Math.ceil(tiles / clamp(Math.floor(spare), 1, most)));
@@ -133,7 +133,7 @@ export function attend(
     args.int(keyDim).int(valueOffset).int(valueDim);
     args.int(cache.heads).int(heads / cache.heads);
     args.int(position).int(tokens).int(width).int(tilesPerTask).real(shape.scale);
-    args.int(Number(shape.seesAll === true)).pointer(shape.sinks?.floats);
+    args.int(Number(shape.isBidirectional === true)).pointer(shape.sinks?.floats);
     args.int(Number(lists !== undefined)).int(lists?.recent?.window ?? 0);
     writeCache(args, lists?.recent?.ring ?? cache).int(lists?.every ?? 0);
     args.pointer(lists?.chosen).int(lists?.chosen?.stride ?? 0);

@@ -44,7 +44,7 @@ export function quantize(cpu: Compute, out: Matrix, x: Tensor, feedback?: Feedba
   cpu.run(encoder, Math.ceil(out.rows / rows));
 }
 
-/** How RVQ codes are looked for. */
+/** The settings of the beam search for RVQ codes. */
 export interface Search {
   /** Codewords in each stage. */
   entries: number;

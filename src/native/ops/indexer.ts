@@ -5,9 +5,10 @@ import type { Dispatcher } from "../pool/dispatcher.ts";
 import { expectShape, type Tensor, within } from "../tensor.ts";
 import { type AttentionCache, writeCache } from "./attention.ts";
 
-/** What the kernel's scratch is sized for, and the keys whose scores for one token fit the workspace. */
+/** What the kernel's scratch is sized for. */
 export const MAX_INDEX_HEADS = 256;
 export const MAX_INDEX_DIM = 512;
+/** The most keys whose scores for one token fit the workspace. */
 export const MAX_INDEX_KEYS = 2 ** 21;
 // As in the kernels.
 const INDEX_KEYS = 768;
@@ -64,9 +65,9 @@ export function chooseKeys(
 export interface Pooling {
   dim: number;
   every: number;
-  /** With two, a position has values and gates for the next group, and then for its own. */
+  /** With two parts, groups overlap: a position has values and gates for the next group, and then for its own. */
   parts: 1 | 2;
-  /** On the gates, for each place in a group. */
+  /** A bias on the gates, for each place in a group. */
   bias: Matrix;
 }
 

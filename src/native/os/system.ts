@@ -1,6 +1,6 @@
 // What each operating system's file provides. Where a call is missing, work goes on without it.
 
-/** Bytes. */
+/** The machine's memory, in bytes. */
 export interface SystemMemory {
   /** What can be had without pushing another program out. */
   free: number;
@@ -28,10 +28,10 @@ export interface System {
   preferSpeed?(): void;
   /** Of `dotprod` and `i8mm`, those that the CPU has. */
   armFeatures?(): string[];
-  /** Linux tells these two through files. */
+  /** Linux lacks these two calls, since it reports the same through /proc and /sys. */
   physicalCores?(): number | undefined;
   memory?(): SystemMemory | undefined;
-  /** Has an open file's reads pass the page cache by, and gives whether that worked. */
+  /** Makes an open file's reads bypass the page cache, and gives whether that worked. */
   bypassCache?(fd: number): boolean;
   /** Where such reads are still served from pages that are cached: drops a file's, and gives whether that worked. */
   dropCached?(fd: number, bytes: number): boolean;

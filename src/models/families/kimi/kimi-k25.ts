@@ -8,7 +8,7 @@ import type { Definition, Rename } from "../../network.ts";
 import { deepSeekV3 } from "../deepseek-v3.ts";
 import { flatten, indexerKey } from "./kimi-config.ts";
 
-/** What the release leaves to its code, or has as defaults there. */
+/** The tower's settings that the release's config leaves out, with the values that its code has. */
 const TOWER: Config = {
   vt_hidden_size: 1152,
   vt_intermediate_size: 4304,

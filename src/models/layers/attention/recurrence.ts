@@ -1,5 +1,5 @@
 // How every recurrent state is advanced, so that snapshots can be taken of it in the middle of a pass, and drafts can be
-// taken back.
+// rejected.
 
 import type { Backend } from "../../../native/backend.ts";
 import type { Tensor } from "../../../native/tensor.ts";
@@ -35,8 +35,8 @@ export function* stretches(
 }
 
 /**
- * For a state that drafts must leave as it is. Gives a function that keeps a stretch's inputs, of these widths, from which
- * `advance` later takes the state over the drafts that are accepted.
+ * Drafts must not change a recurrent state, since it cannot be rolled back. This gives a function that saves the drafts'
+ * inputs, of these widths, from which `advance` later updates the state for the drafts that are accepted.
  */
 export function replayable<Name extends string>(
   b: Builder,

@@ -1,4 +1,4 @@
-// A sliding window. The latest entries lie in a ring, which is a recurrent state: its size does not grow with the text.
+// A sliding window. Its KV cache is a ring buffer, which counts as a recurrent state, since it does not grow with the text.
 
 import type { Backend } from "../../../native/backend.ts";
 import { type AttentionShape, cacheOver } from "../../../native/ops/attention.ts";
@@ -7,7 +7,7 @@ import type { Builder } from "../../builder.ts";
 import { MOST_DRAFTS, type Span } from "../../network.ts";
 import { stretches } from "./recurrence.ts";
 
-/** The positions that enter the ring together, before any of them attends. Drafts so overwrite none that is still needed. */
+/** The most positions that are appended at once. The ring has this much spare, so drafts overwrite nothing still needed. */
 const AT_ONCE = MOST_DRAFTS + 1;
 export const MAX_WINDOW = 2 ** 16;
 
@@ -16,7 +16,7 @@ export interface WindowInputs {
   k: Tensor;
   /** Absent if the values are part of the keys. */
   v?: Tensor;
-  /** Entries of a cache that the queries see as well: all that they have reached, or those chosen for each. */
+  /** A KV cache that the queries see besides the window: all its earlier entries, or those that an indexer selected. */
   distant?: { slot: number; every: number; chosen?: Tensor };
 }
 

@@ -70,11 +70,13 @@ export const kimiSchema = z
     linear_attn_config: z.preprocess((value) => withoutNulls(Object(value)), linearAttention).optional(),
   })
   .superRefine((c, context) => {
+    const complain = (key: string, message: string): void => context.addIssue({ code: "custom", path: [key], message });
     const need = (why: string, ...keys: (keyof typeof c)[]): void => {
-      for (const key of keys)
-        if (c[key] === undefined) context.addIssue({ code: "custom", path: [key], message: `is missing, and ${why}` });
+      for (const key of keys) if (c[key] === undefined) complain(key, `is missing, and ${why}`);
     };
     if (c.num_experts) need("there are experts", "num_experts_per_token", "moe_intermediate_size");
+    if (c.num_experts && (c.num_experts_per_token ?? 0) > c.num_experts)
+      complain("num_experts_per_token", "is over num_experts");
     if (hasMla(c)) need("there are MLA layers", "kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim");
   });
 

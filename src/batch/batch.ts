@@ -4,12 +4,12 @@ import { type ChatOptions, type Model, type Progress, WasteError } from "../inde
 import { BODY_COPIES, KEPT_COPIES, SMALL_BODY } from "../server/body.ts";
 import { httpErrorOf, invalid, openAiError } from "../server/errors.ts";
 import { type PreparedRequest, prepareRequest, type RequestSettings } from "../server/prepare.ts";
-import { type Exchange, isTruncated, newId, type Outcome } from "../server/protocols/protocol.ts";
+import { type ChoiceOutcome, type Exchange, isTruncated, newId } from "../server/protocols/protocol.ts";
 import { PROTOCOLS } from "../server/protocols/routes.ts";
 import { Reservation } from "../util/concurrency/semaphore.ts";
 import { cancellation, pause } from "../util/progress.ts";
 import { commonLength, range, sum } from "../util/units.ts";
-import { InputChanged, type Item, type ItemRequest } from "./items.ts";
+import { type BatchItem, InputChanged, type ItemRequest } from "./items.ts";
 import type { Results } from "./results.ts";
 
 export interface BatchOptions extends RequestSettings {
@@ -25,7 +25,7 @@ export interface BatchOptions extends RequestSettings {
 
 /** An item that is ready to run. */
 interface Job {
-  item: Item;
+  item: BatchItem;
   exchange: Exchange;
   prepared: PreparedRequest;
   /** A hash of the model, the item and the flags, under which the unfinished reply is saved. */
@@ -39,7 +39,7 @@ interface Job {
 /** A shared prefix of fewer tokens than this is not worth a snapshot. */
 const MIN_SHARED_TOKENS = 16;
 
-const isLarge = ({ bytes }: Item): boolean => bytes > SMALL_BODY;
+const isLarge = ({ bytes }: BatchItem): boolean => bytes > SMALL_BODY;
 
 /** Whether a later run, perhaps with another budget or context length, may not have this error. */
 const isTransient = (error: unknown): boolean =>
@@ -53,7 +53,7 @@ export class Batch {
 
   constructor(
     private readonly model: Model,
-    private readonly items: readonly Item[],
+    private readonly items: readonly BatchItem[],
     private readonly results: Results,
     private readonly options: BatchOptions,
   ) {}
@@ -97,7 +97,7 @@ export class Batch {
   }
 
   /** Returns undefined if the item has failed. */
-  private async load(item: Item): Promise<Job | undefined> {
+  private async load(item: BatchItem): Promise<Job | undefined> {
     const signal = AbortSignal.any([this.options.signal, this.failure.signal]);
     // A run of items that fail at once must not keep Ctrl-C from being handled.
     await pause();
@@ -116,7 +116,7 @@ export class Batch {
   }
 
   private async prepare(
-    item: Item,
+    item: BatchItem,
     { url, body }: ItemRequest,
     reservation: Reservation,
     signal: AbortSignal,
@@ -182,7 +182,7 @@ export class Batch {
   }
 
   /** Writes the error as the item's result, or throws it again if it is not the item's fault. */
-  private fail(item: Item, key: string | undefined, cause: unknown): undefined {
+  private fail(item: BatchItem, key: string | undefined, cause: unknown): undefined {
     let failure = httpErrorOf(cause);
     // An item has no key while it is prepared. That computes nothing, so the error would stop every later run too.
     if (failure.status === 500 && key === undefined) failure = invalid(failure.message);
@@ -206,20 +206,20 @@ export class Batch {
   }
 }
 
-const openAiResult = ({ id }: Item, status: number, body: unknown) => ({
+const openAiResult = ({ id }: BatchItem, status: number, body: unknown) => ({
   id: newId("batch_req_"),
   custom_id: id,
   response: { status_code: status, request_id: newId("req_"), body },
   error: null,
 });
 
-const plainResult = ({ id }: Item, outcomes: Outcome[]) => ({
+const plainResult = ({ id }: BatchItem, outcomes: ChoiceOutcome[]) => ({
   id,
   ...plainChoice(outcomes[0]),
   choices: outcomes.length > 1 ? outcomes.map(plainChoice) : undefined,
 });
 
-const plainChoice = ({ text, reasoning, calls, finishReason, usage }: Outcome) => ({
+const plainChoice = ({ text, reasoning, calls, finishReason, usage }: ChoiceOutcome) => ({
   text,
   reasoning: reasoning || undefined,
   tool_calls: calls.length > 0 ? calls : undefined,

@@ -9,9 +9,9 @@ import type { Notify } from "../util/errors.ts";
 import { readPart, readSmallFile, realPath, sizeOf } from "../util/files.ts";
 import { checkIsText, documentText } from "../util/text-input.ts";
 import { PAGE } from "../util/units.ts";
-import { digestOf, type Item, type ItemOptions, requestOf, UNREAD } from "./items.ts";
+import { type BatchItem, digestOf, type ItemOptions, requestOf, UNREAD } from "./items.ts";
 
-function fileItem(file: string, name: string, options: ItemOptions, plan: MemoryPlan, notify: Notify): Item {
+function fileItem(file: string, name: string, options: ItemOptions, plan: MemoryPlan, notify: Notify): BatchItem {
   const promptFor = (text: string): string => `${text}\n\n${options.prompt}`;
   const bytes = sizeOf(file);
   const parseBytes = BODY_COPIES * bytes;
@@ -22,7 +22,7 @@ function fileItem(file: string, name: string, options: ItemOptions, plan: Memory
     const text = documentKind(content) ? Bun.SHA256.hash(content, "hex") : documentText(content, name);
     digest = digestOf(promptFor(text), options);
   } else if (!/\.(pdf|docx)$/i.test(name)) checkIsText(readPart(file, 0, PAGE), name);
-  const read: Item["read"] = async (model, reservation) => {
+  const read: BatchItem["read"] = async (model, reservation) => {
     const text = await readDocument(readSmallFile(file), name, { model, reservation, onNotice: notify });
     return requestOf({ prompt: promptFor(text) }, options);
   };
@@ -36,11 +36,11 @@ export function fileItems(
   options: ItemOptions,
   plan: MemoryPlan,
   notify: Notify,
-): { items: Item[]; skipped: number } {
+): { items: BatchItem[]; skipped: number } {
   const results = realPath(out);
   const isOutput = (file: string): boolean =>
     [file, file.replace(/\.(lock|partial|(partial\.)?\d+\.tmp)$/, "")].some((name) => realPath(name) === results);
-  const items: Item[] = [];
+  const items: BatchItem[] = [];
   let skipped = 0;
   const skip = (notice: string): void => {
     skipped++;

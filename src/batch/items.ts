@@ -10,7 +10,7 @@ import { WasteError } from "../util/errors.ts";
 export const UNREAD = "0".repeat(16);
 
 /** What a batch remembers of a line or a file. Its content is read again when its turn comes. */
-export interface Item {
+export interface BatchItem {
   /** The line's own id, or else its number; or the file's name. */
   id: string;
   /** Names the item in messages. */
@@ -27,7 +27,7 @@ export interface Item {
   read(model: Model, reservation: Reservation): ItemRequest | Promise<ItemRequest>;
 }
 
-/** The measured peak memory of an Item with a short id, including the garbage collector's slack. */
+/** The measured peak memory of a BatchItem with a short id, including the garbage collector's slack. */
 export const ITEM_BYTES = 1000;
 
 /** The input file was edited during the run, which is no fault of any one item. */

@@ -9,10 +9,10 @@ import { encodingOf, MAX_SMALL_FILE, sizeOf } from "../util/files.ts";
 import { checkIsText } from "../util/text-input.ts";
 import { formatBytes, PAGE } from "../util/units.ts";
 import {
+  type BatchItem,
   digestOf,
   InputChanged,
   ITEM_BYTES,
-  type Item,
   type ItemOptions,
   type ItemRequest,
   isOpenAi,
@@ -40,7 +40,7 @@ function ownId(line: Line): string | undefined {
 
 const lineDigest = (bytes: Buffer, options: ItemOptions): string => digestOf(bytes.toString("latin1").trim(), options);
 
-class LineItem implements Item {
+class LineItem implements BatchItem {
   id = "";
   digest = UNREAD;
   isOpenAi = false;
@@ -127,7 +127,7 @@ function checkFile(file: LineFile, budget: number): void {
 }
 
 /** A malformed line is an item too, which fails alone. A file in another format, or with an id twice, is refused whole. */
-export function lineItems(file: LineFile, options: ItemOptions, plan: MemoryPlan): Item[] {
+export function lineItems(file: LineFile, options: ItemOptions, plan: MemoryPlan): BatchItem[] {
   checkFile(file, plan.budget);
   const items: LineItem[] = [];
   const unnamed: LineItem[] = [];

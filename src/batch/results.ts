@@ -6,7 +6,7 @@ import { attempt, WasteError } from "../util/errors.ts";
 import { openFile, realPath, removeAbandoned, replaceFile, writeAtomically } from "../util/files.ts";
 import { lockWith } from "../util/lock.ts";
 import { MIB } from "../util/units.ts";
-import { type Item, UNREAD, withExactNumbers } from "./items.ts";
+import { type BatchItem, UNREAD, withExactNumbers } from "./items.ts";
 import { LineFile, type LineSpan } from "./lines.ts";
 
 const START = '{"input_digest":"';
@@ -44,7 +44,7 @@ function replyIn(result: Record<string, unknown>): { isCut: boolean; isEmpty: bo
 
 export class Results implements Disposable {
   /** The items that have a result, from this run or an earlier one. */
-  readonly done = new Set<Item>();
+  readonly done = new Set<BatchItem>();
   /** How many of those results are errors, were ended by a limit, or have neither text nor a tool call. */
   readonly counts = { errors: 0, cut_short: 0, empty: 0 };
   private readonly files = new DisposableStack();
@@ -58,7 +58,7 @@ export class Results implements Disposable {
   /** `model` tells one model's results from another's. */
   constructor(
     private readonly path: string,
-    items: readonly Item[],
+    items: readonly BatchItem[],
     private readonly model: string,
     private readonly schema?: unknown,
   ) {
@@ -99,7 +99,7 @@ export class Results implements Disposable {
     this.savedAt = performance.now();
   }
 
-  add(item: Item, key: string | undefined, result: Record<string, unknown>): void {
+  add(item: BatchItem, key: string | undefined, result: Record<string, unknown>): void {
     attempt(`write ${this.path}`, () => {
       fs.writeFileSync(
         this.fd,
@@ -122,7 +122,7 @@ export class Results implements Disposable {
   }
 
   /** Reads an earlier run's results, and removes from the file those that are to be retried or were cut short. */
-  private readResults(items: Map<string, Item>): void {
+  private readResults(items: Map<string, BatchItem>): void {
     const dropped = new Set<number>();
     using file = new LineFile(this.path);
     const foreign = new WasteError(
@@ -145,7 +145,7 @@ export class Results implements Disposable {
   }
 
   /** Marks the item of a stored result as done. Returns false if the result is to be dropped, and its item tried again. */
-  private accept(result: Record<string, unknown>, items: Map<string, Item>): boolean {
+  private accept(result: Record<string, unknown>, items: Map<string, BatchItem>): boolean {
     const { input_digest: digest, model_digest: model = this.model, custom_id: given, id = given, error } = result;
     if (model !== this.model)
       throw new WasteError(
@@ -169,7 +169,7 @@ export class Results implements Disposable {
     return true;
   }
 
-  private markDone(item: Item, result: Record<string, unknown>): void {
+  private markDone(item: BatchItem, result: Record<string, unknown>): void {
     this.done.add(item);
     const { isCut, isEmpty } = replyIn(result);
     this.counts.errors += Number(Boolean(result.error));

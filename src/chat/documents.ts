@@ -3,7 +3,7 @@
 
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { type Message, textsOf } from "./messages.ts";
-import type { ChatPrompt } from "./segments.ts";
+import type { PromptTokens } from "./segments.ts";
 
 /** A shorter document is not worth a snapshot. */
 const MIN_DOCUMENT_TOKENS = 128;
@@ -13,8 +13,6 @@ const MAX_QUESTION_CHARACTERS = 2000;
 const TAIL_CHARACTERS = 48;
 /** The most that a chat format puts after a question. */
 const MAX_MARKUP_TOKENS = 4096;
-
-type Prompt = Pick<ChatPrompt, "ids" | "cacheBreakpoints">;
 
 /** For a caller that does not say where a document ends: before the last paragraph, or else the last line or sentence. */
 export function guessDocumentEnd(text: string): number {
@@ -27,7 +25,7 @@ export function guessDocumentEnd(text: string): number {
 
 /** Adds a breakpoint after the last token that any other question about `text.slice(0, end)` would share. */
 export function addDocumentBreakpoint(
-  { ids, cacheBreakpoints }: Prompt,
+  { ids, cacheBreakpoints }: PromptTokens,
   tokenizer: Tokenizer,
   text: string,
   end: number,
@@ -51,7 +49,7 @@ export function addDocumentBreakpoint(
 
 /** Adds breakpoints for a document in a user's last message, which ends at `end`, and for one in the user's message before. */
 export function addChatBreakpoints(
-  prompt: Prompt,
+  prompt: PromptTokens,
   tokenizer: Tokenizer,
   messages: readonly Message[],
   end?: number,

@@ -6,13 +6,13 @@ import { WasteError } from "../util/errors.ts";
 export type Part = { type: "text"; text: string } | { type: "image"; image: Picture };
 
 /** A tool call before it has an id. */
-export interface Call {
+export interface ParsedCall {
   name: string;
   /** In a reply this is the text of a JSON object. A client's history may have any text. */
   arguments: string;
 }
 
-export type ToolCall = Call & { id: string };
+export type ToolCall = ParsedCall & { id: string };
 
 /** A tool as OpenAI's chat API describes it, which is the form that models were trained on. Other fields are kept. */
 export interface Tool {

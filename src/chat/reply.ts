@@ -14,12 +14,12 @@ import { sum } from "../util/units.ts";
 import { type ConstraintOptions, checkReply, constraintsOf } from "./constraints/constraints.ts";
 import { Grammars } from "./constraints/grammars.ts";
 import { withMentions } from "./constraints/mentions.ts";
-import { type Constraints, type Thinking, Writer, type Writing } from "./constraints/writer.ts";
+import { type Constraints, ScriptWriter, type Thinking, type Writing } from "./constraints/writer.ts";
 import { addChatBreakpoints } from "./documents.ts";
 import type { ChatFormat } from "./format.ts";
 import { chatFormat } from "./formats/detect.ts";
 import { type Message, type ToolCall, textsOf } from "./messages.ts";
-import type { ReplyEvent, ReplyParser } from "./parsers/parser.ts";
+import type { ParserEvent, ReplyParser } from "./parsers/parser.ts";
 import type { ChatPrompt } from "./segments.ts";
 
 export interface ChatOptions
@@ -34,7 +34,7 @@ export interface ChatOptions
 }
 
 /** A token's event comes before those of what it completes. `isText` says whether it is part of the reply's text. */
-export type ChatEvent = ReplyEvent | { type: "token"; token: Token; isText: boolean };
+export type ChatEvent = ParserEvent | { type: "token"; token: Token; isText: boolean };
 
 export interface Usage {
   promptTokens: number;
@@ -145,7 +145,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     };
     let reason: FinishReason | undefined;
     let hasEnded = false;
-    const end = (): ReplyEvent[] => {
+    const end = (): ParserEvent[] => {
       if (reason !== "stop") parser.cut();
       const events = this.note(reader.end());
       this.hasDroppedCall = parser.hasDroppedCall;
@@ -196,7 +196,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
 
   private scriptOf(constraints: Constraints, thinking: Thinking, parser: ReplyParser): Writing {
     const { format, model, usage } = this;
-    const writer = new Writer(grammarsFor(model));
+    const writer = new ScriptWriter(grammarsFor(model));
     const script = format.script(writer, constraints, thinking);
     if (constraints.calls === "required" || constraints.answer) return script;
     const resume = (): Writing => {
@@ -207,7 +207,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     return withMentions(script, resume, parser, writer, model.tokenizer as Tokenizer);
   }
 
-  private note(events: ReplyEvent[]): ReplyEvent[] {
+  private note(events: ParserEvent[]): ParserEvent[] {
     for (const event of events) {
       if (event.type === "call") this.written.calls.push(event.call);
       else if (event.type !== "call_start") this.written[event.type] += event.text;

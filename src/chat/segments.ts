@@ -3,10 +3,13 @@
 import type { Picture } from "../image/picture.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 
-export interface ChatPrompt {
+export interface PromptTokens {
   ids: number[];
   /** Token positions at which later prompts are likely to diverge from this one, and so worth a snapshot. */
   cacheBreakpoints: number[];
+}
+
+export interface ChatPrompt extends PromptTokens {
   images: Picture[];
   /** The reply starts inside its thinking. */
   thinking: boolean;
@@ -15,7 +18,7 @@ export interface ChatPrompt {
 /** Puts a cache breakpoint between two segments. */
 export const BREAKPOINT = { breakpoint: true } as const;
 
-export type Segment =
+export type PromptSegment =
   { markup: string } | { text: string } | { ids: readonly number[] } | ImageSegment | typeof BREAKPOINT;
 
 /** `block` is markup with one IMAGE_PLACE. The default is K3's. */
@@ -28,7 +31,7 @@ export const CONTROL_EDGE = "\ud800";
 export const control = (spelling: string): string => CONTROL_EDGE + spelling + CONTROL_EDGE;
 
 /** Splits a string made with `control` into text and markup. It must contain nothing that a user wrote. */
-export const splitControls = (text: string): Segment[] =>
+export const splitControls = (text: string): PromptSegment[] =>
   text.split(CONTROL_EDGE).map((part, at) => (at % 2 ? { markup: part } : { text: part }));
 
 export const IMAGE_PLACE = "<|media_pad|>";
@@ -37,7 +40,7 @@ export const IMAGE_PLACE = "<|media_pad|>";
 export const imageMarkup = ({ width, height }: Pick<Picture, "width" | "height">): string =>
   `<|media_begin|>image ${width}x${height}<|media_content|>${IMAGE_PLACE}<|media_end|>`;
 
-function idsOf(segment: Exclude<Segment, typeof BREAKPOINT>, tokenizer: Tokenizer): readonly number[] {
+function idsOf(segment: Exclude<PromptSegment, typeof BREAKPOINT>, tokenizer: Tokenizer): readonly number[] {
   if ("ids" in segment) return segment.ids;
   if ("text" in segment) return tokenizer.encode(segment.text);
   if ("markup" in segment) return tokenizer.encodeMarkup(segment.markup);
@@ -49,7 +52,7 @@ function idsOf(segment: Exclude<Segment, typeof BREAKPOINT>, tokenizer: Tokenize
 
 /** Tokenizes each segment by itself, so that no token spans two of them. */
 export function encodeSegments(
-  segments: Iterable<Segment>,
+  segments: Iterable<PromptSegment>,
   tokenizer: Tokenizer,
   thinking: boolean = false,
 ): ChatPrompt {
@@ -63,8 +66,8 @@ export function encodeSegments(
 }
 
 /** Joins neighbouring texts, for formats whose authors encode a whole prompt at once. */
-export function joinTexts(segments: Iterable<Segment>): Segment[] {
-  const joined: Segment[] = [];
+export function joinTexts(segments: Iterable<PromptSegment>): PromptSegment[] {
+  const joined: PromptSegment[] = [];
   for (const segment of segments) {
     const last = joined.at(-1);
     if (last && "text" in last && "text" in segment) joined[joined.length - 1] = { text: last.text + segment.text };

@@ -1,5 +1,6 @@
 // Checks and tokenizes a GenerationRequest, and then runs it on a session. The server and the batch both use this.
 
+import type { PromptTokens } from "../chat/segments.ts";
 import {
   type ChatOptions,
   checkPrompt,
@@ -16,7 +17,7 @@ import type { Reservation } from "../util/concurrency/semaphore.ts";
 import { pause } from "../util/progress.ts";
 import { type AttachmentSettings, withAttachments } from "./attachments.ts";
 import { withLateResults, withoutBilling, withSystemPrompt } from "./protocols/history.ts";
-import type { ChoiceEvent, GenerationRequest, Outcome, ScoredToken, TextInput } from "./protocols/protocol.ts";
+import type { ChoiceEvent, ChoiceOutcome, GenerationRequest, ScoredToken, TextInput } from "./protocols/protocol.ts";
 
 export interface RequestSettings extends AttachmentSettings {
   /** The options that apply where a request sets none. */
@@ -25,16 +26,11 @@ export interface RequestSettings extends AttachmentSettings {
   system?: string;
 }
 
-export interface PromptTokens {
-  ids: number[];
-  cacheBreakpoints: number[];
-}
-
 export interface PreparedRequest {
   /** The first input's prompt. Its cache breakpoints may be changed until it runs. */
   prompt: PromptTokens;
   /** Generates the choices one after another. */
-  run(session: Session, onEvent: (event: ChoiceEvent, choice: number) => void): Promise<Outcome[]>;
+  run(session: Session, onEvent: (event: ChoiceEvent, choice: number) => void): Promise<ChoiceOutcome[]>;
 }
 
 /** One input's prompt, which is answered once for each choice. */
@@ -43,7 +39,7 @@ interface PreparedInput {
   answer(session: Session, options: ChatOptions, onEvent: (event: ChoiceEvent) => void): Promise<UntimedOutcome>;
 }
 
-type UntimedOutcome = Omit<Outcome, "milliseconds">;
+type UntimedOutcome = Omit<ChoiceOutcome, "milliseconds">;
 
 function emptyOutcome(promptTokens: number, reusedTokens: number, statistics: Statistics): UntimedOutcome {
   const usage = { promptTokens, reusedTokens, tokens: 0, reasoningTokens: 0 };
@@ -165,7 +161,7 @@ export async function prepareRequest(
     prompt: prepared[0].prompt,
     async run(session, onEvent) {
       const { seed } = options;
-      const outcomes: Outcome[] = [];
+      const outcomes: ChoiceOutcome[] = [];
       for (const input of prepared)
         for (let choice = 0; choice < choices; choice++) {
           // Each choice of an input has a seed of its own.

@@ -16,7 +16,7 @@ import { modelRoutes } from "./model-card.ts";
 import { pageResponse, wantsPage } from "./page/html.ts";
 import { PAGE_REPLIES, pageRoutes } from "./page/routes.ts";
 import { prepareRequest, type RequestSettings } from "./prepare.ts";
-import { type Outcome, type Protocol, totalUsage, unixTime } from "./protocols/protocol.ts";
+import { type ChoiceOutcome, type Protocol, totalUsage, unixTime } from "./protocols/protocol.ts";
 import { PROTOCOLS } from "./protocols/routes.ts";
 import { Queue } from "./queue.ts";
 import { dispatch, type HttpCall, type RouteTable } from "./router.ts";
@@ -47,7 +47,7 @@ const MAX_LOGGED = 300;
 /** The path without the id of a page's reply, which is all that it takes to read that reply. */
 const routeOf = ({ path }: HttpCall): string => (path.startsWith(`${PAGE_REPLIES}/`) ? PAGE_REPLIES : path);
 
-function describeCost(outcomes: Outcome[]): string {
+function describeCost(outcomes: ChoiceOutcome[]): string {
   const { promptTokens, reusedTokens, tokens } = totalUsage(outcomes);
   const seconds = sum(outcomes.map(({ milliseconds }) => milliseconds)) / 1000;
   return `prompt ${promptTokens - reusedTokens} new + ${reusedTokens} reused, ${tokens} tokens, ${seconds.toFixed(2)} s`;

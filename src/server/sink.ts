@@ -3,7 +3,7 @@
 
 import { errorResponse, type HttpError, openAiError } from "./errors.ts";
 import type { PreparedRequest } from "./prepare.ts";
-import type { ChoiceEvent, Exchange, Outcome, SseFrame } from "./protocols/protocol.ts";
+import type { ChoiceEvent, ChoiceOutcome, Exchange, SseFrame } from "./protocols/protocol.ts";
 import type { QueuedRequest } from "./queue.ts";
 import type { HttpCall } from "./router.ts";
 
@@ -17,7 +17,7 @@ export interface Accepted {
 export interface ReplySink {
   response: Response | Promise<Response>;
   write(event: ChoiceEvent, choice: number): void;
-  finish(outcomes: Outcome[]): void;
+  finish(outcomes: ChoiceOutcome[]): void;
   fail(error: HttpError): void;
 }
 

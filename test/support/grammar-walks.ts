@@ -2,7 +2,7 @@
 
 import Ajv7 from "ajv";
 import Ajv2020 from "ajv/dist/2020";
-import type { State } from "../../src/chat/constraints/automaton.ts";
+import type { DfaState } from "../../src/chat/constraints/automaton.ts";
 import { Grammar, type Style } from "../../src/chat/constraints/grammar.ts";
 import { isObject, keysOf } from "../../src/chat/json.ts";
 import { pythonJsonAt } from "../../src/chat/python-json.ts";
@@ -34,7 +34,7 @@ export function reaches(shape: Shape, text: string, style: Style = "json"): bool
 }
 
 interface Written {
-  state: State;
+  state: DfaState;
   bytes: Buffer;
 }
 
@@ -47,7 +47,7 @@ export function reachesValue(shape: Shape, holder: object, key: string): boolean
   function* literal(from: Written, text: string): Generator<Written> {
     if (++tries > MAX_TRIES) return;
     const bytes = Buffer.concat([from.bytes, Buffer.from(text)]);
-    let state: State | null = from.state;
+    let state: DfaState | null = from.state;
     for (let at = from.bytes.length; state && at < bytes.length; at++) {
       state = grammar.step(state, bytes[at]);
       state &&= grammar.recalled(state, bytes.subarray(0, at + 1));

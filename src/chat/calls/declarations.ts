@@ -6,8 +6,7 @@ import { compare, fromJsonAt } from "../jinja/python/values.ts";
 import { isObject } from "../json.ts";
 import type { Tool } from "../messages.ts";
 import { pythonJson } from "../python-json.ts";
-
-type Schema = Record<string, unknown>;
+import type { Schema } from "../schemas/schema.ts";
 
 const STEP = "  ";
 const NOTED: Record<string, string[]> = {

@@ -2,7 +2,7 @@
 // Each reader returns no calls unless its text consists of whole calls and nothing else.
 
 import { objectText, tryParse } from "../json.ts";
-import type { Call, Tool } from "../messages.ts";
+import type { ParsedCall, Tool } from "../messages.ts";
 import { typedArguments } from "../schemas/bare-arguments.ts";
 import { CONTROL_EDGE } from "../segments.ts";
 import { KEY, KEY_END, VALUE, VALUE_END } from "./tagged.ts";
@@ -68,7 +68,7 @@ const BLOCK_END =
 const UNCLOSED_VALUE = /\n?(?=<parameter=|<\/function>)/;
 
 /** Reads Qwen3-Coder's `<function=name>` elements. If a closing marker followed the text, its last closing tags may be missing. */
-export function readElements(text: string, tools: readonly Tool[], isClosed: boolean): Call[] {
+export function readElements(text: string, tools: readonly Tool[], isClosed: boolean): ParsedCall[] {
   const findValue = (rest: string): [number, RegExpExecArray | null] => {
     const isBlock = rest.startsWith("\n");
     const closed = (isBlock && BLOCK_END.exec(rest)) || CLOSED_VALUE.exec(rest);
@@ -88,7 +88,7 @@ const dsmlArguments = ({ members, stringFlags }: XmlCall): string =>
   );
 
 /** Reads `<invoke name="…">` elements: MiniMax's, or DSML's, which have `prefix` before each tag's name. */
-export function readInvokes(text: string, tools: readonly Tool[], prefix: string = ""): Call[] {
+export function readInvokes(text: string, tools: readonly Tool[], prefix: string = ""): ParsedCall[] {
   const p = RegExp.escape(prefix);
   const tag = new RegExp(
     `\\s*(?:<${p}(invoke|parameter) name="([^"]*)"(?: string="(true|false)")?\\s*>|</${p}invoke>)`,
@@ -105,7 +105,7 @@ export function readInvokes(text: string, tools: readonly Tool[], prefix: string
 const PAIR = new RegExp(`${KEY}([^]*?)${KEY_END}\\s*${VALUE}([^]*?)${VALUE_END}\\s*(?=${KEY}|$)`, "gy");
 
 /** Reads GLM's call: a name, and then `<arg_key>` and `<arg_value>` pairs. */
-export function readPairs(text: string, tools: readonly Tool[]): Call[] {
+export function readPairs(text: string, tools: readonly Tool[]): ParsedCall[] {
   const [head] = text.split(KEY, 1);
   const name = head.trim();
   const pairs = [...text.slice(head.length).matchAll(PAIR)];

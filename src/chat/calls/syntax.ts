@@ -3,9 +3,9 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { isObject, tryParse } from "../json.ts";
-import type { Call, Tool } from "../messages.ts";
+import type { ParsedCall, Tool } from "../messages.ts";
 import { pythonJson } from "../python-json.ts";
-import { control, type Segment, splitControls } from "../segments.ts";
+import { control, type PromptSegment, splitControls } from "../segments.ts";
 import { endsInElement, endsInPair, readElements, readInvokes, readPairs } from "./read-tagged.ts";
 import { dsmlTags, ELEMENT_TAGS, INVOKE_TAGS, PAIR_MARKERS, pairTags, type Tags, writeTagged } from "./tagged.ts";
 
@@ -36,7 +36,7 @@ export interface CallSyntax {
   separator?: string;
   close?: string;
   /** The text from `open` to a call's arguments, with the separator's place; and the text after them. */
-  before(name: string, index: number): Segment[];
+  before(name: string, index: number): PromptSegment[];
   after?: string;
   /** Text between two calls. */
   between?: string;
@@ -56,7 +56,7 @@ export interface CallSyntax {
   /** The length of the calls in a body that no marker has closed, and that other text may follow. */
   lengthIn?(body: string): number;
   /** Parses a call. Returns none unless all are whole. `isClosed` says that `close` followed the text. */
-  read(head: string, body: string, tools: readonly Tool[], isClosed: boolean): Call[];
+  read(head: string, body: string, tools: readonly Tool[], isClosed: boolean): ParsedCall[];
   /** The id by which the model knows the call of this index, counted over the conversation. */
   idOf?(name: string, index: number): string;
 }
@@ -70,7 +70,7 @@ const lengthThrough = (text: string, end: string): number =>
 const OBJECT_STARTS = ['{"', '[{"'];
 
 /** Parses a body that is `{"name": ..., "arguments": ...}`, or a list of such objects. */
-function readObjects(_head: string, body: string): Call[] {
+function readObjects(_head: string, body: string): ParsedCall[] {
   const objects = [tryParse(body)].flat();
   const calls = objects.flatMap((call) => {
     if (!isObject(call) || typeof call.name !== "string") return [];
@@ -230,18 +230,18 @@ export function findCallSyntax(tokenizer: Tokenizer, sample: string = ""): CallS
   );
 }
 
-const markup = (marker: string | undefined): Segment[] => (marker ? [{ markup: marker }] : []);
+const markup = (marker: string | undefined): PromptSegment[] => (marker ? [{ markup: marker }] : []);
 
 /** What goes before the first call, around each, and after the last. */
-export const callsStart = ({ section, list, lead = "", open }: CallSyntax): Segment[] =>
+export const callsStart = ({ section, list, lead = "", open }: CallSyntax): PromptSegment[] =>
   list ? [{ text: lead }, { markup: open }, ...splitControls(list[0])] : markup(section?.[0]);
-export const callsEnd = ({ section, list, close }: CallSyntax): Segment[] =>
+export const callsEnd = ({ section, list, close }: CallSyntax): PromptSegment[] =>
   list ? [...splitControls(list[1]), ...markup(close)] : markup(section?.[1]);
-export const callEnd = ({ after = "", list, close }: CallSyntax): Segment[] => [
+export const callEnd = ({ after = "", list, close }: CallSyntax): PromptSegment[] => [
   { text: after },
   ...markup(list ? undefined : close),
 ];
-export function callStart(syntax: CallSyntax, name: string, index: number, isFirst: boolean): Segment[] {
+export function callStart(syntax: CallSyntax, name: string, index: number, isFirst: boolean): PromptSegment[] {
   return [
     { text: isFirst ? "" : (syntax.between ?? "") },
     ...markup(syntax.list ? undefined : syntax.open),
@@ -250,7 +250,7 @@ export function callStart(syntax: CallSyntax, name: string, index: number, isFir
 }
 
 /** Writes a message's calls into a prompt. `first` is the number of calls earlier in the conversation. */
-export function writeCalls(syntax: CallSyntax, calls: readonly Call[], first: number): Segment[] {
+export function writeCalls(syntax: CallSyntax, calls: readonly ParsedCall[], first: number): PromptSegment[] {
   const each = calls.flatMap(({ name, arguments: text }, at) => [
     ...callStart(syntax, name, first + at, at === 0),
     ...(syntax.tags ? writeTagged(text, syntax.tags) : [{ text: text.trim() || "{}" }]),

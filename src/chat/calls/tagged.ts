@@ -4,7 +4,7 @@ import { WasteError } from "../../util/errors.ts";
 import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Tool } from "../messages.ts";
 import { pythonJsonAt } from "../python-json.ts";
-import { control, type Segment, splitControls } from "../segments.ts";
+import { control, type PromptSegment, splitControls } from "../segments.ts";
 
 /** An argument is written as `key`, its name, `string` or `other` by its type, its value, and `end`. */
 export interface Tags {
@@ -86,7 +86,7 @@ export function membersOf(json: string): Record<string, unknown> {
 export const bareText = (values: Record<string, unknown>, key: string): string =>
   typeof values[key] === "string" ? values[key] : pythonJsonAt(values, key);
 
-export function writeTagged(json: string, tags: Tags): Segment[] {
+export function writeTagged(json: string, tags: Tags): PromptSegment[] {
   const values = membersOf(json);
   const members = keysOf(values).flatMap((key) => {
     const middle = typeof values[key] === "string" ? tags.string : tags.other;

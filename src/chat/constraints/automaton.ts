@@ -18,7 +18,7 @@ export interface Node {
 }
 
 /** A state of the deterministic automaton: the set of nodes that a text may have led to. */
-export interface State {
+export interface DfaState {
   nodes: Node[];
   /** `nodes` by the byte that they consume, filled in at the first step. */
   byByte?: Map<number, Node[]>;
@@ -26,7 +26,7 @@ export interface State {
   recalls: Node[];
   isComplete: boolean;
   /** Cached transitions by byte. Null means that the byte is not allowed. */
-  after: (State | null | undefined)[];
+  after: (DfaState | null | undefined)[];
 }
 
 const MAX_CACHED_STATES = 2048;
@@ -48,7 +48,7 @@ export class Automaton {
   private count = 0;
   readonly end: Node = this.either([]);
   private readonly named = new Map<string, Node>();
-  private readonly states = new Map<string, State>();
+  private readonly states = new Map<string, DfaState>();
 
   /** A choice. If `options` is a function, it is called when the node is first reached. */
   either(options: Node[] | (() => Node[])): Node {
@@ -77,7 +77,7 @@ export class Automaton {
     return ENCODINGS.flatMap(([codes, lead], more) => this.bytes(intersect(chars, codes), lead, more, next));
   }
 
-  stateAt(starts: Node[]): State {
+  stateAt(starts: Node[]): DfaState {
     const reached = new Set<Node>();
     const [nodes, recalls]: Node[][] = [[], []];
     for (let fresh = starts; fresh.length > 0; ) {
@@ -103,13 +103,13 @@ export class Automaton {
   }
 
   /** Resolves the nodes of `state` that need the text so far. */
-  recalled(state: State, text: Buffer): State {
+  recalled(state: DfaState, text: Buffer): DfaState {
     if (state.recalls.length === 0) return state;
     const more = state.recalls.flatMap(({ recall }) => recall?.(text) ?? []);
     return this.stateAt([...state.nodes, ...more, ...(state.isComplete ? [this.end] : [])]);
   }
 
-  step(state: State, byte: number): State | null {
+  step(state: DfaState, byte: number): DfaState | null {
     if (state.after[byte] !== undefined) return state.after[byte];
     state.byByte ??= Map.groupBy(state.nodes, (node) => node.byte as number);
     const nexts = state.byByte.get(byte)?.map(({ next }) => next as Node) ?? [];
@@ -122,7 +122,7 @@ export class Automaton {
   }
 
   /** The forced or likely next bytes, up to an open choice or a control token. They serve as a draft. */
-  expected(start: State, most: number): number[] {
+  expected(start: DfaState, most: number): number[] {
     const bytes: number[] = [];
     for (let state = start; bytes.length < most && !state.isComplete && state.recalls.length === 0; ) {
       const usual = state.nodes.find(({ isUsual }) => isUsual);
@@ -130,7 +130,7 @@ export class Automaton {
       if (byte === undefined || byte === CONTROL_BYTE) break;
       if (!usual && state.nodes.some((node) => node.byte !== byte)) break;
       bytes.push(byte);
-      state = this.step(state, byte) as State;
+      state = this.step(state, byte) as DfaState;
     }
     return bytes;
   }

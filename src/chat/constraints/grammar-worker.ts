@@ -3,7 +3,7 @@
 import { collector } from "../../util/concurrency/collector.ts";
 import { type Call, serve } from "../../util/workers.ts";
 import type { Shape } from "../schemas/schema.ts";
-import type { State } from "./automaton.ts";
+import type { DfaState } from "./automaton.ts";
 import { Grammar, type Style } from "./grammar.ts";
 import type { Mask } from "./masks.ts";
 import { type PackedTokens, SortedVocabulary } from "./vocabulary.ts";
@@ -21,17 +21,17 @@ export interface NextTokens {
 
 const MAX_EXPECTED_BYTES = 256;
 
-type MatcherState = { text: Buffer; exact: Walk; plain: Walk };
+type MatcherState = { text: Buffer; exact: GrammarWalk; plain: GrammarWalk };
 
 const matchers = new Map<number, MatcherState>();
 let vocabulary: SortedVocabulary;
 
 /** A reply's way through one grammar. */
-class Walk {
+class GrammarWalk {
   /** Null once the reply has left the grammar. */
-  state: State | null;
+  state: DfaState | null;
   /** Inside a string, most tokens leave the state as it was, so the last mask is kept. */
-  private last: { state: State; mask: Mask } | undefined;
+  private last: { state: DfaState; mask: Mask } | undefined;
 
   constructor(
     readonly grammar: Grammar,
@@ -63,7 +63,7 @@ const api = {
   },
 
   open(_: Call, id: number, shape: Shape, style: Style): void {
-    const walk = (isPlain: boolean): Walk => new Walk(new Grammar(shape, isPlain), style);
+    const walk = (isPlain: boolean): GrammarWalk => new GrammarWalk(new Grammar(shape, isPlain), style);
     matchers.set(id, { text: Buffer.alloc(0), exact: walk(false), plain: walk(true) });
   },
 
@@ -74,7 +74,7 @@ const api = {
     const [mask, preferred] = [exact, plain].map((each) => each.advance(matcher.text, before.length));
     if (!mask || !exact.state) throw new Error("a token was written that the schema does not allow");
     const likely = plain.state ? plain : exact;
-    const expected = Buffer.from(likely.grammar.expected(likely.state as State, MAX_EXPECTED_BYTES)).toString();
+    const expected = Buffer.from(likely.grammar.expected(likely.state as DfaState, MAX_EXPECTED_BYTES)).toString();
     return { mask, preferred, isComplete: exact.state.isComplete, expected };
   },
 

@@ -1,11 +1,11 @@
 // A constrained reply in the formats that `MarkerParser` reads.
 
 import { type CallSyntax, callEnd, callStart, callsEnd, callsStart } from "../calls/syntax.ts";
-import type { Constraints, Script, Writer, Writing } from "./writer.ts";
+import type { Constraints, Script, ScriptWriter, Writing } from "./writer.ts";
 
 /** Writes calls. `firsts` has, for each tool that is still possible, the rest of the first call's opening tokens. */
 async function* constrainedCalls(
-  w: Writer,
+  w: ScriptWriter,
   syntax: CallSyntax,
   constraints: Constraints,
   firsts: (number[] | undefined)[],

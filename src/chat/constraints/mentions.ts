@@ -3,7 +3,7 @@
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { range } from "../../util/units.ts";
 import type { ReplyParser } from "../parsers/parser.ts";
-import type { Writer, Writing } from "./writer.ts";
+import type { ScriptWriter, Writing } from "./writer.ts";
 
 const proseTokens = new WeakMap<Tokenizer, number[]>();
 
@@ -19,7 +19,7 @@ export async function* withMentions(
   script: Writing,
   resume: () => Writing,
   parser: ReplyParser,
-  writer: Writer,
+  writer: ScriptWriter,
   tokenizer: Tokenizer,
 ): Writing {
   let current = script;

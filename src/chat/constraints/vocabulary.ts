@@ -2,7 +2,7 @@
 // walk.
 
 import { range } from "../../util/units.ts";
-import type { Automaton, State } from "./automaton.ts";
+import type { Automaton, DfaState } from "./automaton.ts";
 import type { Mask } from "./masks.ts";
 
 /** Token `id` is `bytes` from `starts[id]` to the next. One with no bytes is never allowed. */
@@ -42,11 +42,11 @@ export class SortedVocabulary {
   }
 
   /** The tokens that can come in this state, after this text, and whether another text could make them differ. */
-  allowed(automaton: Automaton, state: State, text: Buffer): { mask: Mask; dependsOnText: boolean } {
+  allowed(automaton: Automaton, state: DfaState, text: Buffer): { mask: Mask; dependsOnText: boolean } {
     const { order, shared } = this;
     const { bytes, starts } = this.sorted;
     const mask = new Uint32Array(Math.ceil((this.tokens.starts.length - 1) / 32));
-    const path: State[] = [state];
+    const path: DfaState[] = [state];
     // How many bytes of the previous token the automaton accepted.
     let reached = 0;
     let dependsOnText = false;

@@ -6,7 +6,7 @@ import { WasteError } from "../../util/errors.ts";
 import { range } from "../../util/units.ts";
 import { type PlainOpening, partialMatch } from "../calls/syntax.ts";
 import type { Shape } from "../schemas/schema.ts";
-import { encodeSegments, joinTexts, type Segment } from "../segments.ts";
+import { encodeSegments, joinTexts, type PromptSegment } from "../segments.ts";
 import type { Style } from "./grammar.ts";
 import type { Grammars } from "./grammars.ts";
 import { afterBytes, hasToken, type Masks, withoutTokens, withTokens } from "./masks.ts";
@@ -38,9 +38,9 @@ export interface Thinking {
 }
 
 /** Writes one constrained reply in a chat format. */
-export type Script = (writer: Writer, constraints: Constraints, thinking: Thinking) => Writing;
+export type Script = (writer: ScriptWriter, constraints: Constraints, thinking: Thinking) => Writing;
 
-export class Writer {
+export class ScriptWriter {
   private readonly masks: Masks;
 
   constructor(private readonly grammars: Grammars) {
@@ -48,7 +48,7 @@ export class Writer {
   }
 
   /** `joined` is for formats in which neighbouring texts are encoded as one. */
-  encode(segments: Segment[], joined: boolean = false): number[] {
+  encode(segments: PromptSegment[], joined: boolean = false): number[] {
     return encodeSegments(joined ? joinTexts(segments) : segments, this.masks.tokenizer).ids;
   }
 

@@ -3,9 +3,9 @@
 import { close, END, open } from "../formats/xtml-segments.ts";
 import { type ObjectForm, type Shape, type StringForm, typeOfForm } from "../schemas/schema.ts";
 import { ObjectProgress } from "./containers.ts";
-import type { Constraints, Script, Writer, Writing } from "./writer.ts";
+import type { Constraints, Script, ScriptWriter, Writing } from "./writer.ts";
 
-async function* constrainedValue(w: Writer, type: string, shape: Shape): Writing {
+async function* constrainedValue(w: ScriptWriter, type: string, shape: Shape): Writing {
   const closing = w.encode(close("argument"));
   const texts =
     type === "string" ? (shape.forms as StringForm[]).flatMap(({ only }) => only ?? [undefined]) : [undefined];
@@ -18,7 +18,7 @@ async function* constrainedValue(w: Writer, type: string, shape: Shape): Writing
  * The listed members may come as elements, in any order. If those cannot give every value of the schema, the arguments may be
  * one `json` element instead, and if there is more to heed than a list of members, they must be.
  */
-async function* constrainedArguments(w: Writer, tool: Shape): Writing {
+async function* constrainedArguments(w: ScriptWriter, tool: Shape): Writing {
   const [form, ...others] = tool.forms as ObjectForm[];
   const isList =
     others.length === 0 && form.demands === 0 && (form.others.length === 0 || form.min <= form.required.length);
@@ -44,7 +44,7 @@ async function* constrainedArguments(w: Writer, tool: Shape): Writing {
   }
 }
 
-async function* constrainedCalls(w: Writer, { tools, parallel }: Constraints): Writing {
+async function* constrainedCalls(w: ScriptWriter, { tools, parallel }: Constraints): Writing {
   for (let count = 0; count === 0 || parallel; count++) {
     const headers = tools.map(({ name }) => w.encode(open("call", { tool: name, index: `${count + 1}` })));
     const choice = yield* w.choose(count === 0 ? headers : [...headers, w.encode(close("tools"))]);

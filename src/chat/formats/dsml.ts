@@ -10,7 +10,7 @@ import type { ChatFormat, RenderOptions } from "../format.ts";
 import { type Message, textOf } from "../messages.ts";
 import { MarkerParser, THINK_CLOSE, THINK_OPEN } from "../parsers/marker-parser.ts";
 import { pythonJson } from "../python-json.ts";
-import { BREAKPOINT, encodeSegments, joinTexts, type Segment, splitControls } from "../segments.ts";
+import { BREAKPOINT, encodeSegments, joinTexts, type PromptSegment, splitControls } from "../segments.ts";
 import { type Dialect, RESPONSE_FORMAT, V4_DIALECT, V32_DIALECT } from "./dsml-dialects.ts";
 import { withInstructions, withOneSystem } from "./instructions.ts";
 
@@ -19,7 +19,7 @@ const [BEGIN, END, USER, ASSISTANT] = MARKERS;
 /** Only V4's vocabulary has this token. */
 const REMINDER = "<｜latest_reminder｜>";
 
-function* preamble(system: Message | undefined, options: RenderOptions, dialect: Dialect): Generator<Segment> {
+function* preamble(system: Message | undefined, options: RenderOptions, dialect: Dialect): Generator<PromptSegment> {
   const { tools = [], think, responseFormat } = options;
   yield { markup: BEGIN };
   if (think === "max" && dialect.maxEffortNote) yield { text: dialect.maxEffortNote };
@@ -33,7 +33,7 @@ function* preamble(system: Message | undefined, options: RenderOptions, dialect:
 }
 
 /** A user's message or a tool's result. V4 joins it to one that comes right before it. */
-function* input(messages: readonly Message[], at: number, { resultsAreUsers }: Dialect): Generator<Segment> {
+function* input(messages: readonly Message[], at: number, { resultsAreUsers }: Dialect): Generator<PromptSegment> {
   const [before, role, after] = [-1, 0, 1].map((step) => messages[at + step]?.role);
   const text = textOf(messages[at]);
   if (role === "tool" && !resultsAreUsers) {
@@ -56,7 +56,7 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   const endThinking = tokenizer.encodeMarkup(THINK_CLOSE);
   const thinks = ({ think }: RenderOptions): boolean => (think ? think !== "off" : dialect.thinksUnasked);
 
-  function* reply(message: Message, hasThinking: boolean, isBegun: boolean): Generator<Segment> {
+  function* reply(message: Message, hasThinking: boolean, isBegun: boolean): Generator<PromptSegment> {
     const { generated, reasoning = "", toolCalls = [] } = message;
     const isWhole = generated?.thinking === hasThinking && (!hasThinking || generated.ids.includes(endThinking[0]));
     if (hasThinking) yield { markup: THINK_OPEN };
@@ -66,7 +66,7 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     if (!isBegun) yield { markup: END };
   }
 
-  function* segments(given: readonly Message[], options: RenderOptions): Generator<Segment> {
+  function* segments(given: readonly Message[], options: RenderOptions): Generator<PromptSegment> {
     checkNames(options.tools ?? [], syntax.tags as Tags);
     const asked = options.responseFormat?.type === "json_object" ? withInstructions(given, options) : given;
     const all = inCallOrder(withOneSystem(asked));
@@ -75,7 +75,7 @@ export function dsmlFormat(tokenizer: Tokenizer): ChatFormat | undefined {
     const { resultsAreUsers } = dialect;
     const lastUser = messages.findLastIndex(({ role }) => role === "user" || (resultsAreUsers && role === "tool"));
     const keepsAll = resultsAreUsers && Boolean(options.tools?.length);
-    const opening = (at: number): Segment[] =>
+    const opening = (at: number): PromptSegment[] =>
       messages[at - 1]?.role === "tool" && !resultsAreUsers ? [] : [{ markup: ASSISTANT }];
 
     yield* preamble(system, options, dialect);

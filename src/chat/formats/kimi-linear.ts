@@ -9,7 +9,7 @@ import type { Message } from "../messages.ts";
 import { preambleLength, refuseTools, textOf } from "../messages.ts";
 import { MarkerParser } from "../parsers/marker-parser.ts";
 import { COMPACT_SORTED, pythonJson } from "../python-json.ts";
-import { BREAKPOINT, encodeSegments, joinTexts, type Segment } from "../segments.ts";
+import { BREAKPOINT, encodeSegments, joinTexts, type PromptSegment } from "../segments.ts";
 import { withInstructions } from "./instructions.ts";
 
 export const KIMI_TURN_MARKERS = ["end", "middle", "system", "user", "assistant"].map((name) => `<|im_${name}|>`);
@@ -18,7 +18,7 @@ const [END, MIDDLE] = KIMI_TURN_MARKERS;
 /** The tokenizer of Kimi-Linear, K2 and K2.5. */
 export const isKimiTokenizer = (tokenizer: Tokenizer): boolean => tokenizer.hasControls(KIMI_TURN_MARKERS);
 
-const opening = (role: Message["role"], label: string): Segment[] => [
+const opening = (role: Message["role"], label: string): PromptSegment[] => [
   { markup: `<|im_${role === "tool" ? "system" : role}|>` },
   { text: label },
   { markup: MIDDLE },
@@ -29,7 +29,7 @@ export function kimiLinearFormat(tokenizer: Tokenizer): ChatFormat | undefined {
   if (!isKimiTokenizer(tokenizer)) return undefined;
   const syntax = findCallSyntax(tokenizer);
 
-  function* segments(given: readonly Message[], options: RenderOptions): Generator<Segment> {
+  function* segments(given: readonly Message[], options: RenderOptions): Generator<PromptSegment> {
     if (!syntax) refuseTools(given, options, "this container's tokenizer");
     const messages = withInstructions(withOwnIds(given, syntax), options);
     if (options.tools?.length)

@@ -11,7 +11,7 @@ import { type ChatFormat, nearestEffort, type RenderOptions, withLeastThinking }
 import type { Message } from "../messages.ts";
 import { partsOf, preambleLength, refuseTools } from "../messages.ts";
 import { MarkerParser } from "../parsers/marker-parser.ts";
-import { BREAKPOINT, encodeSegments, IMAGE_PLACE, type Segment } from "../segments.ts";
+import { BREAKPOINT, encodeSegments, IMAGE_PLACE, type PromptSegment } from "../segments.ts";
 import { withInstructions } from "./instructions.ts";
 
 const pair = z.tuple([z.string(), z.string()]).optional();
@@ -82,7 +82,7 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
   const [first] = tokenizer.splitMarkup(closing);
   const endThinking = tokenizer.encodeMarkup(markup.think?.[1] ?? "");
 
-  function imageSegment(image: Picture): Segment {
+  function imageSegment(image: Picture): PromptSegment {
     if (markup.image !== undefined && markup.image.split(IMAGE_PLACE).length !== 2)
       throw new WasteError(
         "unsupported",
@@ -91,7 +91,7 @@ export function roleMarkupFormat(markup: RoleMarkup, source: string, tokenizer: 
     return { image, block: markup.image };
   }
 
-  function* segments(messages: readonly Message[], options: RenderOptions): Generator<Segment> {
+  function* segments(messages: readonly Message[], options: RenderOptions): Generator<PromptSegment> {
     refuseTools(messages, options, source);
     const preamble = preambleLength(messages);
     const effort = nearestEffort((markup.think ? withLeastThinking(options) : options).think, () => true);

@@ -6,7 +6,7 @@ import { isObject, keysOf, tryParse } from "../json.ts";
 import type { Message, ToolCall } from "../messages.ts";
 import { partsOf, preambleLength } from "../messages.ts";
 import { COMPACT_SORTED, pythonJson } from "../python-json.ts";
-import { BREAKPOINT, type Segment } from "../segments.ts";
+import { BREAKPOINT, type PromptSegment } from "../segments.ts";
 
 export const OPEN = "<|open|>";
 export const CLOSE = "<|close|>";
@@ -30,30 +30,30 @@ const UNKNOWN_TOOL = "unknown";
 
 type Attributes = Record<string, string | undefined>;
 
-export function open(tag: string, attributes: Attributes = {}): Segment[] {
+export function open(tag: string, attributes: Attributes = {}): PromptSegment[] {
   const pairs = Object.entries(attributes).flatMap(([key, value]) =>
     value === undefined ? [] : [` ${key}`, '="', value.replaceAll("&", "&amp;").replaceAll('"', "&quot;"), '"'],
   );
   return [{ markup: OPEN }, ...[tag, ...pairs].map((text) => ({ text })), { markup: SEP }];
 }
 
-export const close = (tag: string): Segment[] => [{ markup: CLOSE }, { text: tag }, { markup: SEP }];
-const element = (tag: string, attributes: Attributes, body: Segment[]): Segment[] => [
+export const close = (tag: string): PromptSegment[] => [{ markup: CLOSE }, { text: tag }, { markup: SEP }];
+const element = (tag: string, attributes: Attributes, body: PromptSegment[]): PromptSegment[] => [
   ...open(tag, attributes),
   ...body,
   ...close(tag),
 ];
-const message = (attributes: Attributes, body: Segment[]): Segment[] => [
+const message = (attributes: Attributes, body: PromptSegment[]): PromptSegment[] => [
   ...element("message", attributes, body),
   { markup: END },
 ];
-const note = (type: string, text: string): Segment[] => message({ role: "system", type }, [{ text }]);
-const content = (from: Message): Segment[] =>
+const note = (type: string, text: string): PromptSegment[] => message({ role: "system", type }, [{ text }]);
+const content = (from: Message): PromptSegment[] =>
   partsOf(from).map((part) => (part.type === "text" ? { text: part.text } : { image: part.image }));
 
 const typeOf = (value: unknown): string => (value === null ? "null" : Array.isArray(value) ? "array" : typeof value);
 
-function argumentElements({ arguments: text }: ToolCall): Segment[] {
+function argumentElements({ arguments: text }: ToolCall): PromptSegment[] {
   if (text.trim() === "") return [];
   const values = tryParse(text);
   if (!isObject(values)) return element("json", { type: "object" }, [{ text }]);
@@ -63,17 +63,17 @@ function argumentElements({ arguments: text }: ToolCall): Segment[] {
 }
 
 /** Returns the closing tags for the elements that a reply's generated tokens leave open. */
-export type Closer = (generated: NonNullable<Message["generated"]>) => Segment[];
+export type Closer = (generated: NonNullable<Message["generated"]>) => PromptSegment[];
 
-const replyHeader = (name?: string): Segment[] => open("message", { role: "assistant", name: name || undefined });
+const replyHeader = (name?: string): PromptSegment[] => open("message", { role: "assistant", name: name || undefined });
 
 /** A reply as far as the end of its text, with the `response` element still open. */
-function replyStart(reply: Message, thinking: boolean): Segment[] {
+function replyStart(reply: Message, thinking: boolean): PromptSegment[] {
   const thought = element("think", {}, reply.reasoning?.trim() ? [{ text: reply.reasoning }] : []);
   return [...replyHeader(reply.name), ...(thinking ? thought : []), ...open("response"), ...content(reply)];
 }
 
-function assistant(reply: Message, thinking: boolean, closer: Closer): Segment[] {
+function assistant(reply: Message, thinking: boolean, closer: Closer): PromptSegment[] {
   const { name, toolCalls = [], generated } = reply;
   if (generated?.thinking === thinking) {
     const start = [...replyHeader(name), ...open(thinking ? "think" : "response")];
@@ -87,7 +87,7 @@ function assistant(reply: Message, thinking: boolean, closer: Closer): Segment[]
 }
 
 /** A run of results goes in the order of the calls, if each names one. `earlier` counts the results before the run. */
-function results(run: Message[], calls: ToolCall[], earlier: number): Segment[] {
+function results(run: Message[], calls: ToolCall[], earlier: number): PromptSegment[] {
   const places = new Map(calls.map(({ id }, place) => [id as string | undefined, place] as const).reverse());
   const matched = run.map((result) => ({ result, place: places.get(result.toolCallId) ?? -1 }));
   const allMatch = matched.every(({ place }) => place >= 0);
@@ -98,7 +98,7 @@ function results(run: Message[], calls: ToolCall[], earlier: number): Segment[] 
   });
 }
 
-function* conversation(messages: readonly Message[], thinking: boolean, closer: Closer): Generator<Segment> {
+function* conversation(messages: readonly Message[], thinking: boolean, closer: Closer): Generator<PromptSegment> {
   const preamble = preambleLength(messages);
   let [calls, answered]: [ToolCall[], number] = [[], 0];
   for (let at = 0; at < messages.length; at++) {
@@ -118,7 +118,7 @@ function* conversation(messages: readonly Message[], thinking: boolean, closer: 
 }
 
 /** System messages for this turn's tool choice and response format. They come after the conversation. */
-function* trailingNotes({ toolChoice, responseFormat }: RenderOptions): Generator<Segment> {
+function* trailingNotes({ toolChoice, responseFormat }: RenderOptions): Generator<PromptSegment> {
   if (typeof toolChoice === "object")
     yield* message({ role: "system" }, [{ text: `Call the tool \`${toolChoice.name}\`.` }]);
   if (toolChoice && toolChoice !== "auto") yield* note("tool-choice", toolChoice === "none" ? NONE : REQUIRED);
@@ -137,7 +137,7 @@ export function* xtmlSegments(
   messages: readonly Message[],
   options: RenderOptions,
   closer: Closer,
-): Generator<Segment> {
+): Generator<PromptSegment> {
   const { tools, think = "on" } = options;
   if (tools?.length) yield* note("tool-declare", TOOLS + fenced(tools));
   const effort = nearestEffort(think, (level) => ["low", "high", "max"].includes(level));

@@ -7,6 +7,7 @@ import { COMPARISONS, operate } from "./python/operators.ts";
 import { str } from "./python/printing.ts";
 import {
   asText,
+  type BuiltinMethod,
   type Callable,
   type Dict,
   dictOf,
@@ -15,7 +16,6 @@ import {
   isTrue,
   itemsOf,
   lookUp,
-  type Method,
   tuple,
   typeOf,
   unsupported,
@@ -263,7 +263,12 @@ export class ExpressionParser {
     return Object.assign(call, { isCall: true });
   }
 
-  private applying(table: Record<string, Method<Value>>, kind: string, name: string, given: Arguments): Application {
+  private applying(
+    table: Record<string, BuiltinMethod<Value>>,
+    kind: string,
+    name: string,
+    given: Arguments,
+  ): Application {
     if (!Object.hasOwn(table, name) && this.frame.branchDepth === 0) this.unknownNames.push(`${kind} named ${name}`);
     return (value, scope) => lookUp(table, name, kind)(value, ...given(scope));
   }

@@ -26,7 +26,7 @@ type Statement = (scope: Scope, out: string[]) => Jump | undefined;
 type Assignment = (scope: Scope, value: Value) => void;
 
 /** A block that has variables of its own. */
-interface Block {
+interface ScopedBlock {
   frame: Frame;
   run: Statement;
 }
@@ -36,7 +36,7 @@ class Parser extends ExpressionParser {
   private mayJump = false;
   private loopDepth = 0;
 
-  template(): Block {
+  template(): ScopedBlock {
     const run = this.body();
     if (this.unknownNames.length > 0) throw new Error(`there is no ${this.unknownNames[0]}`);
     return { frame: this.frame, run };

@@ -1,11 +1,12 @@
 // Jinja's filters of sequences and dicts.
 
-import { Group, itemOf } from "./python/members.ts";
+import { GroupTuple, itemOf } from "./python/members.ts";
 import { operate } from "./python/operators.ts";
 import { str } from "./python/printing.ts";
 import {
   asInteger,
   asText,
+  type BuiltinMethod,
   compare,
   type Dict,
   define,
@@ -19,7 +20,6 @@ import {
   lengthOf,
   lookUp,
   Markup,
-  type Method,
   REQUIRED,
   tuple,
   typeOf,
@@ -28,7 +28,7 @@ import {
 } from "./python/values.ts";
 import { TESTS } from "./tests.ts";
 
-export type Filter = Method<Value>;
+export type Filter = BuiltinMethod<Value>;
 type Getter = (item: Value) => Value;
 
 /** Follows a path such as `function.name`. `otherwise` stands for an undefined step, unless it is none. */
@@ -145,7 +145,7 @@ function groups(value: Value, path: Value, otherwise: Value, keepsCase: Value): 
     if (run && equals(key(run[0]), key(item))) run.push(item);
     else runs.push([item]);
   }
-  return runs.map((run) => Group.from([getter(path, otherwise)(run[0]), run]));
+  return runs.map((run) => GroupTuple.from([getter(path, otherwise)(run[0]), run]));
 }
 
 const length: Filter = define({}, (value) => BigInt(lengthOf(value)));

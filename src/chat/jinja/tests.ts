@@ -4,6 +4,7 @@ import { COMPARISONS, operate } from "./python/operators.ts";
 import { str } from "./python/printing.ts";
 import { isLower, isUpper } from "./python/strings.ts";
 import {
+  type BuiltinMethod,
   contains,
   define,
   equals,
@@ -11,7 +12,6 @@ import {
   isNumeric,
   isText,
   Markup,
-  type Method,
   positional,
   REQUIRED,
   typeOf,
@@ -30,8 +30,8 @@ const COMPARISON_NAMES: Record<string, string[]> = {
   ">=": ["ge"],
 };
 
-const plain = (test: (value: Value) => boolean): Method<Value> => define({}, test);
-const ofType = (...types: string[]): Method<Value> => plain((value) => types.includes(typeOf(value)));
+const plain = (test: (value: Value) => boolean): BuiltinMethod<Value> => define({}, test);
+const ofType = (...types: string[]): BuiltinMethod<Value> => plain((value) => types.includes(typeOf(value)));
 
 /** Whether two equal numbers, strings or lists are one object is an accident of Python's. */
 function isSame(a: Value, b: Value): boolean {
@@ -40,7 +40,7 @@ function isSame(a: Value, b: Value): boolean {
   throw unsupported(`sameas of two equal values of type ${typeOf(a)}`);
 }
 
-export const TESTS: Record<string, Method<Value>> = {
+export const TESTS: Record<string, BuiltinMethod<Value>> = {
   defined: plain((value) => value !== undefined),
   undefined: plain((value) => value === undefined),
   none: plain((value) => value === null),

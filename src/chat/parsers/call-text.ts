@@ -2,7 +2,7 @@
 
 import { hideTags, plainText } from "../calls/read-tagged.ts";
 import type { CallSyntax } from "../calls/syntax.ts";
-import type { Call, Tool } from "../messages.ts";
+import type { ParsedCall, Tool } from "../messages.ts";
 import { control } from "../segments.ts";
 import { isRunnable } from "./parser.ts";
 
@@ -62,7 +62,7 @@ export class CallText {
   }
 
   /** Parses the text, and returns no calls unless all are whole. `following` is the text after a call that no marker closed. */
-  read(isClosed: boolean): { calls: Call[]; following: string } {
+  read(isClosed: boolean): { calls: ParsedCall[]; following: string } {
     const { syntax, head, body, tools = [] } = this;
     const end = isClosed ? body.length : (syntax.lengthIn?.(body) ?? body.length);
     const calls = syntax

@@ -4,10 +4,10 @@
 
 import type { Tokenizer } from "../../tokenizer/tokenizer.ts";
 import { isObject, tryParse } from "../json.ts";
-import type { Call, ToolCall } from "../messages.ts";
+import type { ParsedCall, ToolCall } from "../messages.ts";
 import { type MarkdownPosition, MarkdownTracker } from "./markdown.ts";
 
-export type ReplyEvent =
+export type ParserEvent =
   | { type: "reasoning" | "text"; text: string }
   /** A whole call has been read. Its `call` event comes next. */
   | { type: "call_start"; index: number; id: string; name: string }
@@ -19,14 +19,14 @@ export function newCallId(format?: (number: number) => string): string {
   return format ? format(Number.parseInt(uuid.slice(-13), 16)) : `call_${uuid.slice(-24)}`;
 }
 
-export const isRunnable = ({ name, arguments: text }: Call): boolean => name !== "" && isObject(tryParse(text));
+export const isRunnable = ({ name, arguments: text }: ParsedCall): boolean => name !== "" && isObject(tryParse(text));
 
 /** Markup that looks like calls. Only what follows it tells whether the model makes them or writes about them. */
 export interface Candidate {
   place: "reasoning" | "text";
   position: MarkdownPosition;
   /** The whole calls that have not been emitted yet, and the markup up to their end. */
-  calls: Call[];
+  calls: ParsedCall[];
   written: string;
 }
 
@@ -47,7 +47,7 @@ export abstract class ReplyParser {
   quotedMarkers = 0;
   private readonly decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   private readonly markers = new Map<number | undefined, string>();
-  private events: ReplyEvent[] = [];
+  private events: ParserEvent[] = [];
   private calls = 0;
   protected isCut = false;
   /** Tracks the Markdown of the reasoning or the answer, whichever is being written. */
@@ -77,7 +77,7 @@ export abstract class ReplyParser {
     return this.markers.has(id);
   }
 
-  push(id: number): ReplyEvent[] {
+  push(id: number): ParserEvent[] {
     const marker = this.markers.get(id);
     const text = marker ? this.decoder.decode() : this.decoder.decode(this.tokenizer.bytesOf(id), { stream: true });
     if (text) this.onText(text);
@@ -91,7 +91,7 @@ export abstract class ReplyParser {
   }
 
   /** Ends the reply, wherever it is, and returns the events that were held back. */
-  end(): ReplyEvent[] {
+  end(): ParserEvent[] {
     const text = this.decoder.decode();
     if (text) this.onText(text);
     this.onEnd();
@@ -109,7 +109,7 @@ export abstract class ReplyParser {
     this.markdown.add(text);
   }
 
-  protected emitCall(call: Call, id: string = newCallId()): void {
+  protected emitCall(call: ParsedCall, id: string = newCallId()): void {
     const index = this.calls++;
     this.events.push(
       { type: "call_start", index, id, name: call.name },

@@ -35,21 +35,21 @@ export interface StringForm extends TextSet {
  */
 export type Variants = Shape[];
 
-interface Container {
+interface CollectionForm {
   min: number;
   max: number;
   /** A bit for each witness that is needed. Only the items after the prefix, or the unlisted members, can be one. */
   demands: number;
 }
 
-export interface ArrayForm extends Container {
+export interface ArrayForm extends CollectionForm {
   type: "array";
   prefix: Shape[];
   rest: Variants;
   isUnique: boolean;
 }
 
-export interface ObjectForm extends Container {
+export interface ObjectForm extends CollectionForm {
   type: "object";
   members: Map<string, Shape>;
   required: string[];
@@ -93,7 +93,7 @@ export function fits(root: Shape, whole: JsonValue): boolean {
     known
       .getOrInsertComputed(shape, () => new Map())
       .getOrInsertComputed(value, () => shape.forms.some((form) => fitsForm(form, value)));
-  const holds = ({ min, max, demands }: Container, entries: [Variants, JsonValue][]): boolean => {
+  const holds = ({ min, max, demands }: CollectionForm, entries: [Variants, JsonValue][]): boolean => {
     let met = 0;
     for (const [variants, value] of entries) {
       if (variants.length === 0 || !fitsShape(variants[0], value)) return false;

@@ -4,7 +4,7 @@ import { parseVerbatim } from "../../chat/json.ts";
 import { anthropicError, parseBody } from "../errors.ts";
 import { SIGNATURE } from "./anthropic-blocks.ts";
 import { generationRequestOf, messagesSchema } from "./anthropic-request.ts";
-import { newId, type Outcome, type Protocol, type SseFrame } from "./protocol.ts";
+import { type ChoiceOutcome, newId, type Protocol, type SseFrame } from "./protocol.ts";
 
 const STOP_REASONS = {
   stop: "end_turn",
@@ -13,12 +13,12 @@ const STOP_REASONS = {
   context: "model_context_window_exceeded",
 };
 
-const ending = ({ finishReason, stopString }: Outcome) => ({
+const ending = ({ finishReason, stopString }: ChoiceOutcome) => ({
   stop_reason: stopString === undefined ? STOP_REASONS[finishReason] : "stop_sequence",
   stop_sequence: stopString ?? null,
 });
 
-const usageOf = ({ promptTokens, reusedTokens, tokens }: Omit<Outcome["usage"], "reasoningTokens">) => ({
+const usageOf = ({ promptTokens, reusedTokens, tokens }: Omit<ChoiceOutcome["usage"], "reasoningTokens">) => ({
   input_tokens: promptTokens - reusedTokens,
   cache_read_input_tokens: reusedTokens,
   cache_creation_input_tokens: 0,

@@ -6,11 +6,20 @@ import { range, sum } from "../../util/units.ts";
 import { parseBody } from "../errors.ts";
 import { chatSchema, generationRequestOf, isLegacy } from "./chat-request.ts";
 import { TextLogprobs } from "./fields.ts";
-import { isTruncated, newId, type Outcome, type Protocol, type SseFrame, totalUsage, unixTime } from "./protocol.ts";
+import {
+  type ChoiceOutcome,
+  isTruncated,
+  newId,
+  type Protocol,
+  type SseFrame,
+  totalUsage,
+  unixTime,
+} from "./protocol.ts";
 
-export const finishReasonOf = (outcome: Outcome): string => (isTruncated(outcome) ? "length" : outcome.finishReason);
+export const finishReasonOf = (outcome: ChoiceOutcome): string =>
+  isTruncated(outcome) ? "length" : outcome.finishReason;
 
-export function usageOf(outcomes: Outcome[], choices: number | undefined) {
+export function usageOf(outcomes: ChoiceOutcome[], choices: number | undefined) {
   const { promptTokens, reusedTokens, tokens, reasoningTokens } = totalUsage(outcomes, choices);
   return {
     prompt_tokens: promptTokens,
@@ -45,14 +54,14 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
   });
   const isCustom = (name: string): boolean =>
     body.tools?.some((tool) => tool.type === "custom" && tool.custom.name === name) === true;
-  const reasonOf = (outcome: Outcome): string =>
+  const reasonOf = (outcome: ChoiceOutcome): string =>
     isLegacy(body) && outcome.finishReason === "tool_calls" ? "function_call" : finishReasonOf(outcome);
   const wireCall = (call: ToolCall): object =>
     isCustom(call.name)
       ? { id: call.id, type: "custom", custom: { name: call.name, input: inputOf(call) } }
       : { id: call.id, type: "function", function: { name: call.name, arguments: call.arguments } };
   /** The counters that the C engine's server adds. All but the time are totals since the server started. */
-  const counters = (outcomes: Outcome[]) => {
+  const counters = (outcomes: ChoiceOutcome[]) => {
     const s = outcomes[outcomes.length - 1].statistics;
     return {
       tokens_generated: s.generated,

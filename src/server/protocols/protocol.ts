@@ -26,7 +26,7 @@ export type ScoredToken = Pick<Token, "id" | "logprobs">;
 export type ChoiceEvent = ChatEvent | { type: "echo"; text: string; tokens: ScoredToken[] };
 
 /** One finished choice. */
-export interface Outcome {
+export interface ChoiceOutcome {
   text: string;
   reasoning: string;
   calls: ToolCall[];
@@ -53,9 +53,9 @@ export interface Exchange {
   streams: boolean;
   start?(promptTokens: number): SseFrame[];
   event(event: ChoiceEvent, choice: number): SseFrame[];
-  end(outcomes: Outcome[]): SseFrame[];
+  end(outcomes: ChoiceOutcome[]): SseFrame[];
   /** The body of a response that is not streamed. */
-  whole(outcomes: Outcome[]): unknown;
+  whole(outcomes: ChoiceOutcome[]): unknown;
   /** The default is a comment. */
   keepAlive?(): SseFrame;
   /** The frames that end a stream after an error. The default is OpenAI's error object. */
@@ -72,11 +72,11 @@ export interface ServedModel {
 export type Protocol = (body: unknown, served: ServedModel) => Exchange;
 
 /** Whether `max_tokens` or the context length ended a reply. */
-export const isTruncated = ({ finishReason }: Outcome): boolean =>
+export const isTruncated = ({ finishReason }: ChoiceOutcome): boolean =>
   finishReason === "length" || finishReason === "context";
 
 /** The usage of all outcomes. If each input had several `choices`, its prompt counts only once. */
-export function totalUsage(outcomes: Outcome[], choices: number = 1): Usage {
+export function totalUsage(outcomes: ChoiceOutcome[], choices: number = 1): Usage {
   const total = (key: keyof Usage, every: number): number =>
     sum(outcomes.map(({ usage }, index) => (index % every === 0 ? usage[key] : 0)));
   return {

@@ -6,7 +6,7 @@ import { openAiError, parseBody } from "../errors.ts";
 import { inputOf } from "./chat-completions.ts";
 import { OPENAI_TOOLS } from "./client-tools.ts";
 import { TextLogprobs } from "./fields.ts";
-import { isTruncated, newId, type Outcome, type Protocol, type SseFrame, unixTime } from "./protocol.ts";
+import { type ChoiceOutcome, isTruncated, newId, type Protocol, type SseFrame, unixTime } from "./protocol.ts";
 import { generationRequestOf, responsesSchema, toolboxOf } from "./responses-request.ts";
 
 type OutputItem = { id: string; type: string; status: string } & Record<string, unknown>;
@@ -126,8 +126,8 @@ export const responses: Protocol = (given, { model, id: modelId }) => {
     ];
   }
 
-  const statusOf = (outcome: Outcome): string => (isTruncated(outcome) ? "incomplete" : "completed");
-  const whole = (outcome: Outcome) => {
+  const statusOf = (outcome: ChoiceOutcome): string => (isTruncated(outcome) ? "incomplete" : "completed");
+  const whole = (outcome: ChoiceOutcome) => {
     const { promptTokens, reusedTokens, tokens, reasoningTokens } = outcome.usage;
     const details = {
       input_tokens_details: { cached_tokens: reusedTokens },

@@ -4,6 +4,7 @@ import { STRING_METHODS } from "./strings.ts";
 import {
   asInteger,
   asText,
+  type BuiltinMethod,
   type Dict,
   equals,
   Instance,
@@ -12,7 +13,6 @@ import {
   isText,
   keyIn,
   Markup,
-  type Method,
   positional,
   REQUIRED,
   Tuple,
@@ -23,7 +23,7 @@ import {
   View,
 } from "./values.ts";
 
-const DICT_METHODS: Record<string, Method<Dict>> = {
+const DICT_METHODS: Record<string, BuiltinMethod<Dict>> = {
   get: positional<Dict>({ key: REQUIRED, default: null }, (dict, key, otherwise) =>
     dict.has(keyIn(dict, key)) ? dict.get(keyIn(dict, key)) : otherwise,
   ),
@@ -33,7 +33,7 @@ const DICT_METHODS: Record<string, Method<Dict>> = {
   copy: positional<Dict>({}, (dict) => new Map(dict)),
 };
 
-const TUPLE_METHODS: Record<string, Method<Value[]>> = {
+const TUPLE_METHODS: Record<string, BuiltinMethod<Value[]>> = {
   index: positional<Value[]>({ value: REQUIRED, start: 0n, stop: 2n ** 32n }, (items, item, start, stop) => {
     const places = [...items.keys()].slice(asInteger(start), asInteger(stop));
     const place = places.find((at) => equals(items[at], item));
@@ -45,7 +45,7 @@ const TUPLE_METHODS: Record<string, Method<Value[]>> = {
   ),
 };
 
-const METHODS: Record<string, Record<string, Method<never>>> = {
+const METHODS: Record<string, Record<string, BuiltinMethod<never>>> = {
   str: STRING_METHODS,
   dict: DICT_METHODS,
   tuple: TUPLE_METHODS,
@@ -72,13 +72,13 @@ const UNSUPPORTED_ATTRIBUTES: Record<string, RegExp> = {
 const CHANGES_DICT = /^(clear|pop|popitem|setdefault|update)$/;
 
 /** What `groupby` gives. */
-export class Group extends Tuple {}
+export class GroupTuple extends Tuple {}
 
 /** Python's `getattr`. */
 export function ownAttributeOf(value: Value, name: string): Value {
   if (value === undefined) throw new Error(`an undefined value has no attribute ${name}`);
   if (value instanceof Instance) return value.attribute(name);
-  if (value instanceof Group && (name === "grouper" || name === "list")) return value[name === "list" ? 1 : 0];
+  if (value instanceof GroupTuple && (name === "grouper" || name === "list")) return value[name === "list" ? 1 : 0];
   const type = typeOf(value);
   if (UNSUPPORTED_ATTRIBUTES[type]?.test(name)) throw unsupported(`${type}.${name}`);
   const methods = METHODS[type];

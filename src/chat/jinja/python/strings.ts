@@ -5,9 +5,9 @@ import {
   asInteger,
   asPlainText,
   asText,
+  type BuiltinMethod,
   define,
   itemsOf,
-  type Method,
   positional,
   REQUIRED,
   Tuple,
@@ -91,7 +91,7 @@ export const isLower = (text: string): boolean => /\p{Lowercase}/u.test(text) &&
 export const isUpper = (text: string): boolean => /\p{Uppercase}/u.test(text) && !/[\p{Lowercase}\p{Lt}]/u.test(text);
 
 /** A method that looks at `text[start:end]`. That is undefined if the start lies past the end. */
-const searching = (run: (window: string | undefined, sought: Value, offset: number) => Value): Method<string> =>
+const searching = (run: (window: string | undefined, sought: Value, offset: number) => Value): BuiltinMethod<string> =>
   positional<string>({ sub: REQUIRED, start: null, end: null }, (text, sought, start, end) => {
     if (start === null && end === null) return run(text, sought, 0);
     const points = [...text];
@@ -101,7 +101,7 @@ const searching = (run: (window: string | undefined, sought: Value, offset: numb
     return run(from > to ? undefined : points.slice(from, to).join(""), sought, from);
   });
 
-const finding = (find: "indexOf" | "lastIndexOf", mustFind: boolean): Method<string> =>
+const finding = (find: "indexOf" | "lastIndexOf", mustFind: boolean): BuiltinMethod<string> =>
   searching((window, sought, offset) => {
     const part = asText(sought);
     const index = window?.[find](part) ?? -1;
@@ -109,13 +109,13 @@ const finding = (find: "indexOf" | "lastIndexOf", mustFind: boolean): Method<str
     return BigInt(index < 0 ? -1 : offset + count(window?.slice(0, index) ?? ""));
   });
 
-const matching = (match: "startsWith" | "endsWith"): Method<string> =>
+const matching = (match: "startsWith" | "endsWith"): BuiltinMethod<string> =>
   searching((window, sought) =>
     (sought instanceof Tuple ? sought : [sought]).map(asText).some((part) => window?.[match](part)),
   );
 
 /** `before` gives how much of the room goes before the text. */
-const padding = (before: (room: number, width: number) => number): Method<string> =>
+const padding = (before: (room: number, width: number) => number): BuiltinMethod<string> =>
   positional<string>({ width: REQUIRED, fillchar: " " }, (text, width, fill) => {
     if (count(asText(fill)) !== 1) throw new Error("the fill must be one character");
     const room = Math.max(0, asInteger(width) - count(text));
@@ -123,13 +123,13 @@ const padding = (before: (room: number, width: number) => number): Method<string
     return asText(fill).repeat(left) + text + asText(fill).repeat(room - left);
   });
 
-const plain = (run: (text: string) => Value): Method<string> => positional({}, run);
-const stripping = (left: boolean, right: boolean): Method<string> =>
+const plain = (run: (text: string) => Value): BuiltinMethod<string> => positional({}, run);
+const stripping = (left: boolean, right: boolean): BuiltinMethod<string> =>
   positional<string>({ chars: null }, (text, chars) => strip(text, chars, left, right));
-const withText = (run: (text: string, other: string) => Value): Method<string> =>
+const withText = (run: (text: string, other: string) => Value): BuiltinMethod<string> =>
   positional<string>({ text: REQUIRED }, (text, other) => run(text, asPlainText(other)));
 
-export const STRING_METHODS: Record<string, Method<string>> = {
+export const STRING_METHODS: Record<string, BuiltinMethod<string>> = {
   upper: plain((text) => text.toUpperCase()),
   lower: plain((text) => text.toLowerCase()),
   capitalize: plain(capitalize),

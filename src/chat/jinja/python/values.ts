@@ -198,13 +198,13 @@ export function contains(whole: Value, part: Value): boolean {
 /** Stands in place of the default of a required parameter. */
 export const REQUIRED = Symbol("required");
 
-export type Method<Self> = (self: Self, args: Value[], named: Dict) => Value;
+export type BuiltinMethod<Self> = (self: Self, args: Value[], named: Dict) => Value;
 
 /** Defines a function with these parameters and defaults. As in Python, an argument is passed by position or by name. */
 export function define<Self = Value>(
   parameters: Record<string, Value | typeof REQUIRED>,
   run: (self: Self, ...args: Value[]) => Value,
-): Method<Self> {
+): BuiltinMethod<Self> {
   const names = Object.keys(parameters);
   return (self, args, named) => {
     if (args.length > names.length) throw new Error(`${args.length} arguments are given for ${names.length}`);
@@ -220,7 +220,7 @@ export function define<Self = Value>(
 }
 
 /** Like `define`, for Python's built-in methods, most of which take no keyword arguments. */
-export function positional<Self = Value>(...definition: Parameters<typeof define<Self>>): Method<Self> {
+export function positional<Self = Value>(...definition: Parameters<typeof define<Self>>): BuiltinMethod<Self> {
   const method = define(...definition);
   return (self, args, named) => {
     if (named.size > 0) throw new Error("this method takes no named arguments");

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { Batch } from "../../../batch/batch.ts";
 import { fileItems } from "../../../batch/file-items.ts";
-import { ITEM_BYTES, type Item } from "../../../batch/items.ts";
+import { type BatchItem, ITEM_BYTES } from "../../../batch/items.ts";
 import { lineItems } from "../../../batch/line-items.ts";
 import { LineFile } from "../../../batch/lines.ts";
 import { Results } from "../../../batch/results.ts";
@@ -43,7 +43,7 @@ function readItems(
   values: CommonValues & { prompt?: string; schema?: string },
   out: Output,
   held: DisposableStack,
-): { items: Item[]; skipped: number; schema: unknown } {
+): { items: BatchItem[]; skipped: number; schema: unknown } {
   const stats = attempt(`open ${input}`, () => fs.statSync(input));
   if (stats.isDirectory() !== (values.prompt !== undefined))
     throw new UsageError(

@@ -2,7 +2,7 @@
 
 import type { Message, Tool } from "../../../chat/messages.ts";
 
-export interface Chat {
+export interface CalibrationChat {
   messages: Message[];
   tools?: Tool[];
 }
@@ -21,7 +21,7 @@ const call = (name: string, values: object, result: string): Message[] => [
   { role: "tool", name, toolCallId: "call_0", content: result },
 ];
 
-export const CHATS: Chat[] = [
+export const CHATS: CalibrationChat[] = [
   {
     messages: [
       { role: "system", content: "You are a helpful assistant. Keep your answers short." },

@@ -24,7 +24,7 @@ export function shareKept(ours: Float32Array, truth: Float32Array): number {
 export const isLost = (ours: Float32Array, truth: Float32Array): boolean => !(shareKept(ours, truth) >= LEAST_KEPT);
 
 export const encodeStream = (values: Float32Array): string => new Uint8Array(values.buffer).toBase64();
-export const decodeStream = (text: string): Float32Array => new Float32Array(Uint8Array.fromBase64(text).buffer);
+const decodeStream = (text: string): Float32Array => new Float32Array(Uint8Array.fromBase64(text).buffer);
 
 /** Call it after a layer, with the container's entries for that layer. `tokens` has the token of each row of the batch. */
 export function restoreFirstPositions(chunks: Chunk[], tokens: ArrayLike<number>, entries: FirstPosition[]): void {

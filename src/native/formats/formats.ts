@@ -173,11 +173,10 @@ const ROW_MAJOR: Record<Exclude<Format, "RVQ">, (group: number) => WeightFormat>
 const described = new Map<string, WeightFormat>();
 
 export function formatOf(encoding: Encoding): WeightFormat {
-  const isRvq = encoding.format === "RVQ";
-  const key = isRvq ? `${encoding.stages}x${encoding.indexBits}` : `${encoding.format}/${encoding.group}`;
-  return described.getOrInsertComputed(key, () =>
-    isRvq ? rvq(encoding) : ROW_MAJOR[encoding.format](encoding.group ?? GROUP),
-  );
+  if (encoding.format === "RVQ")
+    return described.getOrInsertComputed(`${encoding.stages}x${encoding.indexBits}`, () => rvq(encoding));
+  const { format, group } = encoding;
+  return described.getOrInsertComputed(group ? `${format}/${group}` : format, () => ROW_MAJOR[format](group ?? GROUP));
 }
 
 export const matrixBytes = (encoding: Encoding, rows: number, cols: number): MatrixBytes =>

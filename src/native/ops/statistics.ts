@@ -9,7 +9,7 @@ import { expectShape, type Tensor, within } from "../tensor.ts";
 /** Every rank is a multiple of this. */
 export const RANK_STEP = 32;
 /** The largest rank whose square fits a thread's scratch. */
-export const MAX_RANK = 384;
+const MAX_RANK = 384;
 /** As in c/encode/statistics.c. */
 const NARROW_ROWS = 16;
 

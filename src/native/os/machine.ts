@@ -11,7 +11,7 @@ import type { System } from "./system.ts";
 /** Gives a file's text, or undefined. Tests pass their own /proc and /sys. */
 export type ReadText = (file: string) => string | undefined;
 
-export const readSystemFile: ReadText = (file) => {
+const readSystemFile: ReadText = (file) => {
   try {
     return fs.readFileSync(file, "utf8");
   } catch {
@@ -20,7 +20,7 @@ export const readSystemFile: ReadText = (file) => {
 };
 
 /** The folders of the process's cgroup and its ancestors: version 2's, and version 1's for one controller. */
-export function cgroupFolders(controller: string, read: ReadText): string[] {
+function cgroupFolders(controller: string, read: ReadText): string[] {
   const folders: string[] = [];
   for (const line of read("/proc/self/cgroup")?.split("\n") ?? []) {
     const [, controllers, group] = /^\d+:([^:]*):(\/.*)$/.exec(line) ?? [];
@@ -99,7 +99,7 @@ export function peakMemory(): number {
   return field(readSystemFile("/proc/self/status"), "VmHWM") ?? process.resourceUsage().maxRSS * 1024;
 }
 
-export const MAX_CPUS = 1024;
+const MAX_CPUS = 1024;
 
 /** Parses a list such as `0-2,6`. Gives undefined for anything else. */
 export function parseCpuList(text: string): number[] | undefined {
@@ -112,7 +112,7 @@ export function parseCpuList(text: string): number[] | undefined {
   return [...cpus];
 }
 
-export function allowedCpus(read: ReadText = readSystemFile): number[] | undefined {
+function allowedCpus(read: ReadText = readSystemFile): number[] | undefined {
   return parseCpuList(/^Cpus_allowed_list:(.*)$/m.exec(read("/proc/self/status") ?? "")?.[1] ?? "");
 }
 

@@ -160,9 +160,7 @@ async function encodingRates({ containerLayout: { record }, settings, journal }:
   const format = TRUNK_FORMATS[settings.trunk];
   const arena = new Arena();
   const [x, out] = [cols, rows].map((width) => Tensor.allocate(arena, PROBE_TOKENS, width));
-  x.reshape(PROBE_TOKENS * cols)
-    .row(0)
-    .set(values.subarray(0, PROBE_TOKENS * cols));
+  x.values().set(values.subarray(0, PROBE_TOKENS * cols));
   const samples = range(PROBE_TOKENS).map((row) => ({ row, weight: 1, emphasis: 1 }));
   const feedback = journal.calibration?.tokens ? new Moments(cpu).fit(x, samples, RANK_STEP).feedback() : undefined;
   return {

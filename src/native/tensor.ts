@@ -60,11 +60,6 @@ export class Tensor {
     return this.floats[this.offset + row * this.stride + col];
   }
 
-  set(row: number, col: number, value: number): void {
-    this.block.fence.wait();
-    this.floats[this.offset + row * this.stride + col] = value;
-  }
-
   zero(): void {
     this.block.fence.wait();
     for (let row = 0, at = this.offset; row < this.rows; row++, at += this.stride)

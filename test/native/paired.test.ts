@@ -99,8 +99,8 @@ describe.each(TIERS)("$tier", (kernels) => {
     const [arena, random] = [new Arena(), new Random(1)];
     const { w } = randomMatrix(arena, paired(3), 5, 264, random);
     const x = randomTensor(arena, 2, 264, random);
-    x.set(0, 200, NaN);
-    x.set(1, 3, Infinity);
+    x.row(0)[200] = NaN;
+    x.row(1)[3] = Infinity;
     expect(lookUp(cpu, w, x).filter(Number.isFinite)).toEqual([]);
   });
 });

@@ -63,14 +63,10 @@ export class Vision {
       out.rows % (picture.columns / side) !== 0
     )
       throw new WasteError("argument", "an image was prepared for another model");
-    const arena = new Arena(this.workBytes(out.rows), true);
-    try {
-      const buffer = arena.allocate(this.stageBytes, PAGE);
-      const bounce = arena.allocate(PIECE_BYTES, PAGE).bytes;
-      yield* this.tower.encode(cpu, out, picture, arena, (stage) => this.load(cpu, stage, buffer, read, bounce));
-    } finally {
-      arena.release();
-    }
+    using arena = new Arena(this.workBytes(out.rows), true);
+    const buffer = arena.allocate(this.stageBytes, PAGE);
+    const bounce = arena.allocate(PIECE_BYTES, PAGE).bytes;
+    yield* this.tower.encode(cpu, out, picture, arena, (stage) => this.load(cpu, stage, buffer, read, bounce));
   }
 
   private weightsOf(stage: Matrix[]): { weight: Weight; entry: StoredTensor }[] {

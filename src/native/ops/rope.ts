@@ -27,7 +27,7 @@ export interface RopeLayout {
   isInterleaved: boolean;
 }
 
-/** Angles are rounded to f32, as they were in training. All layers ask for the same ones, so the last are cached. */
+/** Angles are rounded to f32, as they were in training. Each layer asks for the same angles, so the last ones are cached. */
 export function ropeAngles(
   this: Dispatcher,
   rope: RopeFrequencies,

@@ -29,7 +29,7 @@ const WHOLE = {
   pairs:
     "hm</think>é <<tool_call>read<arg_key>path</arg_key><arg_value>7</arg_value><arg_key>limit</arg_key><arg_value>5</arg_value></tool_call><tool_call>read_all</tool_call>",
   invoke:
-    'hm</think>é <<minimax:tool_call>\n<invoke name="read">\n<parameter name="path">7</parameter>\n<parameter name="limit">5</parameter>\n</invoke>\n<invoke name="read_all">\n</invoke>\n</minimax:tool_call>',
+    'hm</think>\n\né <<minimax:tool_call>\n<invoke name="read">\n<parameter name="path">7</parameter>\n<parameter name="limit">5</parameter>\n</invoke>\n<invoke name="read_all">\n</invoke>\n</minimax:tool_call>',
   "first dsml": dsml("function_calls"),
   "second dsml": dsml("tool_calls"),
 };
@@ -101,7 +101,7 @@ describe.each(Object.keys(WHOLE))("%s", (name) => {
 
   test("calls and answers keep to their constraints", async () => {
     const strict = TOOLS.map((each) => ({ ...each, function: { ...each.function, strict: true } }));
-    const wish = WHOLE[name].replace("</think>", name === "invoke" ? "</think>\n\n" : "</think>");
+    const wish = WHOLE[name];
     expect(await reply(name, wish, { tools: strict })).toEqual(["hm", "é <", ...callsOf(name)]);
     const [, , [, limited]] = await reply(name, wish.replace("5", "500"), { tools: strict, parallelCalls: false });
     expect(JSON.parse(limited).limit).toBe(50);

@@ -97,6 +97,15 @@ describe("thinking that is off", () => {
   });
 });
 
+test.each([
+  ["nothing", "'<think>' ~ m.thinking ~ '</think>' ~ m.content", ""],
+  ["one line end", "'<think>' ~ m.thinking ~ '</think>\\n' ~ m.content", "\n"],
+  ["a blank line, if the template drops all thinking", "m.content.split('</think>')[-1]", "\n\n"],
+])("thinking that waste ends is followed by %s", (_, shown, gap) => {
+  const { format, tokenizer } = templated(`{% for m in messages %}{{ ${shown} }}{% endfor %}<think>`);
+  expect(tokenizer.decode(format.endThinking)).toBe(`</think>${gap}`);
+});
+
 test("K3 thinks at max unless an effort is named", () => {
   const { text } = kimi(K3_CONTROLS);
   for (const think of [undefined, "on", "max"]) expect(text(ASK, { think })).toContain("`thinking_effort=max`");

@@ -45,7 +45,7 @@ const DIALECTS = {
     template:
       TOOLS +
       each(
-        "]~b]{{ m.role }}:{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}" +
+        "]~b]{{ m.role }}:{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{{ '\\n\\n' }}{% endif %}{{ m.content }}" +
           `{% if m.tool_calls %}<minimax:tool_call>${NEW_LINE}` +
           calls(
             `<invoke name="{{ c.function.name }}">${NEW_LINE}${members(`<parameter name="{{ k }}">VALUE</parameter>${NEW_LINE}`)}</invoke>${NEW_LINE}`,

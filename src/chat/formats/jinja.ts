@@ -18,8 +18,6 @@ import { readTemplate } from "./template.ts";
 const TURN_END = "<|im_end|>";
 /** Where turns have no end of their own, a reply ends as the model opens the next. */
 const NEXT_TURNS = ["<|user|>", "<|observation|>"];
-/** A template that writes one of these puts the answer right after the thinking. The others leave a blank line. */
-const NO_BLANK_LINE = /<think><\/think>|<\/arg_key><arg_value>|｜DSML｜/;
 
 function stopTokensOf(sample: string, endToken: string | undefined, tokenizer: Tokenizer): number[] {
   const shown = [[TURN_END], NEXT_TURNS].filter((all) => all.every((marker) => sample.includes(marker))).flat();
@@ -42,8 +40,7 @@ export function jinjaFormat(read: ReadFile, folder: string, tokenizer: Tokenizer
   const whenOff = thinks ? traits.thinksWhenOff : "never";
   const alwaysThinks = whenOff === "always";
   const ignored = isKimiTokenizer(tokenizer) ? KIMI_TURN_MARKERS : [];
-  const closing = NO_BLANK_LINE.test(traits.sample) ? THINK_CLOSE : `${THINK_CLOSE}\n\n`;
-  const endThinking = thinks ? tokenizer.encodeMarkup(closing) : [];
+  const endThinking = thinks ? tokenizer.encodeMarkup(THINK_CLOSE + traits.answerGap) : [];
   return {
     name: "jinja",
     prompt(messages, given = {}) {

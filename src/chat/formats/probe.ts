@@ -28,6 +28,8 @@ export interface TemplateTraits {
   copiesArgumentText: boolean;
   /** It looks for the thinking in the content of earlier replies. */
   splitsThinking: boolean;
+  /** The white space between the end of a reply's thinking and its answer. A blank line, if it never shows both. */
+  answerGap: string;
   /** Whether the model thinks although thinking is turned off. */
   thinksWhenOff: "always" | "perhaps" | "never";
 }
@@ -86,6 +88,7 @@ export function probeTemplate(template: ChatTemplate): TemplateTraits {
   const withoutThinking = probe(["user"], { thinking: false, enable_thinking: false });
   // Some templates leave the latest reply as it is.
   const history = probe(["user", reply(INLINE_THINKING), "user", "assistant", "user"]) ?? "";
+  const withThinking = probe(["user", THINKING_REPLY], { thinking: true, enable_thinking: true }) ?? "";
   const sample = [declaration, withoutThinking, history, ...withObject, ...withText].join("\n");
   const showsCalls = sample.includes("probecall");
   return {
@@ -100,6 +103,7 @@ export function probeTemplate(template: ChatTemplate): TemplateTraits {
     writesArgumentObject: /"key": ?7/.test(withObject.join()),
     copiesArgumentText: withText.join().includes(ARGUMENT_TEXT),
     splitsThinking: history.includes("answer") && !history.includes(INLINE_THINKING),
+    answerGap: /<\/think>(\s*)answer/.exec(withThinking)?.[1] ?? "\n\n",
     thinksWhenOff: thinksWhenOff(probe),
   };
 }

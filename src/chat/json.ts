@@ -12,18 +12,18 @@ const unmark = (key: string): string => (/^\ud800\d+$/.test(key) ? key.slice(1) 
 
 /** Returns ordinary JavaScript values, and throws as `JSON.parse` does. */
 export function parseExactly(text: string): unknown {
-  const splitControls = text.replace(DIGIT_KEY, "$1\\ud800$2");
+  const marked = text.replace(DIGIT_KEY, "$1\\ud800$2");
   const revive = function (this: object, key: string, value: unknown, context?: { source?: string }): unknown {
     if (typeof value === "number" && context?.source !== undefined && context.source !== String(value))
       sources.getOrInsertComputed(this, () => new Map()).set(unmark(key), context.source);
-    const keys = splitControls !== text && isObject(value) ? Object.keys(value) : [];
+    const keys = marked !== text && isObject(value) ? Object.keys(value) : [];
     if (keys.every((name) => name === unmark(name))) return value;
     const plain = Object.fromEntries(keys.map((name) => [unmark(name), (value as Record<string, unknown>)[name]]));
     orders.set(plain, keys.map(unmark));
     sources.set(plain, sources.get(value as object) ?? new Map());
     return plain;
   };
-  return JSON.parse(splitControls, revive);
+  return JSON.parse(marked, revive);
 }
 
 /** Undefined if the text is not JSON. */

@@ -49,17 +49,11 @@ function emptyOutcome(promptTokens: number, reusedTokens: number, statistics: St
 /** Answers `max_tokens: 0`, which only puts the prompt in the prefix cache. */
 async function prefillOnly(
   session: Session,
-  { ids, cacheBreakpoints, ...rest }: PromptTokens,
-  options: ChatOptions,
+  { ids, ...rest }: PromptTokens,
+  { signal, onProgress }: ChatOptions,
 ): Promise<UntimedOutcome> {
   const [{ reused, statistics }] = await Array.fromAsync(
-    session.generate(ids, {
-      ...rest,
-      cacheBreakpoints,
-      signal: options.signal,
-      onProgress: options.onProgress,
-      maxTokens: 1,
-    }),
+    session.generate(ids, { ...rest, signal, onProgress, maxTokens: 1 }),
   );
   return emptyOutcome(ids.length, reused, statistics);
 }
@@ -86,7 +80,8 @@ async function prepareText(
   const isScored = echo === true && first.logprobs !== undefined;
   checkPrompt(model, ids, isScored && first.maxTokens === 0 ? 0 : 1);
   checkSampling(first, model.info.vocab);
-  const prompt = { ids, cacheBreakpoints: [] };
+  const cacheBreakpoints: number[] = [];
+  const prompt = { ids, cacheBreakpoints };
   let scored: ScoredToken[] | undefined;
   return {
     prompt,
@@ -100,11 +95,7 @@ async function prepareText(
         return isScored ? emptyOutcome(ids.length, 0, await model.statistics()) : prefillOnly(session, prompt, options);
       let answer: UntimedOutcome | undefined;
       const skipFinalSnapshot = options.skipFinalSnapshot || isScored;
-      for await (const token of session.generate(ids, {
-        ...options,
-        cacheBreakpoints: prompt.cacheBreakpoints,
-        skipFinalSnapshot,
-      })) {
+      for await (const token of session.generate(ids, { ...options, cacheBreakpoints, skipFinalSnapshot })) {
         answer ??= emptyOutcome(ids.length, isScored ? 0 : token.reused, token.statistics);
         answer.text += token.text;
         answer.usage.tokens++;

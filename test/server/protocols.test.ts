@@ -210,6 +210,7 @@ test("Anthropic's own tools, errors and search results reach the model", async (
     max_tokens: 99,
     tools: [
       { type: "bash_20250124", name: "bash" },
+      { type: "wait_20261101", name: "wait" },
       { type: "web_search_20250305", name: "web_search" },
     ],
     tool_choice: { type: "tool", name: "bash" },
@@ -220,6 +221,7 @@ test("Anthropic's own tools, errors and search results reach the model", async (
     ],
   });
   expect(content).toMatchObject([{ name: "bash", input: { command: "ls" } }]);
+  expect(s.prompts.at(-1)).toContain("timeout_seconds. Call it when");
   expect(s.prompts.at(-1)).toMatch(/^(?!.*web_search).*"restart".*Rome \(wiki\)\nA city\..*Error: no command/s);
 });
 

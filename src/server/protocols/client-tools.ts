@@ -65,7 +65,7 @@ export const ANTHROPIC_TOOLS: Record<string, (tool: Record<string, unknown>) => 
     ),
   wait: ({ max_wait_seconds: most }) =>
     define(
-      `Waits until a tool call that is still running has a result, or for timeout_seconds. HttpCall it when there is nothing else to do.${most ? ` A wait lasts at most ${most} seconds.` : ""}`,
+      `Waits until a tool call that is still running has a result, or for timeout_seconds. Call it when there is nothing else to do.${most ? ` A wait lasts at most ${most} seconds.` : ""}`,
       { timeout_seconds: INTEGER },
     ),
   computer: ({ display_width_px: width, display_height_px: height }) =>

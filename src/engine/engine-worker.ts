@@ -4,6 +4,7 @@ import { collector } from "../util/concurrency/collector.ts";
 import { notifyCaller, serve } from "../util/workers.ts";
 import { Service } from "./service.ts";
 
-const MESSAGES_PER_COLLECTION = 128;
+/** This full collection is for the calls' arguments and results. runner.ts collects what the passes leave. */
+const CALLS_PER_COLLECTION = 128;
 
-serve(new Service(notifyCaller), collector(MESSAGES_PER_COLLECTION));
+serve(new Service(notifyCaller), collector(CALLS_PER_COLLECTION));

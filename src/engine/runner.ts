@@ -1,6 +1,7 @@
 // The engine's event loop: it steps the scheduler while there is work, and takes in the thread's messages between steps.
 
 import { stayAwake } from "../native/os/awake.ts";
+import { collector } from "../util/concurrency/collector.ts";
 import { type CallOptions, cancellation, pause } from "../util/progress.ts";
 import type { Request } from "./request.ts";
 import type { Scheduler } from "./scheduler.ts";
@@ -12,6 +13,9 @@ export const YIELD_INTERVAL_MILLISECONDS = 100;
 /** How long a paused reply keeps its memory. Without a limit, two replies that one loop reads in turn could deadlock. */
 const MAX_PAUSE_MILLISECONDS = 1000;
 
+/** A step of the scheduler leaves up to about 50 KB of short-lived objects. */
+const STEPS_PER_COLLECTION = 384;
+
 /** The machine is kept awake for a prefill of this many tokens. */
 const LONG_PREFILL_TOKENS = 512;
 /** It is also kept awake once any work has gone on for this long. */
@@ -22,6 +26,7 @@ const IDLE_MILLISECONDS = 2000;
 export class Runner {
   private readonly callers = new Map<Request, CallOptions>();
   private readonly pauseTimers = new Map<Sequence, Timer>();
+  private readonly collectGarbage = collector(STEPS_PER_COLLECTION, "young");
   /** Once the engine is closing, it tells the requests that are to be cancelled. */
   private isRefused: ((request: Request) => boolean) | undefined;
   private hasRequestEnded = false;
@@ -89,9 +94,9 @@ export class Runner {
       const due = performance.now() + YIELD_INTERVAL_MILLISECONDS;
       this.hasRequestEnded = false;
       try {
-        hasWork = scheduler.step();
+        hasWork = this.step();
         this.preventSleepIfLong();
-        while (hasWork && !this.hasRequestEnded && performance.now() < due) hasWork = scheduler.step();
+        while (hasWork && !this.hasRequestEnded && performance.now() < due) hasWork = this.step();
       } catch (error) {
         scheduler.abortPasses();
         for (const request of this.callers.keys()) scheduler.end(request, error);
@@ -102,6 +107,11 @@ export class Runner {
     }
     this.loop = undefined;
     this.idleTimer = setTimeout(() => this.allowSleep(), IDLE_MILLISECONDS);
+  }
+
+  private step(): boolean {
+    this.collectGarbage();
+    return this.scheduler.step();
   }
 
   private preventSleepIfLong(): void {

@@ -123,15 +123,12 @@ export class Thread<Api> implements Disposable {
 /** For a worker: sends a notice that belongs to no call. */
 export const notifyCaller: Notify = (notice) => (globalThis as unknown as Worker).postMessage(notice);
 
-/** Answers a `Thread`'s calls. Methods start in the order of the calls. `afterReply` runs after each result or event. */
-export function serve(api: object, afterReply?: () => void): void {
+/** Answers a `Thread`'s calls. Methods start in the order of the calls. `afterCall` runs once each is answered. */
+export function serve(api: object, afterCall?: () => void): void {
   const scope = globalThis as unknown as Worker;
   const methods = api as Record<string, (call: Call<unknown>, ...args: unknown[]) => unknown>;
   const running = new Map<number, AbortController>();
-  const send = (reply: ReplyMessage): void => {
-    scope.postMessage(reply);
-    afterReply?.();
-  };
+  const send = (reply: ReplyMessage): void => scope.postMessage(reply);
   scope.onmessage = async ({ data: request }: MessageEvent<CallMessage>) => {
     const { id } = request;
     if ("cancel" in request) return running.get(id)?.abort();
@@ -144,6 +141,7 @@ export function serve(api: object, afterReply?: () => void): void {
       send({ id, error: reasonOf(error), code: error instanceof WasteError ? error.code : undefined });
     } finally {
       running.delete(id);
+      afterCall?.();
     }
   };
 }

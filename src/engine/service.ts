@@ -4,7 +4,7 @@
 import type { Container } from "../container/container.ts";
 import { storedContainer } from "../container/stored-container.ts";
 import { Sampler } from "../sampling/sampler.ts";
-import { Semaphore } from "../util/concurrency/semaphore.ts";
+import { Reservation, Semaphore } from "../util/concurrency/semaphore.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
 import { type CallOptions, cancellation, type Progress, pause } from "../util/progress.ts";
 import type { Call } from "../util/workers.ts";
@@ -74,7 +74,7 @@ export class Service {
   }
 
   evaluate(call: CallOptions, ref: SessionRef, prompt: Prompt): Promise<Float32Array> {
-    return this.enqueue(ref, (session) => {
+    return this.enqueue(call, ref, (session) => {
       const sequence = this.takeOver(session);
       // A caller that decodes by itself, a token at a time, should not pay for a snapshot of each.
       const isStep = prompt.target.length === sequence.tokens.length + 1 && prompt.cacheBreakpoints.length === 0;
@@ -88,7 +88,7 @@ export class Service {
     // The files may be closed once the call has ended, and a shared pass can outlast it.
     const listener: Scorer["take"] = (position, logits) =>
       call.signal?.aborted ? undefined : scorer.take(position, logits);
-    return this.enqueue(ref, (session) => {
+    return this.enqueue(call, ref, (session) => {
       const request = { sequence: this.takeOver(session), target: tokens.slice(0, -1), listener };
       return this.runner.compute(request, call, () => scorer.scores);
     });
@@ -102,7 +102,7 @@ export class Service {
     settings: ReplySettings,
     steering: Steering,
   ): Promise<void> {
-    return this.enqueue(ref, async (session) => {
+    return this.enqueue(call, ref, async (session) => {
       const { engine, runner, sampler } = this;
       const request = { ...prompt, sequence: this.takeOver(session) };
       await runner.compute(request, call, () => runner.pause(request.sequence));
@@ -116,17 +116,17 @@ export class Service {
 
   /** Goes on with a reply that has paused. */
   resume(call: Call<ReplyEvent>, ref: SessionRef, steering: Steering): Promise<void> {
-    return this.enqueue(ref, (session) => this.decode(call, session, steering));
+    return this.enqueue(call, ref, (session) => this.decode(call, session, steering));
   }
 
   /** Ends a reply whose reader has left. */
-  endReply(_call: CallOptions, ref: SessionRef): Promise<void> {
-    return this.enqueue(ref, (session) => void this.takeOver(session));
+  endReply(call: CallOptions, ref: SessionRef): Promise<void> {
+    return this.enqueue(call, ref, (session) => void this.takeOver(session));
   }
 
   /** Puts the session's state in the prefix cache. */
   saveSnapshot(call: CallOptions, ref: SessionRef): Promise<void> {
-    return this.enqueue(ref, async ({ sequence }) => {
+    return this.enqueue(call, ref, async ({ sequence }) => {
       if (this.engine.snapshots.isOn && (await this.leavePass(call, sequence))) sequence.saveSnapshot();
       await this.engine.writer.flush();
     });
@@ -134,7 +134,7 @@ export class Service {
 
   /** A session in the middle of a long pass has no consistent state, and is saved as empty. */
   saveState(call: CallOptions, ref: SessionRef, place: StatePlace): Promise<void> {
-    return this.enqueue(ref, async ({ sequence }) => {
+    return this.enqueue(call, ref, async ({ sequence }) => {
       const { engine } = this;
       const isConsistent = await this.leavePass(call, sequence);
       sequence.commitDrafts();
@@ -144,7 +144,7 @@ export class Service {
 
   /** Gives the tokens that the session now holds. */
   loadState(call: CallOptions, ref: SessionRef, place: StatePlace): Promise<number[]> {
-    return this.enqueue(ref, async (session) => {
+    return this.enqueue(call, ref, async (session) => {
       const { network, plan, scheduler, memory } = this.engine;
       const saved = checkState(place, this.engine.identity, network, plan);
       if (await this.leavePass(call, session.sequence)) session.sequence.saveSnapshot();
@@ -159,8 +159,8 @@ export class Service {
   }
 
   /** Frees a session's state. A call that is queued behind this one starts from an empty sequence. */
-  closeSession(_call: CallOptions, ref: SessionRef, savesSnapshot: boolean = true): Promise<void> {
-    return this.enqueue(ref, (session) => {
+  closeSession(call: CallOptions, ref: SessionRef, savesSnapshot: boolean = true): Promise<void> {
+    return this.enqueue(call, ref, (session) => {
       const sequence = this.takeOver(session);
       session.sequence = this.engine.newSequence(ref.scope);
       if (savesSnapshot && !this.engine.scheduler.tokensInPass(sequence)) sequence.saveSnapshot();
@@ -219,8 +219,12 @@ export class Service {
     return this.loadLock.run(() => work(report));
   }
 
-  /** Runs `work` after the session's earlier calls. */
-  private enqueue<T>(ref: SessionRef, work: (session: SessionState) => T | Promise<T>): Promise<T> {
+  /** Runs `work` after the session's earlier calls, unless the call is cancelled while it waits for them. */
+  private async enqueue<T>(
+    call: Pick<CallOptions, "signal">,
+    ref: SessionRef,
+    work: (session: SessionState) => T | Promise<T>,
+  ): Promise<T> {
     const session = this.sessions.get(ref.id) ?? {
       sequence: this.engine.newSequence(ref.scope),
       lock: new Semaphore(1),
@@ -228,7 +232,13 @@ export class Service {
     };
     this.sessions.set(ref.id, session);
     session.calls++;
-    return session.lock.run(() => Promise.try(work, session).finally(() => session.calls--));
+    using turn = new Reservation(session.lock);
+    try {
+      await session.lock.acquire(turn, 1, call.signal);
+      return await work(session);
+    } finally {
+      session.calls--;
+    }
   }
 
   /** Ends the session's paused reply, if it has one, and gives its sequence. */

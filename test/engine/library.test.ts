@@ -82,6 +82,18 @@ test("a cancelled prefill keeps its work", async () => {
   expect(await model.session().eval(tokens)).toEqual(logits);
 });
 
+test("a call that waits for its session is cancelled without waiting for the call before it", async () => {
+  await using model = await Model.open(folder, { exact: true, kernels: "portable" });
+  const [session, first, second] = [model.session(), new AbortController(), new AbortController()];
+  const prefill = session.eval(randomTokens(4000, 256), { signal: first.signal }).catch(({ code }) => code);
+  const waiting = session.eval(PROMPT, { signal: second.signal }).catch(({ code }) => code);
+  second.abort();
+  expect(await waiting).toBe("cancelled");
+  first.abort();
+  expect(await prefill).toBe("cancelled");
+  expect(await session.eval(PROMPT)).toEqual(await model.session().eval(PROMPT));
+});
+
 test("a damaged expert ends the call by name, and the session goes on once the file is whole", async () => {
   const copy = copyOf(folder);
   const whole = fs.readFileSync(path.join(copy, "experts-L2.bin"));

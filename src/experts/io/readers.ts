@@ -50,12 +50,13 @@ export class Readers {
   /** For each bank: its checksums, and the shape of its experts' jobs. */
   private readonly records: (RecordBank | undefined)[];
   private readonly shapes: JobShape[];
-  /** For each job: how often it has been posted, and whether its last read has been verified or given up. */
+  /** For each job: the serial number of its last read, and whether that read has been verified or given up. */
   private readonly generations: Float64Array;
   private readonly isSettled: Uint8Array;
   /** For each reader, the read that it was last seen in, and how long the engine has waited since. */
   private readonly watched: { read: number; waited: number }[];
   private progressSeen = 0;
+  private readCount = 0;
 
   constructor(
     readonly work: ReadWork,
@@ -111,7 +112,7 @@ export class Readers {
     this.read(job, priority, key, this.shapeOf(job, key));
   }
 
-  /** Zero until a job's leading pieces have arrived. Then a number that changes if they are read again. */
+  /** Zero until a job's leading pieces have arrived. Then a number that no other read has, of any job. */
   generation(job: number): number {
     return this.queue.hasLeadingPieces(job) ? this.generations[job] : 0;
   }
@@ -169,7 +170,7 @@ export class Readers {
   }
 
   private read(job: number, priority: Priority, key: number, shape: JobShape): void {
-    this.generations[job]++;
+    this.generations[job] = ++this.readCount;
     this.isSettled[job] = 0;
     this.queue.post(job, priority, key, shape);
   }

@@ -216,9 +216,7 @@ export class ExpertRunner {
   /** Whether the whole expert has arrived and is verified, with the same gate and up that the group was computed from. */
   private isComplete({ index, generation }: Group): boolean {
     const { cache, demand } = this;
-    const isCurrent = (): boolean => cache.gateUpGeneration(demand, index) === generation;
-    // The record may have been read again between the first look at its generation and `isReady`.
-    return generation !== 0 && isCurrent() && cache.isReady(demand, index) && isCurrent();
+    return generation !== 0 && cache.isReady(demand, index) && cache.gateUpGeneration(demand, index) === generation;
   }
 
   private *awaitReads(backend: Backend, waiting: Group[]): Steps {

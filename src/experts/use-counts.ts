@@ -14,16 +14,16 @@ const MAGIC = 0x47535557; // "WUSG"
 const VERSION = 1;
 const ENTRY_BYTES = 16; // the header has the same size
 
-export interface Usage {
+export interface UseCount {
   layer: number;
   expert: number;
   count: number;
 }
 
-export function parseUsage(bytes: Uint8Array): Usage[] {
+export function parseUsage(bytes: Uint8Array): UseCount[] {
   const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
   if (bytes.length < ENTRY_BYTES || view.getUint32(0, true) !== MAGIC || view.getUint32(4, true) !== VERSION) return [];
-  const entries: Usage[] = [];
+  const entries: UseCount[] = [];
   for (let at = ENTRY_BYTES; at + ENTRY_BYTES <= bytes.length; at += ENTRY_BYTES) {
     entries.push({
       layer: view.getUint16(at, true),
@@ -34,7 +34,7 @@ export function parseUsage(bytes: Uint8Array): Usage[] {
   return entries;
 }
 
-export function formatUsage(entries: Usage[]): Uint8Array {
+export function formatUsage(entries: UseCount[]): Uint8Array {
   const view = new DataView(new ArrayBuffer(ENTRY_BYTES * (entries.length + 1)));
   view.setUint32(0, MAGIC, true);
   view.setUint32(4, VERSION, true);
@@ -47,7 +47,7 @@ export function formatUsage(entries: Usage[]): Uint8Array {
   return new Uint8Array(view.buffer);
 }
 
-function readUsage(file: string): { time: number; entries: Usage[] } {
+function readUsage(file: string): { time: number; entries: UseCount[] } {
   try {
     return { time: fs.statSync(file).mtimeMs, entries: parseUsage(readSmallFile(file)) };
   } catch {

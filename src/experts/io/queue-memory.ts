@@ -33,7 +33,7 @@ const READER_FIELDS = [
 
 type Table<Fields extends readonly string[], Values> = Record<Fields[number], Values>;
 
-export interface QueueMemory {
+export interface ReadQueueMemory {
   lock: Int32Array;
   /** Counts the events that the engine waits for. */
   progress: Int32Array;
@@ -52,7 +52,12 @@ export interface QueueMemory {
   drives: Table<typeof DRIVE_FIELDS, Float64Array>;
 }
 
-export function allocateQueue(arena: Arena, jobs: number, drives: number, readersPerDrive: number): QueueMemory {
+export function allocateReadQueue(
+  arena: Arena,
+  jobs: number,
+  drives: number,
+  readersPerDrive: number,
+): ReadQueueMemory {
   const ints = (count: number): Int32Array => arena.allocate(4 * count).ints();
   const table = <Field extends string, Values>(fields: readonly Field[], values: () => Values) =>
     Object.fromEntries(fields.map((field) => [field, values()])) as Record<Field, Values>;

@@ -10,7 +10,7 @@ import { Mutex } from "../../util/concurrency/mutex.ts";
 import { sharedClock } from "../../util/workers.ts";
 import { Drives, HOME } from "./drives.ts";
 import { JobLists, NONE } from "./job-lists.ts";
-import { PRIORITIES, type Priority, type QueueMemory } from "./queue-memory.ts";
+import { PRIORITIES, type Priority, type ReadQueueMemory } from "./queue-memory.ts";
 
 export type Outcome = "pending" | "ready" | Fault;
 /** Shared memory holds an outcome as an index into this. */
@@ -24,13 +24,13 @@ export type JobShape = Record<"pieces" | "leadingPieces" | "holders", number>;
 
 export class ReadQueue {
   readonly drives: Drives;
-  readonly jobs: QueueMemory["jobs"];
+  readonly jobs: ReadQueueMemory["jobs"];
   private readonly mutex: Mutex;
   private readonly lists: JobLists;
   private readonly readersPerDrive: number;
 
   constructor(
-    readonly memory: QueueMemory,
+    readonly memory: ReadQueueMemory,
     private readonly now: () => number = sharedClock,
   ) {
     this.jobs = memory.jobs;

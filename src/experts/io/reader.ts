@@ -8,12 +8,12 @@ import { type Piece, type TensorRead, tensorPiece } from "../../tensors/tensor-r
 import { PAGE } from "../../util/units.ts";
 import { type ExpertPiece, expertPieces, slotBytes } from "../expert-layout.ts";
 import { type Drive, HOME } from "./drives.ts";
-import type { QueueMemory } from "./queue-memory.ts";
+import type { ReadQueueMemory } from "./queue-memory.ts";
 import type { ReadQueue } from "./read-queue.ts";
 
 /** Plain data, which is sent to the thread. */
 export interface ReaderSetup {
-  queue: QueueMemory;
+  queue: ReadQueueMemory;
   /** Its number in the queue. */
   reader: number;
   drives: Drive[];

@@ -14,7 +14,7 @@ import { expertPieces, slotBytes } from "../expert-layout.ts";
 import { type Drive, HOME } from "./drives.ts";
 import { Failover } from "./failover.ts";
 import { MAX_QUEUE_DEPTH, QueueDepthTuner } from "./queue-depth.ts";
-import { allocateQueue, type Priority } from "./queue-memory.ts";
+import { allocateReadQueue, type Priority } from "./queue-memory.ts";
 import { type JobShape, type Outcome, ReadQueue } from "./read-queue.ts";
 import type { ReaderSetup } from "./reader.ts";
 
@@ -67,7 +67,7 @@ export class Readers {
     this.slots = slabs.flatMap((slab) => range(slab.length / bytes).map((i) => slab.slice(i * bytes, bytes)));
     const jobs = tensors.length + this.slots.length;
     this.arena = new Arena((drives.length * readersPerDrive + 1) * PIECE_BYTES);
-    this.queue = new ReadQueue(allocateQueue(this.arena, jobs, drives.length, readersPerDrive), now);
+    this.queue = new ReadQueue(allocateReadQueue(this.arena, jobs, drives.length, readersPerDrive), now);
     this.failover = new Failover(this.queue, drives);
     this.tuners = drives.map(() => new QueueDepthTuner());
     this.records = banks.map((bank) => openRecords(bank, drives[HOME].files));

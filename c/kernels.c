@@ -31,7 +31,8 @@
 
 #include "layers/rowwise.c"
 #include "layers/kda.c"
-#include "layers/attention.c"
+#include "attention/kv_cache.c"
+#include "attention/attend.c"
 #include "layers/mla.c"
 #include "layers/indexer.c"
 #include "layers/pooling.c"

@@ -7,7 +7,7 @@ import { MAX_ATTENTION_DIM } from "../../src/native/ops/attention.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { Random } from "../../src/util/random.ts";
 import { KIB, range } from "../../src/util/units.ts";
-import { flat, largestDifference, TIERS } from "../support/helpers.ts";
+import { flat, largestDifference, relativeError, TIERS } from "../support/helpers.ts";
 import { randomTensor, rowsOf } from "../support/matrices.ts";
 
 const PERIOD = 1009;
@@ -24,9 +24,10 @@ function setUp(cpu, { heads, cacheHeads, keyDim, valueOffset, valueDim }, positi
   const shape = { heads, keyDim, valueOffset, valueDim, scale: 2 / Math.sqrt(keyDim) };
   const stored = rowsOf(entries).map((row) => (valueBytes === 2 ? row.map(Math.f16round) : row));
   return {
-    run(on) {
+    run(on, only) {
       on.workspace.floats().fill(3);
-      on.attend(out, q, cache, positions - rows, shape);
+      if (only === undefined) on.attend(out, q, cache, positions - rows, shape);
+      else on.attend(out.view(only, 1), q.view(only, 1), cache, positions - rows + only, shape);
       return rowsOf(out).map((row) => row.slice());
     },
     plain(row, head) {
@@ -79,6 +80,34 @@ for (const kernels of TIERS) {
     }
   });
 
+  test.each([
+    ["a group of two heads", { heads: 4, cacheHeads: 2, keyDim: 64, valueOffset: 64, valueDim: 64 }],
+    ["a group of three, with narrow values", { heads: 3, cacheHeads: 1, keyDim: 32, valueOffset: 32, valueDim: 80 }],
+    ["MLA", { heads: 35, cacheHeads: 1, keyDim: 96, valueOffset: 0, valueDim: 48 }],
+  ])(`${kernels.tier}: the default precision on %s, for one token and many`, async (_, shape) => {
+    const alone = new Compute(kernels, { threads: 1, exact: false });
+    await using many = await Compute.start(kernels, { threads: 3, exact: false, workspaceBytes: 256 * KIB });
+    for (const [positions, rows] of [
+      [1, 1],
+      [386, 3],
+      [773, 1],
+      [19, 19],
+      [397, 21],
+    ]) {
+      const { run, plain } = setUp(alone, shape, positions, rows, 2);
+      const results = run(alone);
+      for (const row of new Set([0, rows >> 1, rows - 1])) {
+        const expected = [0, shape.heads - 1].map((head) => plain(row, head));
+        const actual = [results[row].subarray(0, shape.valueDim), results[row].subarray(-shape.valueDim)];
+        expect(relativeError(flat(actual), flat(expected))).toBeLessThan(1e-3);
+      }
+      expect(run(many)).toEqual(results);
+      // A pass with drafts must give each token the bits that it would get alone.
+      const together = run(many.with({ batchInvariant: true }));
+      expect(together).toEqual(range(rows).map((row) => run(alone, row)[row]));
+    }
+  });
+
   test(`${kernels.tier}: a value that is too large for f16 is reported, wherever it lies in an entry`, () => {
     const [cpu, arena] = [new Compute(kernels, { threads: 1, exact: false }), new Arena()];
     const [both, overflow] = [Tensor.allocate(arena, 1, 42), Tensor.allocate(arena, 1, 1)];
@@ -113,5 +142,5 @@ test("at 64,000 positions K3's attention has tasks for every thread in every job
   const [result] = run(cpu);
   expect(Math.min(...jobs.mock.calls.map(([, tasks]) => tasks))).toBeGreaterThanOrEqual(3 * 16);
   for (const head of [0, 50, 95])
-    expect(largestDifference(result.subarray(512 * head, 512 * (head + 1)), plain(0, head))).toBeLessThan(3e-5);
+    expect(relativeError(result.subarray(512 * head, 512 * (head + 1)), plain(0, head))).toBeLessThan(1e-3);
 });

@@ -1,4 +1,4 @@
-// Softmax attention over a cache (c/layers/attention.c), and MLA's absorbed queries (c/layers/mla.c).
+// Softmax attention over a cache (c/attention/), and MLA's absorbed queries (c/layers/mla.c).
 
 import { clamp, roundUp } from "../../util/units.ts";
 import type { Matrix } from "../formats/matrix.ts";
@@ -11,11 +11,16 @@ import { expectShape, type Tensor, within } from "../tensor.ts";
 export const MAX_ATTENTION_DIM = 1536;
 /** Lists of keys hold positions as f32, which is exact up to here. */
 export const MAX_POSITIONS = 2 ** 24;
-// As in c/layers/attention.c.
+// As in c/attention/.
+const METHODS = { floatTiles: 0, wordTiles: 1, stream: 2 };
 const KEY_BLOCK = 48;
 const SEGMENT = 384;
 const MERGE_ROWS = 32;
 const APPEND_TOKENS = 16;
+/** The widest key or value for which a thread's scratch holds a tile of two vectors of queries, on every tier. */
+const MAX_WORD_TILE_DIM = 1024;
+/** The most tiles of a prefill that share a task's conversion of the keys. */
+const MAX_PREFILL_TILES = { floatTiles: 2, wordTiles: 8, stream: 8 };
 
 /** The bytes of a value in a sequence's KV cache, which is f16 in the default precision. */
 export const cacheValueBytes = (exact: boolean): number => (exact ? 4 : 2);
@@ -83,6 +88,25 @@ function checkLists(
   return Math.min(recent?.window ?? 0, position + tokens) + (chosen ? Math.min(entries, chosen.cols - 1) : entries);
 }
 
+/**
+ * `queries` share a cache head. Few of them read an f16 cache in place, and many are worth its conversion to words. Float
+ * tiles take whatever those two cannot.
+ */
+function chooseMethod(
+  { exact, kernels: { lanes } }: Dispatcher,
+  { valueBytes }: AttentionCache,
+  { keyDim, valueDim, isBidirectional }: AttentionShape,
+  lists: KeyLists | undefined,
+  queries: number,
+): keyof typeof METHODS {
+  const isPlain =
+    valueBytes === 2 && !isBidirectional && !lists?.recent && keyDim % lanes === 0 && valueDim % lanes === 0;
+  if (exact || lanes === 1 || !isPlain) return "floatTiles";
+  if (queries < 2 * lanes) return lists ? "floatTiles" : "stream";
+  const fitsWords = keyDim % (2 * lanes) === 0 && Math.max(keyDim, valueDim) <= MAX_WORD_TILE_DIM;
+  return process.arch === "x64" && fitsWords ? "wordTiles" : "floatTiles";
+}
+
 export function attend(
   this: Dispatcher,
   out: Tensor,
@@ -104,12 +128,12 @@ export function attend(
   // Queries that have the same keys form a unit.
   const [units, tokens] = lists ? [q.rows * cache.heads, 1] : [cache.heads, q.rows];
   const queries = (tokens * heads) / cache.heads;
-  // A task's scratch holds a block of keys as f32, and for each vector of queries, those and two sets of sums.
+  const method = chooseMethod(this, cache, shape, lists, this.options.batchInvariant ? heads / cache.heads : queries);
+  // A task's scratch holds a converted block of keys, and for each vector of queries, those and two sets of sums.
+  const blockBytes = 4 * KEY_BLOCK * (method === "wordTiles" ? keyDim + valueDim + 96 : cache.entry);
   const sumsBytes = 4 * (2 + valueDim) * lanes;
-  const vectors = Math.floor(
-    (SCRATCH_BYTES - 256 - 4 * KEY_BLOCK * cache.entry) / (2 * sumsBytes + 4 * (keyDim + 1) * lanes),
-  );
-  const width = queries > lanes && vectors > 1 ? 2 : 1;
+  const vectors = Math.floor((SCRATCH_BYTES - 256 - blockBytes) / (2 * sumsBytes + 4 * (keyDim + 1) * lanes));
+  const width = method !== "stream" && queries > lanes && vectors > 1 ? 2 : 1;
   const tiles = Math.ceil(queries / (width * lanes));
   const segments = Math.ceil((lists ? checkLists(lists, cache, position, q.rows) : position + q.rows) / SEGMENT);
 
@@ -117,7 +141,7 @@ export function attend(
   const enough = 4 * this.threads;
   const wantsSplit = !shape.isBidirectional && segments > 1 && (q.rows < 16 || units * tiles < enough);
   const spare = (units * tiles * (wantsSplit ? segments : 1)) / enough;
-  const most = Math.min(Math.floor(vectors / width), q.rows === 1 ? tiles : 2);
+  const most = Math.min(Math.floor(vectors / width), q.rows === 1 ? tiles : MAX_PREFILL_TILES[method]);
   const tilesPerTask = Math.ceil(tiles / Math.ceil(tiles / clamp(Math.floor(spare), 1, most)));
   const tasks = units * Math.ceil(tiles / tilesPerTask);
 
@@ -132,7 +156,7 @@ export function attend(
     const args = writeCache(this.args.at().rows(out).rows(q), cache);
     args.int(keyDim).int(valueOffset).int(valueDim);
     args.int(cache.heads).int(heads / cache.heads);
-    args.int(position).int(tokens).int(width).int(tilesPerTask).real(shape.scale);
+    args.int(position).int(tokens).int(METHODS[method]).int(width).int(tilesPerTask).real(shape.scale);
     args.int(Number(shape.isBidirectional === true)).pointer(shape.sinks?.floats);
     args.int(Number(lists !== undefined)).int(lists?.recent?.window ?? 0);
     writeCache(args, lists?.recent?.ring ?? cache).int(lists?.every ?? 0);

@@ -44,40 +44,92 @@ KERNEL(pack_q4, ProductArgs) {
   }
 }
 
-// Four distant rows are read at once, which keeps more cache misses in flight.
+// Four distant rows of a matrix, which are read at once, since that keeps more cache misses in flight.
+typedef struct {
+  i64 index[4];
+  const u8 *data[4];
+  const f32 *scales[4];
+} FourRows;
+
+INLINE const vi *packed_q4(const Product *p, i64 token) { return (const vi *)(p->packed + token * p->packed_stride); }
+
+INLINE void store_four(const Product *p, i64 token, const i64 *rows, const vf *total) {
+  f32 four[4];
+  vf_sum4(four, total[0], total[1], total[2], total[3]);
+  for (int r = 0; r < 4; r++) ROW(p->out, token)[rows[r]] = four[r];
+}
+
+INLINE void q4_one_token(const Product *p, const FourRows *w, i64 groups, i64 token) {
+  const vi *x = packed_q4(p, token);
+  vf total[4] = {{0}};
+  for (i64 g = 0; g < groups; g++, x += PACKED_GROUP) {
+    vi sum[4], bytes[4];
+    EACH_OF_FOUR(r) PREFETCH(w->data[r] + g * (GROUP / 2) + STREAM_AHEAD), sum[r] = x[GROUP_VECTORS];
+    UNROLL
+    for (int i = 0; i < GROUP_VECTORS / 2; i++) {
+      EACH_OF_FOUR(r) bytes[r] = vi_load(w->data[r] + g * (GROUP / 2) + i * VBYTES);
+      EACH_OF_FOUR(r) sum[r] = in_order(dot_nibbles(sum[r], low_nibbles(bytes[r]), x[2 * i]));
+      EACH_OF_FOUR(r) sum[r] = in_order(dot_nibbles(sum[r], high_nibbles(bytes[r]), x[2 * i + 1]));
+    }
+    EACH_OF_FOUR(r) sum[r] = in_order(dot_nibbles_total(sum[r]));
+    EACH_OF_FOUR(r) total[r] = vf_fma(vi_to_float(sum[r]), (vf)x[GROUP_VECTORS + 1] * w->scales[r][g], total[r]);
+  }
+  store_four(p, token, w->index, total);
+}
+
+#define EACH_TOKEN(t, tokens)                                                                                          \
+  UNROLL                                                                                                               \
+  for (int t = 0; t < tokens; t++)
+
+// The same sums for up to four tokens, which share the splitting of each row's bytes into nibbles.
+INLINE void q4_tokens(const Product *p, const FourRows *w, i64 groups, i64 first, int tokens) {
+  vf totals[4][4];
+  i64 row_bytes = p->w.row_bytes;
+  for (int r = 0; r < 4; r++) {
+    const u8 *data = w->data[r];
+    const f32 *scales = w->scales[r];
+    const vi *x[4];
+    vf total[4] = {{0}};
+    EACH_TOKEN(t, tokens) x[t] = packed_q4(p, first + t);
+    for (i64 g = 0; g < groups; g++, data += GROUP / 2) {
+      vi sum[4];
+      vf scale = vf_splat(scales[g]);
+      PREFETCH(data + row_bytes);
+      EACH_TOKEN(t, tokens) sum[t] = x[t][GROUP_VECTORS];
+      UNROLL
+      for (int i = 0; i < GROUP_VECTORS / 2; i++) {
+        vi bytes = vi_load(data + i * VBYTES), low = low_nibbles(bytes), high = high_nibbles(bytes);
+        EACH_TOKEN(t, tokens) sum[t] = in_order(dot_nibbles(sum[t], low, x[t][2 * i]));
+        EACH_TOKEN(t, tokens) sum[t] = in_order(dot_nibbles(sum[t], high, x[t][2 * i + 1]));
+      }
+      EACH_TOKEN(t, tokens) sum[t] = in_order(dot_nibbles_total(sum[t]));
+      EACH_TOKEN(t, tokens) total[t] = vf_fma(vi_to_float(sum[t]), (vf)x[t][GROUP_VECTORS + 1] * scale, total[t]);
+      EACH_TOKEN(t, tokens) x[t] += PACKED_GROUP;
+    }
+    EACH_TOKEN(t, tokens) totals[t][r] = total[t];
+  }
+  EACH_TOKEN(t, tokens) store_four(p, first + t, w->index, totals[t]);
+}
+
 KERNEL(multiply_q4, ProductArgs) {
   Share s = rows_of(a, task);
   if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
-  i64 groups = CEIL_DIV(m->cols, GROUP), apart = CEIL_DIV(s.to - s.from, 4);
+  i64 groups = CEIL_DIV(m->cols, GROUP), apart = CEIL_DIV(s.to - s.from, 4), tokens = s.p->tokens;
   f32 *scales = (f32 *)scratch;
   for (int r = 0; r < 4; r++) prefetch_bytes(m->data + (s.from + r * apart) * m->row_bytes, STREAM_AHEAD);
   prefetch_bytes(m->scales + 2 * s.from * groups, 2 * (s.to - s.from) * groups);
   decode_16_bits(scales, m->scales + 2 * s.from * groups, F16, (s.to - s.from) * groups);
-  for (i64 first = s.from; first < s.from + apart; first++)
-    for (i64 t = 0; t < s.p->tokens; t++) {
-      const vi *x = (const vi *)(s.p->packed + t * s.p->packed_stride);
-      i64 row[4];
-      vf total[4] = {{0}};
-      const u8 *data[4];
-      for (int r = 0; r < 4; r++) row[r] = MIN(first + r * apart, s.to - 1), data[r] = m->data + row[r] * m->row_bytes;
-      for (i64 g = 0; g < groups; g++, x += PACKED_GROUP) {
-        vi sum[4], bytes[4];
-        EACH_OF_FOUR(r) PREFETCH(data[r] + g * (GROUP / 2) + STREAM_AHEAD), sum[r] = x[GROUP_VECTORS];
-        UNROLL
-        for (int i = 0; i < GROUP_VECTORS / 2; i++) {
-          EACH_OF_FOUR(r) bytes[r] = vi_load(data[r] + g * (GROUP / 2) + i * VBYTES);
-          EACH_OF_FOUR(r) sum[r] = in_order(dot_nibbles(sum[r], low_nibbles(bytes[r]), x[2 * i]));
-          EACH_OF_FOUR(r) sum[r] = in_order(dot_nibbles(sum[r], high_nibbles(bytes[r]), x[2 * i + 1]));
-        }
-        EACH_OF_FOUR(r) sum[r] = in_order(dot_nibbles_total(sum[r]));
-        EACH_OF_FOUR(r) {
-          vf scale = (vf)x[GROUP_VECTORS + 1] * scales[(row[r] - s.from) * groups + g];
-          total[r] = vf_fma(vi_to_float(sum[r]), scale, total[r]);
-        }
-      }
-      f32 four[4];
-      vf_sum4(four, total[0], total[1], total[2], total[3]);
-      for (int r = 0; r < 4; r++) ROW(s.p->out, t)[row[r]] = four[r];
+  for (i64 first = s.from; first < s.from + apart; first++) {
+    FourRows w;
+    for (int r = 0; r < 4; r++) {
+      w.index[r] = MIN(first + r * apart, s.to - 1);
+      w.data[r] = m->data + w.index[r] * m->row_bytes, w.scales[r] = scales + (w.index[r] - s.from) * groups;
     }
+    i64 t = 0;
+    for (; t + 4 <= tokens; t += 4) q4_tokens(s.p, &w, groups, t, 4);
+    if (tokens - t == 3) q4_tokens(s.p, &w, groups, t, 3);
+    if (tokens - t == 2) q4_tokens(s.p, &w, groups, t, 2);
+    if (tokens - t == 1) q4_one_token(s.p, &w, groups, t);
+  }
 }

@@ -1,57 +1,66 @@
 // Q8G times a few tokens, as 16-bit activations.
 
-#define Q8_TOKENS 2 // that share the widening of the weights
-
-// out[t][row[r]] for four rows, and `tokens` tokens from `first` on.
-INLINE void q8_tile(const Product *p, const i64 *row, i64 first, int tokens) {
-  const Matrix *m = &p->w;
-  i64 groups = CEIL_DIV(m->cols, GROUP);
-  vf total[Q8_TOKENS][4] = {{{0}}};
-  for (i64 g = 0; g < groups; g++) {
-    const u8 *w[4];
-    vi sum[Q8_TOKENS][4] = {{{0}}};
-    UNROLL
-    for (int r = 0; r < 4; r++) {
-      w[r] = m->data + (row[r] * groups + g) * GROUP;
-      prefetch_bytes(w[r] + STREAM_AHEAD, GROUP);
-    }
-    UNROLL
-    for (int k = 0; k < GROUP; k += WORDS) {
+// totals[t][r] = the lanes' parts of W[row[r]] . x[first + t]. The tokens share the widening of the weights.
+INLINE void q8_tile(vf (*totals)[4], const Product *p, const i64 *row, i64 first, int at, int rows, int tokens) {
+  const Matrix m = p->w;
+  const i16 *x[4];
+  i64 groups = CEIL_DIV(m.cols, GROUP);
+  EACH_TOKEN(t, tokens) x[t] = token_words(p, first + t);
+  for (i64 run = 0; run < groups; run += RUN / GROUP) {
+    vf part[4][4] = {{{0}}};
+    for (i64 g = run; g < MIN(groups, run + RUN / GROUP); g++) {
+      const u8 *w[4];
+      vi sum[4][4] = {{{0}}};
       UNROLL
-      for (int r = 0; r < 4; r++) {
-        vi weights = load_bytes_as_words(w[r] + k);
+      for (int r = 0; r < rows; r++) {
+        w[r] = m.data + (row[at + r] * groups + g) * GROUP;
+        prefetch_bytes(w[r] + (tokens == 1 ? STREAM_AHEAD : m.row_bytes), GROUP);
+      }
+      UNROLL
+      for (int k = 0; k < GROUP; k += WORDS) {
         UNROLL
-        for (int t = 0; t < tokens; t++)
-          sum[t][r] = dot_words(sum[t][r], weights, vi_load(token_words(p, first + t) + g * GROUP + k));
+        for (int r = 0; r < rows; r++) {
+          vi weights = load_bytes_as_words(w[r] + k);
+          UNROLL
+          for (int t = 0; t < tokens; t++)
+            sum[t][r] = in_order(dot_words(sum[t][r], weights, vi_load(x[t] + g * GROUP + k)));
+        }
+      }
+      UNROLL
+      for (int r = 0; r < rows; r++) {
+        vf scale = vf_splat(load_half(m.scales, row[at + r] * groups + g));
+        UNROLL
+        for (int t = 0; t < tokens; t++) part[t][r] = vf_fma(vi_to_float(sum[t][r]), scale, part[t][r]);
       }
     }
     UNROLL
-    for (int r = 0; r < 4; r++) {
-      f32 row_scale = load_half(m->scales, row[r] * groups + g);
+    for (int t = 0; t < tokens; t++) {
+      vf scale = vf_splat(token_scales(p, first + t)[run / (RUN / GROUP)]);
       UNROLL
-      for (int t = 0; t < tokens; t++) {
-        f32 scale = row_scale * token_scales(p, first + t)[g / (RUN / GROUP)];
-        total[t][r] = vf_fma(vi_to_float(sum[t][r]), vf_splat(scale), total[t][r]);
-      }
+      for (int r = 0; r < rows; r++) totals[t][at + r] = vf_fma(part[t][r], scale, totals[t][at + r]);
     }
   }
+}
+
+INLINE void q8_tokens(const Product *p, const i64 *row, i64 first, int rows, int tokens) {
+  vf totals[4][4];
   UNROLL
-  for (int t = 0; t < tokens; t++) {
-    f32 four[4];
-    vf_sum4(four, total[t][0], total[t][1], total[t][2], total[t][3]);
-    for (int r = 0; r < 4; r++) ROW(p->out, first + t)[row[r]] = four[r];
-  }
+  for (int t = 0; t < tokens; t++) EACH_OF_FOUR(r) totals[t][r] = vf_splat(0);
+  for (int at = 0; at < 4; at += rows) q8_tile(totals, p, row, first, at, rows, tokens);
+  UNROLL
+  for (int t = 0; t < tokens; t++) store_four(p, first + t, row, totals[t]);
 }
 
 // Four distant rows are read at once, which keeps more cache misses in flight.
 KERNEL(multiply_q8, ProductArgs) {
   Share s = rows_of(a, task);
   if (s.from >= s.to) return;
-  i64 apart = CEIL_DIV(s.to - s.from, 4);
+  i64 apart = CEIL_DIV(s.to - s.from, 4), tokens = s.p->tokens;
   for (i64 first = s.from; first < s.from + apart; first++) {
     i64 row[4], t = 0;
     for (int r = 0; r < 4; r++) row[r] = MIN(first + r * apart, s.to - 1);
-    for (; t + Q8_TOKENS <= s.p->tokens; t += Q8_TOKENS) q8_tile(s.p, row, t, Q8_TOKENS);
-    for (; t < s.p->tokens; t++) q8_tile(s.p, row, t, 1);
+    for (; t + 4 <= tokens; t += 4) q8_tokens(s.p, row, t, 2, 4);
+    if (tokens - t >= 2) q8_tokens(s.p, row, t, 2, 2), t += 2;
+    if (t < tokens) q8_tokens(s.p, row, t, 4, 1);
   }
 }

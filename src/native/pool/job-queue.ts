@@ -178,8 +178,8 @@ export class JobQueue {
   /** A worker's loop, until `stop`: it spins briefly between jobs, then sleeps. */
   serve(number: number): void {
     const { control } = this;
-    while (!Atomics.load(control, STOPPED)) {
-      const active = Atomics.load(control, ACTIVE_THREADS);
+    while (!control[STOPPED]) {
+      const active = control[ACTIVE_THREADS];
       if (number >= active) Atomics.wait(control, ACTIVE_THREADS, active);
       else if (this.spin(WORKER_SPIN_MILLISECONDS)) this.drain();
       else this.sleepUntilWoken();
@@ -230,18 +230,19 @@ export class JobQueue {
 
   /**
    * Spins until there is a ticket or, on the main thread, until all jobs have ended. Returns false if it is time to
-   * sleep.
+   * sleep. It uses plain reads, because JavaScriptCore compiles `Atomics.load` as a write, which takes the cache line
+   * from every other spinning thread. They are only hints: the caller's next atomic operation decides.
    */
   private spin(milliseconds: number, isMain: boolean = false): boolean {
     const { control } = this;
     for (let deadline = 0; ; ) {
       for (let i = 0; i < 64; i++) {
-        if (Atomics.load(control, TICKETS) > 0 || (isMain && Atomics.load(control, PENDING_JOBS) === 0)) return true;
+        if (control[TICKETS] > 0 || (isMain && control[PENDING_JOBS] === 0)) return true;
         Atomics.pause();
       }
       const now = performance.now();
       deadline ||= now + milliseconds;
-      if (now > deadline || Atomics.load(control, PARKED)) return false;
+      if (now > deadline || control[PARKED]) return false;
     }
   }
 

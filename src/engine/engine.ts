@@ -160,6 +160,7 @@ export class Engine {
       threads: plan.threads,
       cpus: plan.cpus,
       exact: plan.exact,
+      tableBytes: plan.lookupTables,
       log: taskLog,
     });
     let weights: Weights | undefined;

@@ -6,16 +6,18 @@ import { readersFor } from "../experts/io/readers.ts";
 import { Decoder, type PassSizes } from "../models/forward/decoder.ts";
 import type { Network } from "../models/network.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
+import { PAIRED_LOOKUP } from "../native/formats/methods.ts";
 import { MAX_BLOCK } from "../native/memory.ts";
 import { cacheValueBytes, MAX_POSITIONS } from "../native/ops/attention.ts";
+import { tableBytes } from "../native/ops/matmul-lookup.ts";
 import { checkCpus, machineRam, type Ram, safeBytes, usableCores } from "../native/os/machine.ts";
 import { SCRATCH_BYTES, WORKSPACE_BYTES } from "../native/pool/dispatcher.ts";
-import { entryBytes } from "../tensors/stored-model.ts";
+import { entryBytes, type StoredBank } from "../tensors/stored-model.ts";
 import { PIECE_BYTES } from "../tensors/tensor-reader.ts";
 import { tokenizerMemory } from "../tokenizer/memory.ts";
 import { checkInteger } from "../util/checks.ts";
 import { WasteError } from "../util/errors.ts";
-import { clamp, formatBytes, GIB, KIB, MIB, product, sum } from "../util/units.ts";
+import { clamp, formatBytes, GIB, KIB, MIB, PAGE, product, sum } from "../util/units.ts";
 import type { ResolvedModel } from "./resolved-model.ts";
 import { type Streaming, streamingChoices, trunkBytes } from "./trunk-layout.ts";
 
@@ -85,6 +87,8 @@ export interface MemoryPlan {
   mostCache: number;
   /** For snapshots in memory. */
   snapshots: number;
+  /** For the lookup tables that all of a token's experts share in a prefill. */
+  lookupTables: number;
   /** The input reserve, for parsing request bodies, decoding images and reading documents. */
   inputs: number;
   /** Whether the cache holds every expert. */
@@ -97,6 +101,7 @@ const MAX_THREADS = 256;
 /** Every budget has room for this batch, so that short prompts give the same logits under all of them. */
 const BASE_BATCH = 256;
 const MAX_BATCH = 8192;
+const MAX_TABLE_BYTES = GIB;
 const MAX_MIRRORS = 16;
 /** Snapshots have room for at most this many states of the default context. */
 const SNAPSHOT_STATES = 16;
@@ -196,6 +201,14 @@ function inputShare(spare: number, takesImages: boolean): number {
   return Math.floor(clamp(Math.max(usual, spare / 16), 0, takesImages ? MAX_IMAGE_BYTES : MAX_TEXT_BYTES));
 }
 
+/** The gate and up tables of a whole batch, if a thirty-second of the spare budget holds them. They are built only once. */
+function lookupTableShare(banks: StoredBank[], batch: number, spare: number): number {
+  const perToken = banks.map(({ matrices: [{ cols, encoding }] }) =>
+    encoding.format === "RVQ" ? 2 * tableBytes(PAIRED_LOOKUP, cols, encoding.stages, 1) : 0,
+  );
+  return PAGE * Math.floor(clamp(spare / 32, 0, Math.min(MAX_TABLE_BYTES, batch * Math.max(0, ...perToken))) / PAGE);
+}
+
 export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
   const { network, banks, stored } = resolved;
   const slot = slotBytes(banks);
@@ -243,10 +256,11 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
   // Part of a working set gains little, so an automatic budget leaves it to the rest of the machine.
   const snapshots =
     options.snapshots === false ? 0 : snapshotShare(stateAt(0), usualState, spare - growth(batch), moreExperts);
-  const room = spare - growth(batch) - snapshots;
+  const lookupTables = exact ? 0 : lookupTableShare(banks, batch, spare);
+  const room = spare - growth(batch) - snapshots - lookupTables;
   const step = options.budget === undefined ? workingSet : slot;
   const cache = minimumCache + (room >= moreExperts ? moreExperts : Math.floor(room / (step || 1)) * step);
-  const total = floor - streaming.saving + growth(batch) + snapshots + inputs + cache - minimumCache;
+  const total = floor - streaming.saving + growth(batch) + snapshots + lookupTables + inputs + cache - minimumCache;
   const pool = cache + state + headroom + ceiling - total;
   const perPosition = stateAt(1) - stateAt(0);
   const affordable = context + Math.floor((pool - minimumCache - state) / perPosition || 0);
@@ -274,6 +288,7 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
     pool,
     mostCache: Math.min(allExperts, cache + slot * Math.floor((state - usualState) / (slot || 1))),
     snapshots,
+    lookupTables,
     inputs: BASE_INPUT_BYTES + inputs,
     cachesAll: spare >= 0 && cache >= allExperts,
     ram,

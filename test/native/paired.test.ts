@@ -1,12 +1,12 @@
 // The paired-book kernels, whichever method a product of that size would otherwise get.
 
-import { describe, expect, test } from "bun:test";
+import { describe, expect, spyOn, test } from "bun:test";
 import { Compute } from "../../src/native/compute.ts";
 import { PAIRED_LOOKUP, PORTABLE_PAIRED_LOOKUP, RVQ_LOOKUP } from "../../src/native/formats/methods.ts";
 import { arePaired, halvesOf, pairUp } from "../../src/native/formats/paired-books.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { chooseMethod } from "../../src/native/ops/matmul.ts";
-import { multiplyByLookup } from "../../src/native/ops/matmul-lookup.ts";
+import { multiplyByLookup, tableBytes } from "../../src/native/ops/matmul-lookup.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { Random } from "../../src/util/random.ts";
 import { AVX512BW, flat, relativeError, TIERS } from "../support/helpers.ts";
@@ -46,6 +46,25 @@ describe.each(TIERS)("$tier", (kernels) => {
       return chooseMethod(cpu, w, 1);
     });
     expect(methods).toEqual([methodOf(cpu), RVQ_LOOKUP]);
+  });
+
+  test("calls with one input key build each token's tables once, as far as the table cache has room", () => {
+    const [arena, random] = [new Arena(), new Random(1)];
+    const { w } = randomMatrix(arena, paired(3), 70, 128, random);
+    const [x, out] = [randomTensor(arena, 40, 128, random), Tensor.allocate(arena, 40, 70)];
+    const each = tableBytes(methodOf(cpu), 128, 3, kernels.lanes);
+    const small = new Compute(kernels, { threads: 1, exact: false, workspaceBytes: 64 * each, tableBytes: 22 * each });
+    using jobs = spyOn(small, "run");
+    const built = (key) => {
+      jobs.mockClear();
+      multiplyByLookup(small, methodOf(cpu), [{ out, w, x }], key);
+      expect(flat(rowsOf(out))).toEqual(lookUp(cpu, w, x));
+      return jobs.mock.calls.reduce((sum, [name, tasks]) => sum + (name === "paired_tables" ? tasks : 0), 0);
+    };
+    const key = Symbol();
+    expect([built(key), built(key), built(), built(key)]).toEqual([40, 10, 40, 10]);
+    x.row(0).fill(2);
+    expect(built(Symbol())).toBe(40);
   });
 
   test.each(STAGES)("%d stages, on ragged shapes; a token's result is the same in any company", (stages) => {

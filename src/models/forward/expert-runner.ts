@@ -160,7 +160,7 @@ export class ExpertRunner {
     const { cache, demand, buffers, input } = this;
     const total = rows * this.shape.perToken;
     const output = this.output.view(0, rows);
-    const inputKey = cache.holdsAll ? undefined : Symbol();
+    const inputKey = Symbol();
     const mlp = new ExpertMlp(backend, moe, buffers, ({ index }: Group) => cache.expert(demand, index));
     backend.zero(output);
     for (let start = 0, index = 0; start < total; ) {

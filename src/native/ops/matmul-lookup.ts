@@ -4,11 +4,10 @@
 import { clamp, roundUp } from "../../util/units.ts";
 import { CODE_BLOCK, VECTOR_DIM } from "../formats/formats.ts";
 import { type LookupMethod, SPAN } from "../formats/methods.ts";
-import type { Dispatcher, LookupTables } from "../pool/dispatcher.ts";
+import type { Dispatcher } from "../pool/dispatcher.ts";
 import { bytesPerTask, type Product } from "./product.ts";
+import { TableCache } from "./table-cache.ts";
 
-/** The table cache holds one token's tables for gate and for up. */
-const CACHED_TABLES = 2;
 // As in c/products/rvq_tables.h.
 const MAX_ITEMS = 512;
 const RUNS_FIELD = 11;
@@ -17,30 +16,36 @@ const RUNS_FIELD = 11;
 interface Item {
   product: Product;
   token: number;
-  tables: LookupTables;
+  /** The address of its lookup tables. */
+  tables: number;
 }
 
+/** The bytes of one token's tables. */
+export const tableBytes = (method: LookupMethod, cols: number, stages: number, lanes: number): number =>
+  Math.ceil(cols / VECTOR_DIM / SPAN) * method.spanBytes(stages, lanes);
+
 /**
- * With an `inputKey`, the tables of x's first row stay in the table cache from call to call. In decode, experts that
- * arrive from the disk one by one would otherwise each build them again.
+ * With an `inputKey`, tables stay in the dispatcher's table cache from call to call, as far as it has room. A token's
+ * experts are computed at different times, in a prefill or as they arrive from the disk, and would each build them again.
  */
 export function multiplyByLookup(cpu: Dispatcher, method: LookupMethod, products: Product[], inputKey?: symbol): void {
-  const { workspace, tableCache } = cpu;
   const { w } = products[0];
   const spanBytes = method.spanBytes(w.storage.format.stages, cpu.kernels.lanes);
-  const spans = Math.ceil(w.cols / VECTOR_DIM / SPAN);
-  const bytes = spans * spanBytes;
-  if (bytes > workspace.length) throw new RangeError(`an RVQ matrix of ${w.cols} columns does not fit the workspace`);
-  if (inputKey && inputKey !== tableCache.inputKey) Object.assign(tableCache, { inputKey, tables: [] });
-  const cached = inputKey && CACHED_TABLES * bytes <= tableCache.memory.length ? tableCache.tables : undefined;
+  const bytes = tableBytes(method, w.cols, w.storage.format.stages, cpu.kernels.lanes);
+  if (bytes > cpu.workspace.length)
+    throw new RangeError(`an RVQ matrix of ${w.cols} columns does not fit the workspace`);
+  const lasting = inputKey && cpu.tableCache.keyedBy(inputKey);
+  const temporary = new TableCache(cpu.workspace);
   const items: Item[] = [];
-  const toBuild: LookupTables[] = [];
+  /** For each set of tables that is to be built, the addresses of its input, its codebooks and itself. */
+  const toBuild: number[] = [];
   const launch = (): void => {
     const args = cpu.args.at().matrix(w).int(spanBytes).int(method.taskSpans);
-    for (const { input, books, address } of toBuild) args.int(input).int(books).int(address);
-    cpu.run(method.build, toBuild.length * Math.ceil(spans / method.taskSpans));
+    for (const address of toBuild) args.int(address);
+    cpu.run(method.build, (toBuild.length / 3) * Math.ceil(bytes / spanBytes / method.taskSpans));
     lookUp(cpu, method, items, spanBytes);
     items.length = toBuild.length = 0;
+    temporary.clear();
   };
 
   for (const product of products) {
@@ -50,24 +55,17 @@ export function multiplyByLookup(cpu: Dispatcher, method: LookupMethod, products
       const row = gather ? gather.block.ints()[gather.first + token] : token;
       const input = cpu.args.addressOf(product.x, row);
       if (items.length === MAX_ITEMS) launch();
-      let tables = (cached && findTables(cached, input, books)) ?? findTables(toBuild, input, books);
-      if (!tables) {
-        if ((toBuild.length + 1) * bytes > workspace.length) launch();
-        tables = { input, books, address: workspace.address + toBuild.length * bytes };
-        toBuild.push(tables);
-        if (row === 0 && cached && cached.length < CACHED_TABLES) {
-          tables.address = tableCache.memory.address + (cached.length * tableCache.memory.length) / CACHED_TABLES;
-          cached.push(tables);
-        }
+      let tables = lasting?.find(input, books) ?? temporary.find(input, books);
+      if (tables === undefined) {
+        const home = lasting?.hasRoom(bytes) ? lasting : temporary;
+        if (!home.hasRoom(bytes)) launch();
+        tables = home.add(input, books, bytes);
+        toBuild.push(input, books, tables);
       }
       items.push({ product, token, tables });
     }
   }
   if (items.length > 0) launch();
-}
-
-function findTables(list: LookupTables[], input: number, books: number): LookupTables | undefined {
-  for (let i = 0; i < list.length; i++) if (list[i].input === input && list[i].books === books) return list[i];
 }
 
 function lookUp(cpu: Dispatcher, method: LookupMethod, items: Item[], spanBytes: number): void {
@@ -94,7 +92,7 @@ function lookUp(cpu: Dispatcher, method: LookupMethod, items: Item[], spanBytes:
   args.at(RUNS_FIELD + MAX_ITEMS + 1);
   for (const { product, token, tables } of items) {
     args.pointer(product.w.storage.data).pointer(product.w.storage.scales);
-    args.int(args.addressOf(product.out, token)).int(tables.address);
+    args.int(args.addressOf(product.out, token)).int(tables);
   }
   cpu.run(method.multiply, runs * Math.ceil(blocks / taskBlocks));
 }

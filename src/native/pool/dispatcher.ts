@@ -6,6 +6,7 @@ import { type Helper, startHelper } from "../../util/workers.ts";
 import type { KernelName, Kernels } from "../build/link.ts";
 import type { Matrix } from "../formats/matrix.ts";
 import { Arena, type Block, Staging } from "../memory.ts";
+import { TableCache } from "../ops/table-cache.ts";
 import { system } from "../os/os.ts";
 import { Tensor } from "../tensor.ts";
 import { Args } from "./args.ts";
@@ -25,6 +26,8 @@ export interface ComputeOptions {
   /** Compute every matmul in f32. */
   exact: boolean;
   workspaceBytes?: number;
+  /** More memory for the table cache, which otherwise has only an eighth of `workspaceBytes`. */
+  tableBytes?: number;
   /** With a log, every task runs on the main thread and is timed. */
   log?: TaskLog;
 }
@@ -43,9 +46,6 @@ export interface LaunchOptions {
   onMatmul?(w: Matrix, x: Tensor): void;
 }
 
-/** The addresses of one token's activations, of some codebooks, and of the lookup tables that are built from the two. */
-export type LookupTables = Record<"input" | "books" | "address", number>;
-
 export class Dispatcher implements AsyncDisposable {
   readonly options: LaunchOptions = {};
   readonly exact: boolean;
@@ -57,7 +57,7 @@ export class Dispatcher implements AsyncDisposable {
   /** The output of a kernel that computes a single number. */
   readonly result: Tensor;
   /** What matmul-lookup.ts and rope.ts keep from one operation to the next. */
-  readonly tableCache: { memory: Block; inputKey?: symbol; tables: LookupTables[] };
+  readonly tableCache: TableCache;
   readonly ropeCache: { memory: Staging; key: unknown[]; angles?: Tensor } = { memory: new Staging(), key: [] };
   private readonly arena: Arena;
   private readonly queue: JobQueue;
@@ -68,17 +68,17 @@ export class Dispatcher implements AsyncDisposable {
 
   constructor(
     readonly kernels: Kernels,
-    { threads, cpus, exact, log, workspaceBytes = WORKSPACE_BYTES }: ComputeOptions,
+    { threads, cpus, exact, log, workspaceBytes = WORKSPACE_BYTES, tableBytes = 0 }: ComputeOptions,
   ) {
     this.exact = exact;
     this.log = log;
     this.threads = log?.threads ?? threads;
     this.arena = new Arena(
-      workspaceBytes + 4 * ARGS_BYTES + threads * SCRATCH_BYTES,
+      workspaceBytes + tableBytes + 4 * ARGS_BYTES + threads * SCRATCH_BYTES,
       workspaceBytes >= WORKSPACE_BYTES,
     );
-    this.tableCache = { memory: this.arena.allocate(workspaceBytes / 8), tables: [] };
-    this.workspace = this.arena.allocate(workspaceBytes - this.tableCache.memory.length);
+    this.tableCache = new TableCache(this.arena.allocate(workspaceBytes / 8 + tableBytes));
+    this.workspace = this.arena.allocate(workspaceBytes - workspaceBytes / 8);
     this.result = Tensor.allocate(this.arena, 1, 1);
     const memory = allocateQueue(this.arena, kernels.entry, threads);
     const scratch = (): number => this.arena.allocate(SCRATCH_BYTES).address;

@@ -4,6 +4,10 @@
 #include "vec.h"
 #include "maths.h"
 
+#ifndef VNNI
+#define VNNI 0
+#endif
+
 #include "matrix.c"
 #include "products/product.h"
 #include "products/matmul_floats.c"
@@ -23,6 +27,7 @@
 #include "neon/matmul_pairs.c"
 #else
 #include "x86/matmul_panels.c"
+#include "x86/bytes.c"
 #include "x86/matmul_words.c"
 #endif
 #else
@@ -46,6 +51,7 @@
 #include "probe.c"
 
 EXPORT i32 waste_lanes(void) { return LANES; }
+EXPORT i32 waste_vnni(void) { return VNNI; }
 
 // Every thread enters the kernels here.
 EXPORT void waste_call(void (*kernel)(const void *, i64, u8 *), const void *args, i32 task, u8 *scratch) {

@@ -14,7 +14,7 @@ enum { F32 = 0, F16 = 1, Q8G = 2, Q4G = 3, RVQ = 4, Q3G = 7, BF16 = 9, MXFP4 = 1
 typedef struct {
   f32 vectors[ENTRIES][DIM];
   f32 columns[DIM][ENTRIES];
-  i16 words[ENTRIES][DIM]; // vectors / word_scale
+  i16 words[ENTRIES][DIM]; // hadamard_vectors(vectors) / word_scale
   f32 word_scale;          // the same in all stages of a matrix
   i32 are_paired;          // likewise
   f32 padding[14];

@@ -7,6 +7,9 @@
 #ifdef __AVX512BW__     // the avx512bw tier is this one, with paired lookups of twice the width
 #define WIDE_SHUFFLES
 #endif
+#ifdef __AVXVNNI__ // so is the avx-vnni tier, whose integer products add to their sums in one instruction
+#define VNNI 1
+#endif
 #include "../x86/x86.h"
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
@@ -43,6 +46,25 @@ INLINE vi pin(vi x) {
   return x;
 }
 
+#if VNNI
+// clang splits the intrinsic into a multiply and an add, which have a shorter latency but less throughput.
+INLINE vi dot_words(vi sum, vi a, vi b) {
+#ifdef EMULATED_INTRINSICS
+  return (vi)_mm256_dpwssd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b);
+#else
+  __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+#endif
+}
+
+// With VNNI the nibbles may be any unsigned bytes.
+INLINE vi dot_nibbles(vi sum, vi nibbles, vi x) {
+  return (vi)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)nibbles, (__m256i)x);
+}
+
+INLINE vi dot_nibbles_negate(vi sum) { return -sum; }
+INLINE vi dot_nibbles_total(vi sum) { return sum; }
+#else
 // sum + the products of signed words, two to a lane.
 INLINE vi dot_words(vi sum, vi a, vi b) { return pin(sum + (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b)); }
 
@@ -54,6 +76,7 @@ INLINE vi dot_nibbles(vi sum, vi nibbles, vi x) {
 
 INLINE vi dot_nibbles_negate(vi sum) { return (vi)(-(vu16)sum); }
 INLINE vi dot_nibbles_total(vi sum) { return (vi)_mm256_madd_epi16((__m256i)sum, _mm256_set1_epi16(1)); }
+#endif
 
 INLINE vu16 multiply_high(vu16 a, vu16 b) { return (vu16)_mm256_mulhi_epu16((__m256i)a, (__m256i)b); }
 

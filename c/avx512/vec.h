@@ -5,6 +5,7 @@
 #define TILE_TOKENS 4
 #define PANEL_VECTORS 4
 #define WIDE_SHUFFLES
+#define VNNI 1
 #include "../x86/x86.h"
 
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
@@ -47,7 +48,14 @@ INLINE vi narrow_to_unsigned_bytes(vi a, vi b, vi c, vi d) {
   return (vi)_mm512_permutexvar_epi32((__m512i)order, _mm512_packus_epi16(ab, cd));
 }
 
-INLINE vi dot_words(vi sum, vi a, vi b) { return (vi)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b); }
+INLINE vi dot_words(vi sum, vi a, vi b) {
+#ifdef EMULATED_INTRINSICS
+  return (vi)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+#else
+  __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#endif
+}
 
 INLINE vi dot_nibbles(vi sum, vi nibbles, vi x) {
   return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)nibbles, (__m512i)x);

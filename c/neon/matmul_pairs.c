@@ -41,11 +41,13 @@ KERNEL(pack_pairs, ProductArgs) {
   Share s = tokens_of(a, task);
   for (i64 t = s.from; t < ROUND_UP(s.to, 2); t++) {
     PackedStep *out = (PackedStep *)(s.p->packed + (t - t % 2) * s.p->packed_stride);
-    const f32 *x = input_row(s.p, MIN(t, s.to - 1));
+    const f32 *row = input_row(s.p, MIN(t, s.to - 1));
     for (i64 from = 0; from < ROUND_UP(s.p->w.cols, GROUP); from += PAIR_STEP, out++) {
+      i64 count = t < s.to ? MIN(PAIR_STEP, s.p->w.cols - from) : 0;
+      const f32 *x = s.p->w.format == RVQ ? hadamard_vectors((f32 *)scratch, row + from, count) : row + from;
       vf values[PAIR_STEP / LANES], size = vf_splat(0);
       for (int i = 0; i < PAIR_STEP / LANES; i++) {
-        values[i] = vf_load_n(x + from + i * LANES, t < s.to ? s.p->w.cols - from - i * LANES : 0);
+        values[i] = vf_load_n(x + i * LANES, count - i * LANES);
         size = vf_max(size, vf_abs(values[i]));
       }
       f32 largest = vf_largest(size), inverse = largest > 1e-30f ? 127 / largest : 0;

@@ -36,7 +36,6 @@ INLINE void vf_sum4(f32 *out, vf a, vf b, vf c, vf d) {
 INLINE vf vf_load_halves(const u8 *p) { return (vf)vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(p))); }
 INLINE void store_halves(u16 *out, const f32 *x) { vst1_u16(out, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(x)))); }
 INLINE vf vf_load_bfloats(const u8 *p) { return (vf)vshll_n_u16(vreinterpret_u16_u8(vld1_u8(p)), 16); }
-INLINE vi load_bytes_as_words(const u8 *p) { return (vi)vmovl_s8(vld1_s8((const i8 *)p)); }
 
 INLINE vf vf_load_bytes(const u8 *p) {
   return vi_to_float((vi)vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_u32(vdup_n_u32(load_u32(p)))))));
@@ -56,6 +55,14 @@ INLINE vi dot_words(vi sum, vi a, vi b) {
   return (vi)vmlal_high_s16(low, (int16x8_t)a, (int16x8_t)b);
 }
 
+// Sixteen words become sixteen low bytes and then sixteen high ones, all signed, so that a word is low + 256 * high.
+INLINE void split_words(i16 *words) {
+  int16x8_t a = vld1q_s16(words), b = vld1q_s16(words + 8);
+  vi_store(words, (vi)vmovn_high_s16(vmovn_s16(a), b));
+  vi_store(words + 8, (vi)vrshrn_high_n_s16(vrshrn_n_s16(a, 8), b, 8));
+}
+
+// Here the nibbles may be any signed bytes.
 INLINE vi dot_nibbles(vi sum, vi nibbles, vi x) {
   return (vi)vdotq_s32((int32x4_t)sum, (int8x16_t)nibbles, (int8x16_t)x);
 }

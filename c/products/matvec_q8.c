@@ -1,5 +1,27 @@
 // Q8G times a few tokens, as 16-bit activations.
 
+#ifdef __aarch64__
+// Two dot products of bytes take a quarter of the time of NEON's products of words, so pack_words splits each word.
+#define Q8_STEP VBYTES // columns
+typedef struct {
+  vi low, high;
+} Q8Sum;
+
+INLINE vi q8_weights(const u8 *w) { return vi_load(w); }
+INLINE vi q8_total(Q8Sum sum) { return sum.low + sum.high * 256; }
+
+INLINE Q8Sum q8_add(Q8Sum sum, vi weights, const i16 *x) {
+  return (Q8Sum){dot_nibbles(sum.low, weights, vi_load(x)), dot_nibbles(sum.high, weights, vi_load(x + WORDS))};
+}
+#else
+#define Q8_STEP WORDS
+typedef vi Q8Sum;
+
+INLINE vi q8_weights(const u8 *w) { return load_bytes_as_words(w); }
+INLINE vi q8_total(Q8Sum sum) { return sum; }
+INLINE Q8Sum q8_add(Q8Sum sum, vi weights, const i16 *x) { return in_order(dot_words(sum, weights, vi_load(x))); }
+#endif
+
 // totals[t][r] = the lanes' parts of W[row[r]] . x[first + t]. The tokens share the widening of the weights.
 INLINE void q8_tile(vf (*totals)[4], const Product *p, const i64 *row, i64 first, int at, int rows, int tokens) {
   const Matrix m = p->w;
@@ -10,27 +32,26 @@ INLINE void q8_tile(vf (*totals)[4], const Product *p, const i64 *row, i64 first
     vf part[4][4] = {{{0}}};
     for (i64 g = run; g < MIN(groups, run + RUN / GROUP); g++) {
       const u8 *w[4];
-      vi sum[4][4] = {{{0}}};
+      Q8Sum sum[4][4] = {0};
       UNROLL
       for (int r = 0; r < rows; r++) {
         w[r] = m.data + (row[at + r] * groups + g) * GROUP;
         prefetch_bytes(w[r] + (tokens == 1 ? STREAM_AHEAD : m.row_bytes), GROUP);
       }
       UNROLL
-      for (int k = 0; k < GROUP; k += WORDS) {
+      for (int k = 0; k < GROUP; k += Q8_STEP) {
         UNROLL
         for (int r = 0; r < rows; r++) {
-          vi weights = load_bytes_as_words(w[r] + k);
+          vi weights = q8_weights(w[r] + k);
           UNROLL
-          for (int t = 0; t < tokens; t++)
-            sum[t][r] = in_order(dot_words(sum[t][r], weights, vi_load(x[t] + g * GROUP + k)));
+          for (int t = 0; t < tokens; t++) sum[t][r] = q8_add(sum[t][r], weights, x[t] + g * GROUP + k);
         }
       }
       UNROLL
       for (int r = 0; r < rows; r++) {
         vf scale = vf_splat(load_half(m.scales, row[at + r] * groups + g));
         UNROLL
-        for (int t = 0; t < tokens; t++) part[t][r] = vf_fma(vi_to_float(sum[t][r]), scale, part[t][r]);
+        for (int t = 0; t < tokens; t++) part[t][r] = vf_fma(vi_to_float(q8_total(sum[t][r])), scale, part[t][r]);
       }
     }
     UNROLL
@@ -60,7 +81,7 @@ KERNEL(multiply_q8, ProductArgs) {
     i64 row[4], t = 0;
     for (int r = 0; r < 4; r++) row[r] = MIN(first + r * apart, s.to - 1);
     for (; t + 4 <= tokens; t += 4) q8_tokens(s.p, row, t, 2, 4);
-    if (tokens - t >= 2) q8_tokens(s.p, row, t, 2, 2), t += 2;
+    if (tokens - t >= 2) q8_tokens(s.p, row, t, VNNI ? 4 : 2, 2), t += 2; // more sums hide VNNI's latency
     if (t < tokens) q8_tokens(s.p, row, t, 4, 1);
   }
 }

@@ -2,8 +2,8 @@
 // Runs of RUN values are scaled by their L2 norm, so by Cauchy-Schwarz no sum can overflow, outliers or not.
 
 #define RUN 512
-#define WORD_NORM 32000.0f // a run of codebook words may have twice this norm
-#define WORD_ROWS 16       // in a tile
+#define WORD_NORM 32000.0f           // a run of codebook words may have twice this norm
+#define WORD_ROWS MAX(16, 2 * LANES) // in a tile
 #define WORD_STRIDE (RUN + 32)
 #define WORDS (2 * LANES) // in a vector
 
@@ -23,10 +23,27 @@ INLINE f32 *token_scales(const Product *p, i64 t) { return (f32 *)(token_words(p
 
 KERNEL(pack_words, ProductArgs) {
   Share s = tokens_of(a, task);
-  for (i64 t = s.from; t < s.to; t++)
+  for (i64 t = s.from; t < s.to; t++) {
     for (i64 from = 0; from < s.p->w.cols; from += RUN)
       token_scales(s.p, t)[from / RUN] =
           to_words(token_words(s.p, t) + from, input_row(s.p, t) + from, MIN(RUN, s.p->w.cols - from));
+#ifdef __aarch64__ // where only matvec_q8.c reads them
+    for (i64 i = 0; i < ROUND_UP(s.p->w.cols, GROUP); i += VBYTES) split_words(token_words(s.p, t) + i);
+#endif
+  }
+}
+
+// out = x, with each vector of DIM times the orthonormal Hadamard matrix, as the codebooks' words are. That leaves
+// their products as they were, and spreads an outlier over DIM values, so that rounding to bytes loses less.
+INLINE const f32 *hadamard_vectors(f32 *out, const f32 *x, i64 n) {
+  for (i64 i = 0; i < n; i += DIM) {
+    f32x8 v = *(const f32x8 *)(x + i) * 0.35355339f;
+    v = (f32x8){v[1], v[0], v[3], v[2], v[5], v[4], v[7], v[6]} + v * (f32x8){1, -1, 1, -1, 1, -1, 1, -1};
+    v = (f32x8){v[2], v[3], v[0], v[1], v[6], v[7], v[4], v[5]} + v * (f32x8){1, 1, -1, -1, 1, 1, -1, -1};
+    v = (f32x8){v[4], v[5], v[6], v[7], v[0], v[1], v[2], v[3]} + v * (f32x8){1, 1, 1, 1, -1, -1, -1, -1};
+    *(f32x8 *)(out + i) = v;
+  }
+  return out;
 }
 
 // Sums each vector's codewords. The rows past a matrix's end are padding in the record, so all WORD_ROWS are there.
@@ -43,9 +60,10 @@ INLINE void expand_codes(i16 *tile, const Matrix *m, const u8 *codes, i64 vector
   }
 }
 
-// tile[r] * scales[r] = W[row + r, from : from + count]. Rows past `rows` get a scale of zero.
+// tile[r] * scales[r] = W[row + r, from : from + count]. Rows past `rows` get a scale of zero. RVQ comes out as
+// hadamard_vectors would leave it.
 static void word_weights(i16 *tile, f32 *scales, const Matrix *m, i64 row, i64 rows, i64 from, i64 count, f32 *floats) {
-  fill_row(scales, 0, WORD_ROWS);
+  for (int r = 0; r < WORD_ROWS; r += LANES) vf_store(scales + r, vf_splat(0));
   if (m->format != RVQ) {
     for (i64 r = 0; r < rows; r++) {
       decode_row(floats, m, row + r, from, count);

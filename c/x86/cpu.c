@@ -2,9 +2,9 @@
 
 #include "../base.h"
 
-EXPORT void waste_cpuid(unsigned *out, unsigned leaf) {
+EXPORT void waste_cpuid(unsigned *out, unsigned leaf, unsigned subleaf) {
   unsigned a, b, c, d;
-  __asm__ volatile("cpuid" : "=a"(a), "=b"(b), "=c"(c), "=d"(d) : "a"(leaf), "c"(0));
+  __asm__ volatile("cpuid" : "=a"(a), "=b"(b), "=c"(c), "=d"(d) : "a"(leaf), "c"(subleaf));
   out[0] = a, out[1] = b, out[2] = c, out[3] = d;
 }
 

@@ -1,8 +1,9 @@
 // Products of any format with many tokens, in 16-bit integers. A tile of weights is made once, and used for all tokens.
 // Each lane is a row, and holds two of its columns, which meet a broadcast pair of a token's words.
+// With VNNI, RVQ goes the same way in bytes, four columns to a lane.
 
 #define ROW_VECTORS (WORD_ROWS / LANES)
-#define WORD_TOKENS (12 / ROW_VECTORS) // whose sums fit the registers
+#define WORD_TOKENS 6 // whose sums fit the registers
 
 // tile[pair of columns][row] = the first `cols` columns of WORD_ROWS rows of words
 INLINE void rows_into_lanes(vi *tile, const i16 *words, i64 cols) {
@@ -18,18 +19,28 @@ INLINE void rows_into_lanes(vi *tile, const i16 *words, i64 cols) {
   }
 }
 
-// sums[t] += the tile . x[t]
-INLINE void word_tile(f32 *sums, const vi *w, const f32 *w_scales, const u8 *x, const u8 *x_scales, i64 x_bytes,
-                      i64 cols, int tokens) {
-  vi sum[WORD_TOKENS][ROW_VECTORS] = {{{0}}};
-  for (const u8 *end = x + 2 * cols; x < end; x += 4, w += ROW_VECTORS) {
+// sums[t] += the tile . x[t], over `length` bytes of x that share a scale. In bytes, a ByteStep is at `x_scales`.
+INLINE void tile_step(f32 *sums, const vi *w, const f32 *w_scales, const u8 *x, const u8 *x_scales, i64 x_bytes,
+                      i64 length, int tokens, int in_bytes) {
+  vi sum[WORD_TOKENS][ROW_VECTORS];
+  const u8 *starts[WORD_TOKENS];
+  EACH_TOKEN(t, tokens) {
+    starts[t] = x + t * x_bytes;
+    __asm__("" : "+r"(starts[t])); // or clang derives each from the last, in every round of the loop
+    UNROLL
+    for (int v = 0; v < ROW_VECTORS; v++)
+      sum[t][v] = vi_splat(in_bytes ? ((const ByteStep *)(x_scales + t * x_bytes))->bias : 0);
+  }
+  for (i64 at = 0; at < length; at += 4, w += ROW_VECTORS) {
     vi weights[ROW_VECTORS];
     UNROLL
     for (int v = 0; v < ROW_VECTORS; v++) weights[v] = w[v];
     EACH_TOKEN(t, tokens) {
-      vi pair = vi_splat((i32)load_u32(x + t * x_bytes));
+      vi columns = vi_splat((i32)load_u32(starts[t] + at));
       UNROLL
-      for (int v = 0; v < ROW_VECTORS; v++) sum[t][v] = in_order(dot_words(sum[t][v], weights[v], pair));
+      for (int v = 0; v < ROW_VECTORS; v++)
+        sum[t][v] = in_order(in_bytes ? dot_nibbles(sum[t][v], weights[v], columns)
+                                      : dot_words(sum[t][v], weights[v], columns));
     }
   }
   EACH_TOKEN(t, tokens) {
@@ -42,12 +53,28 @@ INLINE void word_tile(f32 *sums, const vi *w, const f32 *w_scales, const u8 *x, 
   }
 }
 
+// sums[t] += the tile . x[first + t, from : from + cols]
+INLINE void tile_product(f32 *sums, const vi *w, const f32 *w_scales, const Product *p, i64 first, i64 from, i64 cols,
+                         int tokens, int in_bytes) {
+  i64 x_bytes = p->packed_stride;
+  if (!in_bytes) {
+    const u8 *x = (const u8 *)(token_words(p, first) + from),
+             *scale = (const u8 *)(token_scales(p, first) + from / RUN);
+    tile_step(sums, w, w_scales, x, scale, x_bytes, 2 * cols, tokens, 0);
+    return;
+  }
+  const u8 *x = token_bytes(p, first) + from;
+  const ByteStep *step = token_steps(p, first) + from / BYTE_STEP;
+  for (i64 i = 0; i < cols; i += BYTE_STEP, step++)
+    tile_step(sums, w + i / 4 * ROW_VECTORS, w_scales, x + i, (const u8 *)step, x_bytes, BYTE_STEP, tokens, 1);
+}
+
 // A task is at most BLOCK rows, and starts on a block of codes.
-KERNEL(multiply_words, ProductArgs) {
+INLINE void multiply_tiles(const ProductArgs *a, i64 task, u8 *scratch, int in_bytes) {
   Share s = rows_of(a, task);
   if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
-  i64 tokens = s.p->tokens, x_bytes = s.p->packed_stride;
+  i64 tokens = s.p->tokens;
   i16 *words = carve(&scratch, 2 * WORD_ROWS * WORD_STRIDE);
   vi *tile = carve(&scratch, 2 * WORD_ROWS * RUN);
   f32 *scales = carve(&scratch, 4 * WORD_ROWS), *floats = carve(&scratch, 4 * RUN);
@@ -56,24 +83,43 @@ KERNEL(multiply_words, ProductArgs) {
   prefetch_weights(m, s.from, s.to - s.from, 0, MIN(RUN, m->cols));
   for (i64 from = 0; from < m->cols; from += RUN)
     for (i64 row = s.from; row < s.to; row += WORD_ROWS) {
-      i64 rows = MIN(WORD_ROWS, s.to - row), count = MIN(RUN, m->cols - from), cols = ROUND_UP(count, DIM);
+      i64 rows = MIN(WORD_ROWS, s.to - row), count = MIN(RUN, m->cols - from);
+      i64 cols = ROUND_UP(count, in_bytes ? BYTE_STEP : DIM);
       if (from + RUN < m->cols) prefetch_weights(m, row, rows, from + RUN, MIN(RUN, m->cols - from - RUN));
       word_weights(words, scales, m, row, rows, from, count, floats);
-      rows_into_lanes(tile, words, cols);
+      if (in_bytes) weight_bytes(words, scales, count);
+      rows_into_lanes(tile, words, in_bytes ? cols / 2 : cols);
       for (i64 t = 0, step; t < tokens; t += step) {
-        const u8 *x = (const u8 *)(token_words(s.p, t) + from),
-                 *x_scales = (const u8 *)(token_scales(s.p, t) + from / RUN);
         f32 *at = sums + t * BLOCK + row - s.from;
         step = tokens - t >= WORD_TOKENS ? WORD_TOKENS : tokens - t >= 4 ? 4 : tokens - t >= 2 ? 2 : 1;
         if (step == WORD_TOKENS)
-          word_tile(at, tile, scales, x, x_scales, x_bytes, cols, WORD_TOKENS);
+          tile_product(at, tile, scales, s.p, t, from, cols, WORD_TOKENS, in_bytes);
         else if (step == 4)
-          word_tile(at, tile, scales, x, x_scales, x_bytes, cols, 4);
+          tile_product(at, tile, scales, s.p, t, from, cols, 4, in_bytes);
         else if (step == 2)
-          word_tile(at, tile, scales, x, x_scales, x_bytes, cols, 2);
+          tile_product(at, tile, scales, s.p, t, from, cols, 2, in_bytes);
         else
-          word_tile(at, tile, scales, x, x_scales, x_bytes, cols, 1);
+          tile_product(at, tile, scales, s.p, t, from, cols, 1, in_bytes);
       }
     }
   for (i64 t = 0; t < tokens; t++) scale_row(ROW(s.p->out, t) + s.from, sums + t * BLOCK, 1, s.to - s.from);
+}
+
+KERNEL(multiply_words, ProductArgs) { multiply_tiles(a, task, scratch, 0); }
+
+KERNEL(pack_rvq_tiles, ProductArgs) {
+  Share s = tokens_of(a, task);
+  for (i64 t = s.from; t < s.to; t++)
+    for (i64 from = 0, step = VNNI ? BYTE_STEP : RUN; from < s.p->w.cols; from += step) {
+      i64 count = MIN(step, s.p->w.cols - from);
+      const f32 *x = hadamard_vectors((f32 *)scratch, input_row(s.p, t) + from, count);
+      if (VNNI)
+        token_steps(s.p, t)[from / step] = activation_bytes(token_bytes(s.p, t) + from, x, count);
+      else
+        token_scales(s.p, t)[from / step] = to_words(token_words(s.p, t) + from, x, count);
+    }
+}
+
+KERNEL(multiply_rvq_tiles, ProductArgs) {
+  VNNI ? multiply_tiles(a, task, scratch, 1) : multiply_words(a, task, scratch);
 }

@@ -1,7 +1,7 @@
 // What the avx2 and avx512 tiers share: scalar operations and reductions of 256-bit vectors.
 #pragma once
 
-#ifndef EMULATED_INTRINSICS   // with which a CPU that lacks AVX-512 tests that tier
+#ifndef EMULATED_INTRINSICS   // with which a CPU that lacks a tier tests it
 #define _MM_MALLOC_H_INCLUDED // gcc's copy includes stdlib.h
 #include <immintrin.h>
 #endif
@@ -57,10 +57,11 @@ INLINE u32 flush_subnormals(void) {
 INLINE void restore_subnormals(u32 mode) { _mm_setcsr(mode); }
 
 #if LANES == 16
-#define UNPACK(name, a, b) (vi) _mm512_unpack##name((__m512i)(a), (__m512i)(b))
+#define INTEGER_OP(name, a, b) (vi) _mm512_##name((__m512i)(a), (__m512i)(b))
 #else
-#define UNPACK(name, a, b) (vi) _mm256_unpack##name((__m256i)(a), (__m256i)(b))
+#define INTEGER_OP(name, a, b) (vi) _mm256_##name((__m256i)(a), (__m256i)(b))
 #endif
+#define UNPACK(name, a, b) INTEGER_OP(unpack##name, a, b)
 
 // Transposes the 4x4 lanes that four vectors have in each 16 bytes.
 INLINE void transpose_quads(vi *x) {

@@ -1,11 +1,14 @@
 // Every method of every tier, on ragged shapes, against plain decoders and float64 sums.
 
 import { describe, expect, test } from "bun:test";
+import { arithmeticOf } from "../../src/native/build/tiers.ts";
 import { Compute } from "../../src/native/compute.ts";
 import { matrixBytes } from "../../src/native/formats/formats.ts";
 import { Matrix } from "../../src/native/formats/matrix.ts";
+import { RVQ_TILES } from "../../src/native/formats/methods.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { dequantize, quantize } from "../../src/native/ops/encode.ts";
+import { chooseMethod } from "../../src/native/ops/matmul.ts";
 import { Tensor } from "../../src/native/tensor.ts";
 import { Random } from "../../src/util/random.ts";
 import { flat, relativeError, TIERS } from "../support/helpers.ts";
@@ -69,6 +72,21 @@ describe.each(TIERS)("$tier", (kernels) => {
     },
   );
 
+  test("a narrow tile of RVQ takes nothing from the wider one before it", () => {
+    const [arena, random] = [new Arena(), new Random(5)];
+    const product = (cols) => {
+      const { w } = randomMatrix(arena, ENCODINGS[9], 40, cols, random);
+      const [x, out] = [randomTensor(arena, 9, cols, random), Tensor.allocate(arena, 9, 40)];
+      return () => {
+        fast.matmul(out, w, x);
+        return flat(rowsOf(out));
+      };
+    };
+    const [narrow, ...wider] = [24, 256, 512].map(product);
+    const results = wider.map((before) => before() && narrow());
+    expect(results[0]).toEqual(results[1]);
+  });
+
   test("the largest sums do not overflow", () => {
     const arena = new Arena();
     const [data, scales] = [arena.allocate(4 * 512), arena.allocate(4 * 16)];
@@ -105,4 +123,26 @@ describe.each(TIERS)("$tier", (kernels) => {
     expect(() => fast.matmul(Tensor.allocate(arena, 1, 7), w, Tensor.allocate(arena, 1, 128))).toThrow(RangeError);
     expect(() => new Matrix(8, 129).bind({ format: "Q4G" }, w.storage.data, w.storage.scales)).toThrow(RangeError);
   });
+});
+
+const [avx2, vnni] = ["avx2", "avx-vnni"].map((name) => TIERS.find(({ tier }) => tier.endsWith(name)));
+test.skipIf(!avx2 || !vnni)("avx-vnni shares avx2's saved state, and differs only in its tiles of RVQ", () => {
+  expect(arithmeticOf("avx-vnni")).toBe("avx2");
+  const [arena, random] = [new Arena(), new Random(6)];
+  for (const exact of [true, false]) {
+    const cpus = [avx2, vnni].map((kernels) => new Compute(kernels, { threads: 1, exact }));
+    for (const encoding of ENCODINGS) {
+      const { w } = randomMatrix(arena, encoding, 20, 288, random);
+      for (const tokens of [1, 3, 35]) {
+        const [x, out] = [randomTensor(arena, tokens, 288, random), Tensor.allocate(arena, tokens, 20)];
+        const [expected, actual] = cpus.map((cpu) => {
+          cpu.matmul(out, w, x);
+          return flat(rowsOf(out));
+        });
+        const inBytes = chooseMethod(cpus[1], w, tokens) === RVQ_TILES;
+        if (tokens === 1) expect(inBytes).toBe(false);
+        expect(Bun.deepEquals(actual, expected)).toBe(!inBytes);
+      }
+    }
+  }
 });

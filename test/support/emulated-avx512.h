@@ -1,5 +1,6 @@
 // AVX-512 intrinsics for a CPU that has only AVX2: SIMDe's, and the few that Debian's version of it lacks.
 #define EMULATED_INTRINSICS
+#define WIDE_SHUFFLES
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 

@@ -15,17 +15,18 @@ export const SHARED = process.env.WASTE_CONFORMANCE && path.resolve(process.env.
 /** On Windows a file's holes take their full size on the disk. */
 export const HAS_SPARSE_FILES = process.platform !== "win32";
 
-/** Every tier that runs here. Where the CPU lacks AVX-512, CI adds that tier built on emulated intrinsics. */
+/** Every tier that runs here. CI adds the x86-64 tiers that the CPU lacks, built on emulated intrinsics. */
 export const TIERS = (process.env.WASTE_TEST_TIERS?.split(",") ?? usableTiers()).map((tier) => loadKernels(tier));
 const sanitized = process.env.WASTE_TEST_LIBRARIES?.split(",");
 if (sanitized)
   TIERS.splice(0, TIERS.length, ...sanitized.map((file) => linkTier(`sanitized ${path.parse(file).name}`, file)));
-const emulated = (tier) => linkTier(`emulated ${tier}`, path.join(process.env.WASTE_EMULATED_AVX512, `${tier}.so`));
-if (process.env.WASTE_EMULATED_AVX512) TIERS.unshift(emulated("avx512"));
+function emulated(tier) {
+  const file = process.env.WASTE_EMULATED_TIERS && path.join(process.env.WASTE_EMULATED_TIERS, `${tier}.so`);
+  return file && fs.existsSync(file) ? linkTier(`emulated ${tier}`, file) : undefined;
+}
+TIERS.unshift(...["avx512", "avx-vnni"].flatMap((tier) => emulated(tier) ?? []));
 /** The tier that differs from avx2 in the paired lookups alone, if it can be tested here. */
-export const AVX512BW = process.env.WASTE_EMULATED_AVX512
-  ? emulated("avx512bw")
-  : TIERS.find(({ tier }) => tier === "avx512bw");
+export const AVX512BW = emulated("avx512bw") ?? TIERS.find(({ tier }) => tier === "avx512bw");
 
 let folders = 0;
 /** A new path under the run's own folder, which test/support/setup.ts removes at the end. */

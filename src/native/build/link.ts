@@ -67,7 +67,14 @@ const SIMD_KERNELS = [
   "paired_lookup",
   "crc",
 ] as const;
-const X64_KERNELS = [...SIMD_KERNELS, "pack_panels", "multiply_panels", "multiply_words"] as const;
+const X64_KERNELS = [
+  ...SIMD_KERNELS,
+  "pack_panels",
+  "multiply_panels",
+  "multiply_words",
+  "pack_rvq_tiles",
+  "multiply_rvq_tiles",
+] as const;
 const ARM64_KERNELS = [...SIMD_KERNELS, "pack_pairs", "multiply_pairs"] as const;
 const INTEGER_KERNELS: typeof X64_KERNELS | typeof ARM64_KERNELS =
   process.arch === "arm64" ? ARM64_KERNELS : X64_KERNELS;
@@ -78,6 +85,8 @@ export interface Kernels {
   tier: string;
   /** Floats in a vector. A tier with one lane has no integer kernels. */
   lanes: number;
+  /** On x86-64, whether one instruction adds products of bytes to a sum. */
+  hasVnni: boolean;
   /** The bytes that one instruction of the CRC kernel takes, or 0 if it cannot run. */
   crcWidth: number;
   entry: number;
@@ -140,12 +149,15 @@ function link<Symbols extends Record<string, FFIFunction>>(name: string, symbols
 export function linkTier(tier: string, library?: string): Kernels {
   const names: string[] = tier.endsWith(PORTABLE) ? [...COMMON_KERNELS] : [...COMMON_KERNELS, ...INTEGER_KERNELS];
   const signature: FFIFunction = { args: [], returns: "i32" };
-  const wanted = Object.fromEntries([...names, "waste_call", "waste_lanes"].map((name) => [name, signature]));
+  const wanted = Object.fromEntries(
+    [...names, "waste_call", "waste_lanes", "waste_vnni"].map((name) => [name, signature]),
+  );
   const symbols: Record<string, unknown> = link(tier, wanted, library);
   const address = (name: string): number => (symbols[name] as { ptr: number }).ptr;
   return {
     tier,
     lanes: (symbols.waste_lanes as () => number)(),
+    hasVnni: (symbols.waste_vnni as () => number)() !== 0,
     crcWidth: tier.endsWith(PORTABLE) ? 0 : crcWidth(),
     entry: address("waste_call"),
     addresses: Object.fromEntries(names.map((name) => [name, address(name)])) as Kernels["addresses"],
@@ -169,20 +181,21 @@ export function cpuFeatures(): Set<string> {
 function readFeatures(): Set<string> {
   if (process.arch !== "x64") return new Set(system().armFeatures?.());
   const { waste_cpuid, waste_xcr0 } = link("cpu", {
-    waste_cpuid: { args: ["ptr", "u32"], returns: "void" },
+    waste_cpuid: { args: ["ptr", "u32", "u32"], returns: "void" },
     waste_xcr0: { args: [], returns: "u32" },
   });
-  const cpuid = (leaf: number): Uint32Array => {
+  const cpuid = (leaf: number, subleaf: number = 0): Uint32Array => {
     const registers = new Uint32Array(4);
-    waste_cpuid(ptr(registers), leaf);
+    waste_cpuid(ptr(registers), leaf, subleaf);
     return registers;
   };
   const basic = cpuid(1)[2];
   const saved = (basic >> 27) & 1 ? waste_xcr0() : 0;
   if (cpuid(0)[0] < 7 || (saved & 0x06) !== 0x06) return new Set();
-  const [, ebx, ecx] = cpuid(7);
+  const [lastSubleaf, ebx, ecx] = cpuid(7);
   const bits: Record<string, number> = { fma: basic >> 12, f16c: basic >> 29, avx2: ebx >> 5, bmi2: ebx >> 8 };
   Object.assign(bits, { pclmulqdq: basic >> 1, vpclmulqdq: ecx >> 10 });
+  if (lastSubleaf >= 1) bits.avxvnni = cpuid(7, 1)[0] >> 4;
   if ((saved & 0xe0) === 0xe0) {
     Object.assign(bits, { avx512f: ebx >> 16, avx512dq: ebx >> 17, avx512bw: ebx >> 30, avx512vl: ebx >> 31 });
     Object.assign(bits, { avx512vbmi: ecx >> 1, avx512vnni: ecx >> 11 });

@@ -7,7 +7,10 @@ export interface Tier {
   folder: string;
   flags: string[];
   needs: string[];
-  /** A tier whose results are the same to the bit, so that each can use the other's saved state. */
+  /**
+   * A tier whose saved state this one shares. Their results are the same to the bit wherever they are batch-invariant,
+   * which is with `--exact` and token by token.
+   */
   agreesWith?: string;
 }
 
@@ -34,6 +37,7 @@ const arm64 = (name: string, needs: string[]): Tier => ({
 export const TUNED_TIERS: Tier[] = [
   x64("avx512", "avx512", AVX512),
   { ...x64("avx512bw", "avx2", AVX512BW), agreesWith: "avx2" },
+  { ...x64("avx-vnni", "avx2", [...AVX2, "avxvnni"]), agreesWith: "avx2" },
   x64("avx2", "avx2", AVX2),
   arm64("neon-i8mm", ["dotprod", "i8mm"]),
   arm64("neon", ["dotprod"]),

@@ -30,14 +30,28 @@ export class Codebooks {
       const floats = book.floats();
       const words = new Int16Array(book.bytes.buffer, book.bytes.byteOffset + 8 * VALUES, VALUES);
       floats.set(stage);
+      const rotated = hadamardVectors(stage);
       for (let i = 0; i < stage.length; i++) {
         floats[VALUES + (i % VECTOR_DIM) * ENTRIES + Math.floor(i / VECTOR_DIM)] = stage[i];
-        words[i] = Math.round(stage[i] / scale);
+        words[i] = Math.round(rotated[i] / scale);
       }
       floats[2.5 * VALUES] = scale;
       book.ints()[2.5 * VALUES + 1] = Number(this.arePaired);
     });
   }
+}
+
+/** As `hadamard_vectors` in c/products/words.c. */
+function hadamardVectors(stage: Float32Array): Float32Array {
+  const values = stage.slice();
+  for (let span = 1; span < VECTOR_DIM; span *= 2)
+    for (let i = 0; i < values.length; i++) {
+      if (i & span) continue;
+      const sum = values[i] + values[i + span];
+      values[i + span] = (values[i] - values[i + span]) * Math.SQRT1_2;
+      values[i] = sum * Math.SQRT1_2;
+    }
+  return values;
 }
 
 function longestVector(stage: Float32Array): number {

@@ -18,6 +18,7 @@ import {
   Q4_TILES,
   Q8_STREAM,
   RVQ_LOOKUP,
+  RVQ_TILES,
 } from "./methods.ts";
 
 export const GROUP = 128;
@@ -49,6 +50,7 @@ export interface MatrixBytes {
 export interface MethodQuery {
   /** The floats in one of the tier's SIMD vectors. */
   lanes: number;
+  hasVnni: boolean;
   tokens: number;
   rows: number;
   hasPairedBooks: boolean;
@@ -90,7 +92,7 @@ const fewOrMany =
 
 const USUAL: TiledFrom = { 16: 16, 8: 16, 4: 16 };
 const untuned = fewOrMany(FLOAT_TILES, USUAL);
-const freeBooks = fewOrMany(RVQ_LOOKUP, { 16: 8, 8: 4, 4: 4 }, INTEGER_TILES, RVQ_LOOKUP);
+const freeBooks = fewOrMany(RVQ_LOOKUP, { 16: 8, 8: 4, 4: 4 }, RVQ_TILES, RVQ_LOOKUP);
 
 /**
  * By a tier's lanes, the cycles that one vector of paired books takes. For each stage: a token's tables; its lookups in
@@ -98,17 +100,19 @@ const freeBooks = fewOrMany(RVQ_LOOKUP, { 16: 8, 8: 4, 4: 4 }, INTEGER_TILES, RV
  * others are estimates that lean towards tiles.
  */
 const PAIRED_CYCLES: Record<number, Record<"tables" | "lookup" | "expand" | "tile", number>> = {
-  16: { tables: 30, lookup: 4.5, expand: 70, tile: 10 },
+  16: { tables: 30, lookup: 4.5, expand: 80, tile: 7 },
   8: { tables: 50, lookup: 6, expand: 80, tile: 33 },
   4: { tables: 35, lookup: 5.5, expand: 80, tile: 6 },
 };
+/** Tiles of bytes take longer to make, and half the multiplications. Every tier with 16 lanes has them. */
+const AVX_VNNI_CYCLES = { ...PAIRED_CYCLES[8], expand: 95, tile: 11 };
 
-function pairedBooks({ lanes, tokens, rows }: MethodQuery, stages: number): Method {
+function pairedBooks({ lanes, hasVnni, tokens, rows }: MethodQuery, stages: number): Method {
   if (lanes === 1) return PORTABLE_PAIRED_LOOKUP;
-  const { tables, lookup, expand, tile } = PAIRED_CYCLES[lanes];
+  const { tables, lookup, expand, tile } = lanes === 8 && hasVnni ? AVX_VNNI_CYCLES : PAIRED_CYCLES[lanes];
   const blocks = Math.ceil(rows / CODE_BLOCK);
   const byLookup = tokens * stages * (tables + blocks * lookup);
-  return byLookup < blocks * (stages * expand + tokens * tile) ? PAIRED_LOOKUP : INTEGER_TILES;
+  return byLookup < blocks * (stages * expand + tokens * tile) ? PAIRED_LOOKUP : RVQ_TILES;
 }
 
 /** `sizes` gives the bytes of one row's data, and of its scales. */

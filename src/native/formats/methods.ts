@@ -54,8 +54,14 @@ const PAIRS = packed("pack_pairs", "multiply_pairs", byteBytes, { interleaves: t
 
 /** The method for Q4G with many tokens. */
 export const Q4_TILES = process.arch === "arm64" ? PAIRS : PANELS;
-/** The method for any format with many tokens. */
+/** The method for any other format with many tokens. */
 export const INTEGER_TILES = process.arch === "arm64" ? PAIRS : WORD_TILES;
+/**
+ * The method for RVQ with many tokens. On x86-64 it is in bytes if the tier has VNNI, and otherwise in words. It is a
+ * method of its own on arm64 too, since no other format can share its packed activations.
+ */
+export const RVQ_TILES =
+  process.arch === "arm64" ? { ...PAIRS } : packed("pack_rvq_tiles", "multiply_rvq_tiles", wordBytes);
 
 export const Q8_STREAM = packed("pack_words", "multiply_q8", wordBytes, { streams: true });
 export const Q4_STREAM = packed("pack_q4", "multiply_q4", (cols, lanes) => cols + (cols * lanes) / 16, {

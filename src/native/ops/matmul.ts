@@ -16,6 +16,7 @@ export function chooseMethod({ exact, options, kernels }: Dispatcher, w: Matrix,
   if (exact) return FLOAT_TILES;
   return w.storage.format.method({
     lanes: kernels.lanes,
+    hasVnni: kernels.hasVnni,
     tokens: options.batchInvariant ? 1 : tokens,
     rows: w.rows,
     hasPairedBooks: w.storage.books?.arePaired === true,

@@ -26,7 +26,7 @@ export interface Backend {
   matmul(out: Tensor, w: Matrix, x: Tensor): void;
   /**
    * Runs independent matmuls together. Their matrices have one width, and if they are RVQ, one height. Calls that give
-   * the same `inputKey` promise that x is unchanged, so what was derived from it can be used again.
+   * the same `inputKey` promise that all their matmuls have one x, unchanged, so what was derived from it is reused.
    */
   matmuls(list: readonly (Matmul | undefined)[], inputKey?: symbol): void;
   /** A matmul with activations of 16 bits at least, for small matrices whose results decide something, such as routers. */

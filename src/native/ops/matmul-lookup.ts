@@ -1,5 +1,5 @@
 // RVQ matmuls in two jobs (c/products/rvq_tables.h): one builds each token's lookup tables, and one looks the codes up.
-// Matrices that have the same codebooks and the same input share the tables.
+// Under one input key, matrices that have the same codebooks share the tables.
 
 import { clamp, roundUp } from "../../util/units.ts";
 import { CODE_BLOCK, VECTOR_DIM } from "../formats/formats.ts";
@@ -53,14 +53,13 @@ export function multiplyByLookup(cpu: Dispatcher, method: LookupMethod, products
     const books = product.w.storage.books?.block.address ?? 0;
     for (let token = 0; token < product.out.rows; token++) {
       const row = gather ? gather.block.ints()[gather.first + token] : token;
-      const input = cpu.args.addressOf(product.x, row);
       if (items.length === MAX_ITEMS) launch();
-      let tables = lasting?.find(input, books) ?? temporary.find(input, books);
+      let tables = lasting && (lasting.find(books, row) ?? temporary.find(books, row));
       if (tables === undefined) {
         const home = lasting?.hasRoom(bytes) ? lasting : temporary;
         if (!home.hasRoom(bytes)) launch();
-        tables = home.add(input, books, bytes);
-        toBuild.push(input, books, tables);
+        tables = home.add(books, row, bytes);
+        toBuild.push(cpu.args.addressOf(product.x, row), books, tables);
       }
       items.push({ product, token, tables });
     }

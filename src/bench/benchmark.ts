@@ -5,9 +5,11 @@ import path from "node:path";
 import { TRUNK_FILE } from "../container/manifest.ts";
 import { type FilesOptions, type LoadOptions, Model, ModelFiles } from "../index.ts";
 import { peakMemory } from "../native/os/machine.ts";
+import { prefillMultiplyAdds } from "../plan/prefill-work.ts";
 import { dropCached } from "../tensors/direct-file.ts";
+import { sum } from "../util/units.ts";
 import { contextFor, type Measurement, measure, type Workload, withStreamedTrunk } from "./measure.ts";
-import { type DiskRate, type DriveFiles, diskRate, memoryBandwidth } from "./probes.ts";
+import { arithmeticPeak, type DiskRate, type DriveFiles, diskRate, memoryBandwidth } from "./probes.ts";
 import type { Spread } from "./spread.ts";
 import { timeTower } from "./tower.ts";
 
@@ -35,6 +37,9 @@ export interface Benchmark {
   /** Bytes per second. */
   bandwidth: number;
   disk: DiskRate | undefined;
+  /** Multiply-adds: the most that the threads do in a second, and those of a prefilled token. */
+  peakArithmetic: number;
+  prefillMultiplyAdds: number;
   prefill: Judged;
   decode: Judged;
   speculative: Measurement | undefined;
@@ -108,6 +113,7 @@ export async function benchmark(location: string, options: BenchOptions): Promis
 
   const { plan } = files;
   const bandwidth = await memoryBandwidth(plan, options.budget);
+  const peakArithmetic = await arithmeticPeak(plan, model.kernels);
   const disk = await bankRate(files);
   // A batch reads the trunk once, and each expert that it uses once.
   const batches = Math.ceil(options.prefill / plan.batch);
@@ -122,6 +128,8 @@ export async function benchmark(location: string, options: BenchOptions): Promis
     peakMemory: peak,
     bandwidth,
     disk,
+    peakArithmetic,
+    prefillMultiplyAdds: sum(Object.values(prefillMultiplyAdds(files.work, options.prefill))),
     prefill: judge(withStreamedTrunk(prefill, plan, options.prefill / batches), prefillBytes, bandwidth, disk),
     decode: judge(withStreamedTrunk(decode, plan), plan.trunk - files.work.tables + plan.workingSet, bandwidth, disk),
   };

@@ -5,12 +5,14 @@ import { freeBytes } from "../container/folder.ts";
 import { outlineOf } from "../convert/plan-preview.ts";
 import type { MemoryPlan, ModelOutline } from "../index.ts";
 import { expertsUsed } from "../plan/expert-reuse.ts";
+import { type MultiplyAdds, prefillBytes, prefillMultiplyAdds } from "../plan/prefill-work.ts";
 import { clamp, range, sum } from "../util/units.ts";
 import type { BenchOptions } from "./benchmark.ts";
 import { type BlockForecast, bestBlock, MOST_POSITIONS } from "./blocks.ts";
 import { replayTokens } from "./cores.ts";
 import type { Measurement } from "./measure.ts";
 import { type DiskRate, memoryBandwidth } from "./probes.ts";
+import { cachedShareOf, expectedHitRate, KERNEL_KINDS, longPrompt, overlapped, type Prompt } from "./rough.ts";
 import { FORECAST_PROMPT, SAMPLES, type Sample, takeSample } from "./samples.ts";
 
 /** A hypothetical machine, with cores like this one's. What is left out is as measured here. Rates are bytes per second. */
@@ -43,6 +45,9 @@ export interface ModelForecast {
   /** Tokens per second. */
   decode: number;
   prefill: number;
+  /** The prefill of a long prompt. */
+  promptTokens: number;
+  promptSeconds: number;
   /** On the replayed cores: the share of a cached token that serial work and imbalance cost. */
   scalingLoss: number;
   blocks: BlockForecast;
@@ -62,32 +67,13 @@ export interface Forecast {
 const REPLAYED_CORES = 16;
 const USUAL_ACCEPTANCE = 0.8;
 
-/** The hit rate against the share of experts cached, from replaying a real Kimi-Linear routing trace. */
-const HIT_RATES = [
-  [0, 0],
-  [0.015, 0.235],
-  [0.03, 0.35],
-  [0.06, 0.475],
-  [0.12, 0.605],
-  [0.24, 0.735],
-  [0.48, 0.87],
-  [1, 1],
-];
-
-export function expectedHitRate(cachedShare: number): number {
-  const next = HIT_RATES.findIndex(([share]) => share > cachedShare);
-  if (next < 0) return 1;
-  const [[x0, y0], [x1, y1]] = [HIT_RATES[next - 1], HIT_RATES[next]];
-  return y0 + ((y1 - y0) * (cachedShare - x0)) / (x1 - x0);
-}
-
 /** Seconds for each token of the whole model, from those of a sample. */
 export function scaleUp(
   { seconds }: Pick<Measurement, "seconds">,
   sample: ModelOutline["work"],
   whole: ModelOutline["work"],
 ): number {
-  const part = (key: keyof typeof whole, ...times: number[]): number =>
+  const part = (key: "trunk" | "head" | "experts" | "state" | "layers", ...times: number[]): number =>
     sample[key] > 0 ? (sum(times) * whole[key]) / sample[key] : 0;
   return (
     part("trunk", seconds.trunk) +
@@ -96,6 +82,29 @@ export function scaleUp(
     part("state", seconds.kda) +
     part("layers", seconds.attention, seconds.other, seconds.rest)
   );
+}
+
+/** The phase of a measurement in which each kind of multiply-add is timed. */
+const PHASE_OF = { trunk: "trunk", experts: "experts", attention: "attention", recurrence: "kda" } as const;
+
+/**
+ * Seconds of computing for each token of a prompt. Each kind of multiply-add goes at its rate in the first sample that
+ * has any, since a few layers may have no attention.
+ */
+export function promptCompute(
+  { multiplyAdds, layers }: Prompt,
+  samples: Pick<Sample, "files" | "longPrefill">[],
+): number {
+  const secondsFor = (kind: keyof MultiplyAdds): number => {
+    for (const { files, longPrefill } of samples) {
+      const done = prefillMultiplyAdds(files.work, longPrefill.tokens)[kind];
+      if (done > 0) return (longPrefill.seconds[PHASE_OF[kind]] * multiplyAdds[kind]) / done;
+    }
+    return 0;
+  };
+  const [{ files, longPrefill }] = samples;
+  const { other, rest } = longPrefill.seconds;
+  return sum(KERNEL_KINDS.map(secondsFor)) + ((other + rest) * layers) / files.work.layers;
 }
 
 /** The bytes of the experts that a token needed and that were not cached. Wrong prefetches do not count. */
@@ -111,35 +120,16 @@ export function unhiddenShare(cached: Measurement, streamed: Measurement, disk: 
   return clamp((layers(streamed) - Math.max(compute, disk)) / Math.min(compute, disk) || 0, 0, 1);
 }
 
-const overlapped = (compute: number, disk: number, unhidden: number): number =>
-  Math.max(compute, disk) + unhidden * Math.min(compute, disk);
-
-/** What `roughDecode` takes a machine to have, in bytes per second. The memory rate is that which decoding reaches. */
-export const ROUGH_MACHINE = { diskRate: 3.5e9, memoryRatePerThread: 8e9, mostMemoryRate: 50e9 };
-const ROUGH_UNHIDDEN = 0.5;
-
-const cachedShareOf = ({ plan, info }: Pick<ModelOutline, "plan" | "info">): number =>
-  (Math.max(0, plan.cache) * info.expertsPerToken) / (plan.workingSet * info.experts);
-
-/** Tokens per second, from sizes alone. `streamed` is the bytes of the trunk that are read for each token. */
-export function roughRate(
-  sizes: Record<"trunk" | "workingSet" | "streamed" | "threads" | "cachedShare", number>,
-): number {
-  const { trunk, workingSet, streamed, threads, cachedShare } = sizes;
-  const { diskRate, memoryRatePerThread, mostMemoryRate } = ROUGH_MACHINE;
-  const read = (1 - expectedHitRate(cachedShare)) * workingSet + streamed;
-  const compute = (trunk + workingSet) / Math.min(mostMemoryRate, threads * memoryRatePerThread);
-  return 1 / overlapped(compute, read / diskRate, ROUGH_UNHIDDEN);
-}
-
-/** `roughRate` for a plan. It serves to compare formats and models. */
-export const roughDecode = (model: Pick<ModelOutline, "plan" | "info">): number =>
-  roughRate({ ...model.plan, streamed: model.plan.streaming.bytes, cachedShare: cachedShareOf(model) });
-
 const outline = (name: string, options: ForecastOptions): ModelOutline =>
   outlineOf(name, { ...options, threads: options.supposed?.cores ?? options.threads });
 
-function forecastModel(name: string, sample: Sample, bandwidth: number, options: ForecastOptions): ModelForecast {
+function forecastModel(
+  name: string,
+  sample: Sample,
+  samples: Sample[],
+  bandwidth: number,
+  options: ForecastOptions,
+): ModelForecast {
   const { files, streamed } = sample;
   const { supposed } = options;
   const { cores = REPLAYED_CORES, diskRate = sample.disk.bytesPerSecond, memoryRate = bandwidth } = supposed ?? {};
@@ -173,7 +163,9 @@ function forecastModel(name: string, sample: Sample, bandwidth: number, options:
   const routed = info.expertsPerToken / info.experts;
   const used = expertsUsed(routed, FORECAST_PROMPT);
   const prefillCompute = scaleUp(sample.prefill, skipping(files), skipping({ work, info })) / prefillGain;
-  const prefillBytes = (used * (1 - cachedShare) * allExperts + plan.streaming.bytes) / FORECAST_PROMPT;
+  const shortBytes = (used * (1 - cachedShare) * allExperts + plan.streaming.bytes) / FORECAST_PROMPT;
+  const prompt = longPrompt({ plan, info, work });
+  const promptComputeSeconds = (prompt.tokens * promptCompute(prompt, [sample, ...samples])) / prefillGain;
   // A further position shares the trunk's trip through memory, and each expert's with the positions that have it too.
   const experts = (((sample.decode.seconds.experts * work.experts) / files.work.experts) * computeSeconds) / measured;
   const further = scaleUp(sample.prefill, { ...files.work, experts: 0 }, work) / prefillGain;
@@ -194,7 +186,9 @@ function forecastModel(name: string, sample: Sample, bandwidth: number, options:
     computeSeconds,
     diskSeconds: decodeBytes / diskRate,
     decode: 1 / passSeconds[0],
-    prefill: 1 / together(prefillCompute, prefillBytes),
+    prefill: 1 / together(prefillCompute, shortBytes),
+    promptTokens: prompt.tokens,
+    promptSeconds: together(promptComputeSeconds, prefillBytes(prompt.tokens, prompt.reads)),
     blocks: bestBlock(options.acceptance ?? USUAL_ACCEPTANCE, passSeconds),
     scalingLoss: 1 - alone / cores / shared,
   };
@@ -214,7 +208,7 @@ export async function forecast(options: ForecastOptions): Promise<Forecast> {
   }
   const [{ kernels, files, disk }] = samples;
   const bandwidth = await memoryBandwidth(files.plan);
-  const models = samples.map((sample, index) => forecastModel(names[index], sample, bandwidth, options));
+  const models = samples.map((sample, index) => forecastModel(names[index], sample, samples, bandwidth, options));
   const { threads } = files.plan;
   return { kernels, threads, bandwidth, disk, freeBytes: free, supposed, replayedCores, models };
 }

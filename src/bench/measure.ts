@@ -54,7 +54,7 @@ export function benchPrompt({ tokenizer, info }: Model, length: number, variant:
   );
 }
 
-async function timePrefill(model: Model, session: Session, tokens: number[]): Promise<Stretch> {
+export async function timePrefill(model: Model, session: Session, tokens: number[]): Promise<Stretch> {
   const from = await model.statistics();
   const started = performance.now();
   await session.eval(tokens);

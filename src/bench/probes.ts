@@ -1,4 +1,4 @@
-// This machine's limits: how fast its cores read memory, and how fast a disk gives expert records.
+// This machine's limits: how fast its cores read memory and multiply, and how fast a disk gives expert records.
 
 import fs from "node:fs";
 import type { Drive } from "../experts/io/drives.ts";
@@ -7,7 +7,7 @@ import type { MemoryPlan } from "../index.ts";
 import { Compute } from "../native/compute.ts";
 import { loadKernels } from "../native/kernels.ts";
 import { Arena } from "../native/memory.ts";
-import { scan } from "../native/ops/encode.ts";
+import { peakMultiplyAdds, scan } from "../native/ops/encode.ts";
 import { machineRam } from "../native/os/machine.ts";
 import { closeWeights, dropCached, openWeights } from "../tensors/direct-file.ts";
 import { FAULTS } from "../tensors/faults.ts";
@@ -42,6 +42,29 @@ export async function memoryBandwidth(
     const started = performance.now();
     scan(cpu, block, streams, ahead);
     best = Math.max(best, (1000 * bytes) / (performance.now() - started));
+  }
+  return best;
+}
+
+const PEAK_MILLISECONDS = 250;
+/** A task takes about a millisecond, and a pass has enough of them that no thread waits long for the last. */
+const PEAK_MULTIPLY_ADDS_PER_LANE = 2 ** 23;
+const PEAK_TASKS_PER_THREAD = 16;
+
+/** Multiply-adds per second, over all the threads, with every operand in a register: the best of several passes. */
+export async function arithmeticPeak(
+  { threads, cpus, exact }: Pick<MemoryPlan, "threads" | "cpus" | "exact">,
+  tier: string,
+): Promise<number> {
+  const kernels = loadKernels(tier);
+  await using cpu = await Compute.start(kernels, { threads, cpus, exact: true });
+  const tasks = threads * PEAK_TASKS_PER_THREAD;
+  const count = kernels.lanes * PEAK_MULTIPLY_ADDS_PER_LANE;
+  let best = 0;
+  for (const end = performance.now() + PEAK_MILLISECONDS; best === 0 || performance.now() < end; ) {
+    const started = performance.now();
+    peakMultiplyAdds(cpu, tasks, count, exact);
+    best = Math.max(best, (1000 * tasks * count) / (performance.now() - started));
   }
   return best;
 }

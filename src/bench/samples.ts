@@ -7,10 +7,12 @@ import { type ModelFiles, recordTasks, type SynthOptions, synth } from "../index
 import type { LoggedJob } from "../native/pool/task-log.ts";
 import { attempt } from "../util/errors.ts";
 import { type BenchOptions, bankRate, inspectForBench, openForBench } from "./benchmark.ts";
-import { type Measurement, measure } from "./measure.ts";
+import { benchPrompt, type Measurement, measure, summarize, timePrefill } from "./measure.ts";
 import type { DiskRate } from "./probes.ts";
 
 export const FORECAST_PROMPT = 256;
+/** The batch in which a long prompt is usually prefilled. */
+const LONG_BATCH = 4096;
 
 /** Under 2 GiB each. A real head is kept on one, so that its weights cannot stay in the CPU's cache. */
 export const SAMPLES: Record<string, SynthOptions> = {
@@ -25,6 +27,8 @@ export interface Sample {
   /** With every expert cached. */
   prefill: Measurement;
   decode: Measurement;
+  /** The same, with as many positions for each expert as in a batch of a long prompt. */
+  longPrefill: Measurement;
   /** Decoding with a small cache. */
   streamed: Measurement;
   /** The jobs of some cached tokens. */
@@ -49,20 +53,23 @@ export async function takeSample(name: string, dir: string, cores: number, optio
 async function timeSample(name: string, folder: string, cores: number, options: BenchOptions): Promise<Sample> {
   // Positions for each expert are as many as in a prompt of the real model.
   const { info } = outlineOf(name);
-  const prefill = Math.max(16, Math.round((FORECAST_PROMPT * (SAMPLES[name].experts ?? 0)) / info.experts));
+  const scaled = (tokens: number): number =>
+    Math.max(16, Math.round((tokens * (SAMPLES[name].experts ?? 0)) / info.experts));
   const workload = {
     ...options,
     budget: undefined,
     context: undefined,
     onProgress: undefined,
     snapshots: false,
-    prefill,
+    prefill: scaled(FORECAST_PROMPT),
     decode: 16,
     repeats: 3,
   };
   const files = inspectForBench(folder, workload);
   await using model = await openForBench(files, workload);
   const timed = await measure(model, workload);
+  const tokens = benchPrompt(model, scaled(LONG_BATCH), workload.repeats + 1);
+  const longPrefill = summarize([await timePrefill(model, model.session(), tokens)]);
   await model.close();
 
   // Where the sample has the experts for it, the cache has room for prefetches.
@@ -74,5 +81,13 @@ async function timeSample(name: string, folder: string, cores: number, options: 
   await streaming.close();
 
   const disk = (await bankRate(files)) as DiskRate;
-  return { ...timed, files, kernels: model.kernels, disk, streamed, tasks: await recordTasks(files, cores, options) };
+  return {
+    ...timed,
+    longPrefill,
+    files,
+    kernels: model.kernels,
+    disk,
+    streamed,
+    tasks: await recordTasks(files, cores, options),
+  };
 }

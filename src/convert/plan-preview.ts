@@ -11,6 +11,7 @@ import { PRESETS } from "../models/presets.ts";
 import { type Encoding, formatOf } from "../native/formats/formats.ts";
 import { describe, type ModelInfo, type Work, workOf } from "../plan/info.ts";
 import { type MemoryPlan, type PlanOptions, planMemory } from "../plan/memory-plan.ts";
+import { KNOWN_MODELS } from "../store/catalogue.ts";
 import { findModel } from "../store/models.ts";
 import { hubNameOf } from "../store/names.ts";
 import { sum } from "../util/units.ts";
@@ -28,6 +29,8 @@ export interface ModelOutline {
   plan: MemoryPlan;
   work: Work;
   diskBytes: number;
+  /** For a model on the hub: about what `pull` downloads. */
+  downloadBytes?: number;
   /** For a model that has yet to be converted: the formats to choose from, the default among them. */
   choices?: FormatChoice[];
 }
@@ -90,7 +93,10 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
   const has = (file: string): boolean => fs.existsSync(path.join(name, file));
   const isLocal = has(MANIFEST_FILE) || has("config.json");
   if (!isLocal && Object.hasOwn(PRESETS, name))
-    return withChoices(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" });
+    return {
+      ...withChoices(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" }),
+      downloadBytes: KNOWN_MODELS.find((model) => model.name === name)?.download,
+    };
   if (has(MANIFEST_FILE) || !(isLocal || (!has(".") && hubNameOf(name)))) {
     const { info, plan, work, container } = new ModelFiles(name, options);
     const sizes = [TRUNK_FILE, CODEBOOK_FILE].map((file) => fs.statSync(path.join(container.folder, file)).size);
@@ -99,16 +105,23 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
   const source = await openSource(name);
   if (holdsContainer(source)) {
     const { resolved, files } = await openShared(source);
-    return outline(resolved.container, sum([...files.values()]), options);
+    const bytes = sum([...files.values()]);
+    return { ...outline(resolved.container, bytes, options), downloadBytes: bytes };
   }
   const config = await readConfig(source);
   const network = defineNetwork(config, `${name}/config.json`);
-  return withChoices(network, name, options, (await storedFormat(source, network)) ?? publishedFormat(config, source));
+  const shards = await completeShards(source);
+  const published = (await storedFormat(source, shards, network)) ?? publishedFormat(config, source);
+  const downloadBytes = isLocal ? undefined : shards && sum(shards.map((file) => source.sizes.get(file) ?? 0));
+  return { ...withChoices(network, name, options, published), downloadBytes };
 }
 
 /** The experts' format, after the same check of every tensor as a conversion makes. Undefined without the shards. */
-async function storedFormat(source: Source, network: Network): Promise<Encoding | undefined> {
-  const shards = await completeShards(source);
+async function storedFormat(
+  source: Source,
+  shards: string[] | undefined,
+  network: Network,
+): Promise<Encoding | undefined> {
   const checkpoint = shards && (await Checkpoint.open(source, network.renames, shards));
   if (checkpoint) return validateCheckpoint(checkpoint, network, () => {}).sourceExperts.encoding;
   const files = [...source.sizes.keys()];

@@ -3,10 +3,12 @@
 import type { Config } from "../container/manifest.ts";
 import { Matrix } from "../native/formats/matrix.ts";
 import type { Block } from "../native/memory.ts";
+import type { AttentionShape } from "../native/ops/attention.ts";
 import { Tensor } from "../native/tensor.ts";
 import { WasteError } from "../util/errors.ts";
 import { product, roundUp, sum } from "../util/units.ts";
 import type {
+  AttentionCost,
   CacheShape,
   Declarations,
   Definition,
@@ -48,6 +50,8 @@ export class Builder {
       experts: { count: 0, perToken: 0, inner: 0, outer: 0 },
       states: [],
       caches: [],
+      attentionCosts: [],
+      recurrenceCost: 0,
       replays: [],
       replayWidth: 0,
       crossLayerWidth: 0,
@@ -128,6 +132,14 @@ export class Builder {
   /** Gives a slot in `SequenceState.caches`. */
   cache(shape: CacheShape): number {
     return this.declared.caches.push(shape) - 1;
+  }
+
+  /** Declares what attention of this shape costs, for forecasts. */
+  attends(
+    { heads, keyDim, valueDim }: Pick<AttentionShape, "heads" | "keyDim" | "valueDim">,
+    keys?: Omit<AttentionCost, "perKey">,
+  ): void {
+    this.declared.attentionCosts.push({ perKey: heads * (keyDim + valueDim), ...keys });
   }
 
   /** Gives a function from `Stream.crossLayerBuffer` to this many columns of it, which last from layer to layer. */

@@ -185,6 +185,18 @@ export interface CacheShape {
   most?: number;
 }
 
+/** What a query costs in one pass of attention, or of an indexer, over the keys before it. */
+export interface AttentionCost {
+  /** Multiply-adds for each key, over all heads. */
+  perKey: number;
+  /** The positions that make one key. The default is 1. */
+  every?: number;
+  /** The most keys that a query sees, if a window or an indexer bounds them. */
+  maxKeys?: number;
+  /** A query with fewer keys than this costs nothing. */
+  minKeys?: number;
+}
+
 export interface Declarations {
   /** Names the config in errors. */
   source: string;
@@ -197,6 +209,9 @@ export interface Declarations {
   /** Floats in each recurrent state. */
   states: number[];
   caches: CacheShape[];
+  attentionCosts: AttentionCost[];
+  /** A token's multiply-adds in the recurrences of linear attention. */
+  recurrenceCost: number;
   /** Each advances a recurrent state over the accepted drafts, from their rows of `Drafted.inputs`, which is `replayWidth` wide. */
   replays: ((backend: Backend, state: SequenceState, inputs: Tensor, position: number) => void)[];
   replayWidth: number;

@@ -1,8 +1,9 @@
 // A description of a model, from its config and its list of tensors alone.
 
 import { countParameters } from "../models/families/registry.ts";
+import type { AttentionCost, Weight } from "../models/network.ts";
 import { formatOf, TRUNK_FORMAT_NAMES } from "../native/formats/formats.ts";
-import { sum } from "../util/units.ts";
+import { product, sum } from "../util/units.ts";
 import type { ResolvedModel } from "./resolved-model.ts";
 
 export interface ModelInfo {
@@ -63,6 +64,11 @@ export interface Work {
   layers: number;
   /** Bytes of lookup tables in the trunk, of which the token reads only a few values. */
   tables: number;
+  /** The multiply-adds of linear attention's recurrences, and of each pass over the keys. */
+  recurrence: number;
+  attention: AttentionCost[];
+  /** The weights after the last attention, which a prefill applies only to its last position. */
+  tail: { trunk: number; experts: number };
 }
 
 export function workOf({ network }: ResolvedModel): Work {
@@ -70,5 +76,22 @@ export function workOf({ network }: ResolvedModel): Work {
   const experts = 3 * network.experts.inner * network.experts.outer * network.experts.perToken * banks.length;
   const trunk = countParameters(network).active - experts - head.rows * head.cols;
   const tables = 4 * sum(network.weights.map(({ isTable, matrix }) => (isTable ? matrix.cols : 0)));
-  return { trunk, head: head.rows * head.cols, experts, tables, state: sum(states), layers: layers.length };
+  const last = layers.length - 1;
+  const isInTail = ({ layer, name, isTable }: Weight): boolean =>
+    layer === last && !isTable && !name.includes(".self_attn.");
+  const tail = {
+    trunk: sum(network.weights.filter(isInTail).map(({ shape }) => product(shape))),
+    experts: layers[last].moe ? experts / banks.length : 0,
+  };
+  return {
+    trunk,
+    head: head.rows * head.cols,
+    experts,
+    tables,
+    state: sum(states),
+    layers: layers.length,
+    recurrence: network.recurrenceCost,
+    attention: network.attentionCosts,
+    tail,
+  };
 }

@@ -4,9 +4,10 @@ import { beforeAll, expect, test } from "bun:test";
 import fs from "node:fs";
 import { judge } from "../../src/bench/benchmark.ts";
 import { drawSvg } from "../../src/bench/chart.ts";
-import { expectedHitRate, scaleUp, unhiddenShare } from "../../src/bench/forecast.ts";
+import { scaleUp, unhiddenShare } from "../../src/bench/forecast.ts";
 import { summarize } from "../../src/bench/measure.ts";
 import { diskRate } from "../../src/bench/probes.ts";
+import { expectedHitRate } from "../../src/bench/rough.ts";
 import { KIMI } from "../support/checkpoints.ts";
 import { freshPath, HAS_SPARSE_FILES, randomContainer, waste } from "../support/helpers.ts";
 
@@ -106,6 +107,9 @@ test("bench prints one line of JSON with the C engine's fields", async () => {
     expect(min).toBeLessThan(max);
     expect(median).toBeCloseTo((min + max) / 2, 6);
   }
+  const { multiply_adds_per_token: needed, arithmetic_limit_tok_per_s: limit } = json.prefill;
+  expect((limit * needed) / json.peak_multiply_adds_per_s).toBeCloseTo(1, 9);
+  expect(json.prefill.tok_per_s_max).toBeLessThan(limit);
   for (const key of ["load_seconds", "peak_memory_bytes", "memory_bytes_per_s", "disk_bytes_per_s"])
     expect(json[key]).toBeGreaterThan(0);
 });

@@ -47,7 +47,8 @@ test("plan lists the models or ends with a verdict, and ls and show are list and
   const [known, planned, listed, shown] = await Promise.all(
     commands.map(async (words) => (await waste(words, { env })).out),
   );
-  expect(known).toMatch(/^qwen3-30b-a3b +11 GiB of disk, +1.8 GiB of RAM, about [\d.]+ tok\/s/m);
+  expect(known).toMatch(/^qwen3-30b-a3b +29 GiB +11 GiB +1.8 GiB +[\d.]+ +\d+ (s|min)/m);
+  expect(planned).toMatch(/A prompt of 8,192 tokens takes about \d+ s\.$/m);
   expect(planned.trim().split("\n").at(-1)).toStartWith("Verdict: it fits this machine, at about");
   expect(JSON.parse(listed)).toEqual({ models: [] });
   expect(JSON.parse(shown)).toMatchObject({

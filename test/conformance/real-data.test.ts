@@ -6,13 +6,16 @@ import path from "node:path";
 import { layOutContainer, RVQ_FORMATS } from "../../src/convert/container-layout.ts";
 import { Transcoder } from "../../src/convert/encode/transcoder.ts";
 import { Checkpoint } from "../../src/convert/source/checkpoint.ts";
+import { DTYPE_BYTES } from "../../src/convert/source/safetensors.ts";
 import { folderSource } from "../../src/convert/source/source.ts";
 import { KNOWN_MODELS, openTokenizer, plan } from "../../src/index.ts";
 import { fitsShape } from "../../src/models/builder.ts";
 import { countParameters, defineNetwork } from "../../src/models/families/registry.ts";
 import { PRESETS } from "../../src/models/presets.ts";
 import { Compute } from "../../src/native/compute.ts";
+import { prefillMultiplyAdds } from "../../src/plan/prefill-work.ts";
 import { splitPieces } from "../../src/tokenizer/kimi.ts";
+import { sum } from "../../src/util/units.ts";
 import { freshPath, SHARED, TIERS } from "../support/helpers.ts";
 import { readJson } from "../support/plain-formats.ts";
 
@@ -75,6 +78,12 @@ describe.skipIf(!SHARED)("released data", () => {
           key,
           expect.closeTo(1, 1),
         ]);
+      const counted = Object.entries(prefillMultiplyAdds(outline.work, model.prompt.tokens));
+      for (const [kind, count] of counted)
+        expect(Math.abs(model.prompt.multiplyAdds[kind] - count), `${model.name} ${kind}`).toBeLessThanOrEqual(
+          count / 100,
+        );
+      expect(model.prompt.layers).toBe(outline.info.layers);
     }
   });
 
@@ -98,6 +107,10 @@ describe.skipIf(!SHARED)("released data", () => {
       expect(
         listed.filter(([name, , shape]) => !fitsShape(weights.get(name), shape.match(/\d+/g).map(Number))),
       ).toEqual([]);
+      const published = rows
+        .map((row) => row.split("\t"))
+        .map(([, dtype, shape, count]) => shape.match(/\d+/g).reduce((a, b) => a * b, count * DTYPE_BYTES[dtype]));
+      expect(sum(published) / KNOWN_MODELS.find(({ name }) => name === model).download).toBeCloseTo(1, 2);
       expect(countParameters(network).total / parameters).toBeCloseTo(1, 2);
 
       const { record, bytes, manifest } = layOutContainer(network, {

@@ -40,6 +40,14 @@ test.each([
   expect(hub.log.filter(({ url }) => url.includes("safetensors"))).toEqual([]);
 });
 
+test("plan gives the download's size for a checkpoint on the hub, and none for one in a folder", async () => {
+  using hub = await startHub(checkpoint);
+  const shards = fs.readdirSync(checkpoint).filter((name) => name.endsWith(".safetensors"));
+  const bytes = sum(shards.map((name) => fs.statSync(path.join(checkpoint, name)).size));
+  expect((await hubUser(hub)("plan", NAME, "--json")).json.download_bytes).toBe(bytes);
+  expect((await waste(["plan", checkpoint, "--json"])).json).not.toHaveProperty("download_bytes");
+});
+
 test("plan refuses what only the tensors show, as convert does", async () => {
   const name = "model.layers.1.block_sparse_moe.experts.3.w1.weight";
   const edit = (tensors) => Object.assign(tensors, { [`${name}_zero_point`]: tensors[name] });

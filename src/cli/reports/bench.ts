@@ -42,7 +42,7 @@ function draftsLine(m: Measurement): string {
   return `${threeDigits(m.rate.median)} tok/s, ${accepted} of ${drafted} drafts accepted, ${formatBytes(m.bytesRead)} read for each token`;
 }
 
-function judgedLines(name: string, m: Judged): string[] {
+function judgedLines(name: string, m: Judged, arithmeticLimit?: number): string[] {
   const against = (what: string, limit: number): string =>
     row(
       "",
@@ -50,7 +50,9 @@ function judgedLines(name: string, m: Judged): string[] {
     );
   return [
     row(name, `${rate(m)} over ${m.tokens} tokens, limited by ${m.bottleneck}`),
-    against("memory", m.memoryLimit),
+    ...(arithmeticLimit === undefined ? [] : [against("arithmetic", arithmeticLimit)]),
+    // Memory limits only a prefill of very few tokens.
+    ...(arithmeticLimit !== undefined && arithmeticLimit < m.memoryLimit ? [] : [against("memory", m.memoryLimit)]),
     ...(m.diskLimit === undefined ? [] : [against("disk", m.diskLimit)]),
     row(
       "",
@@ -65,7 +67,8 @@ function judgedLines(name: string, m: Judged): string[] {
 export function benchmarkReport(result: Benchmark, repeats: number): Report {
   const { files, kernels, prefill, decode, disk, loadSeconds, peakMemory, bandwidth, towerSeconds: tower } = result;
   const { plan } = files;
-  const { speculative } = result;
+  const { speculative, peakArithmetic, prefillMultiplyAdds } = result;
+  const arithmeticLimit = peakArithmetic / prefillMultiplyAdds;
   const weightBytes = plan.trunk - files.work.tables + plan.workingSet;
   const { name, about } = heading(files);
   const shown = decode.tokens > 0 ? decode : prefill;
@@ -84,10 +87,14 @@ export function benchmarkReport(result: Benchmark, repeats: number): Report {
       setting,
       "",
       row("memory", `${gigabytes(bandwidth)}; a decoded token reads ${formatBytes(weightBytes)} of weights`),
+      row(
+        "arithmetic",
+        `${threeDigits(peakArithmetic / 1e9)} GMAC/s at the peak; a prefilled token takes ${threeDigits(prefillMultiplyAdds / 1e9)} GMAC`,
+      ),
       ...(disk ? [row("disk", diskLine(disk))] : []),
       row("load", `${loadSeconds.toFixed(2)} s for ${formatBytes(plan.trunk)}, ${gigabytes(plan.trunk / loadSeconds)}`),
       row("peak memory", `${formatBytes(peakMemory)} of a budget of ${formatBytes(plan.budget)}`),
-      ...judgedLines("prefill", prefill),
+      ...judgedLines("prefill", prefill, arithmeticLimit),
       ...(decode.tokens > 0 ? judgedLines("decode", decode) : []),
       ...(speculative ? [row("with drafts", draftsLine(speculative))] : []),
       ...(tower
@@ -124,7 +131,12 @@ export function benchmarkReport(result: Benchmark, repeats: number): Report {
       weight_bytes_per_token: weightBytes,
       memory_bytes_per_s: bandwidth,
       ...diskJson(disk),
-      prefill: judgedJson(prefill),
+      peak_multiply_adds_per_s: peakArithmetic,
+      prefill: {
+        ...judgedJson(prefill),
+        multiply_adds_per_token: prefillMultiplyAdds,
+        arithmetic_limit_tok_per_s: arithmeticLimit,
+      },
       decode: judgedJson(decode),
     },
     chart: {

@@ -1,13 +1,22 @@
 // Which models suit this machine, and the verdict on one.
 
-import { ROUGH_MACHINE, roughDecode, roughRate } from "../../bench/forecast.ts";
+import {
+  longPrompt,
+  ROUGH_MACHINE,
+  roughDecode,
+  roughPrefill,
+  roughPromptSeconds,
+  roughRate,
+} from "../../bench/rough.ts";
 import { freeBytes } from "../../container/folder.ts";
 import { type FormatChoice, KNOWN_MODELS, type KnownModel, type ModelOutline } from "../../index.ts";
 import { machineRam, type Ram, safeBytes, usableCores } from "../../native/os/machine.ts";
+import { LONG_PROMPT } from "../../plan/prefill-work.ts";
 import { dataFolder } from "../../util/folders.ts";
-import { formatBytes, GIB, MIB } from "../../util/units.ts";
+import { clamp, formatBytes, GIB, MIB } from "../../util/units.ts";
 import type { CommonValues } from "../flags.ts";
 import type { Output } from "../output.ts";
+import { promptTime, roughDuration } from "./figures.ts";
 
 export interface Machine {
   ram: Ram;
@@ -25,8 +34,24 @@ export function thisMachine(): Machine {
 export interface Suited extends KnownModel {
   /** The forecast decode speed, in tokens per second. */
   rate: number;
+  /** The forecast time to prefill `prompt`. */
+  promptSeconds: number;
   /** What the machine has too little of. Undefined if the model fits. */
   lacks: "RAM" | "disk" | undefined;
+}
+
+/** The least and the most that a plan for the default context gives. */
+const MIN_BATCH = 256;
+const MAX_BATCH = 4096;
+
+/** As in a memory plan, a larger batch may have a quarter of what is spare, and the expert cache has the rest. */
+function promptSecondsOf({ prompt, disk, trunk, workingSet }: KnownModel, spare: number, threads: number): number {
+  const affordable = MIN_BATCH + spare / 4 / prompt.positionBytes;
+  const batch = 2 ** Math.floor(Math.log2(clamp(affordable, MIN_BATCH, MAX_BATCH)));
+  const experts = disk - trunk;
+  const uncached = Math.max(0, experts - Math.max(0, spare - (batch - MIN_BATCH) * prompt.positionBytes));
+  const reads = { batch, routed: Math.min(1, workingSet / experts), uncached, streamed: Math.max(0, -spare) };
+  return roughPromptSeconds({ ...prompt, reads }, threads);
 }
 
 export function suitedModels({ ram, threads, freeDisk, budget }: Machine): Suited[] {
@@ -35,7 +60,12 @@ export function suitedModels({ ram, threads, freeDisk, budget }: Machine): Suite
     const spare = (budget ?? safeBytes(ram)) - model.floor;
     const cachedShare = Math.max(0, spare) / (model.disk - model.trunk);
     const rate = roughRate({ ...model, threads, streamed: Math.max(0, -spare), cachedShare });
-    return { ...model, rate, lacks: model.minimum > mostMemory ? "RAM" : model.disk > freeDisk ? "disk" : undefined };
+    return {
+      ...model,
+      rate,
+      promptSeconds: promptSecondsOf(model, spare, threads),
+      lacks: model.minimum > mostMemory ? "RAM" : model.disk > freeDisk ? "disk" : undefined,
+    };
   });
 }
 
@@ -47,8 +77,17 @@ const gibibytes = (bytes: number): string => `${(bytes / GIB).toFixed(bytes < 9.
 export const brieflySuited = ({ disk, floor, rate }: Suited): string =>
   `${gibibytes(disk)} disk, ${gibibytes(floor)} RAM, ${speed(rate)}`;
 
-const describeSuited = ({ disk, floor, rate }: Suited): string =>
-  `${gibibytes(disk)} of disk, ${gibibytes(floor)} of RAM, about ${speed(rate)}`;
+const columns = (cells: string[]): string => cells.map((cell) => cell.padStart(10)).join("");
+
+function describeSuited({ download, disk, floor, rate, prompt, promptSeconds, lacks }: Suited): string {
+  const sizes = [download, disk, floor].map(gibibytes);
+  const remarks = [
+    prompt.tokens < LONG_PROMPT && `for ${prompt.tokens.toLocaleString("en")}`,
+    lacks && `too little ${lacks} here`,
+  ];
+  const decode = rate.toLocaleString("en", { maximumSignificantDigits: 2 });
+  return `${columns([...sizes, decode, roughDuration(promptSeconds)])}  ${remarks.filter(Boolean).join("; ")}`.trimEnd();
+}
 
 export function showSuited(values: CommonValues, out: Output): void {
   const here = thisMachine();
@@ -57,14 +96,17 @@ export function showSuited(values: CommonValues, out: Output): void {
   const machine = { ...here, budget, threads: values.threads || values.cpus?.length || here.threads };
   const models = suitedModels(machine);
   if (values.json) {
-    const fields = ({ name, hub, disk, minimum, floor, rate, lacks }: Suited) => ({
+    const fields = ({ name, hub, download, disk, minimum, floor, rate, prompt, promptSeconds, lacks }: Suited) => ({
       name,
       hub,
       fits: !lacks,
+      download_bytes: download,
       disk_bytes: disk,
       minimum_bytes: minimum,
       floor_bytes: floor,
       forecast_tokens_per_second: lacks === "RAM" ? null : rate,
+      forecast_prompt_tokens: prompt.tokens,
+      forecast_prompt_seconds: lacks === "RAM" ? null : promptSeconds,
     });
     out.json({ models: models.map(fields) });
     return;
@@ -74,14 +116,15 @@ export function showSuited(values: CommonValues, out: Output): void {
     `This machine has ${formatBytes(ram.usable)} of RAM, ${threads} cores and ${formatBytes(freeDisk)} of free disk.`,
   );
   out.line(`The list is for a budget of ${formatBytes(budget ?? safeBytes(ram))} and ${machine.threads} threads.\n`);
-  out.table(
-    models.map((model) => [
-      model.name,
-      `${describeSuited(model)}${model.lacks ? `; too little ${model.lacks} here` : ""}`,
-    ]),
+  out.table([
+    ["model", columns(["download", "disk", "RAM", "tok/s", "prompt"])],
+    ...models.map((model): [string, string] => [model.name, describeSuited(model)]),
+  ]);
+  out.line(
+    `\n"tok/s" is decode, and "prompt" the time to prefill ${LONG_PROMPT.toLocaleString("en")} tokens, or the model's whole context.`,
   );
   out.line(
-    `\nSpeeds are rough forecasts, for a ${ROUGH_MACHINE.diskRate / 1e9} GB/s drive. With less RAM than is listed, a model runs more slowly.`,
+    `Both are rough forecasts, for a ${ROUGH_MACHINE.diskRate / 1e9} GB/s drive. With less RAM than is listed, a model runs more slowly.`,
   );
   out.line("waste plan NAME says more of one, and waste pull NAME gets it.");
 }
@@ -89,6 +132,8 @@ export function showSuited(values: CommonValues, out: Output): void {
 export interface PlanVerdict {
   fits: boolean;
   forecast_tokens_per_second: number | null;
+  forecast_prompt_tokens: number;
+  forecast_prompt_seconds: number | null;
   advice: string[];
 }
 
@@ -98,7 +143,7 @@ const formatFlags = ({ experts, trunk }: FormatChoice): string => `--experts ${e
 
 /** Judges whether a model fits. Only a model that is not converted yet has `choices`, and needs free disk. */
 export function verdictOn(
-  model: Pick<ModelOutline, "plan" | "info" | "choices" | "diskBytes">,
+  model: Pick<ModelOutline, "plan" | "info" | "work" | "choices" | "diskBytes">,
   freeDisk: number,
 ): PlanVerdict {
   const { plan, choices, diskBytes } = model;
@@ -126,15 +171,28 @@ export function verdictOn(
     );
   }
   const fits = plan.cache >= 0 && plan.total <= plan.ram.usable && !lacksRam && !lacksDisk;
-  return { fits, forecast_tokens_per_second: plan.cache < 0 ? null : roughDecode(model), advice };
+  return {
+    fits,
+    forecast_tokens_per_second: plan.cache < 0 ? null : roughDecode(model),
+    forecast_prompt_tokens: longPrompt(model).tokens,
+    forecast_prompt_seconds: plan.cache < 0 ? null : roughPrefill(model),
+    advice,
+  };
 }
 
 export function verdictLines(
-  { fits, forecast_tokens_per_second: rate, advice }: PlanVerdict,
+  {
+    fits,
+    forecast_tokens_per_second: rate,
+    forecast_prompt_tokens: tokens,
+    forecast_prompt_seconds: seconds,
+    advice,
+  }: PlanVerdict,
   { cache, minimum, ram }: ModelOutline["plan"],
 ): string {
   const where = cache < 0 && minimum <= ram.usable ? "budget" : "machine";
   const forecast =
     rate === null ? "" : `${fits ? ", at" : "; if it did, it would run at"} about ${speed(rate)} by a rough forecast`;
-  return [`Verdict: it ${fits ? "fits" : "does not fit"} this ${where}${forecast}.`, ...advice].join("\n");
+  const prompt = seconds === null ? "" : ` A ${promptTime(tokens, seconds)}.`;
+  return [`Verdict: it ${fits ? "fits" : "does not fit"} this ${where}${forecast}.${prompt}`, ...advice].join("\n");
 }

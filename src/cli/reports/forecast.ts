@@ -4,14 +4,15 @@ import { threeDigits } from "../../bench/chart.ts";
 import type { Forecast, ModelForecast, Supposed } from "../../bench/forecast.ts";
 import { FORECAST_PROMPT } from "../../bench/samples.ts";
 import { formatBytes, formatDuration } from "../../util/units.ts";
-import { blocksLine, diskJson, diskLine, gigabytes, percent, type Report, row } from "./figures.ts";
+import { blocksLine, diskJson, diskLine, gigabytes, percent, promptTime, type Report, row } from "./figures.ts";
 
 const ASSUMPTIONS = [
   "A few layers of random weights at real dimensions were timed, cached and from disk, and scaled up.",
   "Unless --hit-rate sets it, the hit rate is that of a real Kimi-Linear routing trace with the same share cached.",
   "Drafts cost nothing to make, and share experts as neighbouring tokens do in each model's real routing trace.",
   "Scaling is from single tasks that were timed here and replayed. It leaves out the limit of memory.",
-  `The prefill is of ${FORECAST_PROMPT} tokens. The context is short, and nothing else is using the machine.`,
+  `The prefill rate is for ${FORECAST_PROMPT} tokens, and decode for a short context. Nothing else is using the machine.`,
+  "A long prompt does each kind of multiply-add at the rate that was timed here. K3's attention goes at Kimi-Linear's.",
 ];
 
 const twoDigits = (value: number): number => Number(value.toPrecision(2));
@@ -39,7 +40,7 @@ function forecastLines(model: ModelForecast, { freeBytes, replayedCores, suppose
     row(name, `needs ${room}`),
     row("  decode", `about ${twoDigits(decode)} tok/s, so 500 tokens take ${formatDuration(500 / decode)}`),
     row("  drafts", blocksLine(model.blocks)),
-    row("  prefill", `about ${twoDigits(prefill)} tok/s`),
+    row("  prefill", `about ${twoDigits(prefill)} tok/s, and a ${promptTime(model.promptTokens, model.promptSeconds)}`),
     row("  with", `a budget of ${formatBytes(plan.budget)} and ${percent(model.hitRate)} of experts cached`),
     ...(plan.streaming.bytes > 0
       ? [row("", `and ${formatBytes(plan.streaming.bytes)} of the trunk read for every token, as it does not fit`)]
@@ -88,6 +89,8 @@ export function forecastReport(forecast: Forecast): Report {
         model: model.name,
         tok_per_s: model.fits ? model.decode : null,
         prefill_tok_per_s: model.fits ? model.prefill : null,
+        prompt_tokens: model.promptTokens,
+        prompt_seconds: model.fits ? model.promptSeconds : null,
         hit_rate: model.hitRate,
         compute_seconds_per_token: model.computeSeconds,
         disk_seconds_per_token: model.diskSeconds,

@@ -1,6 +1,6 @@
 // A memory plan, drawn or as JSON.
 
-import { ROUGH_MACHINE, roughDecode } from "../../bench/forecast.ts";
+import { ROUGH_MACHINE, roughDecode, roughPrefill } from "../../bench/rough.ts";
 import type { FormatChoice, MemoryPlan, ModelOutline } from "../../index.ts";
 import { budgetError, streamingCost } from "../../plan/memory-plan.ts";
 import { formatBytes } from "../../util/units.ts";
@@ -8,6 +8,7 @@ import type { CommonValues } from "../flags.ts";
 import type { Output } from "../output.ts";
 import { bar } from "../progress.ts";
 import { thisMachine, verdictLines, verdictOn } from "./choosing.ts";
+import { roughDuration } from "./figures.ts";
 
 function fields(plan: MemoryPlan): Record<string, number> {
   return {
@@ -63,6 +64,7 @@ const choiceFields = (choice: FormatChoice): Record<string, unknown> => ({
   floor_bytes: choice.plan.floor,
   recommended_bytes: choice.plan.recommended,
   forecast_tokens_per_second: speedOf(choice),
+  forecast_prompt_seconds: choice.plan.cache < 0 ? null : roughPrefill(choice),
 });
 
 function choiceTable(choices: FormatChoice[]): string {
@@ -70,21 +72,29 @@ function choiceTable(choices: FormatChoice[]): string {
     `--experts ${choice.experts} --trunk ${choice.trunk}${choice.isDefault ? " (default)" : ""}`,
     ...[choice.diskBytes, choice.plan.floor, choice.plan.recommended].map(formatBytes),
     speedOf(choice)?.toLocaleString("en", { maximumSignificantDigits: 2 }) ?? "no room",
+    choice.plan.cache < 0 ? "" : roughDuration(roughPrefill(choice)),
   ]);
-  const lines = [["formats", "disk", "RAM floor", "recommended", "tok/s"], ...rows].map(
-    ([name, ...cells]) => name.padEnd(35) + cells.map((cell, i) => cell.padStart([12, 12, 13, 9][i])).join(""),
+  const lines = [["formats", "disk", "RAM floor", "recommended", "tok/s", "prompt"], ...rows].map(([name, ...cells]) =>
+    (name.padEnd(35) + cells.map((cell, i) => cell.padStart([12, 12, 13, 9, 8][i])).join("")).trimEnd(),
   );
   const machine = `this budget, ${choices[0].plan.threads} threads and a ${ROUGH_MACHINE.diskRate / 1e9} GB/s drive`;
-  return `\n${lines.join("\n")}\n\nSpeeds are rough forecasts for ${machine}; waste bench measures.\n--experts source is lossless.`;
+  return `\n${lines.join("\n")}\n\nSpeeds are rough forecasts for ${machine}; waste bench measures.\n"prompt" is the time to prefill a long prompt, as in the verdict. --experts source is lossless.`;
 }
 
 export function showPlan(
-  { plan, info, diskBytes, choices }: Pick<ModelOutline, "plan" | "info" | "choices"> & { diskBytes?: number },
+  { plan, info, work, diskBytes, downloadBytes, choices }: Omit<ModelOutline, "diskBytes"> & { diskBytes?: number },
   values: CommonValues,
   out: Output,
 ): void {
-  const verdict = verdictOn({ plan, info, choices, diskBytes: diskBytes ?? 0 }, thisMachine().freeDisk);
-  if (values.json) out.json({ ...fields(plan), disk_bytes: diskBytes, formats: choices?.map(choiceFields), verdict });
+  const verdict = verdictOn({ plan, info, work, choices, diskBytes: diskBytes ?? 0 }, thisMachine().freeDisk);
+  if (values.json)
+    out.json({
+      ...fields(plan),
+      disk_bytes: diskBytes,
+      download_bytes: downloadBytes,
+      formats: choices?.map(choiceFields),
+      verdict,
+    });
   else {
     const lines = [
       `${info.arch}: ${info.quantization}`,
@@ -101,6 +111,7 @@ export function showPlan(
       line("recommended", plan.recommended),
       line("cache floor", plan.workingSet, "one token's experts"),
       ...(diskBytes ? [line("disk", diskBytes)] : []),
+      ...(downloadBytes ? [line("download", downloadBytes, "an estimate; only the container is stored")] : []),
     ];
     out.line(lines.join("\n"));
     if (plan.cache >= 0 && plan.streaming.layers.length > 0) out.line(`\nWith a budget ${streamingCost(plan, info)}.`);

@@ -55,6 +55,7 @@ const COMMON_KERNELS = [
   "encode_rvq",
   "noise",
   "scan",
+  "peak_multiply_adds",
 ] as const;
 
 const SIMD_KERNELS = [

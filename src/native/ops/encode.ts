@@ -1,4 +1,4 @@
-// Conversions between floats and the stored formats, seeded noise, and the memory probe.
+// Conversions between floats and the stored formats, seeded noise, and the probes of memory and arithmetic.
 
 import { MIB, roundUp } from "../../util/units.ts";
 import type { Compute } from "../compute.ts";
@@ -105,4 +105,10 @@ export function scan(cpu: Compute, block: Block, streams: number, ahead: number)
     .int(streams)
     .int(ahead);
   cpu.run("scan", Math.floor(block.length / MIB));
+}
+
+/** Each task does `count` multiply-adds in registers: in f32 if `floats`, and otherwise in the tier's fastest way. */
+export function peakMultiplyAdds(cpu: Compute, tasks: number, count: number, floats: boolean): void {
+  cpu.args.at().int(count).int(Number(floats));
+  cpu.run("peak_multiply_adds", tasks);
 }

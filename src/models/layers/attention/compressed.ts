@@ -43,6 +43,7 @@ export function compressedAttention(b: Builder, c: CompressedConfig): Sublayer {
   const sinks = declareSinks(b, heads);
   const shape: AttentionShape = { heads, keyDim: dim, valueOffset: 0, valueDim: dim, scale: dim ** -0.5, sinks };
   const mix = slidingWindow(b, c.window, 1, dim, shape);
+  if (pooled) b.attends(shape, { every: pooled.every, maxKeys: c.indexer?.maxKeys });
   const layout = rope.trailing(dim, true);
   const scratch = b.scratch({ low: queryRank, q: heads * dim, k: dim, o: heads * dim, narrow });
 
@@ -59,7 +60,7 @@ export function compressedAttention(b: Builder, c: CompressedConfig): Sublayer {
     rope.apply(backend, q, spans, layout);
     rope.apply(backend, k, spans, layout);
     pooled?.append(backend, x, spans);
-    const chosen = c.indexer?.(backend, x, low, spans, crossLayerBuffer);
+    const chosen = c.indexer?.select(backend, x, low, spans, crossLayerBuffer);
     mix(backend, o, { q, k, distant: pooled && { ...pooled, chosen } }, spans);
     // The values were rotated by their positions, so rotating the result back leaves only their distance from the query.
     rope.apply(backend, o, spans, layout, -1);

@@ -16,6 +16,8 @@ export type DeltaRule = (
 
 export function deltaRule(b: Builder, p: KdaParameters): DeltaRule {
   const slot = b.state(kdaStateFloats(p));
+  // Each value of the state is read for the key, updated, and read for the query.
+  b.declared.recurrenceCost += 3 * p.heads * p.dim * p.valueDim;
   const keep = replayable(b, slot, kdaWidths(p), (backend, state, x) =>
     backend.deltaAttention(x, p, state, 0, x.q.rows),
   );

@@ -34,6 +34,7 @@ export const declareSinks = (b: Builder, heads: number): Matrix =>
 
 function fullAttention(b: Builder, heads: number, entry: number, shape: AttentionShape): Window {
   const slot = b.cache({ heads, entry, every: 1 });
+  b.attends(shape);
   return (backend, out, { q, k, v }, spans) => {
     for (const { state, row, tokens, position } of spans) {
       backend.appendToCache(state.caches[slot], position, k.view(row, tokens), v?.view(row, tokens));

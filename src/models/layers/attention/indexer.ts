@@ -12,14 +12,14 @@ import { layerNorm } from "../norm.ts";
 import { type KeyCache, pooledCache } from "./pooling.ts";
 import type { Rope } from "./rope.ts";
 
-/** Gives each position's list of keys, from the layer's input and its low-rank query. */
-export type Indexer = (
-  backend: Backend,
-  x: Tensor,
-  low: Tensor,
-  spans: readonly Span[],
-  crossLayerBuffer: Tensor,
-) => Tensor;
+export interface Indexer {
+  /** The entries that a full list names, apart from the few positions that are in no key yet. */
+  maxKeys: number;
+  /** Gives each position's list of keys, from the layer's input and its low-rank query. */
+  select(backend: Backend, x: Tensor, low: Tensor, spans: readonly Span[], crossLayerBuffer: Tensor): Tensor;
+}
+
+const maxKeysOf = ({ keep, every, listsPositions }: TopK): number => (listsPositions ? keep * every : keep);
 
 export const indexerKeys = (heads: number, topk: number) => ({
   index_n_heads: count(MAX_INDEX_HEADS).default(heads),
@@ -45,7 +45,9 @@ export function indexer(b: Builder, c: IndexerConfig, keys: KeyCache): Indexer {
   };
   b.sensitive(2, w.q);
   const scratch = b.scratch({ q: c.heads * c.dim, weights: c.heads });
-  return (backend, x, low, spans, crossLayerBuffer) => {
+  // Until there are more keys than it keeps, it scores none.
+  b.attends({ heads: c.heads, keyDim: c.dim, valueDim: 0 }, { every: c.topK.every, minKeys: c.topK.keep + 1 });
+  const select: Indexer["select"] = (backend, x, low, spans, crossLayerBuffer) => {
     const { q, weights } = scratch(x.rows);
     const chosen = c.listsIn(crossLayerBuffer);
     keys.append(backend, x, spans);
@@ -58,6 +60,7 @@ export function indexer(b: Builder, c: IndexerConfig, keys: KeyCache): Indexer {
     }
     return chosen;
   };
+  return { maxKeys: maxKeysOf(c.topK), select };
 }
 
 function keyProjection(b: Builder, { hidden, dim }: IndexerConfig): Projection {
@@ -144,7 +147,8 @@ export function sharedIndexers(
       : Math.max(layer - c.index_skip_topk_offset + 1, 0) % Math.max(c.index_topk_freq, 1) === 0;
     hasLists ||= isFull;
     refuse(b.source, { "a shared indexer before the first full one": !hasLists });
-    if (!isFull) return (_backend, _x, _low, _spans, crossLayerBuffer) => listsIn(crossLayerBuffer);
+    if (!isFull)
+      return { maxKeys: maxKeysOf(own.topK), select: (_backend, _x, _low, _spans, buffer) => listsIn(buffer) };
     return indexer(b.scope("indexer"), config, own.keys(b.scope("indexer"), config));
   };
 }

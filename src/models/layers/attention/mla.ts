@@ -50,6 +50,7 @@ export function mla(
   const scale = (rotation?.rope.scoreFactor ?? 1) / Math.sqrt(nopeDim + ropeDim);
   const shape: AttentionShape = { heads, keyDim: entry, valueOffset: 0, valueDim: rank, scale };
   const slot = b.cache({ heads: 1, entry, every: 1 });
+  b.attends(shape, { maxKeys: indexer?.maxKeys });
   const scratch = b.scratch({
     low: queryRank ?? 0,
     q: queries,
@@ -74,7 +75,7 @@ export function mla(
       rope.apply(backend, added, spans, rope.trailing(entry, isInterleaved));
       rope.apply(backend, q, spans, rope.trailing(nopeDim + ropeDim, isInterleaved));
     }
-    const chosen = indexer?.(backend, x, low, spans, crossLayerBuffer);
+    const chosen = indexer?.select(backend, x, low, spans, crossLayerBuffer);
     backend.absorbQueries(absorbed, q, w.kv, heads, nopeDim);
     for (const { state, row, tokens, position } of spans) {
       backend.appendToCache(state.caches[slot], position, added.view(row, tokens));

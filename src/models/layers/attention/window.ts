@@ -25,6 +25,7 @@ export type Window = (backend: Backend, out: Tensor, inputs: WindowInputs, spans
 /** A query sees its own position and the `window - 1` before it. */
 export function slidingWindow(b: Builder, window: number, heads: number, entry: number, shape: AttentionShape): Window {
   const slot = b.state(heads * (window + AT_ONCE) * entry);
+  b.attends(shape, { maxKeys: window });
   return (backend, out, { q, k, v, distant }, spans) => {
     for (const { state, row, tokens, position } of stretches(backend, spans, slot, AT_ONCE)) {
       const ring = { ...cacheOver(state.recurrent[slot].reshape(entry), heads), isRing: true };

@@ -18,6 +18,7 @@
 #include "products/words.c"
 #include "products/matvec_q4.c"
 #include "products/matvec_q8.c"
+#include "products/split_head.c"
 #include "products/matvec_mxfp4.c"
 #include "products/rvq_tables.c"
 #include "products/paired_tables.c"

@@ -25,21 +25,25 @@ INLINE void to_bytes(vi *out, const vf *columns, int count, int zero) {
 #define GROUP_VECTORS (GROUP / VBYTES) // of activation bytes
 #define PACKED_GROUP (GROUP_VECTORS + 2)
 
+INLINE void pack_q4_group(vi *out, const f32 *x) {
+  vf columns[GROUP / LANES];
+  for (int i = 0; i < GROUP / LANES; i += 8) runs_to_lanes(columns + i, x + i * LANES, 8);
+  to_bytes(out, columns, GROUP / LANES, 8);
+}
+
 KERNEL(pack_q4, ProductArgs) {
   Share s = tokens_of(a, task);
   for (i64 t = s.from; t < s.to; t++) {
     vi *out = (vi *)(s.p->packed + t * s.p->packed_stride);
     for (i64 from = 0; from < s.p->w.cols; from += GROUP, out += PACKED_GROUP) {
       f32 padded[GROUP];
-      vf columns[GROUP / LANES];
       const f32 *x = input_row(s.p, t) + from;
       i64 count = s.p->w.cols - from;
       if (count < GROUP) {
         for (int i = 0; i < GROUP; i += LANES) vf_store(padded + i, vf_load_n(x + i, count - i));
         x = padded;
       }
-      for (int i = 0; i < GROUP / LANES; i += 8) runs_to_lanes(columns + i, x + i * LANES, 8);
-      to_bytes(out, columns, GROUP / LANES, 8);
+      pack_q4_group(out, x);
     }
   }
 }

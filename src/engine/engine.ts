@@ -129,7 +129,7 @@ export class Engine {
     [this.decoder, this.sideDecoder] = Decoder.pair(
       cpu,
       network,
-      { cache, enter: weights.enter, embed },
+      { cache, enter: weights.enter, embed, splitHead: weights.splitHead },
       this.arena,
       sizes,
     );

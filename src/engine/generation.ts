@@ -59,6 +59,13 @@ export interface GeneratedToken {
 /** After a `pause`, the loop goes on only when it is called again. It asks the draft model for `draftTokens` tokens. */
 export type ReplyEvent = { token: GeneratedToken } | { pause: { draftTokens: number } };
 
+/** A screen reads half of the head, so it loses time if the full product has to follow it this often. */
+const MAX_UNDECIDED_SHARE = 0.4;
+/** How far one screened token moves the estimate of that share. */
+const UNDECIDED_LEARNING_RATE = 0.1;
+/** Each token that was not screened multiplies the estimate by this, so that screening is tried again. */
+const UNDECIDED_DECAY = 0.99;
+
 export class Generation {
   /** The prompt, and the reply so far. */
   private readonly tokens: number[];
@@ -67,6 +74,8 @@ export class Generation {
   private readonly drafter: Drafter | undefined;
   /** The length of the reply so far. */
   private count = 0;
+  /** The share of recent screened tokens that needed the full product after all. */
+  private undecidedShare = 0;
 
   /** `prompt` is the request that prefilled the sequence. */
   constructor(
@@ -135,8 +144,9 @@ export class Generation {
     if (this.acceptDrafts()) return onComputed();
     const { sequence, images } = this.prompt;
     const draft = this.drafter?.draft.bind(this.drafter);
+    const mayScreen = this.settings.sampling.logprobs === undefined && this.undecidedShare < MAX_UNDECIDED_SHARE;
     return this.parts.runner.compute(
-      { sequence, target: this.tokens, images, continues: true, draft },
+      { sequence, target: this.tokens, images, continues: true, mayScreen, draft },
       { signal },
       onComputed,
     );
@@ -146,8 +156,12 @@ export class Generation {
   private sample(allowed?: Uint32Array, preferred?: Uint32Array): Pick<GeneratedToken, "id" | "logprobs"> {
     const { sampler } = this.parts;
     const { sampling } = this.settings;
-    const { logits } = this.prompt.sequence.state as State;
-    const id = sampler.sample(logits, sampling, this.random, this.history, allowed, preferred);
+    const state = this.prompt.sequence.state as State;
+    if (sampling.logprobs !== undefined) state.refiner?.all();
+    const { logits, refiner } = state;
+    const id = sampler.sample(logits, sampling, this.random, this.history, allowed, preferred, refiner);
+    if (refiner) this.undecidedShare += UNDECIDED_LEARNING_RATE * (Number(!state.refiner) - this.undecidedShare);
+    else this.undecidedShare *= UNDECIDED_DECAY;
     return {
       id,
       logprobs: sampling.logprobs === undefined ? undefined : sampler.logprobs(logits, id, sampling.logprobs),

@@ -12,7 +12,7 @@ import type { State } from "./state/state.ts";
 import type { Tracer } from "./tracer.ts";
 
 /** The part of a request that goes into one pass. It outlives a cancelled request, so that a later one can finish the pass. */
-export interface BatchEntry extends Pick<Request, "sequence" | "listener"> {
+export interface BatchEntry extends Pick<Request, "sequence" | "listener" | "mayScreen"> {
   tokens: number[];
   /** The checkpoint positions that lie strictly inside `tokens`, where the pass itself has to take the snapshot. */
   checkpoints: number[];
@@ -71,7 +71,7 @@ export class Pass {
 
   private add(entry: BatchEntry): void {
     const { snapshots } = this.parts;
-    const { sequence, tokens, checkpoints, listener, drafts = [] } = entry;
+    const { sequence, tokens, checkpoints, listener, mayScreen, drafts = [] } = entry;
     sequence.commitDrafts();
     const state = sequence.state as State;
     const position = sequence.tokens.length;
@@ -85,12 +85,13 @@ export class Pass {
     const end = position + tokens.length;
     const block = drafts.length > 0 ? new DraftBlock(this.parts, state, end, drafts) : undefined;
     state.drafted = block;
-    const onLogits: Segment["onLogits"] = (at, logits) => {
+    const onLogits: Segment["onLogits"] = (at, logits, screened) => {
       listener?.(at, logits);
-      if (at >= end - 1) (block && at >= end ? block.logits.row(at - end) : state.logits.row(0)).set(logits);
+      if (at === end - 1) state.setLogits(logits, screened);
+      else if (at >= end) block?.setLogits(at - end, logits, screened);
     };
     const outputs = listener ? tokens.length : 1 + drafts.length;
-    const segment = { state, position, tokens: block ? tokens.concat(drafts) : tokens, outputs, onLogits };
+    const segment = { state, position, tokens: block ? tokens.concat(drafts) : tokens, outputs, mayScreen, onLogits };
     this.entries.set(sequence, { ...entry, segment, captures, block });
   }
 

@@ -21,6 +21,8 @@ export interface Request {
   listener?: LogitsListener;
   /** Set for a decode step: `target` extends the sequence's previous target, so no prefix needs to be compared. */
   continues?: boolean;
+  /** The logits are only for the sampler, so the pass may leave upper bounds. */
+  mayScreen?: boolean;
   /** Proposes up to `most` draft tokens to follow `target`. */
   draft?(most: number): number[];
   /** Set by the scheduler when it admits the request: the length of the prefix that did not have to be computed. */

@@ -269,7 +269,7 @@ export class Scheduler {
 
   /** The next chunk of a request, of at most `rows` tokens. Undefined if the request has to wait, or has ended. */
   private entryFor(request: Request, ahead: Request[], rows: number, mayPreempt: boolean): BatchEntry | undefined {
-    const { sequence, target, listener } = request;
+    const { sequence, target, listener, mayScreen } = request;
     try {
       // A request that took over an unfinished pass has only the KV cache that was reserved for that pass.
       const hasMemory = isAdmitted(request) && target.length <= (sequence.state?.positions ?? 0);
@@ -285,7 +285,7 @@ export class Scheduler {
     }
     const tokens = target.slice(from, from + rows);
     const checkpoints = this.checkpointsOf(request).filter((length) => length > from && length < from + tokens.length);
-    return { sequence, tokens, listener, checkpoints };
+    return { sequence, tokens, listener, mayScreen, checkpoints };
   }
 
   /**

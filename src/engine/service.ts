@@ -79,7 +79,11 @@ export class Service {
       // A caller that decodes by itself, a token at a time, should not pay for a snapshot of each.
       const isStep = prompt.target.length === sequence.tokens.length + 1 && prompt.cacheBreakpoints.length === 0;
       const request = { ...prompt, sequence, cacheBreakpoints: isStep ? undefined : prompt.cacheBreakpoints };
-      return this.runner.compute(request, call, () => (sequence.state as State).logits.row(0).slice());
+      return this.runner.compute(request, call, () => {
+        const { logits, refiner } = sequence.state as State;
+        refiner?.all();
+        return logits.row(0).slice();
+      });
     });
   }
 

@@ -1,10 +1,12 @@
 // Picks the next token: bias and penalties, temperature, then top-k, top-p and min-p. Ties go to the lower id.
+// From upper bounds on the logits it picks the same token, and asks for the few logits that could change it.
 
 import type { Compute } from "../native/compute.ts";
 import { Arena } from "../native/memory.ts";
 import { exponentiate, largest } from "../native/ops/rowwise.ts";
 import { Tensor } from "../native/tensor.ts";
 import type { Random } from "../util/random.ts";
+import { GumbelNoise } from "./gumbel.ts";
 import type { Sampling } from "./options.ts";
 
 export interface Logprobs {
@@ -52,7 +54,36 @@ const UNPREFERRED_PENALTY = 12;
 
 const hasToken = (mask: Uint32Array, id: number): boolean => ((mask[id >>> 5] >>> (id & 31)) & 1) === 1;
 
+function totalOf(weights: Float32Array): number {
+  let total = 0;
+  for (let id = 0; id < weights.length; id++) total += weights[id];
+  return total;
+}
+
+const isTruncated = ({ temperature, topK, topP, minP }: Sampling): boolean =>
+  temperature > 0 && (topK > 0 || topP < 1 || minP > 0);
+
+const NO_NOISE = new GumbelNoise(0, 0);
+
+/** Replaces upper bounds on logits with the logits themselves. */
+export interface Refiner {
+  some(ids: readonly number[]): void;
+  all(): void;
+}
+
+/** Beyond this share of the vocabulary, scattered rows of the head cost about as much as all of it. */
+const MAX_REFINED_SHARE = 1 / 8;
+
+/** All that turns logits into the values that are sampled from. */
+interface Adjustments {
+  sampling: Sampling;
+  history: TokenHistory;
+  allowed: Uint32Array | undefined;
+  preferred: Uint32Array | undefined;
+}
+
 export class Sampler {
+  private readonly adjusted: Tensor;
   private readonly tensor: Tensor;
   private readonly weights: Float32Array;
   private readonly bits: Int32Array;
@@ -63,14 +94,16 @@ export class Sampler {
     private readonly cpu: Compute,
     vocab: number,
   ) {
-    const block = new Arena(4 * vocab).allocate(4 * vocab);
+    const arena = new Arena(8 * vocab + 64);
+    const block = arena.allocate(4 * vocab);
+    this.adjusted = Tensor.allocate(arena, 1, vocab);
     this.tensor = Tensor.over(block, 1, vocab);
     this.weights = block.floats();
     this.bits = block.ints();
     this.border = new Int32Array(vocab);
   }
 
-  /** `logits` is one row of finite values. */
+  /** `raw` is one row of finite logits. With a `refiner` they are upper bounds, and the token is the same. */
   sample(
     raw: Tensor,
     sampling: Sampling,
@@ -78,69 +111,100 @@ export class Sampler {
     history: TokenHistory,
     allowed?: Uint32Array,
     preferred?: Uint32Array,
+    refiner?: Refiner,
   ): number {
-    const { temperature, topK, topP, minP } = sampling;
-    const logits = this.adjust(raw, sampling, history, allowed, preferred);
-    const top = largest(this.cpu, logits);
-    const best = logits.row(0).indexOf(top);
-    if (temperature === 0) return best;
-
-    const { weights } = this;
-    exponentiate(this.cpu, this.tensor, logits, top, temperature);
-    if (topK > 0 && topK < logits.cols) this.keepBest(topK, false);
-    if (topP < 1) this.keepBest(topP * this.total(), true);
-    for (let id = 0; minP > 0 && id < weights.length; id++) if (weights[id] < minP) weights[id] = 0;
-    let left = random.next() * this.total();
-    for (let id = 0; id < weights.length; id++) {
-      left -= weights[id];
-      if (left < 0) return id;
-    }
-    return best;
+    const adjustments = { sampling, history, allowed, preferred };
+    const noise = new GumbelNoise(sampling.temperature, sampling.temperature > 0 ? random.next() : 0);
+    const decided = refiner && this.sampleFromBounds(raw, adjustments, noise, refiner);
+    if (decided !== undefined) return decided;
+    refiner?.all();
+    const logits = this.adjust(raw, adjustments);
+    const weights = isTruncated(sampling) ? this.truncate(logits, sampling) : undefined;
+    return noise.winner(logits.row(0), this.argmax(logits), weights);
   }
 
   logprobs(logits: Tensor, token: number, count: number): Logprobs {
     const [row, top] = [logits.row(0), largest(this.cpu, logits)];
     exponentiate(this.cpu, this.tensor, logits, top, 1);
-    const offset = top + Math.log(this.total());
+    const offset = top + Math.log(totalOf(this.weights));
     return { logprob: row[token] - offset, top: bestOf(row, count).map((id) => ({ id, logprob: row[id] - offset })) };
   }
 
-  /** The session's own logits stay as they are, since a snapshot may hold them. */
-  private adjust(
-    logits: Tensor,
-    sampling: Sampling,
-    { seen, counts }: TokenHistory,
-    allowed: Uint32Array | undefined,
-    preferred: Uint32Array | undefined,
-  ): Tensor {
+  /**
+   * Finds the winner among all tokens, and then shows that truncation keeps it. Undefined if it cannot show that, or if
+   * too many tokens are in doubt. Adjustments keep the order of two values, so an adjusted bound is still a bound.
+   */
+  private sampleFromBounds(
+    raw: Tensor,
+    adjustments: Adjustments,
+    noise: GumbelNoise,
+    refiner: Refiner,
+  ): number | undefined {
+    const bounds = this.adjust(raw, adjustments);
+    const values = bounds.row(0);
+    const refine = (ids: number[]): boolean => {
+      if (ids.length > MAX_REFINED_SHARE * values.length) return false;
+      refiner.some(ids);
+      this.adjust(raw, adjustments, ids);
+      return true;
+    };
+    const leader = noise.winner(values, this.argmax(bounds));
+    if (!refine([leader])) return undefined;
+    const rivals = noise.reaching(values, noise.score(values, leader));
+    if (!refine(rivals)) return undefined;
+    const winner = rivals.reduce((best, id) => (noise.score(values, id) > noise.score(values, best) ? id : best));
+    if (!isTruncated(adjustments.sampling)) return winner;
+
+    // Leaving out tokens that are worse than the winner moves neither top-k nor min-p, and only tightens top-p.
+    const better = NO_NOISE.reaching(values, values[winner]);
+    if (!refine(better)) return undefined;
+    for (const [index, id] of better.entries()) this.weights[index] = values[id];
+    const weights = this.truncate(this.tensor.columns(0, better.length), adjustments.sampling);
+    return weights[better.indexOf(winner)] === 0 ? undefined : winner;
+  }
+
+  private argmax(logits: Tensor): number {
+    return logits.row(0).indexOf(largest(this.cpu, logits));
+  }
+
+  /** Computes the weights, and zeroes those that top-k, top-p and min-p drop. */
+  private truncate(logits: Tensor, { temperature, topK, topP, minP }: Sampling): Float32Array {
+    const tensor = this.tensor.columns(0, logits.cols);
+    exponentiate(this.cpu, tensor, logits, largest(this.cpu, logits), temperature);
+    const weights = tensor.row(0);
+    if (topK > 0 && topK < weights.length) this.keepBest(weights, topK, false);
+    if (topP < 1) this.keepBest(weights, topP * totalOf(weights), true);
+    for (let id = 0; minP > 0 && id < weights.length; id++) if (weights[id] < minP) weights[id] = 0;
+    return weights;
+  }
+
+  /** The session's own logits stay as they are, since a snapshot may hold them. With `ids`, only those are updated. */
+  private adjust(logits: Tensor, { sampling, history, allowed, preferred }: Adjustments, ids?: number[]): Tensor {
     const { biases, repetitionPenalty: repetition, presencePenalty: presence, frequencyPenalty: frequency } = sampling;
     if (!allowed && biases.length === 0 && repetition === 1 && presence === 0 && frequency === 0) return logits;
-    const values = this.weights;
-    values.set(logits.row(0));
-    for (const id of repetition === 1 ? [] : seen)
-      if (id >= 0) values[id] *= values[id] > 0 ? 1 / repetition : repetition;
-    for (const [id, count] of counts) values[id] -= presence + frequency * count;
-    for (const [id, bias] of biases) values[id] += bias;
-    for (let id = 0; allowed && id < values.length; id++) {
+    const [values, raw] = [this.adjusted.row(0), logits.row(0)];
+    const only = ids && new Set(ids);
+    const isUpdated = (id: number): boolean => only?.has(id) ?? id >= 0;
+    if (ids) for (const id of ids) values[id] = raw[id];
+    else values.set(raw);
+    for (const id of repetition === 1 ? [] : history.seen)
+      if (isUpdated(id)) values[id] *= values[id] > 0 ? 1 / repetition : repetition;
+    for (const [id, count] of history.counts) if (isUpdated(id)) values[id] -= presence + frequency * count;
+    for (const [id, bias] of biases) if (isUpdated(id)) values[id] += bias;
+    for (let i = 0, count = (ids ?? values).length; allowed && i < count; i++) {
+      const id = ids ? ids[i] : i;
       if (!hasToken(allowed, id)) values[id] = RULED_OUT;
       else if (preferred && !hasToken(preferred, id)) values[id] -= UNPREFERRED_PENALTY;
     }
-    return this.tensor;
-  }
-
-  private total(): number {
-    const { weights } = this;
-    let total = 0;
-    for (let id = 0; id < weights.length; id++) total += weights[id];
-    return total;
+    return this.adjusted;
   }
 
   /**
    * Zeroes all but the best tokens: as many as it takes for their count, or their weight, to reach `goal`.
    * A histogram finds the bin in which that happens, so only that bin is sorted.
    */
-  private keepBest(goal: number, byWeight: boolean): void {
-    const { weights, bits, bins, border } = this;
+  private keepBest(weights: Float32Array, goal: number, byWeight: boolean): void {
+    const { bits, bins, border } = this;
     bins.fill(0);
     for (let id = 0; id < weights.length; id++) bins[bits[id] >> BIN_SHIFT] += byWeight ? weights[id] : 1;
     let bin = BINS - 1;

@@ -2,14 +2,15 @@
 // them. The pass has left the recurrent state before them, so taking the rest back costs nothing.
 
 import type { ExpertCache } from "../../experts/cache.ts";
+import type { Screened } from "../../models/forward/decoder.ts";
 import type { Drafted, Network } from "../../models/network.ts";
 import type { Compute } from "../../native/compute.ts";
 import { largest } from "../../native/ops/rowwise.ts";
 import type { Tensor } from "../../native/tensor.ts";
 import type { State } from "../state/state.ts";
 
-export const blockBytes = ({ replayWidth, vocab }: Network, drafts: number): number =>
-  4 * drafts * (replayWidth + vocab);
+export const blockBytes = ({ replayWidth, vocab, hidden }: Network, drafts: number): number =>
+  4 * drafts * (replayWidth + vocab + hidden);
 
 export interface BlockParts {
   cpu: Compute;
@@ -19,9 +20,11 @@ export interface BlockParts {
 
 export class DraftBlock implements Drafted {
   readonly inputs: Tensor;
-  /** After each draft. */
-  readonly logits: Tensor;
   readonly routes: Int32Array[] = [];
+  /** After each draft. */
+  private readonly logits: Tensor;
+  private readonly headInputs: Tensor;
+  private readonly screened: (Screened | undefined)[] = [];
   private accepted = 0;
 
   constructor(
@@ -30,10 +33,18 @@ export class DraftBlock implements Drafted {
     readonly position: number,
     readonly tokens: readonly number[],
   ) {
-    const { replayWidth, vocab } = parts.network;
-    const memory = state.draftMemory(tokens.length, replayWidth + vocab);
+    const { replayWidth, vocab, hidden } = parts.network;
+    const memory = state.draftMemory(tokens.length, replayWidth + vocab + hidden);
     this.inputs = memory.columns(0, replayWidth);
     this.logits = memory.columns(replayWidth, vocab);
+    this.headInputs = memory.columns(replayWidth + vocab, hidden);
+  }
+
+  setLogits(draft: number, logits: Float32Array, screened: Screened | undefined): void {
+    const input = this.headInputs.row(draft);
+    this.logits.row(draft).set(logits);
+    if (screened) input.set(screened.input);
+    this.screened[draft] = screened && { ...screened, input };
   }
 
   /** If `token` is the next draft, gives the state its logits. Logits that are not finite are left for a pass to report. */
@@ -41,7 +52,7 @@ export class DraftBlock implements Drafted {
     if (token !== this.tokens[this.accepted]) return false;
     const logits = this.logits.view(this.accepted, 1);
     if (Number.isNaN(largest(this.parts.cpu, logits))) return false;
-    this.state.logits.row(0).set(logits.row(0));
+    this.state.setLogits(logits.row(0), this.screened[this.accepted]);
     this.accepted++;
     return true;
   }

@@ -128,6 +128,7 @@ export class Sequence {
     if (!snapshots.isOn || !this.state || this.tokens.length === this.savedLength) return undefined;
     if (this.state.overflowError) return undefined;
     this.commitDrafts();
+    this.state.refiner?.all();
     const keys = snapshots.keysOf(this.tokens, this.scope.cacheSalt);
     const key = keys.snapshot(this.tokens.length, this.hasLogits);
     snapshots.save(keys, key, this.state, this.breakpoints);
@@ -175,6 +176,7 @@ export class Sequence {
 
   private become(tokens: number[], hasLogits: boolean): void {
     this.block = undefined;
+    if (this.state) this.state.refiner = undefined;
     this.tokens = tokens;
     this.hasLogits = hasLogits;
     this.savedLength = tokens.length;

@@ -31,6 +31,7 @@ export async function writeState(
   { tokens, hasLogits, state }: { tokens: number[]; hasLogits: boolean; state?: State },
   writer: Writer,
 ): Promise<void> {
+  state?.refiner?.all();
   const flags = (hasLogits ? HAS_LOGITS : 0) | (state?.plan.exact === false ? HAS_F16_KV_CACHE : 0);
   const head = [Float64Array.of(tokens.length, flags), Float64Array.from(tokens)].map(bytesOf);
   const pieces = [...head, ...(state && tokens.length > 0 ? memoryOf(state, tokens.length) : [])];

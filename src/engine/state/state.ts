@@ -1,10 +1,12 @@
 // The memory of one sequence: its recurrent state, its KV cache, which grows with it, and its last logits.
 
+import type { Screened } from "../../models/forward/decoder.ts";
 import type { Network, SequenceState } from "../../models/network.ts";
 import { Arena, type Block, MAX_BLOCK } from "../../native/memory.ts";
 import { type AttentionCache, cacheValueBytes } from "../../native/ops/attention.ts";
 import { Tensor } from "../../native/tensor.ts";
 import { type MemoryPlan, stateBytes } from "../../plan/memory-plan.ts";
+import type { Refiner } from "../../sampling/sampler.ts";
 import { WasteError } from "../../util/errors.ts";
 import { range, roundUp } from "../../util/units.ts";
 import { F16Piece } from "./pieces.ts";
@@ -22,10 +24,13 @@ export class State implements SequenceState {
   readonly caches: AttentionCache[] = [];
   readonly logits: Tensor;
   readonly logitBytes: Uint8Array;
+  /** Set while the logits are only upper bounds. Anything but the sampler calls its `all` before it reads them. */
+  refiner: Refiner | undefined;
   readonly recurrentBytes: Uint8Array[];
   checkpoints: readonly number[] = [];
   onCheckpoint: SequenceState["onCheckpoint"] = () => {};
   drafted: SequenceState["drafted"];
+  private readonly headInput: Tensor;
   private readonly overflow: Tensor;
   private draftRoom: Block | undefined;
   private readonly arena: Arena;
@@ -38,15 +43,28 @@ export class State implements SequenceState {
     private readonly network: Network,
     readonly plan: StatePlan,
   ) {
-    const { states, vocab } = network;
-    this.arena = new Arena(stateBytes(network, 0, plan.exact) + 4 * vocab + 64 * (states.length + 2), true);
+    const { states, vocab, hidden } = network;
+    this.arena = new Arena(stateBytes(network, 0, plan.exact) + 4 * (vocab + hidden) + 64 * (states.length + 3), true);
     const blocks = states.map((floats) => this.arena.allocate(4 * floats));
     const logits = this.arena.allocate(4 * vocab);
     this.recurrent = blocks.map((block, slot) => Tensor.over(block, 1, states[slot]));
     this.recurrentBytes = blocks.map(({ bytes }) => bytes);
     this.logits = Tensor.over(logits, 1, vocab);
     this.logitBytes = logits.bytes;
+    this.headInput = Tensor.allocate(this.arena, 1, hidden);
     this.overflow = Tensor.allocate(this.arena, 1, 1);
+  }
+
+  setLogits(logits: Float32Array, screened: Screened | undefined): void {
+    this.logits.row(0).set(logits);
+    if (screened) this.headInput.row(0).set(screened.input);
+    this.refiner = screened && {
+      some: (ids) => screened.head.multiplyRows(this.logits, this.headInput, ids),
+      all: () => {
+        screened.head.multiply(this.logits, this.headInput);
+        this.refiner = undefined;
+      },
+    };
   }
 
   /** Set once a key or value has not fitted an f16 cache. The state is then of no use until it is cleared. */

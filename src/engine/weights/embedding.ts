@@ -5,6 +5,7 @@ import type { Compute } from "../../native/compute.ts";
 import { Matrix } from "../../native/formats/matrix.ts";
 import type { Arena } from "../../native/memory.ts";
 import { dequantize } from "../../native/ops/encode.ts";
+import type { SplitHead } from "../../native/ops/split-head.ts";
 import type { StoredWeight } from "../../plan/resolved-model.ts";
 import { entryBytes, matrixShape } from "../../tensors/stored-model.ts";
 import {
@@ -24,6 +25,7 @@ export function embeddingReader(
   read: ReadAt,
   { entry, weight, resident }: StoredWeight,
   tensor: TensorRead,
+  tiedHead: SplitHead | undefined,
 ): WeightSource["embed"] {
   const { rows, cols } = matrixShape(entry.shape);
   const bytes = entryBytes(entry);
@@ -32,6 +34,10 @@ export function embeddingReader(
   const pages = arena.allocate(checkedBufferBytes(bytes.row), PAGE).bytes;
 
   const fetchPart = (extent: Extent, index: number, token: number): boolean => {
+    if (tiedHead && index === 0) {
+      tiedHead.copyRow(parts[0], token);
+      return true;
+    }
     const { length, bytes: into } = parts[index];
     const held = resident ? [weight.matrix.storage.data, weight.matrix.storage.scales][index] : undefined;
     const found =

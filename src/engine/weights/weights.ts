@@ -8,6 +8,7 @@ import type { Compute } from "../../native/compute.ts";
 import { Codebooks } from "../../native/formats/codebooks.ts";
 import { Arena, MAX_BLOCK } from "../../native/memory.ts";
 import { crc32 } from "../../native/ops/checksum.ts";
+import { SplitHead } from "../../native/ops/split-head.ts";
 import { type MemoryPlan, readerCount } from "../../plan/memory-plan.ts";
 import type { ResolvedModel } from "../../plan/resolved-model.ts";
 import type { ReadAt } from "../../tensors/tensor-reader.ts";
@@ -30,6 +31,7 @@ export class Weights implements WeightSource {
   readonly useCounts: UseCounts;
   readonly embed: WeightSource["embed"];
   readonly enter: WeightSource["enter"];
+  readonly splitHead: SplitHead | undefined;
   readonly directIo: boolean;
   /** Reads the image tower's tensors, which are not kept in memory. */
   readonly readTrunk: ReadAt;
@@ -49,8 +51,10 @@ export class Weights implements WeightSource {
     this.readTrunk = files.towerReader();
     const books = stored.readCodebooks().map((bank) => bank.map((stages) => new Codebooks(arena, stages)));
     this.trunk = new Trunk(resolved, plan.streaming, arena);
+    if (SplitHead.suits(cpu, network.head)) this.splitHead = new SplitHead(cpu, network.head, network.scales?.logits);
+    const tiedHead = network.head === network.embedding ? this.splitHead : undefined;
     const embedding = weights.findIndex(({ weight }) => weight.matrix === network.embedding);
-    this.embed = embeddingReader(cpu, arena, files.read, weights[embedding], this.trunk.reads[embedding]);
+    this.embed = embeddingReader(cpu, arena, files.read, weights[embedding], this.trunk.reads[embedding], tiedHead);
     const slab = Math.floor(MAX_BLOCK / plan.record) * plan.record;
     this.readers = new Readers({
       drives: files.drives,
@@ -87,6 +91,7 @@ export class Weights implements WeightSource {
     this.useCounts.load();
     this.cache.policy.inherit(banks.length * network.experts.perToken);
     this.cache.warm(false);
+    this.splitHead?.split();
   }
 
   /** For each layer with experts, how often each has been used, or -1 for one that is not in the cache. */

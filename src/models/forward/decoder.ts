@@ -4,6 +4,7 @@
 import type { ExpertCache } from "../../experts/cache.ts";
 import type { Backend } from "../../native/backend.ts";
 import type { Arena } from "../../native/memory.ts";
+import type { SplitHead } from "../../native/ops/split-head.ts";
 import { Tensor } from "../../native/tensor.ts";
 import type { Network, Routes, SequenceState, Span } from "../network.ts";
 import { ExpertRunner, type Steps } from "./expert-runner.ts";
@@ -17,11 +18,19 @@ export interface Segment {
   tokens: readonly number[];
   /** How many of the last positions need logits. */
   outputs: number;
-  /** The array is reused after the call. */
-  onLogits(position: number, logits: Float32Array): void;
+  /** Upper bounds will do for its logits. */
+  mayScreen?: boolean;
+  /** `screened` is given if the logits are upper bounds. The arrays are reused after the call. */
+  onLogits(position: number, logits: Float32Array, screened?: Screened): void;
   /** Set this to preempt the segment. The pass drops it and sets `hasLeft` at the next layer. */
   isLeaving?: boolean;
   hasLeft?: boolean;
+}
+
+/** What it takes to compute the logits of a position whose head was only screened. */
+export interface Screened {
+  head: SplitHead;
+  input: Float32Array;
 }
 
 export interface PassSizes {
@@ -36,6 +45,8 @@ export interface WeightSource {
   embed(out: Tensor, tokens: readonly number[]): void;
   /** Waits for a layer, if part of the trunk is streamed from disk. The layer after the last is the head. */
   enter?: (layer: number) => Steps;
+  /** If it is set, it has taken over the bytes of the network's head. */
+  splitHead?: SplitHead;
 }
 
 /**
@@ -51,6 +62,8 @@ export type RouteTap = (route: {
 }) => void;
 
 const LOGIT_ROWS = 16;
+/** More sequences share one full product, since each that a screen leaves undecided needs one of its own. */
+const MAX_SCREENED_SEQUENCES = 4;
 const SMALL_DECODER_ROWS = 16;
 
 const smallSizes = ({ batch, chunk }: PassSizes): PassSizes => ({
@@ -182,16 +195,23 @@ export class Decoder {
 
   private *head(backend: Backend, segments: readonly Segment[], chunks: Chunk[]): Steps {
     const { network } = this;
+    const head = this.weights.splitHead;
+    const screens = segments.length <= MAX_SCREENED_SEQUENCES && segments.every(({ mayScreen }) => mayScreen);
     for (const chunk of chunks) {
       const input = this.layers.normalize(backend, network.finalNorm, chunk);
       for (let from = 0; from < input.rows; from += LOGIT_ROWS) {
         if (from > 0) yield;
         const logits = this.logits.view(0, Math.min(LOGIT_ROWS, input.rows - from));
-        backend.with({ phase: "head" }).matmul(logits, network.head, input.view(from, logits.rows));
-        if (network.scales) backend.copy(logits, logits, network.scales.logits);
+        const x = input.view(from, logits.rows);
+        if (head) head.multiply(logits, x, screens);
+        else {
+          backend.with({ phase: "head" }).matmul(logits, network.head, x);
+          if (network.scales) backend.copy(logits, logits, network.scales.logits);
+        }
         for (let row = 0; row < logits.rows; row++) {
           const { state, position } = placeOf(chunks, chunk.first + from + row);
-          segments.find((segment) => segment.state === state)?.onLogits(position, logits.row(row));
+          const screened = head && screens ? { head, input: x.row(row) } : undefined;
+          segments.find((segment) => segment.state === state)?.onLogits(position, logits.row(row), screened);
         }
       }
     }

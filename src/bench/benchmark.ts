@@ -4,6 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { TRUNK_FILE } from "../container/manifest.ts";
 import { type FilesOptions, type LoadOptions, Model, ModelFiles } from "../index.ts";
+import { PORTABLE } from "../native/build/tiers.ts";
 import { peakMemory } from "../native/os/machine.ts";
 import { prefillMultiplyAdds } from "../plan/prefill-work.ts";
 import { dropCached } from "../tensors/direct-file.ts";
@@ -40,6 +41,8 @@ export interface Benchmark {
   /** Multiply-adds: the most that the threads do in a second, and those of a prefilled token. */
   peakArithmetic: number;
   prefillMultiplyAdds: number;
+  /** The weights that a decoded token reads, in bytes. */
+  weightBytes: number;
   prefill: Judged;
   decode: Judged;
   speculative: Measurement | undefined;
@@ -118,6 +121,8 @@ export async function benchmark(location: string, options: BenchOptions): Promis
   // A batch reads the trunk once, and each expert that it uses once.
   const batches = Math.ceil(options.prefill / plan.batch);
   const prefillBytes = (batches * plan.trunk) / options.prefill + (prefill.hits + prefill.misses) * plan.record;
+  const unread = files.work.tables + (plan.exact || model.kernels === PORTABLE ? 0 : files.work.lowNibbles);
+  const weightBytes = plan.trunk - unread + plan.workingSet;
   return {
     files,
     kernels: model.kernels,
@@ -130,7 +135,8 @@ export async function benchmark(location: string, options: BenchOptions): Promis
     disk,
     peakArithmetic,
     prefillMultiplyAdds: sum(Object.values(prefillMultiplyAdds(files.work, options.prefill))),
+    weightBytes,
     prefill: judge(withStreamedTrunk(prefill, plan, options.prefill / batches), prefillBytes, bandwidth, disk),
-    decode: judge(withStreamedTrunk(decode, plan), plan.trunk - files.work.tables + plan.workingSet, bandwidth, disk),
+    decode: judge(withStreamedTrunk(decode, plan), weightBytes, bandwidth, disk),
   };
 }

@@ -64,6 +64,8 @@ export interface Work {
   layers: number;
   /** Bytes of lookup tables in the trunk, of which the token reads only a few values. */
   tables: number;
+  /** Bytes of the head that a screen leaves unread. */
+  lowNibbles: number;
   /** The multiply-adds of linear attention's recurrences, and of each pass over the keys. */
   recurrence: number;
   attention: AttentionCost[];
@@ -71,11 +73,12 @@ export interface Work {
   tail: { trunk: number; experts: number };
 }
 
-export function workOf({ network }: ResolvedModel): Work {
+export function workOf({ network, weights }: ResolvedModel): Work {
   const { banks, head, states, layers } = network;
   const experts = 3 * network.experts.inner * network.experts.outer * network.experts.perToken * banks.length;
   const trunk = countParameters(network).active - experts - head.rows * head.cols;
   const tables = 4 * sum(network.weights.map(({ isTable, matrix }) => (isTable ? matrix.cols : 0)));
+  const isQ8Head = weights.some(({ weight, entry }) => weight.matrix === head && entry.format === "Q8G");
   const last = layers.length - 1;
   const isInTail = ({ layer, name, isTable }: Weight): boolean =>
     layer === last && !isTable && !name.includes(".self_attn.");
@@ -88,6 +91,7 @@ export function workOf({ network }: ResolvedModel): Work {
     head: head.rows * head.cols,
     experts,
     tables,
+    lowNibbles: isQ8Head ? (head.rows * head.cols) / 2 : 0,
     state: sum(states),
     layers: layers.length,
     recurrence: network.recurrenceCost,

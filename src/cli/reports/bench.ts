@@ -67,9 +67,8 @@ function judgedLines(name: string, m: Judged, arithmeticLimit?: number): string[
 export function benchmarkReport(result: Benchmark, repeats: number): Report {
   const { files, kernels, prefill, decode, disk, loadSeconds, peakMemory, bandwidth, towerSeconds: tower } = result;
   const { plan } = files;
-  const { speculative, peakArithmetic, prefillMultiplyAdds } = result;
+  const { speculative, peakArithmetic, prefillMultiplyAdds, weightBytes } = result;
   const arithmeticLimit = peakArithmetic / prefillMultiplyAdds;
-  const weightBytes = plan.trunk - files.work.tables + plan.workingSet;
   const { name, about } = heading(files);
   const shown = decode.tokens > 0 ? decode : prefill;
   const phases = Object.entries(shown.seconds).sort((a, b) => b[1] - a[1]);

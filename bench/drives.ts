@@ -56,7 +56,7 @@ async function time(files: ModelFiles, drive: DriveSpec): Promise<{ milliseconds
   const [sequence, random] = [engine.newSequence(), new Random(1)];
   const pass = (): void => {
     const added = range(prompt || 1).map(() => Math.floor(random.next() * info.vocab));
-    engine.computeNow({ sequence, target: prompt ? added : [...sequence.tokens, ...added], continues: !prompt });
+    engine.computeNow({ sequence, target: prompt ? added : [...sequence.tokens, ...added], isDecodeStep: !prompt });
   };
   const needed = (): number => (weights.cache.misses + weights.cache.prefetcher.prefetched) * plan.record;
   if (plan.cachesAll) weights.cache.warm(true);

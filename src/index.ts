@@ -7,8 +7,8 @@ export { checkPrompt, checkTextLength, mostCharacters } from "./api/prompt-check
 export type {
   GenerateOptions,
   PromptOptions,
-  Steer,
   Token,
+  TokenConstraint,
 } from "./api/session.ts";
 export { type Conversation, loadConversation, saveConversation } from "./chat/conversation.ts";
 export type {

@@ -42,7 +42,7 @@ export function translate(tokens: readonly number[], from: Tokenizer, to: Tokeni
 export class DraftModel {
   /** The prefix whose translation is final, in the large model's tokens (`theirs`) and the small one's (`ours`). */
   private settled = { theirs: [] as number[], ours: [] as number[] };
-  private readonly isShared: boolean;
+  private readonly hasSameTokens: boolean;
   /** The text of the last draft, and the salt of its caller. */
   private last: { text: readonly number[]; cacheSalt?: string } = { text: [] };
   private isBusy = false;
@@ -56,7 +56,7 @@ export class DraftModel {
     private readonly large: Side,
     private readonly notify: Notify,
   ) {
-    this.isShared = shareTokens(small, large);
+    this.hasSameTokens = shareTokens(small, large);
   }
 
   /** Drafts about `count` of the large model's tokens. Undefined while it is busy with another reply, and after a failure. */
@@ -70,14 +70,14 @@ export class DraftModel {
     const started = performance.now();
     this.isBusy = true;
     try {
-      if (scope.isShared) await this.forgetOthers(text, scope);
+      if (scope.alignsPrefixReuse) await this.forgetOthers(text, scope);
       const prompt = this.window(
         this.toSmallTokens(text).filter((id) => id >= 0 && id < this.small.vocab),
         count,
       );
       const reply = prompt.length > 0 ? this.session.generate(prompt, { maxTokens: count, signal }) : [];
       const ids = await Array.fromAsync(reply, ({ id }) => id);
-      const tokens = this.isShared
+      const tokens = this.hasSameTokens
         ? ids
         : translate(ids, this.small.tokenizer as Tokenizer, this.large.tokenizer as Tokenizer);
       const foreign = tokens.findIndex((id) => id >= this.large.vocab);
@@ -105,7 +105,7 @@ export class DraftModel {
   }
 
   private toSmallTokens(text: readonly number[]): readonly number[] {
-    if (this.isShared) return text;
+    if (this.hasSameTokens) return text;
     const [from, to] = [this.large.tokenizer, this.small.tokenizer] as Tokenizer[];
     if (this.settled.theirs.some((token, i) => token !== text[i])) this.settled = { theirs: [], ours: [] };
     const { theirs, ours } = this.settled;

@@ -1,7 +1,7 @@
 // A session on the caller's thread. Every call names the whole sequence of tokens, and the engine computes only what is new.
 
 import { EventEmitter, on } from "node:events";
-import type { GeneratedToken, ReplyEvent, ReplySettings, Steering } from "../engine/generation.ts";
+import type { DecodeEvent, GeneratedToken, ReplySettings, StepInput } from "../engine/generation.ts";
 import type { ScoreFiles, Scores } from "../engine/scoring.ts";
 import type { Prompt, SessionRef } from "../engine/service.ts";
 import type { CacheScope } from "../engine/state/sequence.ts";
@@ -26,8 +26,8 @@ export interface PromptOptions extends CallOptions {
   images?: readonly Picture[];
 }
 
-/** A grammar's say in the next token. */
-export interface Steer extends Pick<Steering, "insert" | "allowed" | "preferred"> {
+/** Forced tokens, or a token mask, for the next step. */
+export interface TokenConstraint extends Pick<StepInput, "insert" | "allowed" | "preferred"> {
   /** The text that the sampled tokens will probably start with. It is only used as a draft. */
   expected?: string;
 }
@@ -37,7 +37,7 @@ export interface GenerateOptions extends SamplingOptions, PromptOptions {
   maxTokens?: number;
   /** Text that ends the reply, and is left out of it. */
   stop?: string | readonly string[];
-  /** Text at which the reader may leave the loop and drop the last token. The default is `stop`. */
+  /** Text at which the consumer may leave the loop and drop the last token. The default is `stop`. */
   mayStopAt?: GenerateOptions["stop"];
   /** Tokens that end the reply besides the model's own. */
   stopTokens?: readonly number[];
@@ -47,8 +47,8 @@ export interface GenerateOptions extends SamplingOptions, PromptOptions {
   replay?: readonly number[];
   /** Whether to use speculative decoding, which changes no token. The default is as the model was opened. */
   speculate?: boolean;
-  /** Puts the reply in lock-step: it is called before each token that it has not inserted, once the one before has been read. */
-  steer?(): Steer | undefined | Promise<Steer | undefined>;
+  /** Called before each sampled token, after the previous one was consumed. The engine waits for the result, in lock-step. */
+  steer?(): TokenConstraint | undefined | Promise<TokenConstraint | undefined>;
 }
 
 export interface Token extends GeneratedToken {
@@ -64,7 +64,7 @@ const forgotten = new FinalizationRegistry<{ client: Client; ref: SessionRef }>(
 export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefined }> implements AsyncDisposable {
   private closed = false;
   /** Counts calls, so that a generation notices when another call has taken the session over. */
-  private turn = 0;
+  private callCount = 0;
 
   constructor(
     readonly model: Model,
@@ -96,7 +96,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     );
   }
 
-  /** Continues `tokens`. The engine decodes while the reader handles a token, but its state never gets past that token. */
+  /** Continues `tokens`. The engine decodes while the consumer handles a token, but its state never gets past that token. */
   async *generate(tokens: readonly number[], options: GenerateOptions = {}): AsyncGenerator<Token, void, void> {
     const { model } = this;
     const reader = new ReplyReader(plainParser(model.tokenizer), [options.stop]);
@@ -112,7 +112,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
   /** Empties the session and frees its memory. A call on other tokens needs no reset. */
   async reset(): Promise<void> {
     this.checkOpen();
-    this.turn++;
+    this.callCount++;
     await this.client.call("closeSession", [this.ref]);
   }
 
@@ -133,14 +133,14 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
     this.checkOpen();
     using file = new SavedFile(path);
     const tokens = await this.client.call("loadState", [this.ref, file.state], options);
-    this.turn++;
+    this.callCount++;
     return tokens;
   }
 
   /** Frees the session's state, after taking a snapshot of it unless told not to. */
   async close({ keep = true }: { keep?: boolean } = {}): Promise<void> {
     this.closed = true;
-    this.turn++;
+    this.callCount++;
     if (!this.client.closed) await this.client.call("closeSession", [this.ref, keep]);
   }
 
@@ -152,42 +152,44 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
   private async *receiveTokens(tokens: readonly number[], options: GenerateOptions): AsyncGenerator<GeneratedToken> {
     const { client, ref } = this;
     const settings = this.replySettings(options);
-    const turn = this.start(tokens, 1, options.images);
+    const ownCall = this.start(tokens, 1, options.images);
     if (settings.maxTokens === 0) return;
     const text = [...tokens];
-    const checkTurn = (): void => {
-      if (turn !== this.turn) throw takenOver();
+    const checkNotTakenOver = (): void => {
+      if (ownCall !== this.callCount) throw takenOver();
     };
-    const steering = async (draftTokens: number): Promise<Steering> => {
-      const result = await this.steering(options, settings.speculates, text, draftTokens);
-      checkTurn();
+    const stepInput = async (draftTokens: number): Promise<StepInput> => {
+      const result = await this.stepInput(options, settings.speculates, text, draftTokens);
+      checkNotTakenOver();
       return result;
     };
     const events = new EventEmitter();
     const fail = (error: unknown): void => void (events.listenerCount("error") > 0 && events.emit("error", error));
     const call = {
       signal: options.signal,
-      onProgress: (event: Progress | ReplyEvent): void =>
+      onProgress: (event: Progress | DecodeEvent): void =>
         "total" in event ? options.onProgress?.(event) : void events.emit("event", event),
     };
-    const received = on(events, "event") as AsyncIterable<[ReplyEvent]>;
-    client.call("generate", [ref, promptOf(tokens, options, ref.scope), settings, await steering(0)], call).catch(fail);
+    const received = on(events, "event") as AsyncIterable<[DecodeEvent]>;
+    client
+      .call("generate", [ref, promptOf(tokens, options, ref.scope), settings, await stepInput(0)], call)
+      .catch(fail);
     let hasEnded = false;
     try {
       for await (const [event] of received) {
-        checkTurn();
+        checkNotTakenOver();
         if ("pause" in event) {
-          client.call("resume", [ref, await steering(event.pause.draftTokens)], call).catch(fail);
+          client.call("resume", [ref, await stepInput(event.pause.draftTokens)], call).catch(fail);
           continue;
         }
         text.push(event.token.id);
         hasEnded = event.token.finishReason !== undefined;
         yield event.token;
         if (options.signal?.aborted) throw cancellation();
-        Atomics.add(settings.tokensRead, 0, 1);
+        Atomics.add(settings.tokensConsumed, 0, 1);
       }
     } finally {
-      if (!hasEnded && turn === this.turn) client.call("endReply", [ref]).catch(() => {});
+      if (!hasEnded && ownCall === this.callCount) client.call("endReply", [ref]).catch(() => {});
     }
   }
 
@@ -203,17 +205,17 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
       replay,
       speculates: options.speculate ?? this.drafting.isOn,
       isLockStep: options.steer !== undefined,
-      tokensRead: new Int32Array(new SharedArrayBuffer(4)),
+      tokensConsumed: new Int32Array(new SharedArrayBuffer(4)),
     };
   }
 
   /** Asks the grammar about the token after `text`, and the draft model for `draftTokens` tokens. */
-  private async steering(
+  private async stepInput(
     { steer, signal }: GenerateOptions,
     speculates: boolean,
     text: readonly number[],
     draftTokens: number,
-  ): Promise<Steering> {
+  ): Promise<StepInput> {
     const { info, tokenizer } = this.model;
     const { insert = [], allowed, preferred, expected } = (await steer?.()) ?? {};
     checkTokens(insert, info.vocab);
@@ -232,7 +234,7 @@ export class SessionOf<Model extends Planned & { tokenizer: Tokenizer | undefine
   private start(tokens: readonly number[], room: number, images?: readonly Picture[]): number {
     this.checkOpen();
     checkPrompt(this.model, tokens, room, images);
-    return ++this.turn;
+    return ++this.callCount;
   }
 }
 

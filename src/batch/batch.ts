@@ -4,10 +4,10 @@ import { type ChatOptions, type Model, type Progress, WasteError } from "../inde
 import { BODY_COPIES, KEPT_COPIES, SMALL_BODY } from "../server/body.ts";
 import { httpErrorOf, invalid, openAiError } from "../server/errors.ts";
 import { type PreparedRequest, prepareRequest, type RequestSettings } from "../server/prepare.ts";
-import { type ChoiceOutcome, type Exchange, isTruncated, newId } from "../server/protocols/protocol.ts";
+import { type ChoiceOutcome, isTruncated, newId, type ProtocolAdapter } from "../server/protocols/protocol.ts";
 import { PROTOCOLS } from "../server/protocols/routes.ts";
 import { Reservation } from "../util/concurrency/semaphore.ts";
-import { cancellation, pause } from "../util/progress.ts";
+import { cancellation, yieldToEventLoop } from "../util/progress.ts";
 import { commonLength, range, sum } from "../util/units.ts";
 import { type BatchItem, InputChanged, type ItemRequest } from "./items.ts";
 import type { Results } from "./results.ts";
@@ -26,7 +26,7 @@ export interface BatchOptions extends RequestSettings {
 /** An item that is ready to run. */
 interface Job {
   item: BatchItem;
-  exchange: Exchange;
+  adapter: ProtocolAdapter;
   prepared: PreparedRequest;
   /** A hash of the model, the item and the flags, under which the unfinished reply is saved. */
   key: string;
@@ -100,7 +100,7 @@ export class Batch {
   private async load(item: BatchItem): Promise<Job | undefined> {
     const signal = AbortSignal.any([this.options.signal, this.failure.signal]);
     // A run of items that fail at once must not keep Ctrl-C from being handled.
-    await pause();
+    await yieldToEventLoop();
     if (signal.aborted) throw cancellation();
     const reservation = new Reservation(this.model.inputMemory);
     try {
@@ -123,8 +123,8 @@ export class Batch {
   ): Promise<Job> {
     const { model, options } = this;
     if (!Object.hasOwn(PROTOCOLS, url)) throw invalid(`its url is not one of ${Object.keys(PROTOCOLS).join(", ")}`);
-    const exchange = PROTOCOLS[url](body, { model, id: options.modelId });
-    const { inputs, choices = 1, options: requested } = exchange.request;
+    const adapter = PROTOCOLS[url](body, { model, id: options.modelId });
+    const { inputs, choices = 1, options: requested } = adapter.request;
     const settings = JSON.stringify([model.files.realPath, item.id, item.digest, options.flags], (_, value) =>
       typeof value === "bigint" ? String(value) : value,
     );
@@ -137,7 +137,7 @@ export class Batch {
       written.every((id) => Number.isInteger(id) && id >= 0 && id < model.info.vocab);
     if (!canResume) written.length = 0;
     const overrides = { signal, replay: [...written], skipFinalSnapshot: true };
-    const prepared = await prepareRequest(model, exchange.request, options, reservation, overrides);
+    const prepared = await prepareRequest(model, adapter.request, options, reservation, overrides);
     // Other items can reuse only the cache breakpoint after a chat's system prompt and tools, so the rest are dropped.
     const hasPreamble =
       "messages" in inputs[0] &&
@@ -145,26 +145,26 @@ export class Batch {
     prepared.prompt.cacheBreakpoints.splice(
       hasPreamble && prepared.prompt.cacheBreakpoints[0] >= MIN_SHARED_TOKENS ? 1 : 0,
     );
-    return { item, exchange, prepared, key, written, reservation };
+    return { item, adapter, prepared, key, written, reservation };
   }
 
   private async answer(job: Job): Promise<void> {
-    const { item, exchange, prepared, key, written } = job;
+    const { item, adapter, prepared, key, written } = job;
     const session = this.model.session();
     let count = 0;
     this.running.add(job);
     try {
       const outcomes = await prepared.run(session, (event, choice) => {
-        exchange.event(event, choice);
+        adapter.event(event, choice);
         if (event.type !== "token") return;
         written[count++] = event.token.id;
         this.results.saveTokens();
         this.report();
       });
-      exchange.end(outcomes);
-      const result = item.isOpenAi ? openAiResult(item, 200, exchange.whole(outcomes)) : plainResult(item, outcomes);
+      adapter.end(outcomes);
+      const result = item.isOpenAi ? openAiResult(item, 200, adapter.whole(outcomes)) : plainResult(item, outcomes);
       const isCut = outcomes.some((outcome) => isTruncated(outcome) || outcome.stopString !== undefined);
-      if (isCut && exchange.request.options.responseFormat) {
+      if (isCut && adapter.request.options.responseFormat) {
         const message = `${item.where}: the reply was cut, so its JSON is not whole`;
         this.results.add(item, key, { ...result, error: { code: "incomplete", message, retry: true } });
         this.options.onFailure(message);

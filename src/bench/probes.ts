@@ -138,7 +138,7 @@ function timeReads(readers: Readers, records: number): number {
   for (let posted = 0; performance.now() - started < PROBE_MILLISECONDS && posted < PROBE_PASSES * records; ) {
     readers.wait();
     for (const slot of range(PROBE_SLOTS)) {
-      const outcome = readers.queue.outcome(slot);
+      const outcome = readers.queue.status(slot);
       if (outcome === "pending") continue;
       if (outcome !== "ready") throw new WasteError("io", `while the disk was measured, a record ${FAULTS[outcome]}`);
       post(slot);

@@ -3,7 +3,7 @@
 import type { Model, Session } from "../api/model.ts";
 import { checkPrompt, checkTextLength } from "../api/prompt-checks.ts";
 import { ReplyReader } from "../api/reply-reader.ts";
-import type { GenerateOptions, Steer, Token } from "../api/session.ts";
+import type { GenerateOptions, Token, TokenConstraint } from "../api/session.ts";
 import type { Statistics } from "../engine/engine.ts";
 import type { FinishReason } from "../engine/generation.ts";
 import { checkSampling } from "../sampling/options.ts";
@@ -133,7 +133,7 @@ export class Reply implements AsyncIterable<ChatEvent> {
     const thinking = { isOpen: prompt.thinking, may: mayThink && !options.continues, limit };
     const script = constraints && this.scriptOf(constraints, thinking, parser);
     let mayCall = Boolean(options.tools?.length);
-    const steer = async (): Promise<Steer | undefined> => {
+    const steer = async (): Promise<TokenConstraint | undefined> => {
       if (script) return (await script.next(written.ids.at(-1) as number)).value ?? undefined;
       if (format.startAnswer && limit === 0 && usage.tokens === 0 && !mayCall && !options.continues)
         return { insert: format.startAnswer };

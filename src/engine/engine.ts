@@ -18,14 +18,14 @@ import type { Notify } from "../util/errors.ts";
 import { formatBytes, sum } from "../util/units.ts";
 import { MemoryBudget } from "./memory-budget.ts";
 import { PressureWatch } from "./pressure.ts";
-import type { Request } from "./request.ts";
+import type { ComputeRequest } from "./request.ts";
 import { Scheduler } from "./scheduler.ts";
 import { Speculation } from "./speculation/speculation.ts";
 import { DiskStore } from "./state/disk-store.ts";
 import { stateIdentity } from "./state/identity.ts";
 import { MemoryStore } from "./state/memory-store.ts";
+import { PrefixCache } from "./state/prefix-cache.ts";
 import { type CacheScope, Sequence } from "./state/sequence.ts";
-import { Snapshots } from "./state/snapshots.ts";
 import { Writer } from "./state/writer.ts";
 import { Tracer } from "./tracer.ts";
 import { ImageEmbeddingCache } from "./weights/image-embedding-cache.ts";
@@ -74,7 +74,7 @@ export interface Statistics {
 
 export interface LoadHooks {
   notify?: Notify;
-  pause?(progress: number): Promise<void>;
+  onProgress?(progress: number): Promise<void>;
 }
 
 export class Engine {
@@ -86,7 +86,7 @@ export class Engine {
   readonly speculation: Speculation;
   readonly memory: MemoryBudget;
   private readonly imageCache: ImageEmbeddingCache;
-  readonly snapshots: Snapshots;
+  readonly snapshots: PrefixCache;
   readonly writer: Writer;
   readonly plan: MemoryPlan;
   pressure: PressureWatch = new PressureWatch();
@@ -118,7 +118,7 @@ export class Engine {
       ...(plan.snapshots > 0 ? [new MemoryStore(plan.snapshots)] : []),
       ...(stateCache ? [new DiskStore(stateCache.folder, stateCache.bytes, notify, this.writer)] : []),
     ];
-    this.snapshots = new Snapshots(stores, this.identity, network.states.length > 0, countParameters(network).active);
+    this.snapshots = new PrefixCache(stores, this.identity, network.states.length > 0, countParameters(network).active);
     const sizes = passSizes(network, plan.batch);
     this.arena = new Arena(Decoder.bytes(network, sizes) + 8192, true);
     const embed: Weights["embed"] = (out, tokens) => {
@@ -129,7 +129,7 @@ export class Engine {
     [this.decoder, this.sideDecoder] = Decoder.pair(
       cpu,
       network,
-      { cache, enter: weights.enter, embed, splitHead: weights.splitHead },
+      { cache, awaitLayer: weights.awaitLayer, embed, splitHead: weights.splitHead },
       this.arena,
       sizes,
     );
@@ -154,7 +154,7 @@ export class Engine {
 
   static async load(setup: EngineSetup, hooks: LoadHooks = {}): Promise<Engine> {
     const { stored, plan, kernels, taskLog } = setup;
-    const { notify = () => {}, pause = async () => {} } = hooks;
+    const { notify = () => {}, onProgress = async () => {} } = hooks;
     const resolved = resolveModel(stored);
     const cpu = await Compute.start(kernels, {
       threads: plan.threads,
@@ -166,7 +166,7 @@ export class Engine {
     let weights: Weights | undefined;
     try {
       weights = await Weights.open(cpu, resolved, setup, notify);
-      await weights.load(pause);
+      await weights.load(onProgress);
       // Last, since a new thread inherits its parent's CPUs and the readers should not.
       if (plan.cpus) system().pinThread?.(plan.cpus);
       return new Engine(cpu, resolved.network, weights, setup, notify);
@@ -181,7 +181,7 @@ export class Engine {
   }
 
   /** Blocks until the request has been computed. It is for a caller that has the engine to itself. */
-  computeNow(request: Request): void {
+  computeNow(request: ComputeRequest): void {
     let failure: unknown;
     this.scheduler.add(request, (error) => (failure = error));
     while (this.scheduler.step());

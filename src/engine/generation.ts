@@ -2,15 +2,15 @@
 // limit stops it. It waits for the caller's thread only when that has something to add to the next token: a grammar's mask
 // or a draft model's tokens.
 //
-// The loop also pauses for a reader who falls a whole pass behind. A recurrent state cannot be rewound, so it must never get
-// past the token at which the reader may leave.
+// The loop also pauses for a consumer who falls a whole pass behind. A recurrent state cannot be rewound, so it must never get
+// past the token at which the consumer may leave.
 
 import type { Sampling } from "../sampling/options.ts";
 import { type Logprobs, type Sampler, TokenHistory } from "../sampling/sampler.ts";
 import { Random } from "../util/random.ts";
 import type { Call } from "../util/workers.ts";
 import type { Engine, Statistics } from "./engine.ts";
-import type { Request } from "./request.ts";
+import type { ComputeRequest } from "./request.ts";
 import type { Runner } from "./runner.ts";
 import type { CallerDrafts, Drafter } from "./speculation/drafter.ts";
 import type { State } from "./state/state.ts";
@@ -20,19 +20,19 @@ export interface ReplySettings {
   maxTokens: number;
   /** The tokens that end the reply. */
   endTokens: ReadonlySet<number>;
-  /** Tokens that contain a stop string. The caller may drop one, so it enters the state only once the reader has gone on. */
+  /** Tokens that contain a stop string. The caller may drop one, so it enters the state only once the consumer has gone on. */
   stopStringTokens: ReadonlySet<number>;
   /** The start of the reply, from an earlier run that was cut off. */
   replay: readonly number[];
   speculates: boolean;
-  /** The caller gives a `Steering` before each token, as a grammar does. */
+  /** The caller gives a `StepInput` before each token, as a grammar does. */
   isLockStep: boolean;
-  /** Shared memory, in which the caller's thread counts the tokens that its reader has finished with. */
-  tokensRead: Int32Array;
+  /** Shared memory, in which the caller's thread counts the tokens that its consumer has finished with. */
+  tokensConsumed: Int32Array;
 }
 
-/** The caller's say in the next token. */
-export interface Steering extends CallerDrafts {
+/** What the caller's thread adds to the next step: forced tokens, a token mask, or draft tokens. */
+export interface StepInput extends CallerDrafts {
   /** Tokens to append without sampling. */
   insert?: readonly number[];
   /** A bit for each token that may be sampled. */
@@ -57,7 +57,7 @@ export interface GeneratedToken {
 }
 
 /** After a `pause`, the loop goes on only when it is called again. It asks the draft model for `draftTokens` tokens. */
-export type ReplyEvent = { token: GeneratedToken } | { pause: { draftTokens: number } };
+export type DecodeEvent = { token: GeneratedToken } | { pause: { draftTokens: number } };
 
 /** A screen reads half of the head, so it loses time if the full product has to follow it this often. */
 const MAX_UNDECIDED_SHARE = 0.4;
@@ -80,7 +80,7 @@ export class Generation {
   /** `prompt` is the request that prefilled the sequence. */
   constructor(
     private readonly parts: { engine: Engine; runner: Runner; sampler: Sampler },
-    private readonly prompt: Request,
+    private readonly prompt: ComputeRequest,
     private readonly settings: ReplySettings,
   ) {
     const { speculation, tracer, plan } = parts.engine;
@@ -98,12 +98,12 @@ export class Generation {
   }
 
   /** Decodes until the reply ends or has to pause, and gives whether it has ended. `isInterrupted` asks for a pause. */
-  async decode(call: Call<ReplyEvent>, steering: Steering, isInterrupted: () => boolean): Promise<boolean> {
-    const { isLockStep, stopStringTokens, tokensRead, replay } = this.settings;
+  async decode(call: Call<DecodeEvent>, stepInput: StepInput, isInterrupted: () => boolean): Promise<boolean> {
+    const { isLockStep, stopStringTokens, tokensConsumed, replay } = this.settings;
     const pause = (draftTokens: number): void => call.onProgress({ pause: { draftTokens } });
-    const { insert = [], allowed, preferred } = steering;
+    const { insert = [], allowed, preferred } = stepInput;
     const forced = insert.length > 0 ? insert : replay.slice(this.count, isLockStep ? this.count + 1 : undefined);
-    this.drafter?.offer(steering);
+    this.drafter?.offer(stepInput);
     if (forced.length > 0) {
       for (const id of forced) if (this.push(call, id, undefined, true)) return true;
       pause(0);
@@ -121,7 +121,7 @@ export class Generation {
       const awaitsDrafts = draftTokens > 0 || (mayDraft && allowed !== undefined);
       if (!mayBeDropped && !awaitsDrafts) await this.compute(call, () => {});
       if (needsCaller) return false;
-      if (Atomics.load(tokensRead, 0) === this.count && !isInterrupted()) continue;
+      if (Atomics.load(tokensConsumed, 0) === this.count && !isInterrupted()) continue;
       pause(0);
       return false;
     }
@@ -140,13 +140,13 @@ export class Generation {
   }
 
   /** Brings the sequence up to the reply's last token, and then calls `onComputed`. */
-  private async compute<T>({ signal }: Call<ReplyEvent>, onComputed: () => T): Promise<T> {
+  private async compute<T>({ signal }: Call<DecodeEvent>, onComputed: () => T): Promise<T> {
     if (this.acceptDrafts()) return onComputed();
     const { sequence, images } = this.prompt;
     const draft = this.drafter?.draft.bind(this.drafter);
     const mayScreen = this.settings.sampling.logprobs === undefined && this.undecidedShare < MAX_UNDECIDED_SHARE;
     return this.parts.runner.compute(
-      { sequence, target: this.tokens, images, continues: true, mayScreen, draft },
+      { sequence, target: this.tokens, images, isDecodeStep: true, mayScreen, draft },
       { signal },
       onComputed,
     );
@@ -170,7 +170,7 @@ export class Generation {
 
   /** Appends a token to the reply and sends it. Gives the reason if that ends the reply. */
   private push(
-    call: Call<ReplyEvent>,
+    call: Call<DecodeEvent>,
     id: number,
     logprobs: Logprobs | undefined,
     isForced: boolean,

@@ -3,7 +3,7 @@
 
 import { WasteError } from "../util/errors.ts";
 import { type BatchEntry, Pass, type PassParts } from "./pass.ts";
-import type { Request } from "./request.ts";
+import type { ComputeRequest } from "./request.ts";
 import type { Sequence } from "./state/sequence.ts";
 
 export class Lane {
@@ -25,7 +25,7 @@ export class Lane {
   }
 
   /** Computes one step. Gives the pass if that finishes it, or the error with which its requests fail. */
-  step(requests: readonly Request[]): { finished?: Pass; error?: unknown } {
+  step(requests: readonly ComputeRequest[]): { finished?: Pass; error?: unknown } {
     const pass = this.pass as Pass;
     try {
       const { isFinished, readError } = pass.step(requests);

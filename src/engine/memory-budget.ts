@@ -30,13 +30,13 @@ export class MemoryBudget {
   }
 
   get room(): number {
-    return this.capacity - this.held();
+    return this.capacity - this.usedBytes();
   }
 
   /** What can be taken at little cost to the expert cache: what it does not use, and a sixteenth of what it does. */
   get spare(): number {
-    const { mostCache, minimumCache } = this.plan;
-    const cached = Math.min(this.room, mostCache - minimumCache);
+    const { maxCache, minimumCache } = this.plan;
+    const cached = Math.min(this.room, maxCache - minimumCache);
     return this.room - cached + (this.cache.holdsAll ? 0 : cached / 16);
   }
 
@@ -94,7 +94,7 @@ export class MemoryBudget {
       cache.slots.limit(Math.floor((plan.minimumCache + Math.max(0, this.room - reserved)) / plan.record));
   }
 
-  private held(): number {
+  private usedBytes(): number {
     let bytes = this.loans + this.images.bytes;
     for (const { state } of this.residents) bytes += state?.bytes ?? 0;
     return bytes;

@@ -4,25 +4,25 @@
 
 import type { Decoder, Segment } from "../models/forward/decoder.ts";
 import type { Steps } from "../models/forward/expert-runner.ts";
-import { type Request, SHORT_REQUEST_TOKENS } from "./request.ts";
+import { type ComputeRequest, SHORT_REQUEST_TOKENS } from "./request.ts";
 import { type BlockParts, DraftBlock } from "./speculation/block.ts";
+import type { Capture, PrefixCache } from "./state/prefix-cache.ts";
 import type { Sequence } from "./state/sequence.ts";
-import type { Capture, Snapshots } from "./state/snapshots.ts";
 import type { State } from "./state/state.ts";
 import type { Tracer } from "./tracer.ts";
 
 /** The part of a request that goes into one pass. It outlives a cancelled request, so that a later one can finish the pass. */
-export interface BatchEntry extends Pick<Request, "sequence" | "listener" | "mayScreen"> {
+export interface BatchEntry extends Pick<ComputeRequest, "sequence" | "onAllLogits" | "mayScreen"> {
   tokens: number[];
-  /** The checkpoint positions that lie strictly inside `tokens`, where the pass itself has to take the snapshot. */
-  checkpoints: number[];
+  /** The snapshot positions that lie strictly inside `tokens`, where the pass itself has to take the snapshot. */
+  snapshotPositions: number[];
   /** Draft tokens to verify after `tokens`. Only a reply that has the pass to itself has them. */
   drafts?: number[];
 }
 
 export interface PassParts extends BlockParts {
   decoder: Decoder;
-  snapshots: Snapshots;
+  snapshots: PrefixCache;
   tracer: Tracer | undefined;
 }
 
@@ -41,9 +41,9 @@ export class Pass {
   }
 
   /** Whether a new request can take over its sequence's entry: the pass leaves the sequence with a prefix of the target. */
-  canServe({ sequence, target, listener }: Request): boolean {
+  canServe({ sequence, target, onAllLogits }: ComputeRequest): boolean {
     const entry = this.entries.get(sequence);
-    if (!entry || entry.segment.isLeaving || entry.listener || listener) return false;
+    if (!entry || entry.segment.isCancelled || entry.onAllLogits || onAllLogits) return false;
     return sequence.tokens.concat(entry.tokens).every((token, i) => token === target[i]);
   }
 
@@ -51,13 +51,13 @@ export class Pass {
    * Computes one step for the requests that are still waiting for the pass. A read error is returned and not thrown, since
    * the pass can go on after it. A cancelled entry stays in the batch if it is short, and otherwise leaves at the next layer.
    */
-  step(requests: readonly Request[]): { isFinished: boolean; readError?: unknown } {
-    for (const { sequence, tokens, listener, segment } of this.entries.values()) {
-      const isCostly = tokens.length > SHORT_REQUEST_TOKENS || listener !== undefined;
-      if (isCostly && !requests.some((request) => request.sequence === sequence)) segment.isLeaving = true;
+  step(requests: readonly ComputeRequest[]): { isFinished: boolean; readError?: unknown } {
+    for (const { sequence, tokens, onAllLogits, segment } of this.entries.values()) {
+      const isCostly = tokens.length > SHORT_REQUEST_TOKENS || onAllLogits !== undefined;
+      if (isCostly && !requests.some((request) => request.sequence === sequence)) segment.isCancelled = true;
     }
     const { done, value } = this.steps.next();
-    for (const [sequence, { segment }] of this.entries) if (segment.hasLeft) this.remove(sequence, false);
+    for (const [sequence, { segment }] of this.entries) if (segment.wasDropped) this.remove(sequence, false);
     if (!done) return { isFinished: false, readError: value };
     this.finish();
     return { isFinished: true };
@@ -71,26 +71,29 @@ export class Pass {
 
   private add(entry: BatchEntry): void {
     const { snapshots } = this.parts;
-    const { sequence, tokens, checkpoints, listener, mayScreen, drafts = [] } = entry;
+    const { sequence, tokens, snapshotPositions, onAllLogits, mayScreen, drafts = [] } = entry;
     sequence.commitDrafts();
     const state = sequence.state as State;
     const position = sequence.tokens.length;
-    const keys = checkpoints.length > 0 && snapshots.keysOf([...sequence.tokens, ...tokens], sequence.scope.cacheSalt);
+    const keys =
+      snapshotPositions.length > 0 && snapshots.keysOf([...sequence.tokens, ...tokens], sequence.scope.cacheSalt);
     const captures = keys
-      ? checkpoints.map((length) => snapshots.capture(keys, keys.snapshot(length, false), state, sequence.breakpoints))
+      ? snapshotPositions.map((length) =>
+          snapshots.capture(keys, keys.snapshot(length, false), state, sequence.breakpoints),
+        )
       : [];
     this.parts.tracer?.clear(state);
-    state.checkpoints = checkpoints;
-    state.onCheckpoint = (index, slot) => captures[index].take(slot);
+    state.snapshotPositions = snapshotPositions;
+    state.onSnapshotPosition = (index, slot) => captures[index].saveRecurrent(slot);
     const end = position + tokens.length;
     const block = drafts.length > 0 ? new DraftBlock(this.parts, state, end, drafts) : undefined;
     state.drafted = block;
     const onLogits: Segment["onLogits"] = (at, logits, screened) => {
-      listener?.(at, logits);
+      onAllLogits?.(at, logits);
       if (at === end - 1) state.setLogits(logits, screened);
       else if (at >= end) block?.setLogits(at - end, logits, screened);
     };
-    const outputs = listener ? tokens.length : 1 + drafts.length;
+    const outputs = onAllLogits ? tokens.length : 1 + drafts.length;
     const segment = { state, position, tokens: block ? tokens.concat(drafts) : tokens, outputs, mayScreen, onLogits };
     this.entries.set(sequence, { ...entry, segment, captures, block });
   }
@@ -106,7 +109,7 @@ export class Pass {
     for (const { sequence, tokens, captures, block } of this.entries.values()) {
       for (const token of tokens) sequence.tokens.push(token);
       sequence.hasLogits = true;
-      sequence.block = block;
+      sequence.pendingDrafts = block;
       for (const capture of captures) {
         if (sequence.state?.overflowError) capture.abort();
         else capture.finish();

@@ -2,8 +2,8 @@
 
 import { stayAwake } from "../native/os/awake.ts";
 import { collector } from "../util/concurrency/collector.ts";
-import { type CallOptions, cancellation, pause } from "../util/progress.ts";
-import type { Request } from "./request.ts";
+import { type CallOptions, cancellation, yieldToEventLoop } from "../util/progress.ts";
+import type { ComputeRequest } from "./request.ts";
 import type { Scheduler } from "./scheduler.ts";
 import type { Sequence } from "./state/sequence.ts";
 
@@ -24,11 +24,11 @@ const LONG_WORK_MILLISECONDS = 10_000;
 const IDLE_MILLISECONDS = 2000;
 
 export class Runner {
-  private readonly callers = new Map<Request, CallOptions>();
+  private readonly callers = new Map<ComputeRequest, CallOptions>();
   private readonly pauseTimers = new Map<Sequence, Timer>();
   private readonly collectGarbage = collector(STEPS_PER_COLLECTION, "young");
-  /** Once the engine is closing, it tells the requests that are to be cancelled. */
-  private isRefused: ((request: Request) => boolean) | undefined;
+  /** Set when the engine closes. It returns true for the requests to cancel. */
+  private isRefused: ((request: ComputeRequest) => boolean) | undefined;
   private hasRequestEnded = false;
   private loop: Promise<void> | undefined;
   private busySince: number | undefined;
@@ -43,7 +43,7 @@ export class Runner {
   ) {}
 
   /** Schedules a request, and gives the result of `onComputed`, which runs before the sequence can be evicted. */
-  compute<T = void>(request: Request, caller: CallOptions, onComputed?: () => T): Promise<T> {
+  compute<T = void>(request: ComputeRequest, caller: CallOptions, onComputed?: () => T): Promise<T> {
     const { promise, resolve, reject } = Promise.withResolvers<T>();
     const cancel = (): void => this.scheduler.end(request, cancellation());
     this.scheduler.add(request, (error) => {
@@ -61,36 +61,36 @@ export class Runner {
   }
 
   /** Protects a sequence from preemption while its reply waits for the caller. */
-  pause(sequence: Sequence): void {
+  protect(sequence: Sequence): void {
     this.scheduler.paused.add(sequence);
-    this.pauseTimers.set(sequence, setTimeout(() => this.unpause(sequence), MAX_PAUSE_MILLISECONDS).unref());
+    this.pauseTimers.set(sequence, setTimeout(() => this.unprotect(sequence), MAX_PAUSE_MILLISECONDS).unref());
   }
 
-  unpause(sequence: Sequence): void {
+  unprotect(sequence: Sequence): void {
     clearTimeout(this.pauseTimers.get(sequence));
     this.pauseTimers.delete(sequence);
     if (this.scheduler.paused.delete(sequence)) this.loop ??= this.run();
   }
 
   /** Cancels the requests that match, and all later ones that do. */
-  refuse(matches: (request: Request) => boolean): void {
+  refuse(matches: (request: ComputeRequest) => boolean): void {
     this.isRefused = matches;
     for (const request of this.callers.keys()) if (matches(request)) this.scheduler.end(request, cancellation());
   }
 
   /** Call it once every request has ended. */
   async stop(): Promise<void> {
-    for (const sequence of this.pauseTimers.keys()) this.unpause(sequence);
+    for (const sequence of this.pauseTimers.keys()) this.unprotect(sequence);
     await this.loop;
     this.allowSleep();
   }
 
-  /** The loop yields whenever a request ends, so that every reply of a pass has its next request in before the next pass. */
+  /** The loop yields whenever a request ends, so that each sequence can queue its next decode step before the next batch. */
   private async run(): Promise<void> {
     const { scheduler } = this;
     clearTimeout(this.idleTimer);
     for (let hasWork = true; hasWork; ) {
-      await pause();
+      await yieldToEventLoop();
       const due = performance.now() + YIELD_INTERVAL_MILLISECONDS;
       this.hasRequestEnded = false;
       try {
@@ -103,7 +103,7 @@ export class Runner {
       }
       this.upkeep();
       for (const [request, caller] of performance.now() >= due ? this.callers : [])
-        if (!request.continues) caller.onProgress?.(scheduler.progress(request));
+        if (!request.isDecodeStep) caller.onProgress?.(scheduler.progress(request));
     }
     this.loop = undefined;
     this.idleTimer = setTimeout(() => this.allowSleep(), IDLE_MILLISECONDS);
@@ -117,7 +117,7 @@ export class Runner {
   private preventSleepIfLong(): void {
     this.busySince ??= performance.now();
     if (this.wakeLock) return;
-    const isLongPrefill = ({ cacheBreakpoints, target, cachedTokens = target.length }: Request): boolean =>
+    const isLongPrefill = ({ cacheBreakpoints, target, cachedTokens = target.length }: ComputeRequest): boolean =>
       cacheBreakpoints !== undefined && target.length - cachedTokens >= LONG_PREFILL_TOKENS;
     if (!this.callers.keys().some(isLongPrefill) && performance.now() - this.busySince < LONG_WORK_MILLISECONDS) return;
     this.wakeLock = new DisposableStack();

@@ -1,5 +1,5 @@
-// Turns requests into forward passes, with continuous batching: each pass takes the decode steps that are waiting, and
-// fills the rest of its batch with chunks of prefill.
+// Turns requests into forward passes, with continuous batching: a pass takes the decode steps that are waiting, and any
+// short prefills. A longer prefill gets passes of its own, of at most a batch each.
 //
 // A prefill pass can take minutes. So while the main lane is in a long pass, or an image is being encoded, decode steps
 // run in a second, small lane, which gets a fixed share of the time.
@@ -14,7 +14,7 @@ import { commonLength, formatBytes } from "../util/units.ts";
 import { Lane } from "./lane.ts";
 import type { MemoryBudget } from "./memory-budget.ts";
 import type { BatchEntry, Pass, PassParts } from "./pass.ts";
-import { checkpointPositions, isDecode, missingTokens, type Request, SHORT_REQUEST_TOKENS } from "./request.ts";
+import { type ComputeRequest, isDecode, missingTokens, SHORT_REQUEST_TOKENS, snapshotPositions } from "./request.ts";
 import type { Speculation } from "./speculation/speculation.ts";
 import type { Sequence } from "./state/sequence.ts";
 import type { State } from "./state/state.ts";
@@ -41,7 +41,7 @@ function isLongBatch(entries: Iterable<BatchEntry>): boolean {
 
 export class Scheduler {
   /** The unfinished requests, oldest first, each with the function to call when it ends. */
-  readonly requests = new Map<Request, (error?: unknown) => void>();
+  readonly requests = new Map<ComputeRequest, (error?: unknown) => void>();
   /** Sequences in mid-reply that are waiting for their caller. They have no request, but are not preempted. */
   readonly paused = new Set<Sequence>();
   /** Positions computed, apart from draft tokens. */
@@ -63,24 +63,24 @@ export class Scheduler {
   }
 
   /** A sequence has one request at a time. `onEnd` runs before anything else can touch the sequence. */
-  add(request: Request, onEnd: (error?: unknown) => void): void {
+  add(request: ComputeRequest, onEnd: (error?: unknown) => void): void {
     const { sequence, target, cacheBreakpoints } = request;
     if (this.laneOf(sequence)?.pass?.canServe(request)) {
       request.cachedTokens = sequence.tokens.length;
-      if (cacheBreakpoints) sequence.addBoundaries([...cacheBreakpoints, target.length]);
+      if (cacheBreakpoints) sequence.addBreakpoints([...cacheBreakpoints, target.length]);
     }
     this.requests.set(request, onEnd);
   }
 
   /** Ends a request: finished, or with an error failed or cancelled. */
-  end(request: Request, error?: unknown): void {
+  end(request: ComputeRequest, error?: unknown): void {
     const onEnd = this.requests.get(request);
     this.requests.delete(request);
     onEnd?.(error);
   }
 
   /** The positions of a request that have been computed, and all that it has to compute. */
-  progress({ sequence, target, cachedTokens }: Request): Progress {
+  progress({ sequence, target, cachedTokens }: ComputeRequest): Progress {
     if (cachedTokens === undefined) return { done: 0, total: target.length };
     const inPass = (this.tokensInPass(sequence)?.length ?? 0) * (this.laneOf(sequence)?.parts.decoder.progress ?? 0);
     return {
@@ -156,12 +156,12 @@ export class Scheduler {
   }
 
   /** The requests that a lane's pass is working for. */
-  private runningIn(lane: Lane): Request[] {
+  private runningIn(lane: Lane): ComputeRequest[] {
     return [...this.requests.keys()].filter((request) => isAdmitted(request) && lane.has(request.sequence));
   }
 
-  private checkpointsOf(request: Request): number[] {
-    return this.parts.snapshots.isOn ? checkpointPositions(request) : [];
+  private snapshotPositionsOf(request: ComputeRequest): number[] {
+    return this.parts.snapshots.isOn ? snapshotPositions(request) : [];
   }
 
   private stepLane(lane: Lane): void {
@@ -203,9 +203,9 @@ export class Scheduler {
   }
 
   /** Starts a pass in the main lane with what fits of `queue`, or starts to encode an image that one of them needs first. */
-  private fillBatch(queue: Request[], mayPreempt: boolean): void {
+  private fillBatch(queue: ComputeRequest[], mayPreempt: boolean): void {
     const decodes = new Set(queue.filter(isDecode));
-    const batch = new Map<Request, BatchEntry>();
+    const batch = new Map<ComputeRequest, BatchEntry>();
     let rows = this.parts.decoder.sizes.batch;
     for (const request of queue) {
       const entry = rows > 0 ? this.entryFor(request, [...batch.keys()], rows, mayPreempt) : undefined;
@@ -219,14 +219,14 @@ export class Scheduler {
     const prefills: BatchEntry[] = [];
     for (const [request, entry] of batch) {
       if (!decodes.has(request) || entry.tokens.length > SHORT_REQUEST_TOKENS) prefills.push(entry);
-      if (request.continues && this.isAlone(request.sequence)) this.parts.speculation.addDrafts(entry, request);
+      if (request.isDecodeStep && this.isAlone(request.sequence)) this.parts.speculation.addDrafts(entry, request);
     }
     // Decode steps stay out of a long pass, and run in the side lane instead.
     this.main.start(isLongBatch(prefills) ? prefills : [...batch.values()]);
   }
 
   /** False if the request has to wait for memory, or has failed. */
-  private startImage(request: Request, picture: Picture, mayPreempt: boolean): boolean {
+  private startImage(request: ComputeRequest, picture: Picture, mayPreempt: boolean): boolean {
     const { imageCache, memory } = this.parts;
     try {
       const needed = imageCache.bytesFor(picture);
@@ -267,9 +267,14 @@ export class Scheduler {
     return entries.length > 0;
   }
 
-  /** The next chunk of a request, of at most `rows` tokens. Undefined if the request has to wait, or has ended. */
-  private entryFor(request: Request, ahead: Request[], rows: number, mayPreempt: boolean): BatchEntry | undefined {
-    const { sequence, target, listener, mayScreen } = request;
+  /** A request's part of the next pass, of at most `rows` tokens. Undefined if the request has to wait, or has ended. */
+  private entryFor(
+    request: ComputeRequest,
+    ahead: ComputeRequest[],
+    rows: number,
+    mayPreempt: boolean,
+  ): BatchEntry | undefined {
+    const { sequence, target, onAllLogits, mayScreen } = request;
     try {
       // A request that took over an unfinished pass has only the KV cache that was reserved for that pass.
       const hasMemory = isAdmitted(request) && target.length <= (sequence.state?.positions ?? 0);
@@ -284,25 +289,27 @@ export class Scheduler {
       return undefined;
     }
     const tokens = target.slice(from, from + rows);
-    const checkpoints = this.checkpointsOf(request).filter((length) => length > from && length < from + tokens.length);
-    return { sequence, tokens, listener, mayScreen, checkpoints };
+    const snapshotPositions = this.snapshotPositionsOf(request).filter(
+      (length) => length > from && length < from + tokens.length,
+    );
+    return { sequence, tokens, onAllLogits, mayScreen, snapshotPositions };
   }
 
   /**
    * Reserves a request's KV cache and restores its longest cached prefix. False if it has to wait: for memory, or for a
    * request `ahead` of it that is about to put a prefix that they share into the prefix cache.
    */
-  private admit(request: Request, ahead: Request[], mayPreempt: boolean): boolean {
-    const { sequence, target, listener, cacheBreakpoints } = request;
-    const continues = (request.continues || isAdmitted(request)) && sequence.tokens.length > 0;
-    const held = continues ? target.length : sequence.commonLength(target);
-    const willCachePrefix = (other: Request): boolean => {
+  private admit(request: ComputeRequest, ahead: ComputeRequest[], mayPreempt: boolean): boolean {
+    const { sequence, target, onAllLogits, cacheBreakpoints } = request;
+    const isDecodeStep = (request.isDecodeStep || isAdmitted(request)) && sequence.tokens.length > 0;
+    const held = isDecodeStep ? target.length : sequence.commonLength(target);
+    const willCachePrefix = (other: ComputeRequest): boolean => {
       if (other.sequence.scope.cacheSalt !== sequence.scope.cacheSalt || !other.cacheBreakpoints) return false;
       const common = commonLength(other.target, target);
       const worthWaiting = Math.max(held, other.sequence.tokens.length) + SHORT_REQUEST_TOKENS;
-      return this.checkpointsOf(other).some((length) => length > worthWaiting && length <= common);
+      return this.snapshotPositionsOf(other).some((length) => length > worthWaiting && length <= common);
     };
-    if (!listener && held < target.length && ahead.some(willCachePrefix)) return false;
+    if (!onAllLogits && held < target.length && ahead.some(willCachePrefix)) return false;
     const { memory } = this.parts;
     const growth = memory.growth(sequence, target.length);
     if (!this.makeRoom(growth, mayPreempt ? [sequence] : undefined)) {
@@ -310,15 +317,15 @@ export class Scheduler {
       const needed = formatBytes(stateBytes(this.parts.network, target.length, this.parts.cpu.exact));
       throw new WasteError("budget", `the budget has no room for the ${needed} that ${target.length} tokens take`);
     }
-    if (continues) sequence.reserve(target.length);
-    else sequence.reuseLongestPrefix(target, !listener);
-    if (cacheBreakpoints) sequence.addBoundaries([...cacheBreakpoints, target.length]);
-    if (!continues || growth > 0) memory.resizeExpertCache();
+    if (isDecodeStep) sequence.reserve(target.length);
+    else sequence.reuseLongestPrefix(target, !onAllLogits);
+    if (cacheBreakpoints) sequence.addBreakpoints([...cacheBreakpoints, target.length]);
+    if (!isDecodeStep || growth > 0) memory.resizeExpertCache();
     request.cachedTokens ??= sequence.tokens.length;
     return true;
   }
 
-  private finishPass(pass: Pass, running: Request[]): void {
+  private finishPass(pass: Pass, running: ComputeRequest[]): void {
     for (const entry of pass.entries.values()) {
       this.tokens += entry.tokens.length;
       if (entry.drafts) this.parts.speculation.timePass(entry);
@@ -335,22 +342,22 @@ export class Scheduler {
         this.end(request, overflowError ?? damaged);
         continue;
       }
-      // Each chunk of a prefill ends with a snapshot. Unless it is at a checkpoint, the next chunk's replaces it.
-      const checkpoints = this.checkpointsOf(request);
-      if (checkpoints.some((length) => length >= sequence.tokens.length)) {
-        const { interim } = sequence;
+      // Each pass of a prefill ends with a snapshot. Unless it is at a snapshot position, the next pass's replaces it.
+      const snapshotPositions = this.snapshotPositionsOf(request);
+      if (snapshotPositions.some((length) => length >= sequence.tokens.length)) {
+        const { partialSnapshot } = sequence;
         const key = sequence.saveSnapshot();
-        sequence.interim = checkpoints.includes(sequence.tokens.length) ? undefined : key;
-        if (interim) this.parts.snapshots.remove(interim);
+        sequence.partialSnapshot = snapshotPositions.includes(sequence.tokens.length) ? undefined : key;
+        if (partialSnapshot) this.parts.snapshots.remove(partialSnapshot);
       }
       if (sequence.tokens.length === target.length) this.finish(request);
     }
   }
 
-  private finish(request: Request): void {
-    if (this.checkpointsOf(request).includes(request.target.length)) request.sequence.saveSnapshot();
+  private finish(request: ComputeRequest): void {
+    if (this.snapshotPositionsOf(request).includes(request.target.length)) request.sequence.saveSnapshot();
     this.end(request);
   }
 }
 
-const isAdmitted = ({ cachedTokens }: Request): boolean => cachedTokens !== undefined;
+const isAdmitted = ({ cachedTokens }: ComputeRequest): boolean => cachedTokens !== undefined;

@@ -6,18 +6,18 @@ import { storedContainer } from "../container/stored-container.ts";
 import { Sampler } from "../sampling/sampler.ts";
 import { Reservation, Semaphore } from "../util/concurrency/semaphore.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
-import { type CallOptions, cancellation, type Progress, pause } from "../util/progress.ts";
+import { type CallOptions, cancellation, type Progress, yieldToEventLoop } from "../util/progress.ts";
 import type { Call } from "../util/workers.ts";
 import { Engine, type EngineSetup, type Statistics } from "./engine.ts";
-import { Generation, type ReplyEvent, type ReplySettings, type Steering } from "./generation.ts";
-import { isDecode, type Request } from "./request.ts";
+import { type DecodeEvent, Generation, type ReplySettings, type StepInput } from "./generation.ts";
+import { type ComputeRequest, isDecode } from "./request.ts";
 import { Runner, YIELD_INTERVAL_MILLISECONDS } from "./runner.ts";
 import { type ScoreFiles, Scorer, type Scores } from "./scoring.ts";
 import type { CacheScope, Sequence } from "./state/sequence.ts";
 import type { State } from "./state/state.ts";
 import { checkState, type StatePlace, writeState } from "./state/state-file.ts";
 
-export type Prompt = Required<Pick<Request, "target" | "images" | "cacheBreakpoints" | "skipFinalSnapshot">>;
+export type Prompt = Required<Pick<ComputeRequest, "target" | "images" | "cacheBreakpoints" | "skipFinalSnapshot">>;
 
 /** Names a session, whose state is made at its first call. */
 export interface SessionRef {
@@ -54,7 +54,7 @@ export class Service {
   ): Promise<{ directIo: boolean }> {
     const setup = { ...sent, stored: storedContainer(sent.container) };
     return this.whileLoading(call, async (report) => {
-      this.engine = await Engine.load(setup, { notify: this.notify, pause: (done) => report({ done, total: 1 }) });
+      this.engine = await Engine.load(setup, { notify: this.notify, onProgress: (done) => report({ done, total: 1 }) });
       this.runner = new Runner(this.engine.scheduler, () => this.engine.checkMemoryAndDrives(this.notify));
       this.sampler = new Sampler(this.engine.cpu, this.engine.network.vocab);
       return { directIo: this.engine.weights.directIo };
@@ -90,40 +90,40 @@ export class Service {
   score(call: CallOptions, ref: SessionRef, tokens: number[], files: ScoreFiles): Promise<Scores> {
     const scorer = new Scorer(tokens, this.engine.network.vocab, files);
     // The files may be closed once the call has ended, and a shared pass can outlast it.
-    const listener: Scorer["take"] = (position, logits) =>
+    const onAllLogits: Scorer["take"] = (position, logits) =>
       call.signal?.aborted ? undefined : scorer.take(position, logits);
     return this.enqueue(call, ref, (session) => {
-      const request = { sequence: this.takeOver(session), target: tokens.slice(0, -1), listener };
+      const request = { sequence: this.takeOver(session), target: tokens.slice(0, -1), onAllLogits };
       return this.runner.compute(request, call, () => scorer.scores);
     });
   }
 
   /** Prefills a prompt, and then decodes until the reply ends or pauses. */
   generate(
-    call: Call<Progress | ReplyEvent>,
+    call: Call<Progress | DecodeEvent>,
     ref: SessionRef,
     prompt: Prompt,
     settings: ReplySettings,
-    steering: Steering,
+    stepInput: StepInput,
   ): Promise<void> {
     return this.enqueue(call, ref, async (session) => {
       const { engine, runner, sampler } = this;
       const request = { ...prompt, sequence: this.takeOver(session) };
-      await runner.compute(request, call, () => runner.pause(request.sequence));
+      await runner.compute(request, call, () => runner.protect(request.sequence));
       const { cache } = engine.weights;
       if (!this.hasWarmedCache && cache.holdsAll) cache.warm(true);
       this.hasWarmedCache = true;
       session.generation = new Generation({ engine, runner, sampler }, request, settings);
-      await this.decode(call, session, steering);
+      await this.decode(call, session, stepInput);
     });
   }
 
   /** Goes on with a reply that has paused. */
-  resume(call: Call<ReplyEvent>, ref: SessionRef, steering: Steering): Promise<void> {
-    return this.enqueue(call, ref, (session) => this.decode(call, session, steering));
+  resume(call: Call<DecodeEvent>, ref: SessionRef, stepInput: StepInput): Promise<void> {
+    return this.enqueue(call, ref, (session) => this.decode(call, session, stepInput));
   }
 
-  /** Ends a reply whose reader has left. */
+  /** Ends a reply whose consumer has left. */
   endReply(call: CallOptions, ref: SessionRef): Promise<void> {
     return this.enqueue(call, ref, (session) => void this.takeOver(session));
   }
@@ -196,7 +196,7 @@ export class Service {
     await this.loadLock.run(() => {});
     const { engine, runner } = this;
     if (!engine) return;
-    runner.refuse((request) => !(engine.keepsOnDisk && request.continues && isDecode(request)));
+    runner.refuse((request) => !(engine.keepsOnDisk && request.isDecodeStep && isDecode(request)));
     await Promise.all([...this.sessions.values()].map(({ lock }) => lock.run(() => {})));
     await runner.stop();
     engine.scheduler.abortPasses();
@@ -216,7 +216,7 @@ export class Service {
     const report = async (progress: Progress): Promise<void> => {
       if (performance.now() - yieldedAt < YIELD_INTERVAL_MILLISECONDS) return;
       call.onProgress?.(progress);
-      await pause();
+      await yieldToEventLoop();
       yieldedAt = performance.now();
       if (call.signal?.aborted || this.isClosing) throw cancellation();
     };
@@ -248,19 +248,19 @@ export class Service {
   /** Ends the session's paused reply, if it has one, and gives its sequence. */
   private takeOver(session: SessionState): Sequence {
     session.generation = undefined;
-    this.runner.unpause(session.sequence);
+    this.runner.unprotect(session.sequence);
     return session.sequence;
   }
 
   /** The decode loop pauses for any other call on its session, such as one that saves the state in mid-reply. */
-  private async decode(call: Call<ReplyEvent>, session: SessionState, steering: Steering): Promise<void> {
+  private async decode(call: Call<DecodeEvent>, session: SessionState, stepInput: StepInput): Promise<void> {
     const { generation } = session;
     if (!generation) throw new WasteError("cancelled", "the session has no reply to continue");
     const sequence = this.takeOver(session);
-    const hasEnded = await generation.decode(call, steering, () => session.calls > 1 || this.isClosing);
+    const hasEnded = await generation.decode(call, stepInput, () => session.calls > 1 || this.isClosing);
     if (hasEnded || this.isClosing) return;
     session.generation = generation;
-    this.runner.pause(sequence);
+    this.runner.protect(sequence);
   }
 
   /** Finishes a decode step that a cancel left half computed. False if the sequence is in a longer pass. */

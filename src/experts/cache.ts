@@ -7,7 +7,7 @@
 //    the misses. Each miss takes a free slot, or evicts the unpinned expert that eviction-policy.ts values least.
 // 2. `prefetch` takes a prediction of the next layer's experts. prefetcher.ts reads the likely ones at a lower
 //    priority, once every expert of the demand has a slot. The next `begin` cancels the wrong ones.
-// 3. The caller computes each expert as it arrives (`gateUpGeneration`, `isReady`, `expert`) and calls `release`, which
+// 3. The caller computes each expert as it arrives (`gateUpReadVersion`, `isReady`, `expert`) and calls `release`, which
 //    unpins it. It stays cached until it is evicted.
 
 import type { Codebooks } from "../native/formats/codebooks.ts";
@@ -15,12 +15,12 @@ import { FAULTS } from "../tensors/faults.ts";
 import { bindExpert, type Expert } from "../tensors/stored-model.ts";
 import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
-import { type Demand, PINNED_EXISTING, PINNED_NEW, RELEASED, WAITING } from "./demand.ts";
 import { EvictionPolicy } from "./eviction-policy.ts";
 import { slicesIn } from "./expert-layout.ts";
-import type { Outcome } from "./io/read-queue.ts";
+import type { ReadStatus } from "./io/read-queue.ts";
 import type { Readers } from "./io/readers.ts";
 import { Prefetcher } from "./prefetcher.ts";
+import { PINNED_EXISTING, PINNED_NEW, RELEASED, type RequiredExperts, WAITING } from "./required-experts.ts";
 import { Slots } from "./slots.ts";
 
 /** The most cache misses that may be loading or loaded but not yet computed. More would evict useful experts in a prefill. */
@@ -39,7 +39,7 @@ export class ExpertCache {
 
   private readonly boosts: Float64Array;
   /** The only demand that has slots pinned. Two passes can alternate, each with its own demand. */
-  private active: Demand | undefined;
+  private active: RequiredExperts | undefined;
   /** For each slot, the expert that was last computed from it, and its matrices. */
   private readonly views: ({ key: number; expert: Expert } | undefined)[] = [];
   /** The index of the active demand's first expert that may still need a slot. */
@@ -85,7 +85,7 @@ export class ExpertCache {
    * are allocated in the demand's order, so the caller must release the earlier experts that arrive before it waits for
    * later ones.
    */
-  begin(demand: Demand, routes: Int32Array, ages: Int32Array): void {
+  begin(demand: RequiredExperts, routes: Int32Array, ages: Int32Array): void {
     this.unpinActive();
     this.slots.invalidateRanking(demand.bank);
     const withoutDrafts = ages.subarray(0, ages.findLastIndex((age) => age >= 0) + 1);
@@ -121,7 +121,7 @@ export class ExpertCache {
   }
 
   /** Unpins a demand's experts, if it is the active one. Call it before changing what the demand lists. */
-  deactivate(demand: Demand): void {
+  deactivate(demand: RequiredExperts): void {
     if (this.active === demand) this.unpinActive();
   }
 
@@ -129,7 +129,7 @@ export class ExpertCache {
    * Makes a demand the active one, and pins or reads its experts. Call it again after a pause, in which another pass
    * may have run.
    */
-  activate(demand: Demand): void {
+  activate(demand: RequiredExperts): void {
     if (this.active === demand) return;
     const { slots } = this;
     this.abandon();
@@ -153,17 +153,17 @@ export class ExpertCache {
    * not verified yet, and a bad expert is read again under a new number. So whatever is computed from them is valid
    * only if the number is the same once the expert `isReady`.
    */
-  gateUpGeneration(demand: Demand, index: number): number {
-    return demand.states[index] === WAITING ? 0 : this.readers.generation(this.slots.job(this.keyAt(demand, index)));
+  gateUpReadVersion(demand: RequiredExperts, index: number): number {
+    return demand.states[index] === WAITING ? 0 : this.readers.readVersion(this.slots.job(this.keyAt(demand, index)));
   }
 
   /** Whether an expert is fully read and intact. */
-  isReady(demand: Demand, index: number): boolean {
+  isReady(demand: RequiredExperts, index: number): boolean {
     return this.poll(demand, index) === "ready";
   }
 
-  /** An expert's matrices, as views of its slot. Call it only when `gateUpGeneration` is not zero. */
-  expert(demand: Demand, index: number): Expert {
+  /** An expert's matrices, as views of its slot. Call it only when `gateUpReadVersion` is not zero. */
+  expert(demand: RequiredExperts, index: number): Expert {
     const key = this.keyAt(demand, index);
     const slot = this.slots.slotOf[key];
     if (this.views[slot]?.key !== key) {
@@ -175,7 +175,7 @@ export class ExpertCache {
   }
 
   /** Unpins an expert that has been computed, and starts any reads that were waiting for a slot. */
-  release(demand: Demand, index: number): void {
+  release(demand: RequiredExperts, index: number): void {
     if (demand.states[index] === PINNED_NEW) this.outstandingMisses--;
     this.slots.unpin(this.keyAt(demand, index));
     demand.states[index] = RELEASED;
@@ -189,15 +189,15 @@ export class ExpertCache {
   }
 
   /** Why an expert will not arrive, if no drive has a good copy. `retry` asks for it again. */
-  failure(demand: Demand, index: number): WasteError | undefined {
-    const outcome = this.poll(demand, index);
-    if (outcome === "pending" || outcome === "ready") return undefined;
-    const advice = outcome === "foreign" ? "run waste verify, and open the model again" : "run waste verify";
-    const message = `${this.readers.describe(this.keyAt(demand, index))} ${FAULTS[outcome]}: ${advice}`;
-    return new WasteError(outcome === "format" ? "unsupported" : "io", message);
+  failure(demand: RequiredExperts, index: number): WasteError | undefined {
+    const status = this.poll(demand, index);
+    if (status === "pending" || status === "ready") return undefined;
+    const advice = status === "foreign" ? "run waste verify, and open the model again" : "run waste verify";
+    const message = `${this.readers.describe(this.keyAt(demand, index))} ${FAULTS[status]}: ${advice}`;
+    return new WasteError(status === "format" ? "unsupported" : "io", message);
   }
 
-  retry(demand: Demand, index: number): void {
+  retry(demand: RequiredExperts, index: number): void {
     if (demand.states[index] !== RELEASED && this.failure(demand, index))
       this.slots.post(this.keyAt(demand, index), "demand");
   }
@@ -216,11 +216,11 @@ export class ExpertCache {
     for (const key of keys.slice(0, slots.unused)) slots.fetch(key, "warm");
   }
 
-  private keyAt({ bank, experts }: Demand, index: number): number {
+  private keyAt({ bank, experts }: RequiredExperts, index: number): number {
     return this.key(bank, experts[index]);
   }
 
-  private poll(demand: Demand, index: number): Outcome {
+  private poll(demand: RequiredExperts, index: number): ReadStatus {
     return demand.states[index] === WAITING ? "pending" : this.readers.poll(this.slots.job(this.keyAt(demand, index)));
   }
 
@@ -240,14 +240,14 @@ export class ExpertCache {
    * Pins an expert if it has a slot. A pending read is raised to demand priority, and a failed one is started again. It
    * counts as a hit if its read had begun.
    */
-  private pinIfCached(demand: Demand, index: number): boolean {
+  private pinIfCached(demand: RequiredExperts, index: number): boolean {
     const { slots } = this;
     const { queue } = this.readers;
     const key = this.keyAt(demand, index);
     if (!slots.has(key)) return false;
     let isHit = queue.fractionStarted(slots.job(key)) > 0;
-    if (slots.outcome(key) === "pending") queue.resume(slots.job(key), "demand");
-    else if (slots.outcome(key) !== "ready") {
+    if (slots.status(key) === "pending") queue.resume(slots.job(key), "demand");
+    else if (slots.status(key) !== "ready") {
       slots.post(key, "demand");
       isHit = false;
     }
@@ -255,7 +255,7 @@ export class ExpertCache {
     return true;
   }
 
-  private pin(demand: Demand, index: number, state: number, isHit: boolean): void {
+  private pin(demand: RequiredExperts, index: number, state: number, isHit: boolean): void {
     this.slots.pin(this.keyAt(demand, index));
     demand.states[index] = state;
     if (demand.counted[index]) return;

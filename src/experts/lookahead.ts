@@ -1,5 +1,5 @@
 // Decides which predicted experts are worth prefetching. The prediction comes from running the next layer's router on
-// the current layer's input (`ExpertRunner.forLayer`).
+// the input of the current layer's router (`ExpertRunner.forLayer`).
 //
 // For each layer it tracks how often the router's first, second, ... prediction is correct, and reads the experts whose
 // probability over all rows is above a threshold. A prefetch waits behind every demand read and is cancelled when it
@@ -21,7 +21,7 @@ export class Lookahead {
   predicted = 0;
   /** Those among them that the router did choose. */
   correct = 0;
-  /** For each bank and rank, the moving average of how often a prediction of an uncached expert is correct. */
+  /** For each MoE layer and place in the top k, the moving average of how often a prediction of an uncached expert is correct. */
   private readonly precision: Float32Array;
   private readonly probabilities: Float32Array;
   private threshold = 0.7;

@@ -1,7 +1,7 @@
 // Prefetches the experts that the next layer is predicted to need, while the current layer is computed.
 //
-// 1. The pass runs the next layer's router on the current layer's input (`ExpertRunner.forLayer`), and gives the
-//    result to `start`. lookahead.ts decides which of the predicted experts are likely enough to read.
+// 1. The pass runs the next layer's router on the input of the current layer's router (`ExpertRunner.forLayer`), and
+//    gives the result to `start`. lookahead.ts decides which of the predicted experts are likely enough to read.
 // 2. Once the current layer's experts all have slots, `issueReads` gives each likely expert a slot, pins it, and queues
 //    its read at the priority "prefetch". The reader threads in io/ take it only when no demand read is waiting.
 // 3. When the next layer's router has really run, `resolve` unpins them all and cancels the wrong reads. The cache then

@@ -4,7 +4,7 @@ import { range } from "../util/units.ts";
 import type { EvictionPolicy } from "./eviction-policy.ts";
 import { NONE } from "./io/job-lists.ts";
 import type { Priority } from "./io/queue-memory.ts";
-import type { Outcome } from "./io/read-queue.ts";
+import type { ReadStatus } from "./io/read-queue.ts";
 import type { Readers } from "./io/readers.ts";
 import { Ranking } from "./ranking.ts";
 
@@ -64,8 +64,8 @@ export class Slots {
   }
 
   /** Whether an expert's bytes have arrived. `Readers.poll` verifies them. */
-  outcome(key: number): Outcome {
-    return this.readers.queue.outcome(this.job(key));
+  status(key: number): ReadStatus {
+    return this.readers.queue.status(this.job(key));
   }
 
   pin(key: number): void {
@@ -99,7 +99,7 @@ export class Slots {
 
   /** Cancels an expert's read, and frees its slot unless the expert is complete or a reader is writing to it. */
   cancel(key: number): void {
-    if (this.readers.queue.withdraw(this.job(key)) && this.outcome(key) !== "ready") this.freeSlot(key);
+    if (this.readers.queue.withdraw(this.job(key)) && this.status(key) !== "ready") this.freeSlot(key);
   }
 
   /** Takes slots into service, or gives their memory back to the system, until there are `count` or the rest are in use. */

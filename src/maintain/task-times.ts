@@ -4,7 +4,7 @@ import type { LoadOptions, ModelFiles } from "../api/model.ts";
 import { Engine } from "../engine/engine.ts";
 import { loadKernels } from "../native/kernels.ts";
 import { type LoggedJob, TaskLog } from "../native/pool/task-log.ts";
-import { pause } from "../util/progress.ts";
+import { yieldToEventLoop } from "../util/progress.ts";
 import { Random } from "../util/random.ts";
 import { range } from "../util/units.ts";
 
@@ -30,14 +30,14 @@ export async function recordTasks(
     const decode = (isDry: boolean): LoggedJob[] => {
       const kept = sequence.tokens.length < plan.context ? sequence.tokens : [];
       const target = [...kept, Math.floor(random.next() * info.vocab)];
-      return taskLog.capture(() => engine.computeNow({ sequence, target, continues: true }), isDry);
+      return taskLog.capture(() => engine.computeNow({ sequence, target, isDecodeStep: true }), isDry);
     };
     decode(false);
     for (let layers = 0; layers < WARM_LAYERS; layers += info.layers) decode(true);
     engine.scheduler.release(sequence);
     const tokens: LoggedJob[][] = [];
     for (const _ of range(WARM_TOKENS + TIMED_TOKENS)) {
-      await pause();
+      await yieldToEventLoop();
       tokens.push(decode(false));
     }
     return tokens.slice(WARM_TOKENS);

@@ -52,8 +52,8 @@ export class Builder {
       caches: [],
       attentionCosts: [],
       recurrenceCost: 0,
-      replays: [],
-      replayWidth: 0,
+      draftCommits: [],
+      draftInputWidth: 0,
       crossLayerWidth: 0,
       scratch: { width: 0 },
     },
@@ -151,8 +151,8 @@ export class Builder {
 
   /** Gives a function from `Drafted.inputs` to this many columns of it. */
   replayColumns(width: number): (inputs: Tensor) => Tensor {
-    const from = this.declared.replayWidth;
-    this.declared.replayWidth += width;
+    const from = this.declared.draftInputWidth;
+    this.declared.draftInputWidth += width;
     return (inputs) => inputs.columns(from, width);
   }
 

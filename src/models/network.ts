@@ -27,9 +27,9 @@ export interface Drafted {
 export interface SequenceState {
   recurrent: Tensor[];
   caches: AttentionCache[];
-  /** Sequence lengths, ascending, at which each recurrent layer calls `onCheckpoint`, so that its state can be saved. */
-  checkpoints: readonly number[];
-  onCheckpoint(index: number, slot: number): void;
+  /** Sequence lengths, ascending, at which each recurrent layer calls `onSnapshotPosition`, so that its state can be saved. */
+  snapshotPositions: readonly number[];
+  onSnapshotPosition(index: number, slot: number): void;
   drafted?: Drafted;
 }
 
@@ -86,9 +86,9 @@ export interface Moe {
   /** Adds an expert's bias to the output of one of its three matmuls. */
   addBias?(backend: Backend, x: Tensor, expert: number, kind: ExpertKind): void;
   /** Makes the experts' input from the layer's. */
-  enter: Projection;
+  projectIn: Projection;
   /** Makes the layer's output from the experts' weighted sum. */
-  leave: Projection;
+  projectOut: Projection;
 }
 
 export interface Layer {
@@ -212,9 +212,9 @@ export interface Declarations {
   attentionCosts: AttentionCost[];
   /** A token's multiply-adds in the recurrences of linear attention. */
   recurrenceCost: number;
-  /** Each advances a recurrent state over the accepted drafts, from their rows of `Drafted.inputs`, which is `replayWidth` wide. */
-  replays: ((backend: Backend, state: SequenceState, inputs: Tensor, position: number) => void)[];
-  replayWidth: number;
+  /** Each advances a recurrent state over the accepted drafts, from their rows of `Drafted.inputs`, which is `draftInputWidth` wide. */
+  draftCommits: ((backend: Backend, state: SequenceState, inputs: Tensor, position: number) => void)[];
+  draftInputWidth: number;
   /** The width of `Stream.crossLayerBuffer`. */
   crossLayerWidth: number;
   /** Room for one sublayer's temporaries, `width` floats for a position. Sublayers run one at a time, and share it. */

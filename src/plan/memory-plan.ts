@@ -82,9 +82,10 @@ export interface MemoryPlan {
   total: number;
   /** Negative when the budget is under the minimum. */
   cache: number;
-  /** What the cache and the sessions share, and the most that the cache takes of it, while they are short. */
+  /** The memory that the expert cache and the sequences' KV caches share. */
   pool: number;
-  mostCache: number;
+  /** The expert cache's greatest size, which it has while the sequences are short. */
+  maxCache: number;
   /** For snapshots in memory. */
   snapshots: number;
   /** For the lookup tables that all of a token's experts share in a prefill. */
@@ -286,7 +287,7 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
     cache: spare < 0 ? -1 : cache,
     maxContext: options.context ?? longest,
     pool,
-    mostCache: Math.min(allExperts, cache + slot * Math.floor((state - usualState) / (slot || 1))),
+    maxCache: Math.min(allExperts, cache + slot * Math.floor((state - usualState) / (slot || 1))),
     snapshots,
     lookupTables,
     inputs: BASE_INPUT_BYTES + inputs,

@@ -21,7 +21,7 @@ export function automaticParallel({ plan, info }: { plan: MemoryPlan; info: Mode
 
   /** The cost of a token when this many sequences decode together, in bytes of memory traffic. */
   const cost = (sequences: number): number => {
-    const cache = Math.min(plan.mostCache, plan.pool - sequences * state);
+    const cache = Math.min(plan.maxCache, plan.pool - sequences * state);
     if (cache < plan.minimumCache && sequences > 1) return Number.POSITIVE_INFINITY;
     const cached = cache / (allExperts || 1);
     const usedByAny = (chance: number): number => 1 - (1 - Math.min(1, chance)) ** sequences;

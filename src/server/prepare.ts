@@ -14,7 +14,7 @@ import {
 } from "../index.ts";
 import { checkSampling } from "../sampling/options.ts";
 import type { Reservation } from "../util/concurrency/semaphore.ts";
-import { pause } from "../util/progress.ts";
+import { yieldToEventLoop } from "../util/progress.ts";
 import { type AttachmentSettings, withAttachments } from "./attachments.ts";
 import { withLateResults, withoutBilling, withSystemPrompt } from "./protocols/history.ts";
 import type { ChoiceEvent, ChoiceOutcome, GenerationRequest, ScoredToken, TextInput } from "./protocols/protocol.ts";
@@ -138,7 +138,7 @@ export async function prepareRequest(
   const options: ChatOptions = { ...settings.defaults, ...Object.fromEntries(given), ...overrides };
   const prepared: PreparedInput[] = [];
   for (const input of inputs) {
-    if (prepared.length > 0) await pause();
+    if (prepared.length > 0) await yieldToEventLoop();
     // The data of attachments does not count as text.
     checkTextLength(model, JSON.stringify([input, options.tools], (key, value) => (key === "url" ? "" : value)).length);
     if ("prompt" in input) prepared.push(await prepareText(model, input, options));

@@ -19,7 +19,7 @@ export class QueuedRequest implements Disposable {
   constructor(
     readonly number: number,
     readonly route: string,
-    readonly caller: string,
+    readonly apiKeyId: string,
     private readonly admitted: Set<QueuedRequest>,
   ) {}
 
@@ -83,9 +83,9 @@ export class Queue {
   }
 
   /** The request has its place until it is disposed of. */
-  admit(route: string, caller: string): QueuedRequest {
+  admit(route: string, apiKeyId: string): QueuedRequest {
     this.checkRoom();
-    const queued = new QueuedRequest(++this.lastNumber, route, caller, this.admitted);
+    const queued = new QueuedRequest(++this.lastNumber, route, apiKeyId, this.admitted);
     this.admitted.add(queued);
     return queued;
   }

@@ -8,7 +8,7 @@ export interface HttpCall {
   /** The URL's path, without a slash at its end. */
   path: string;
   /** Identifies the API key that the request came with. */
-  caller: string;
+  apiKeyId: string;
   /** Aborting it stops the request's work. That happens when the client leaves, and when the server shuts down. */
   control: AbortController;
 }

@@ -44,7 +44,7 @@ const CLIENT_LEFT = 499;
 /** The log cuts a path, and the reason for a refusal, at this many characters. */
 const MAX_LOGGED = 300;
 
-/** The path without the id of a page's reply, which is all that it takes to read that reply. */
+/** The path for logs and metrics. The id of a page's reply is left out, since it is a secret that gives access to the reply. */
 const routeOf = ({ path }: HttpCall): string => (path.startsWith(`${PAGE_REPLIES}/`) ? PAGE_REPLIES : path);
 
 function describeCost(outcomes: ChoiceOutcome[]): string {
@@ -117,7 +117,7 @@ export class Server implements AsyncDisposable {
 
   private async answer(request: Request): Promise<Response> {
     const path = (URL.parse(request.url)?.pathname ?? "").replace(/(.)\/$/, "$1");
-    const call: HttpCall = { request, path, caller: "", control: new AbortController() };
+    const call: HttpCall = { request, path, apiKeyId: "", control: new AbortController() };
     request.signal.addEventListener("abort", () => call.control.abort());
     let corsHeaders: Record<string, string> = {};
     let response: Response;
@@ -135,33 +135,33 @@ export class Server implements AsyncDisposable {
     const { request, path } = call;
     if (request.method === "OPTIONS") return new Response(null, { status: 204 });
     if (wantsPage(request, path)) return pageResponse();
-    if (path !== "/health") call.caller = authenticate(request, this.options);
+    if (path !== "/health") call.apiKeyId = authenticate(request, this.options);
     if (this.isStopping) throw new HttpError(503, "the server is shutting down");
     return dispatch(this.routes, call);
   }
 
   /** Throws for everything that is wrong with a request. `held` gets its memory and its place in the queue. */
-  private async prepare(call: HttpCall, protocol: Protocol, held: DisposableStack): Promise<Accepted> {
+  private async prepare(call: HttpCall, protocol: Protocol, resources: DisposableStack): Promise<Accepted> {
     const { model, options, queue, active } = this;
     const { signal } = call.control;
-    active.set(call.control, new Promise((resolve) => held.defer(resolve)));
-    held.defer(() => active.delete(call.control));
+    active.set(call.control, new Promise((resolve) => resources.defer(resolve)));
+    resources.defer(() => active.delete(call.control));
     queue.checkRoom();
-    const reservation = held.use(new Reservation(model.inputMemory));
+    const reservation = resources.use(new Reservation(model.inputMemory));
     const body = await this.uploads.read(call.request, reservation, signal);
     // A request is admitted only now, so that slow uploads cannot fill the queue.
-    const queued = held.use(queue.admit(routeOf(call), call.caller));
-    const exchange = protocol(body, { model, id: options.modelId });
-    const prepared = await prepareRequest(model, exchange.request, options, reservation, {
+    const queued = resources.use(queue.admit(routeOf(call), call.apiKeyId));
+    const adapter = protocol(body, { model, id: options.modelId });
+    const prepared = await prepareRequest(model, adapter.request, options, reservation, {
       signal,
       onProgress: (progress) => queued.onPrefill(progress),
     });
-    return { exchange, prepared, queued };
+    return { adapter, prepared, queued };
   }
 
   private async countTokens(call: HttpCall): Promise<Response> {
-    using held = new DisposableStack();
-    const tokens = await this.prepare(call, PROTOCOLS["/v1/messages"], held).then(
+    using resources = new DisposableStack();
+    const tokens = await this.prepare(call, PROTOCOLS["/v1/messages"], resources).then(
       ({ prepared }) => prepared.prompt.ids.length,
       (error) => (error instanceof Overflow ? error.tokens : Promise.reject(error)),
     );
@@ -171,19 +171,24 @@ export class Server implements AsyncDisposable {
 
   /** Returns the response as soon as its status is known. The reply is generated behind it. */
   private async generate(call: HttpCall, protocol: Protocol, openSink: OpenSink): Promise<Response> {
-    using held = new DisposableStack();
-    const accepted = await this.prepare(call, protocol, held);
+    using resources = new DisposableStack();
+    const accepted = await this.prepare(call, protocol, resources);
     const sink = openSink(accepted);
-    void this.run(call, accepted, sink, held.move());
+    void this.run(call, accepted, sink, resources.move());
     return sink.response;
   }
 
-  private async run(call: HttpCall, { prepared, queued }: Accepted, sink: ReplySink, held: Disposable): Promise<void> {
-    using _held = held;
+  private async run(
+    call: HttpCall,
+    { prepared, queued }: Accepted,
+    sink: ReplySink,
+    resources: Disposable,
+  ): Promise<void> {
+    using _held = resources;
     try {
       const outcomes = await this.queue.run(async () => {
         queued.onPrefill({ done: 0, total: prepared.prompt.ids.length });
-        using lease = this.sessions.acquire(prepared.prompt, call.caller);
+        using lease = this.sessions.acquire(prepared.prompt, call.apiKeyId);
         return await prepared.run(lease.session, (event, choice) => {
           if (event.type === "token") queued.onToken();
           sink.write(event, choice);

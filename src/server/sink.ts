@@ -3,13 +3,13 @@
 
 import { errorResponse, type HttpError, openAiError } from "./errors.ts";
 import type { PreparedRequest } from "./prepare.ts";
-import type { ChoiceEvent, ChoiceOutcome, Exchange, SseFrame } from "./protocols/protocol.ts";
+import type { ChoiceEvent, ChoiceOutcome, ProtocolAdapter, SseFrame } from "./protocols/protocol.ts";
 import type { QueuedRequest } from "./queue.ts";
 import type { HttpCall } from "./router.ts";
 
 /** A request that has passed every check, and is in the queue. */
 export interface Accepted {
-  exchange: Exchange;
+  adapter: ProtocolAdapter;
   prepared: PreparedRequest;
   queued: QueuedRequest;
 }
@@ -33,8 +33,8 @@ const encode = ({ event, data }: SseFrame): string =>
     ? ": keep-alive\n\n"
     : `${event ? `event: ${event}\n` : ""}data: ${typeof data === "string" ? data : JSON.stringify(data)}\n\n`;
 
-export function httpSink(call: HttpCall, { exchange, prepared }: Accepted, keepAliveMilliseconds: number): ReplySink {
-  const { streams, keepAlive = () => ({}), failure = (error) => [{ data: openAiError(error) }] } = exchange;
+export function httpSink(call: HttpCall, { adapter, prepared }: Accepted, keepAliveMilliseconds: number): ReplySink {
+  const { streams, keepAlive = () => ({}), failure = (error) => [{ data: openAiError(error) }] } = adapter;
   const { promise: response, resolve } = Promise.withResolvers<Response>();
   const headers = {
     "Content-Type": streams ? "text/event-stream; charset=utf-8" : "application/json",
@@ -62,7 +62,7 @@ export function httpSink(call: HttpCall, { exchange, prepared }: Accepted, keepA
     wroteAt = performance.now();
   };
   const send = (frames: SseFrame[]): void => write(streams ? frames.map(encode).join("") : "");
-  send([{}, ...(exchange.start?.(prepared.prompt.ids.length) ?? [])]);
+  send([{}, ...(adapter.start?.(prepared.prompt.ids.length) ?? [])]);
   const timer = setInterval(() => {
     if (streams && performance.now() - wroteAt > keepAliveMilliseconds / 2) send([keepAlive()]);
     else if (!streams && ++periods >= SILENT_PERIODS) write("\n");
@@ -75,11 +75,11 @@ export function httpSink(call: HttpCall, { exchange, prepared }: Accepted, keepA
   };
   return {
     response,
-    write: (event, choice) => send(exchange.event(event, choice)),
+    write: (event, choice) => send(adapter.event(event, choice)),
     finish(outcomes) {
-      send(exchange.end(outcomes));
-      if (!body) resolve(Response.json(exchange.whole(outcomes)));
-      else if (!streams) write(JSON.stringify(exchange.whole(outcomes)));
+      send(adapter.end(outcomes));
+      if (!body) resolve(Response.json(adapter.whole(outcomes)));
+      else if (!streams) write(JSON.stringify(adapter.whole(outcomes)));
       end(false);
     },
     fail(error) {

@@ -107,11 +107,11 @@ export interface Piece {
   pages: Uint8Array;
   length: number;
   /** Call it after the read. It examines the bytes, and copies them into place if they went to a bounce buffer. */
-  accept(): Finding;
+  accept(): PieceResult;
 }
 
 /** What the examination of a piece found. A tensor's findings combine by XOR, by OR, and to the first fault. */
-export interface Finding {
+export interface PieceResult {
   crc: number;
   /** A bit for each extent that has more than zeros. */
   filled: number;
@@ -131,7 +131,7 @@ export function tensorPiece(tensor: TensorRead, piece: number, bounce: Uint8Arra
   const [skip, at] = [extent.position % PAGE, (piece - first) * pieceBytes(extent)];
   const length = Math.min(pieceBytes(extent), skip + extent.length - at);
   const pages = (directBuffer(extent)?.subarray(at) ?? bounce).subarray(0, roundUp(length, PAGE));
-  const accept = (): Finding => acceptPiece(tensor, index, at, pages.subarray(0, length));
+  const accept = (): PieceResult => acceptPiece(tensor, index, at, pages.subarray(0, length));
   return { position: extent.position - skip + at, pages, length, accept };
 }
 
@@ -141,7 +141,7 @@ function acceptPiece(
   extent: number,
   at: number,
   pages: Uint8Array,
-): Finding {
+): PieceResult {
   const { position, buffer, unitCrcs } = extents[extent];
   const skip = position % PAGE;
   const bytes = pages.subarray(at === 0 ? skip : 0);
@@ -158,7 +158,7 @@ function acceptPiece(
 }
 
 /** Judges a tensor by the findings of all its pieces. */
-export function checkTensor(tensor: TensorRead, { crc, filled }: Finding): Fault | undefined {
+export function checkTensor(tensor: TensorRead, { crc, filled }: PieceResult): Fault | undefined {
   if (tensor.crc !== undefined) return tensor.crc === crc >>> 0 ? undefined : "checksum";
   if (tensor.zeros !== "all" && filled !== 2 ** tensor.extents.length - 1) return "zeroed";
   // A streamed layer is read for every pass, and must stay what it was.

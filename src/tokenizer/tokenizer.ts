@@ -1,7 +1,7 @@
 // What all tokenizers share: control tokens, and the two modes of encoding.
 
 import { WasteError } from "../util/errors.ts";
-import { cancellation, pause } from "../util/progress.ts";
+import { cancellation, yieldToEventLoop } from "../util/progress.ts";
 import { range } from "../util/units.ts";
 import { AddedTokens, type Control } from "./added-tokens.ts";
 import type { Pausable } from "./bpe.ts";
@@ -94,7 +94,7 @@ export class Tokenizer {
       const ids: number[] = [];
       for (const _ of this.vocabulary.encodeText(text, ids)) {
         if (performance.now() < due) continue;
-        await pause();
+        await yieldToEventLoop();
         if (signal?.aborted) throw cancellation();
         due = performance.now() + PAUSE_MILLISECONDS;
       }

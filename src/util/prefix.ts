@@ -4,7 +4,7 @@
 import { commonLength } from "./units.ts";
 
 /** The positions in one block of the prefix cache. */
-export const BLOCK = 256;
+export const KV_BLOCK_TOKENS = 256;
 
 /**
  * The length of the common prefix of `held` and `target`, rounded down to a whole block, to all of `held`, or to one of `boundaries`:
@@ -17,5 +17,5 @@ export function alignedCommonLength(
 ): number {
   const common = commonLength(held, target);
   const ends = [held.length, ...boundaries].filter((end) => end <= common);
-  return Math.max(common - (common % BLOCK), ...ends);
+  return Math.max(common - (common % KV_BLOCK_TOKENS), ...ends);
 }

@@ -19,4 +19,4 @@ export interface CallOptions {
 export const cancellation = (): WasteError => new WasteError("cancelled", "the call was cancelled");
 
 /** Yields to the event loop, so that messages, signals and network events are handled. */
-export const pause = (): Promise<void> => new Promise(setImmediate);
+export const yieldToEventLoop = (): Promise<void> => new Promise(setImmediate);

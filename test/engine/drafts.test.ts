@@ -37,9 +37,10 @@ test("rejected drafts count as no use of an expert, and accepted ones as they wo
     withEngine(folder, {}, (engine) => {
       const [sequence, { policy }] = [engine.newSequence(), engine.weights.cache];
       computeTo(engine, sequence, TEXT.slice(0, 5));
-      computeTo(engine, sequence, TEXT.slice(0, 6), { continues: true, draft: () => drafts });
+      computeTo(engine, sequence, TEXT.slice(0, 6), { isDecodeStep: true, draft: () => drafts });
       for (const end of range(accepted).map((i) => 7 + i))
-        if (!sequence.acceptDraft(TEXT[end - 1])) computeTo(engine, sequence, TEXT.slice(0, end), { continues: true });
+        if (!sequence.acceptDraft(TEXT[end - 1]))
+          computeTo(engine, sequence, TEXT.slice(0, end), { isDecodeStep: true });
       sequence.commitDrafts();
       return range(policy.totals.length).map((key) => policy.worth(key));
     });

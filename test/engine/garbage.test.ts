@@ -18,7 +18,7 @@ test("the garbage of a long request does not pile up beside a large model", asyn
     },
   };
   const runner = new Runner(scheduler, () => {});
-  await runner.compute({ target: [], continues: true }, {});
+  await runner.compute({ target: [], isDecodeStep: true }, {});
   await runner.stop();
   expect((peak - before) / MIB).toBeLessThan(80);
 });

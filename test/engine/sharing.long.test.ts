@@ -53,7 +53,7 @@ test.each(["everything", "floor", "minimum"])(
       const scheduler = new Scheduler(engine.scheduler.parts, () => clock);
       const times = [[], []];
       const advance = (sequence, i, length) =>
-        scheduler.add({ sequence, target: replies[i].slice(0, length), continues: length > 1 }, (error) => {
+        scheduler.add({ sequence, target: replies[i].slice(0, length), isDecodeStep: length > 1 }, (error) => {
           expect([error, sequence.state.logits.row(0)]).toEqual([undefined, expected[i][length - 1]]);
           times[i].push(clock);
           if (length < 400) advance(sequence, i, length + 1);

@@ -143,14 +143,14 @@ test("any mix of demands, prefetches, shrinking and abandoning serves the right 
   });
 });
 
-test("an expert that is read again into another slot has a new generation", () => {
+test("an expert that is read again into another slot has a new read version", () => {
   const rig = cacheRig({ slots: 2 });
   const generationAfter = (wanted) => {
     rig.cache.slots.limit(0);
     rig.cache.slots.limit(2);
     rig.demand(0, wanted);
     rig.serve();
-    const generation = rig.cache.gateUpGeneration(rig.wanted, wanted.indexOf(1));
+    const generation = rig.cache.gateUpReadVersion(rig.wanted, wanted.indexOf(1));
     const slot = rig.cache.slots.slotOf[1];
     rig.take();
     return { slot, generation };

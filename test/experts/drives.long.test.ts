@@ -70,7 +70,7 @@ test("a demand begins at once, however many prefetches wait", () => {
 test("gate and up can be used before the rest of their record has come", () => {
   const rig = cacheRig({ width: K3 });
   rig.demand(0, [1]);
-  while (rig.cache.gateUpGeneration(rig.wanted, 0) === 0) rig.step();
+  while (rig.cache.gateUpReadVersion(rig.wanted, 0) === 0) rig.step();
   const front = rig.now;
   expect(rig.cache.isReady(rig.wanted, 0)).toBe(false);
   rig.take();

@@ -4,10 +4,10 @@ import { DRIVES, scheduleRead } from "../../bench/drive-model.ts";
 import { recordLayout, sealRecord } from "../../src/container/record.ts";
 import { storedBank } from "../../src/container/stored-container.ts";
 import { ExpertCache } from "../../src/experts/cache.ts";
-import { Demand } from "../../src/experts/demand.ts";
 import { MAX_QUEUE_DEPTH } from "../../src/experts/io/queue-depth.ts";
 import { Reader } from "../../src/experts/io/reader.ts";
 import { Readers } from "../../src/experts/io/readers.ts";
+import { RequiredExperts } from "../../src/experts/required-experts.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { PAGE, range } from "../../src/util/units.ts";
 
@@ -90,7 +90,7 @@ export function cacheRig({
   };
   readers.queue.awaitProgress = (_, milliseconds) => Number(rig.step(milliseconds));
 
-  rig.wanted = new Demand(experts);
+  rig.wanted = new RequiredExperts(experts);
   /** `routes` has the experts of each row, from the oldest on. */
   rig.demand = (layer, wanted, routes = [wanted]) => {
     cache.deactivate(rig.wanted);

@@ -12,7 +12,8 @@ import { computeTo } from "./helpers.ts";
 const stateOf = ({ network }, { state, tokens }) => ({
   tokens: [...tokens],
   logits: state.logits.row(0).slice(),
-  recurrent: network.states.length === network.replays.length && state.recurrentBytes.map((bytes) => Bun.hash(bytes)),
+  recurrent:
+    network.states.length === network.draftCommits.length && state.recurrentBytes.map((bytes) => Bun.hash(bytes)),
   caches: state.cacheBytes(0, tokens.length).map((bytes) => Bun.hash(bytes)),
 });
 
@@ -23,7 +24,7 @@ const stateOf = ({ network }, { state, tokens }) => ({
 export function expectPlainState(engine, text, start, blocks) {
   const [plain, drafting] = [engine.newSequence(), engine.newSequence()];
   const advance = (sequence, drafts) =>
-    computeTo(engine, sequence, text.slice(0, sequence.tokens.length + 1), { continues: true, draft: () => drafts });
+    computeTo(engine, sequence, text.slice(0, sequence.tokens.length + 1), { isDecodeStep: true, draft: () => drafts });
   for (const sequence of [plain, drafting]) computeTo(engine, sequence, text.slice(0, start));
   for (const [count, right] of blocks) {
     const [from, before] = [drafting.tokens.length + 1, engine.speculation.drafted];

@@ -108,9 +108,9 @@ export function computeTo(engine, sequence, target, { steps = Infinity, ...more 
 export function allLogits(engine, tokens, step = tokens.length) {
   const sequence = engine.newSequence();
   const logits = [];
-  const listener = (_, row) => logits.push(row.slice());
+  const onAllLogits = (_, row) => logits.push(row.slice());
   for (let end = step; end < tokens.length + step; end += step)
-    computeTo(engine, sequence, tokens.slice(0, end), { listener, continues: true });
+    computeTo(engine, sequence, tokens.slice(0, end), { onAllLogits, isDecodeStep: true });
   engine.scheduler.release(sequence);
   return logits;
 }

@@ -1,7 +1,7 @@
 // The steps of constrained decoding. A chat format's script is a generator made of these steps, each of which inserts tokens
 // or lets the model sample under a mask.
 
-import type { Steer } from "../../api/session.ts";
+import type { TokenConstraint } from "../../api/session.ts";
 import { WasteError } from "../../util/errors.ts";
 import { range } from "../../util/units.ts";
 import { type PlainOpening, partialMatch } from "../calls/syntax.ts";
@@ -12,7 +12,7 @@ import type { Grammars } from "./grammars.ts";
 import { afterBytes, hasToken, type Masks, withoutTokens, withTokens } from "./masks.ts";
 
 /** Yields each step, and is resumed with the last token that the step produced. */
-export type Writing<Result = void> = AsyncGenerator<Steer, Result, number>;
+export type Writing<Result = void> = AsyncGenerator<TokenConstraint, Result, number>;
 
 /** What a reply must be, after any thinking. */
 export interface Constraints {
@@ -58,7 +58,10 @@ export class ScriptWriter {
   }
 
   /** Takes a script's step and returns its last token, unless the model prefers one of `others`, which returns undefined. */
-  async *stepUnless({ insert = [], allowed = this.masks.none }: Steer, others: number[]): Writing<number | undefined> {
+  async *stepUnless(
+    { insert = [], allowed = this.masks.none }: TokenConstraint,
+    others: number[],
+  ): Writing<number | undefined> {
     const own = withTokens(allowed, insert.slice(0, 1));
     const token = yield { allowed: withTokens(own, others) };
     if (!hasToken(own, token)) return undefined;

@@ -110,7 +110,7 @@ export class Calibrator implements LayerConverter, Disposable {
     await reference?.walk.attention(theirs);
 
     // The projection after the routed experts has no input until they have been applied.
-    await this.writeUsedBy({ ...theirs, moe: theirs.moe && { ...theirs.moe, leave() {} } }, "feedForward");
+    await this.writeUsedBy({ ...theirs, moe: theirs.moe && { ...theirs.moe, projectOut() {} } }, "feedForward");
     const applyExperts = async (): Promise<void> => {
       await this.writeExperts(tasks, ours.moe as Moe, theirs.moe as Moe, reference);
       await this.writeUsedBy({ ...theirs, mlp: undefined }, "feedForward");

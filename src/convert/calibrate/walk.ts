@@ -100,8 +100,8 @@ export class Walk implements Disposable {
         const block = blocks[slot % LAYER_SLOTS].slice(4 * row * heads * entry);
         return { block, heads, entry, capacity: tokens, valueBytes: 4 };
       }),
-      checkpoints: [tokens],
-      onCheckpoint: (_, slot) => memories[slot % LAYER_SLOTS].bytes.fill(0, 0, 4 * states[slot]),
+      snapshotPositions: [tokens],
+      onSnapshotPosition: (_, slot) => memories[slot % LAYER_SLOTS].bytes.fill(0, 0, 4 * states[slot]),
     });
     for (let first = 0, next = 0; first < rows; ) {
       const spans: Span[] = [];

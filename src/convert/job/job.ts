@@ -7,7 +7,7 @@ import { loadKernels } from "../../native/kernels.ts";
 import { usableCores } from "../../native/os/machine.ts";
 import { checkInteger } from "../../util/checks.ts";
 import { type Notify, WasteError } from "../../util/errors.ts";
-import { type CallOptions, pause } from "../../util/progress.ts";
+import { type CallOptions, yieldToEventLoop } from "../../util/progress.ts";
 import { formatBytes } from "../../util/units.ts";
 import { EDITABLE_FILES, type SideFiles } from "../source/side-files.ts";
 
@@ -30,7 +30,7 @@ export async function reportProgress({ signal, onProgress }: CallOptions, done: 
 }
 
 export async function checkCancelled(signal: AbortSignal | undefined): Promise<void> {
-  await pause();
+  await yieldToEventLoop();
   if (signal?.aborted) throw new WasteError("cancelled", "the work was cancelled");
 }
 

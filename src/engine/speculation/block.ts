@@ -9,8 +9,8 @@ import { largest } from "../../native/ops/rowwise.ts";
 import type { Tensor } from "../../native/tensor.ts";
 import type { State } from "../state/state.ts";
 
-export const blockBytes = ({ replayWidth, vocab, hidden }: Network, drafts: number): number =>
-  4 * drafts * (replayWidth + vocab + hidden);
+export const blockBytes = ({ draftInputWidth, vocab, hidden }: Network, drafts: number): number =>
+  4 * drafts * (draftInputWidth + vocab + hidden);
 
 export interface BlockParts {
   cpu: Compute;
@@ -33,11 +33,11 @@ export class DraftBlock implements Drafted {
     readonly position: number,
     readonly tokens: readonly number[],
   ) {
-    const { replayWidth, vocab, hidden } = parts.network;
-    const memory = state.draftMemory(tokens.length, replayWidth + vocab + hidden);
-    this.inputs = memory.columns(0, replayWidth);
-    this.logits = memory.columns(replayWidth, vocab);
-    this.headInputs = memory.columns(replayWidth + vocab, hidden);
+    const { draftInputWidth, vocab, hidden } = parts.network;
+    const memory = state.draftMemory(tokens.length, draftInputWidth + vocab + hidden);
+    this.inputs = memory.columns(0, draftInputWidth);
+    this.logits = memory.columns(draftInputWidth, vocab);
+    this.headInputs = memory.columns(draftInputWidth + vocab, hidden);
   }
 
   setLogits(draft: number, logits: Float32Array, screened: Screened | undefined): void {
@@ -57,14 +57,14 @@ export class DraftBlock implements Drafted {
     return true;
   }
 
-  /** Takes the recurrent state, and the cache's counts of uses, over the drafts that were accepted. */
+  /** Advances the recurrent state, and the experts' use counts, past the accepted draft tokens. */
   commit(): void {
     const { cpu, network, cache } = this.parts;
     const { accepted } = this;
     if (accepted === 0) return;
     const inputs = this.inputs.view(0, accepted);
     const backend = cpu.with({ isAsync: true });
-    for (const replay of network.replays) replay(backend, this.state, inputs, this.position);
+    for (const commit of network.draftCommits) commit(backend, this.state, inputs, this.position);
     backend.finish();
     for (const [bank, routes] of this.routes.entries()) cache.observeAccepted(bank, routes, accepted);
   }

@@ -7,7 +7,7 @@ import type { Decoder } from "../../models/forward/decoder.ts";
 import { MOST_DRAFTS } from "../../models/network.ts";
 import type { MemoryBudget } from "../memory-budget.ts";
 import type { BatchEntry } from "../pass.ts";
-import type { Request } from "../request.ts";
+import type { ComputeRequest } from "../request.ts";
 import type { State } from "../state/state.ts";
 import { type BlockParts, blockBytes } from "./block.ts";
 import { Drafter, type ReplyLimits } from "./drafter.ts";
@@ -39,7 +39,7 @@ export class Speculation {
   }
 
   /** Adds draft tokens to the only entry of a pass that is about to start. */
-  addDrafts(entry: BatchEntry, request: Request): void {
+  addDrafts(entry: BatchEntry, request: ComputeRequest): void {
     const { network, decoder, memory } = this.parts;
     const { sequence, tokens } = entry;
     const rows = Math.min(MOST_DRAFTS + 1, decoder.sizes.chunk) - tokens.length;

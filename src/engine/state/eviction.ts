@@ -1,22 +1,24 @@
 // The prefix cache's eviction rule.
 //
-// A full store evicts the least recently used snapshot, where a snapshot counts as a day more recent for each doubling of
-// the prefill that it saves. The latest snapshot of a sequence, and those at its prompt's cache breakpoints, save the
-// tokens since the previous breakpoint; any other, such as an earlier turn's, saves only those since the previous snapshot.
+// A full store evicts the entry with the lowest priority, which is LRU with a bonus for the prefill that a snapshot avoids:
 //
-// KV blocks, and the snapshots at breakpoints, are evicted after everything that continues from them.
+//     priority = time of last use + 1 day * log2(tokens avoided * the model's active parameters)
+//
+// A sequence's latest snapshot, and those at its prompt's cache breakpoints, avoid the tokens since the previous breakpoint.
+// Any other, such as an earlier turn's, avoids only those since the previous snapshot. One that has just been restored
+// avoided its whole length. Whenever a snapshot is stored, the KV blocks and breakpoints before it are ranked above it.
 
 import { sum } from "../../util/units.ts";
 
 const DAY_MILLISECONDS = 24 * 3600_000;
-/** A new entry is not stored if it would evict one whose priority is higher by this much: 16 times the prefill. */
+/** A new entry is not stored if it would evict one that is ranked this much higher: at equal age, 16 times the prefill. */
 const ADMISSION_MILLISECONDS = 4 * DAY_MILLISECONDS;
 
 /** A snapshot or a KV block in a store. */
 export interface CacheEntry {
   name: string;
   bytes: number;
-  /** The time of its last use plus its credit for the prefill that it saves, in milliseconds. The lowest is evicted first. */
+  /** The time of its last use plus its bonus for the prefill that it avoids, in milliseconds. The lowest is evicted first. */
   priority: number;
   /** A pinned entry is being written, or is needed by the operation in progress, and is never evicted. */
   isPinned: boolean;
@@ -27,8 +29,8 @@ export interface PrefixPart {
   name: string;
   /** The length of a snapshot, or the first position of a block. */
   position: number;
-  /** "anchor" is the sequence's latest snapshot or one at a breakpoint, and "earlier" is any other snapshot. */
-  kind: "anchor" | "earlier" | "block";
+  /** A KV block; the sequence's latest snapshot or one at a cache breakpoint; or any other snapshot. */
+  kind: "block" | "latestOrBreakpoint" | "earlier";
 }
 
 /**
@@ -45,11 +47,12 @@ export function prioritize(
   let previousSnapshot = 0;
   for (const { name, position, kind } of parts) {
     if (kind === "block") continue;
-    const start = kind === "anchor" ? Math.max(0, ...breakpoints.filter((at) => at < position)) : previousSnapshot;
+    const start =
+      kind === "latestOrBreakpoint" ? Math.max(0, ...breakpoints.filter((at) => at < position)) : previousSnapshot;
     priorities.set(name, now + DAY_MILLISECONDS * Math.log2(Math.max(1, position - start) * activeParameters));
     previousSnapshot = position;
   }
-  // From the end backwards, lift each block and anchor a millisecond above everything that follows it.
+  // From the end backwards, lift each block and breakpoint a millisecond above everything that follows it.
   let highest = 0;
   for (const { name, kind } of parts.toReversed()) {
     highest = Math.max(highest + 1, priorities.get(name) ?? 0);

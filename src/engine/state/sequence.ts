@@ -7,7 +7,7 @@ import { alignedCommonLength } from "../../util/prefix.ts";
 import { commonLength } from "../../util/units.ts";
 import type { DraftBlock } from "../speculation/block.ts";
 import type { SnapshotKey } from "./keys.ts";
-import type { Snapshots } from "./snapshots.ts";
+import type { PrefixCache } from "./prefix-cache.ts";
 import { State, type StatePlan } from "./state.ts";
 import type { SavedState } from "./state-file.ts";
 
@@ -16,15 +16,15 @@ const RESTORE_TRIES = 8;
 export interface SequenceContext {
   network: Network;
   plan: StatePlan;
-  snapshots: Snapshots;
+  snapshots: PrefixCache;
 }
 
 /** Whose computed tokens a sequence may reuse. */
 export interface CacheScope {
   /** A sequence finds only the snapshots of sequences with the same salt. */
   cacheSalt?: string;
-  /** The sequence serves several callers, so reuse that would end inside a message is rounded down to a whole block. */
-  isShared?: boolean;
+  /** Several users may share the salt. Against timing attacks, reuse is then rounded down to a KV block or a breakpoint. */
+  alignsPrefixReuse?: boolean;
 }
 
 export class Sequence {
@@ -35,15 +35,15 @@ export class Sequence {
   /** Undefined while the sequence is empty and holds no memory. */
   state: State | undefined;
   /** The snapshot after the last batch of an unfinished prefill. The next batch's snapshot replaces it. */
-  interim: SnapshotKey | undefined;
+  partialSnapshot: SnapshotKey | undefined;
   /** The lengths at which the latest prompt, and its system prompt, last message and document, end. */
   breakpoints: readonly number[] = [];
   /** The draft tokens of the last pass. Until `commitDrafts`, the recurrent state lacks those that have been accepted. */
-  block: DraftBlock | undefined;
+  pendingDrafts: DraftBlock | undefined;
   /** The length at which a snapshot was last taken or restored. */
   private savedLength = 0;
-  /** The breakpoints of all the prompts that the tokens came from. Only a shared sequence records them. */
-  private boundaries = new Set<number>();
+  /** The breakpoints of all the prompts that the tokens came from. They are recorded only for `alignsPrefixReuse`. */
+  private allBreakpoints = new Set<number>();
 
   constructor(
     private readonly context: SequenceContext,
@@ -52,14 +52,15 @@ export class Sequence {
 
   /** The length of the prefix that the sequence may reuse for `target`. */
   commonLength(target: readonly number[]): number {
-    const { tokens, boundaries, scope } = this;
-    return scope.isShared ? alignedCommonLength(tokens, boundaries, target) : commonLength(tokens, target);
+    const { tokens, allBreakpoints, scope } = this;
+    return scope.alignsPrefixReuse ? alignedCommonLength(tokens, allBreakpoints, target) : commonLength(tokens, target);
   }
 
   /** Records a prompt's cache breakpoints and its end. Call it once the sequence holds a prefix of that prompt. */
-  addBoundaries(lengths: readonly number[]): void {
+  addBreakpoints(lengths: readonly number[]): void {
     this.breakpoints = lengths;
-    if (this.scope.isShared) this.boundaries = new Set([...this.boundariesWithin(this.tokens.length), ...lengths]);
+    if (this.scope.alignsPrefixReuse)
+      this.allBreakpoints = new Set([...this.allBreakpointsWithin(this.tokens.length), ...lengths]);
   }
 
   /**
@@ -82,9 +83,9 @@ export class Sequence {
     let key = keys && snapshots.find(keys, target.length, usable, held);
     if (keys) snapshots.whilePinned(keys, key, () => this.saveSnapshot());
     else this.saveSnapshot();
-    this.interim = undefined;
+    this.partialSnapshot = undefined;
     this.tokens.length = held;
-    this.boundaries = new Set(this.boundariesWithin(held));
+    this.allBreakpoints = new Set(this.allBreakpointsWithin(held));
     const state = this.reserve(target.length);
     if (!keys || !key) {
       if (!isPrefix) this.rewind(usable);
@@ -103,15 +104,15 @@ export class Sequence {
 
   /** Appends a token without a pass, if it is the next draft token. */
   acceptDraft(token: number): boolean {
-    const isDrafted = this.block?.accept(token) === true;
+    const isDrafted = this.pendingDrafts?.accept(token) === true;
     if (isDrafted) this.tokens.push(token);
     return isDrafted;
   }
 
   /** Brings the recurrent state up to the accepted tokens, and drops the remaining draft tokens. */
   commitDrafts(): void {
-    this.block?.commit();
-    this.block = undefined;
+    this.pendingDrafts?.commit();
+    this.pendingDrafts = undefined;
   }
 
   /** Makes room for this many positions. */
@@ -170,12 +171,12 @@ export class Sequence {
     this.become([], false);
   }
 
-  private boundariesWithin(length: number): number[] {
-    return [...this.boundaries].filter((end) => end <= length);
+  private allBreakpointsWithin(length: number): number[] {
+    return [...this.allBreakpoints].filter((end) => end <= length);
   }
 
   private become(tokens: number[], hasLogits: boolean): void {
-    this.block = undefined;
+    this.pendingDrafts = undefined;
     if (this.state) this.state.refiner = undefined;
     this.tokens = tokens;
     this.hasLogits = hasLogits;

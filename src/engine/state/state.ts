@@ -27,8 +27,8 @@ export class State implements SequenceState {
   /** Set while the logits are only upper bounds. Anything but the sampler calls its `all` before it reads them. */
   refiner: Refiner | undefined;
   readonly recurrentBytes: Uint8Array[];
-  checkpoints: readonly number[] = [];
-  onCheckpoint: SequenceState["onCheckpoint"] = () => {};
+  snapshotPositions: readonly number[] = [];
+  onSnapshotPosition: SequenceState["onSnapshotPosition"] = () => {};
   drafted: SequenceState["drafted"];
   private readonly headInput: Tensor;
   private readonly overflow: Tensor;

@@ -1,4 +1,4 @@
-// The trunk in memory. Layers that the budget has no room for share two buffers, and are prefetched for each pass.
+// The trunk, which is every weight but the routed experts. Layers that the budget has no room for share two buffers, and are prefetched for each pass.
 
 import type { Readers } from "../../experts/io/readers.ts";
 import type { Steps } from "../../models/forward/expert-runner.ts";
@@ -16,10 +16,10 @@ export class Trunk {
   private readonly residentBlocks: Block[] = [];
   /** The jobs of the tensors that are read only once. */
   private readonly loadJobs: number[] = [];
-  /** The jobs of each streamed layer. A layer's index in this list is its turn. */
+  /** The jobs of each streamed layer. */
   private readonly streamedJobs: number[][];
-  /** For each buffer: the turn that it holds or is being filled with, and the jobs that may be writing to it. */
-  private readonly buffers: { turn?: number; jobs: number[] }[] = range(LAYER_BUFFERS).map(() => ({ jobs: [] }));
+  /** For each buffer: the index in `streamedJobs` of the layer that it holds or is being filled with, and the jobs that may be writing to it. */
+  private readonly buffers: { streamIndex?: number; jobs: number[] }[] = range(LAYER_BUFFERS).map(() => ({ jobs: [] }));
 
   constructor(
     private readonly resolved: ResolvedModel,
@@ -31,22 +31,22 @@ export class Trunk {
     this.streamedJobs = streaming.layers.map(() => []);
     this.reads = resolved.weights.map((stored, job) => {
       const { weight, entry, resident } = stored;
-      const [turn, bytes] = [streaming.layers.indexOf(streamingLayer(stored) ?? -1), bufferBytes(entry)];
+      const [streamIndex, bytes] = [streaming.layers.indexOf(streamingLayer(stored) ?? -1), bufferBytes(entry)];
       let buffer: Block | undefined;
-      if (turn >= 0) {
-        buffer = buffers[turn % LAYER_BUFFERS].slice(used[turn], bytes);
-        used[turn] += bytes;
+      if (streamIndex >= 0) {
+        buffer = buffers[streamIndex % LAYER_BUFFERS].slice(used[streamIndex], bytes);
+        used[streamIndex] += bytes;
       } else if (resident) {
         buffer = arena.allocate(bytes, PAGE);
         this.residentBlocks.push(buffer);
       }
-      (turn < 0 ? this.loadJobs : this.streamedJobs[turn]).push(job);
+      (streamIndex < 0 ? this.loadJobs : this.streamedJobs[streamIndex]).push(job);
       return planRead(entry, allowedZeros(weight), weight.matrix, buffer);
     });
   }
 
   /** Reads and checks every tensor, and locks what stays in memory if the system allows. `pause` may throw to give up. */
-  async load(cpu: Compute, readers: Readers, pause: (progress: number) => Promise<void>): Promise<void> {
+  async load(cpu: Compute, readers: Readers, onProgress: (progress: number) => Promise<void>): Promise<void> {
     const { weights } = this.resolved;
     const jobs = this.loadJobs.toSorted((a, b) => weights[a].entry.offset - weights[b].entry.offset);
     for (const job of jobs) readers.post(job, "demand");
@@ -54,16 +54,16 @@ export class Trunk {
     for (const [done, job] of jobs.entries()) {
       while (readers.poll(job) === "pending") {
         readers.wait();
-        await pause(done / weights.length);
+        await onProgress(done / weights.length);
       }
       const failure = this.failure(readers, job);
       if (failure) throw failure;
     }
-    for (const [turn, layer] of this.streaming.layers.entries()) {
-      for (const failure of this.enter(cpu, readers, layer)) {
+    for (const [streamIndex, layer] of this.streaming.layers.entries()) {
+      for (const failure of this.awaitLayer(cpu, readers, layer)) {
         if (failure) throw failure;
-        await pause(
-          (jobs.length + ((weights.length - jobs.length) * turn) / this.streamedJobs.length) / weights.length,
+        await onProgress(
+          (jobs.length + ((weights.length - jobs.length) * streamIndex) / this.streamedJobs.length) / weights.length,
         );
       }
     }
@@ -71,38 +71,38 @@ export class Trunk {
   }
 
   /** Waits until a layer is in memory, and prefetches the next streamed layers. The layer after the last is the head. */
-  *enter(cpu: Compute, readers: Readers, layer: number): Steps {
+  *awaitLayer(cpu: Compute, readers: Readers, layer: number): Steps {
     const { layers } = this.streaming;
-    const turn = Math.max(
+    const streamIndex = Math.max(
       0,
       layers.findIndex((streamed) => streamed >= layer),
     );
-    const following = (turn + 1) % layers.length;
-    const isStreamed = layers[turn] === layer;
+    const following = (streamIndex + 1) % layers.length;
+    const isStreamed = layers[streamIndex] === layer;
     for (;;) {
-      const isPosted = this.post(readers, turn);
-      if ((isPosted || !isStreamed) && following % LAYER_BUFFERS !== turn % LAYER_BUFFERS)
+      const isPosted = this.post(readers, streamIndex);
+      if ((isPosted || !isStreamed) && following % LAYER_BUFFERS !== streamIndex % LAYER_BUFFERS)
         this.post(readers, following);
       if (!isStreamed) return;
-      const job = isPosted ? this.streamedJobs[turn].find((job) => readers.poll(job) !== "ready") : undefined;
+      const job = isPosted ? this.streamedJobs[streamIndex].find((job) => readers.poll(job) !== "ready") : undefined;
       if (isPosted && job === undefined) return;
       const failure = job === undefined ? undefined : this.failure(readers, job);
       if (!failure) cpu.awaitDisk(() => readers.wait());
       // The layer is read afresh when it is next asked for.
-      else this.buffers[turn % LAYER_BUFFERS].turn = undefined;
+      else this.buffers[streamIndex % LAYER_BUFFERS].streamIndex = undefined;
       yield failure;
     }
   }
 
   /** Starts reading a streamed layer, unless a read for another is still writing to its buffer. */
-  private post(readers: Readers, turn: number): boolean {
-    const buffer = this.buffers[turn % LAYER_BUFFERS];
-    if (buffer.turn === turn) return true;
-    buffer.turn = undefined;
+  private post(readers: Readers, streamIndex: number): boolean {
+    const buffer = this.buffers[streamIndex % LAYER_BUFFERS];
+    if (buffer.streamIndex === streamIndex) return true;
+    buffer.streamIndex = undefined;
     buffer.jobs = buffer.jobs.filter((job) => !readers.queue.withdraw(job));
     if (buffer.jobs.length > 0) return false;
-    buffer.turn = turn;
-    buffer.jobs = this.streamedJobs[turn];
+    buffer.streamIndex = streamIndex;
+    buffer.jobs = this.streamedJobs[streamIndex];
     for (const job of buffer.jobs) readers.post(job, "trunk");
     return true;
   }

@@ -30,7 +30,7 @@ export class Weights implements WeightSource {
   readonly readers: Readers;
   readonly useCounts: UseCounts;
   readonly embed: WeightSource["embed"];
-  readonly enter: WeightSource["enter"];
+  readonly awaitLayer: WeightSource["awaitLayer"];
   readonly splitHead: SplitHead | undefined;
   readonly directIo: boolean;
   /** Reads the image tower's tensors, which are not kept in memory. */
@@ -45,7 +45,7 @@ export class Weights implements WeightSource {
     { plan, verify, usage }: WeightOptions,
   ) {
     const { stored, network, weights, banks } = resolved;
-    const arena = new Arena(plan.trunk + plan.mostCache + plan.scratch, true);
+    const arena = new Arena(plan.trunk + plan.maxCache + plan.scratch, true);
     this.arena = arena;
     this.directIo = files.buffered.length === 0;
     this.readTrunk = files.towerReader();
@@ -61,15 +61,15 @@ export class Weights implements WeightSource {
       readersPerDrive: readerCount(resolved),
       tensors: this.trunk.reads,
       banks,
-      slabs: range(Math.ceil(plan.mostCache / slab)).map((i) =>
-        arena.allocate(Math.min(slab, plan.mostCache - i * slab), PAGE),
+      slabs: range(Math.ceil(plan.maxCache / slab)).map((i) =>
+        arena.allocate(Math.min(slab, plan.maxCache - i * slab), PAGE),
       ),
       verify,
       crc: (bytes) => crc32(cpu, bytes),
     });
     this.cache = new ExpertCache(this.readers, books, network.experts.perToken);
     this.useCounts = new UseCounts(this.cache.policy.totals, banks, stored.folder, usage);
-    if (plan.streaming.layers.length > 0) this.enter = (layer) => this.trunk.enter(cpu, this.readers, layer);
+    if (plan.streaming.layers.length > 0) this.awaitLayer = (layer) => this.trunk.awaitLayer(cpu, this.readers, layer);
   }
 
   /** Opens the files and allocates the memory. `load` fills it. */
@@ -85,8 +85,8 @@ export class Weights implements WeightSource {
   }
 
   /** Reads the trunk, then starts on the experts that earlier runs used most. */
-  async load(pause: (progress: number) => Promise<void>): Promise<void> {
-    await this.trunk.load(this.cpu, this.readers, pause);
+  async load(onProgress: (progress: number) => Promise<void>): Promise<void> {
+    await this.trunk.load(this.cpu, this.readers, onProgress);
     const { banks, network } = this.resolved;
     this.useCounts.load();
     this.cache.policy.inherit(banks.length * network.experts.perToken);
@@ -97,7 +97,7 @@ export class Weights implements WeightSource {
   /** For each layer with experts, how often each has been used, or -1 for one that is not in the cache. */
   cachedExperts(): { layer: number; uses: Float64Array }[] {
     const { cache } = this;
-    const isCached = (key: number): boolean => cache.slots.has(key) && cache.slots.outcome(key) === "ready";
+    const isCached = (key: number): boolean => cache.slots.has(key) && cache.slots.status(key) === "ready";
     return this.resolved.banks.map(({ layer }, bank) => ({
       layer,
       uses: this.useCounts.ofBank(bank).map((count, expert) => (isCached(cache.key(bank, expert)) ? count : -1)),

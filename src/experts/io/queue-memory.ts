@@ -6,7 +6,7 @@ import { NONE } from "./job-lists.ts";
 
 /**
  * From the highest priority down, and first come first served within each. A pass is waiting for a `demand`. `trunk` is
- * a streamed layer of the trunk before its turn, `prefetch` a predicted expert, and `warm` fills an unused slot.
+ * any read of a streamed layer of the trunk, `prefetch` a predicted expert, and `warm` fills an unused slot.
  */
 export const PRIORITIES = ["demand", "trunk", "prefetch", "warm"] as const;
 export type Priority = (typeof PRIORITIES)[number];
@@ -22,7 +22,7 @@ const JOB_FIELDS = [
   "inFlight", // those among them that are not finished
   "leadingPieces", // the first pieces, which are usable without the rest
   "leadingLeft", // those among them that have not arrived
-  ...(["crc", "filled", "fault"] as const), // the pieces' findings, combined
+  ...(["crc", "filled", "fault"] as const), // the pieces' results, combined
 ] as const;
 
 const READER_FIELDS = [

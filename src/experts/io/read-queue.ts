@@ -5,19 +5,19 @@
 // between two pieces. The queue only moves bytes: readers.ts verifies a finished job, and posts a bad one again.
 
 import { FAULTS, type Fault } from "../../tensors/faults.ts";
-import type { Finding } from "../../tensors/tensor-reader.ts";
+import type { PieceResult } from "../../tensors/tensor-reader.ts";
 import { Mutex } from "../../util/concurrency/mutex.ts";
 import { sharedClock } from "../../util/workers.ts";
 import { Drives, HOME } from "./drives.ts";
 import { JobLists, NONE } from "./job-lists.ts";
 import { PRIORITIES, type Priority, type ReadQueueMemory } from "./queue-memory.ts";
 
-export type Outcome = "pending" | "ready" | Fault;
-/** Shared memory holds an outcome as an index into this. */
-const OUTCOMES = ["pending", "ready", ...Object.keys(FAULTS)] as Outcome[];
-const PENDING = OUTCOMES.indexOf("pending");
-const READY = OUTCOMES.indexOf("ready");
-const HUNG = OUTCOMES.indexOf("hung");
+export type ReadStatus = "pending" | "ready" | Fault;
+/** Shared memory holds a status as an index into this. */
+const STATUSES = ["pending", "ready", ...Object.keys(FAULTS)] as ReadStatus[];
+const PENDING = STATUSES.indexOf("pending");
+const READY = STATUSES.indexOf("ready");
+const HUNG = STATUSES.indexOf("hung");
 const DEMAND = PRIORITIES.indexOf("demand");
 
 export type JobShape = Record<"pieces" | "leadingPieces" | "holders", number>;
@@ -73,13 +73,13 @@ export class ReadQueue {
   }
 
   /** "ready" means that all of the job's bytes have arrived. They have not been verified. */
-  outcome(job: number): Outcome {
-    return OUTCOMES[Atomics.load(this.jobs.status, job)];
+  status(job: number): ReadStatus {
+    return STATUSES[Atomics.load(this.jobs.status, job)];
   }
 
   /** Records why a job that has ended is of no use. */
   fail(job: number, fault: Fault): void {
-    Atomics.store(this.jobs.status, job, OUTCOMES.indexOf(fault));
+    Atomics.store(this.jobs.status, job, STATUSES.indexOf(fault));
   }
 
   fractionStarted(job: number): number {
@@ -108,12 +108,12 @@ export class ReadQueue {
   /** Why a mirror has been dropped, if it has. */
   failureOf(drive: number): Fault | undefined {
     const { failed } = this.memory.drives;
-    return failed[drive] ? (OUTCOMES[failed[drive]] as Fault) : undefined;
+    return failed[drive] ? (STATUSES[failed[drive]] as Fault) : undefined;
   }
 
   /** Gives a mirror no more jobs, except those that only it may read. */
   drop(drive: number, fault: Fault): void {
-    this.memory.drives.failed[drive] ||= OUTCOMES.indexOf(fault);
+    this.memory.drives.failed[drive] ||= STATUSES.indexOf(fault);
   }
 
   /** Gives a mirror no more jobs at all, and fails the pieces that it is reading. */
@@ -181,7 +181,7 @@ export class ReadQueue {
   }
 
   /** Records what a reader found in its piece. */
-  report(reader: number, finding: Finding): void {
+  report(reader: number, finding: PieceResult): void {
     if (this.update(() => this.finishPiece(reader, finding))) signal(this.memory.progress, 0);
   }
 
@@ -236,13 +236,13 @@ export class ReadQueue {
   }
 
   /** Adds a piece's finding to its job, and ends the job after its last piece. Returns whether to wake the engine. */
-  private finishPiece(reader: number, { crc, filled, fault }: Finding): boolean {
+  private finishPiece(reader: number, { crc, filled, fault }: PieceResult): boolean {
     const { jobs } = this;
     const [job, piece] = [this.memory.readers.job[reader], this.memory.readers.piece[reader]];
     jobs.crc[job] ^= crc;
     jobs.filled[job] |= filled;
     if (fault) {
-      jobs.fault[job] ||= OUTCOMES.indexOf(fault);
+      jobs.fault[job] ||= STATUSES.indexOf(fault);
       this.unlist(job);
       jobs.begun[job] = jobs.pieces[job];
       if (this.driveOf(reader) !== HOME) this.drop(this.driveOf(reader), fault);

@@ -15,7 +15,7 @@ import { type Drive, HOME } from "./drives.ts";
 import { Failover } from "./failover.ts";
 import { MAX_QUEUE_DEPTH, QueueDepthTuner } from "./queue-depth.ts";
 import { allocateReadQueue, type Priority } from "./queue-memory.ts";
-import { type JobShape, type Outcome, ReadQueue } from "./read-queue.ts";
+import { type JobShape, ReadQueue, type ReadStatus } from "./read-queue.ts";
 import type { ReaderSetup } from "./reader.ts";
 
 /** A mirror is dropped once the engine has waited this long during one of its reads. */
@@ -51,7 +51,7 @@ export class Readers {
   private readonly records: (RecordBank | undefined)[];
   private readonly shapes: JobShape[];
   /** For each job: the serial number of its last read, and whether that read has been verified or given up. */
-  private readonly generations: Float64Array;
+  private readonly readVersions: Float64Array;
   private readonly isSettled: Uint8Array;
   /** For each reader, the read that it was last seen in, and how long the engine has waited since. */
   private readonly watched: { read: number; waited: number }[];
@@ -78,7 +78,7 @@ export class Readers {
       );
       return { pieces: pieces.length, leadingPieces: pieces.filter(({ isLeading }) => isLeading).length, holders };
     });
-    this.generations = new Float64Array(jobs);
+    this.readVersions = new Float64Array(jobs);
     this.isSettled = new Uint8Array(jobs);
     this.watched = range(drives.length * readersPerDrive).map(() => ({ read: 0, waited: 0 }));
     this.tune();
@@ -113,20 +113,20 @@ export class Readers {
   }
 
   /** Zero until a job's leading pieces have arrived. Then a number that no other read has, of any job. */
-  generation(job: number): number {
-    return this.queue.hasLeadingPieces(job) ? this.generations[job] : 0;
+  readVersion(job: number): number {
+    return this.queue.hasLeadingPieces(job) ? this.readVersions[job] : 0;
   }
 
   /**
    * Verifies a job once it has arrived, and has a bad one read again. So "ready" means that it is intact, and a fault
    * means that no drive has a good copy.
    */
-  poll(job: number): Outcome {
+  poll(job: number): ReadStatus {
     const { queue, failover } = this;
-    const outcome = queue.outcome(job);
-    if (outcome === "pending" || this.isSettled[job]) return outcome;
+    const status = queue.status(job);
+    if (status === "pending" || this.isSettled[job]) return status;
     const key = queue.jobs.key[job];
-    const fault = outcome === "ready" ? this.check(job) : outcome;
+    const fault = status === "ready" ? this.check(job) : status;
     const next = fault && failover.next(job, fault);
     this.isSettled[job] = 1;
     if (typeof next === "number") this.read(job, "demand", key, { ...this.shapeOf(job, key), holders: 1 << next });
@@ -170,7 +170,7 @@ export class Readers {
   }
 
   private read(job: number, priority: Priority, key: number, shape: JobShape): void {
-    this.generations[job] = ++this.readCount;
+    this.readVersions[job] = ++this.readCount;
     this.isSettled[job] = 0;
     this.queue.post(job, priority, key, shape);
   }

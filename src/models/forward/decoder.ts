@@ -1,5 +1,5 @@
 // The forward pass of every family: a batch of positions, from one sequence or several, goes through layer by layer.
-// Decoding is a batch of one.
+// A decode step has one row for each sequence, plus any draft tokens.
 
 import type { ExpertCache } from "../../experts/cache.ts";
 import type { Backend } from "../../native/backend.ts";
@@ -22,9 +22,9 @@ export interface Segment {
   mayScreen?: boolean;
   /** `screened` is given if the logits are upper bounds. The arrays are reused after the call. */
   onLogits(position: number, logits: Float32Array, screened?: Screened): void;
-  /** Set this to preempt the segment. The pass drops it and sets `hasLeft` at the next layer. */
-  isLeaving?: boolean;
-  hasLeft?: boolean;
+  /** Set this when the segment's request is cancelled. The pass drops it and sets `wasDropped` at the next layer. */
+  isCancelled?: boolean;
+  wasDropped?: boolean;
 }
 
 /** What it takes to compute the logits of a position whose head was only screened. */
@@ -44,7 +44,7 @@ export interface WeightSource {
   /** Fills each row with a token's embedding. */
   embed(out: Tensor, tokens: readonly number[]): void;
   /** Waits for a layer, if part of the trunk is streamed from disk. The layer after the last is the head. */
-  enter?: (layer: number) => Steps;
+  awaitLayer?: (layer: number) => Steps;
   /** If it is set, it has taken over the bytes of the network's head. */
   splitHead?: SplitHead;
 }
@@ -140,7 +140,7 @@ export class Decoder {
       for (const step of steps) {
         this.backend.finish();
         yield step;
-        if (this.weights.enter) yield* this.weights.enter(this.layer);
+        if (this.weights.awaitLayer) yield* this.weights.awaitLayer(this.layer);
       }
     } finally {
       this.backend.finish();
@@ -163,13 +163,13 @@ export class Decoder {
     let chunks = this.cutChunks(segments, (segment) => segment.tokens.length);
     for (const [index, layer] of network.layers.entries()) {
       this.experts.progress = 0;
-      if (segments.some(({ isLeaving }) => isLeaving)) {
-        chunks = this.keepLast(segments, ({ isLeaving, tokens }) => (isLeaving ? 0 : tokens.length));
-        for (const segment of segments) segment.hasLeft = segment.isLeaving;
-        segments = segments.filter(({ hasLeft }) => !hasLeft);
+      if (segments.some(({ isCancelled }) => isCancelled)) {
+        chunks = this.keepLast(segments, ({ isCancelled, tokens }) => (isCancelled ? 0 : tokens.length));
+        for (const segment of segments) segment.wasDropped = segment.isCancelled;
+        segments = segments.filter(({ wasDropped }) => !wasDropped);
       }
       this.layer = index;
-      if (weights.enter) yield;
+      if (weights.awaitLayer) yield;
       for (const [i, chunk] of chunks.entries()) {
         layers.attention(backend, layer, chunk);
         this.layersDone = index + (i + 1) / chunks.length / 2;
@@ -188,7 +188,7 @@ export class Decoder {
       if (firstPositions) restoreFirstPositions(chunks, this.experts.tokens, firstPositions);
     }
     this.layer = network.layers.length;
-    if (weights.enter) yield;
+    if (weights.awaitLayer) yield;
     if (this.tap) chunks = this.keepOutputs(segments, chunks);
     yield* this.head(backend, segments, chunks);
   }

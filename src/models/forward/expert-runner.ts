@@ -5,7 +5,7 @@
 // order, so the sum never depends on the disk's timing.
 
 import type { ExpertCache } from "../../experts/cache.ts";
-import { Demand } from "../../experts/demand.ts";
+import { RequiredExperts } from "../../experts/required-experts.ts";
 import type { Backend } from "../../native/backend.ts";
 import type { Arena, Block } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";
@@ -15,8 +15,8 @@ import { type ExpertBuffers, type ExpertGroup, ExpertMlp } from "./expert-mlp.ts
 import type { Chunk, RoutedExperts } from "./layer.ts";
 
 /** What a pass yields where it can pause: nothing, or an error that stops it until it is resumed, to try again. */
-export type Pause = WasteError | undefined;
-export type Steps = Generator<Pause, void, void>;
+export type YieldPoint = WasteError | undefined;
+export type Steps = Generator<YieldPoint, void, void>;
 
 /** The back end of one pass, and the same with its time charged to the experts. */
 type Backends = Record<"trunk" | "experts", Backend>;
@@ -35,8 +35,8 @@ interface Group extends ExpertGroup {
   index: number;
   /** Whether the expert has no pairs in a later wave. */
   isLast: boolean;
-  /** The `gateUpGeneration` from which the group's gated activations were computed, or 0 if they have not been. */
-  generation: number;
+  /** The `gateUpReadVersion` from which the group's gated activations were computed, or 0 if they have not been. */
+  readVersion: number;
 }
 
 /**
@@ -62,7 +62,7 @@ export class ExpertRunner {
   private readonly pairWeights: Block;
   private readonly buffers: ExpertBuffers;
   /** The distinct experts that the batch is routed to. */
-  private readonly demand: Demand;
+  private readonly demand: RequiredExperts;
   /** For each expert, where its pairs end in the sorted order. */
   private readonly ends: Int32Array;
 
@@ -94,7 +94,7 @@ export class ExpertRunner {
     this.pairWeights = arena.allocate(pairBytes);
     const buffer = (width: number): Tensor => Tensor.allocate(arena, wavePairs(shape, batch), width);
     this.buffers = { gate: buffer(shape.inner), up: buffer(shape.inner), results: buffer(shape.outer) };
-    this.demand = new Demand(shape.count);
+    this.demand = new RequiredExperts(shape.count);
     this.ends = new Int32Array(shape.count);
   }
 
@@ -102,7 +102,7 @@ export class ExpertRunner {
    * One layer's experts, for a batch of these chunks. If `next`, the following layer's MoE, is given, its experts are
    * predicted and prefetched: its router is run on this layer's input, which is close to its own.
    */
-  forLayer(backends: Backends, chunks: Chunk[], moe?: Moe, next?: Moe, tap?: Routes["tap"]): RoutedExperts<Pause> {
+  forLayer(backends: Backends, chunks: Chunk[], moe?: Moe, next?: Moe, tap?: Routes["tap"]): RoutedExperts<YieldPoint> {
     const { cache, routes, predictions } = this;
     const backend = backends.trunk;
     const last = chunks[chunks.length - 1];
@@ -198,7 +198,7 @@ export class ExpertRunner {
       const rows = Math.min(end - pair, most);
       const tokens = { block: this.pairRows, first: pair };
       const isLast = pair + rows === end;
-      wave.push({ id, index, tokens, first: pair - start, rows, isLast, generation: 0 });
+      wave.push({ id, index, tokens, first: pair - start, rows, isLast, readVersion: 0 });
       if (!isLast) break;
       pair = end;
     }
@@ -207,16 +207,16 @@ export class ExpertRunner {
 
   /** Whether the expert's gate and up have arrived, or have been read again, since the last call. */
   private takeGateUp(group: Group): boolean {
-    const generation = this.cache.gateUpGeneration(this.demand, group.index);
-    if (generation === 0 || generation === group.generation) return false;
-    group.generation = generation;
+    const readVersion = this.cache.gateUpReadVersion(this.demand, group.index);
+    if (readVersion === 0 || readVersion === group.readVersion) return false;
+    group.readVersion = readVersion;
     return true;
   }
 
   /** Whether the whole expert has arrived and is verified, with the same gate and up that the group was computed from. */
-  private isComplete({ index, generation }: Group): boolean {
+  private isComplete({ index, readVersion }: Group): boolean {
     const { cache, demand } = this;
-    return generation !== 0 && cache.isReady(demand, index) && cache.gateUpGeneration(demand, index) === generation;
+    return readVersion !== 0 && cache.isReady(demand, index) && cache.gateUpReadVersion(demand, index) === readVersion;
   }
 
   private *awaitReads(backend: Backend, waiting: Group[]): Steps {

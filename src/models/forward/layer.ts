@@ -7,22 +7,22 @@ import type { Arena } from "../../native/memory.ts";
 import { Tensor } from "../../native/tensor.ts";
 import type { Layer, Moe, Network, PreNorm, Residual, Span, Stream } from "../network.ts";
 
-/** Consecutive rows of a batch. */
+/** Consecutive rows of a batch, which llama.cpp calls a micro-batch. */
 export interface Chunk extends Stream {
   /** The index in the batch of the chunk's first row. */
   first: number;
   spans: Span[];
 }
 
-/** The routed experts of one layer. `Pause` is what they yield while they wait for weights. */
-export interface RoutedExperts<Pause> {
+/** The routed experts of one layer. `YieldPoint` is what they yield while they wait for weights. */
+export interface RoutedExperts<YieldPoint> {
   /** The experts' input, and their weighted sum. Each has a row for each row of the batch. */
   input: Tensor;
   output: Tensor;
   /** Called with each chunk's normalised input in turn, in a dense layer too. */
   route(chunk: Chunk, x: Tensor): void;
   /** Fills `output` from `input`. */
-  run(moe: Moe): Iterable<Pause>;
+  run(moe: Moe): Iterable<YieldPoint>;
 }
 
 /** The rows of a batch's tensor that belong to a chunk. */
@@ -59,18 +59,18 @@ export class LayerRunner {
   }
 
   /** Yields undefined where the caller may pause. */
-  *feedForward<Pause>(
+  *feedForward<YieldPoint>(
     backend: Backend,
     { feedForwardNorm, mlp, moe }: Layer,
     chunks: readonly Chunk[],
-    experts: RoutedExperts<Pause>,
-  ): Generator<Pause | undefined, void, void> {
+    experts: RoutedExperts<YieldPoint>,
+  ): Generator<YieldPoint | undefined, void, void> {
     for (const chunk of chunks) {
       const input = this.normalize(backend, feedForwardNorm, chunk);
       // Routing comes first, so that the experts' reads overlap with the shared expert's compute.
       experts.route(chunk, input);
       if (moe && !hasManyRows(chunk)) yield;
-      moe?.enter(backend, rowsOf(experts.input, chunk), input);
+      moe?.projectIn(backend, rowsOf(experts.input, chunk), input);
       if (mlp) {
         const output = this.output.view(0, input.rows);
         mlp(backend, output, input, chunk.spans, chunk.crossLayerBuffer);
@@ -82,7 +82,7 @@ export class LayerRunner {
     yield* experts.run(moe);
     for (const chunk of chunks) {
       const output = this.output.view(0, chunk.x.rows);
-      moe.leave(backend, output, rowsOf(experts.output, chunk));
+      moe.projectOut(backend, output, rowsOf(experts.output, chunk));
       this.residual.add(backend, chunk, output);
       if (hasManyRows(chunk)) yield;
     }

@@ -22,7 +22,7 @@ export interface MoeConfig {
 export function moe(b: Builder, { shape, sources, activation, route, addBias, latent }: MoeConfig): Moe {
   const common = { bank: b.experts(shape, sources), activation, route, addBias };
   const copy: Projection = (backend, out, x) => backend.copy(out, x);
-  if (!latent) return { ...common, enter: copy, leave: copy };
+  if (!latent) return { ...common, projectIn: copy, projectOut: copy };
 
   const down = b.matrix("routed_expert_down_proj", shape.outer, latent.hidden);
   const up = b.matrix("routed_expert_up_proj", latent.hidden, shape.outer);
@@ -32,8 +32,8 @@ export function moe(b: Builder, { shape, sources, activation, route, addBias, la
   const scratch = b.scratch({ normed: shape.outer });
   return {
     ...common,
-    enter: (backend, out, x) => backend.matmul(out, down, x),
-    leave(backend, out, sum) {
+    projectIn: (backend, out, x) => backend.matmul(out, down, x),
+    projectOut(backend, out, sum) {
       const { normed } = scratch(sum.rows);
       normalize(backend, normed, sum);
       backend.matmul(out, up, normed);

@@ -22,14 +22,18 @@ function digitsOf(uses: Float64Array): string {
 }
 
 /** The status lists only the requests that were made with the caller's key. */
-export async function engineStatus(model: Model, { admitted, parallel }: Queue, caller: string): Promise<EngineStatus> {
+export async function engineStatus(
+  model: Model,
+  { admitted, parallel }: Queue,
+  apiKeyId: string,
+): Promise<EngineStatus> {
   const [statistics, layers] = await Promise.all([model.statistics(), model.cachedExperts()]);
   const { generated, bytesRead, drafted, accepted, expertsHit, expertsMissed } = statistics;
   return {
     seconds: performance.now() / 1000,
     parallel,
     requests: [...admitted]
-      .filter((queued) => queued.caller === caller)
+      .filter((queued) => queued.apiKeyId === apiKeyId)
       .map(({ number, route, stage }) => ({ number, route, ...stage })),
     totals: { generated, bytesRead, drafted, accepted, expertsHit, expertsMissed },
     memory: { resident: process.memoryUsage.rss(), planned: model.plan.total },

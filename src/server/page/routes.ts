@@ -22,9 +22,9 @@ function offsetIn({ request }: HttpCall, name: string): number {
 }
 
 const singleChoice: Protocol = (body, served) => {
-  const exchange = chatCompletions(body, served);
-  if ((exchange.request.choices ?? 1) > 1) throw invalid("a reply of the page has one choice", "n");
-  return exchange;
+  const adapter = chatCompletions(body, served);
+  if ((adapter.request.choices ?? 1) > 1) throw invalid("a reply of the page has one choice", "n");
+  return adapter;
 };
 
 export function pageRoutes(
@@ -36,7 +36,7 @@ export function pageRoutes(
   const replies = new ReplyStore();
   return {
     "/page/model": { GET: () => json(modelSummary(model, modelId)) },
-    "/page/engine": { GET: async ({ caller }) => json(await engineStatus(model, queue, caller)) },
+    "/page/engine": { GET: async ({ apiKeyId }) => json(await engineStatus(model, queue, apiKeyId)) },
     "/page/documents": {
       async POST({ request }) {
         using reservation = new Reservation(model.inputMemory);

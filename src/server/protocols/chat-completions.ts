@@ -60,7 +60,7 @@ export const chatCompletions: Protocol = (given, { model, id: modelId }) => {
     isCustom(call.name)
       ? { id: call.id, type: "custom", custom: { name: call.name, input: inputOf(call) } }
       : { id: call.id, type: "function", function: { name: call.name, arguments: call.arguments } };
-  /** The counters that the C engine's server adds. All but the time are totals since the server started. */
+  /** Non-standard counters, which the server of the C engine (sqliteai/warp) adds too. All but the time are totals since the server started. */
   const counters = (outcomes: ChoiceOutcome[]) => {
     const s = outcomes[outcomes.length - 1].statistics;
     return {

@@ -48,7 +48,7 @@ export interface SseFrame {
  * One request, and the translation of its reply. `event` and `end` are called even if the reply is not streamed, since
  * `whole` may rely on what they collect.
  */
-export interface Exchange {
+export interface ProtocolAdapter {
   request: GenerationRequest;
   streams: boolean;
   start?(promptTokens: number): SseFrame[];
@@ -69,7 +69,7 @@ export interface ServedModel {
 }
 
 /** Parses a request's body, and throws if it is invalid. */
-export type Protocol = (body: unknown, served: ServedModel) => Exchange;
+export type Protocol = (body: unknown, served: ServedModel) => ProtocolAdapter;
 
 /** Whether `max_tokens` or the context length ended a reply. */
 export const isTruncated = ({ finishReason }: ChoiceOutcome): boolean =>

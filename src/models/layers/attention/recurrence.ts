@@ -7,7 +7,7 @@ import type { Builder } from "../../builder.ts";
 import type { Drafted, Span } from "../../network.ts";
 
 /**
- * Cuts the spans at their sequences' checkpoints, before their drafts, and after `most` tokens. The caller advances `slot` over
+ * Cuts the spans at their sequences' snapshot positions, before their drafts, and after `most` tokens. The caller advances `slot` over
  * each in turn.
  */
 export function* stretches(
@@ -19,12 +19,12 @@ export function* stretches(
   for (const { state, row, tokens, position } of spans) {
     const certain = Math.min(position + tokens, state.drafted?.position ?? Number.POSITIVE_INFINITY);
     for (let at = position; at < certain; ) {
-      const next = state.checkpoints.findIndex((checkpoint) => checkpoint > at);
-      const end = Math.min(certain, at + most, state.checkpoints[next] ?? Number.POSITIVE_INFINITY);
+      const next = state.snapshotPositions.findIndex((checkpoint) => checkpoint > at);
+      const end = Math.min(certain, at + most, state.snapshotPositions[next] ?? Number.POSITIVE_INFINITY);
       yield { state, row: row + at - position, tokens: end - at, position: at };
-      for (let index = next; state.checkpoints[index] === end; index++) {
+      for (let index = next; state.snapshotPositions[index] === end; index++) {
         backend.finish();
-        state.onCheckpoint(index, slot);
+        state.onSnapshotPosition(index, slot);
       }
       at = end;
     }
@@ -46,7 +46,7 @@ export function replayable<Name extends string>(
 ): (backend: Backend, drafted: Drafted, x: Record<Name, Tensor>, row: number) => void {
   const names = Object.keys(widths) as Name[];
   const columns = names.map((name) => b.replayColumns(widths[name]));
-  b.declared.replays.push((backend, state, inputs, position) => {
+  b.declared.draftCommits.push((backend, state, inputs, position) => {
     const x = Object.fromEntries(names.map((name, i) => [name, columns[i](inputs)])) as Record<Name, Tensor>;
     advance(backend, state.recurrent[slot], x, position);
   });

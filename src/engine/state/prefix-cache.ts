@@ -4,7 +4,7 @@
 // common prefix share them. A snapshot is the rest of the state at one length: the recurrent state, the KV cache after the
 // last whole block, and the logits if they were computed.
 
-import { BLOCK } from "../../util/prefix.ts";
+import { KV_BLOCK_TOKENS } from "../../util/prefix.ts";
 import { type PrefixPart, prioritize } from "./eviction.ts";
 import { lengthOf, PrefixKeys, type SnapshotKey } from "./keys.ts";
 import { sizesOf } from "./pieces.ts";
@@ -16,13 +16,13 @@ const TICK_MILLISECONDS = 0.01;
 
 /** A snapshot that is taken in the middle of a pass, as each layer's recurrent state reaches its position. */
 export interface Capture {
-  take(slot: number): void;
+  saveRecurrent(stateIndex: number): void;
   /** Call it when the pass is over. */
   finish(): void;
   abort(): void;
 }
 
-export class Snapshots {
+export class PrefixCache {
   /** The entries that must not be evicted for now. */
   private pinned = new Set<string>();
   private lastUse = 0;
@@ -46,14 +46,16 @@ export class Snapshots {
 
   /**
    * The longest cached prefix of a sequence of `length` tokens, if it is longer than `beyond`. The caller already has the
-   * KV cache of the first `held` positions. A model without recurrent state can be restored from KV blocks alone.
+   * KV cache of the first `residentLength` positions. A model without recurrent state can be restored from KV blocks alone.
    */
-  find(keys: PrefixKeys, length: number, beyond: number, held: number): SnapshotKey | undefined {
+  find(keys: PrefixKeys, length: number, beyond: number, residentLength: number): SnapshotKey | undefined {
     const cached = this.cachedNames();
     const blocks = keys.blocks(length);
-    const missing = blocks.findIndex((name, index) => (index + 1) * BLOCK > held && !cached.has(name));
-    const covered = BLOCK * (missing < 0 ? blocks.length : missing);
-    const key = snapshotsAmong(cached, keys, beyond, Math.min(length, covered + BLOCK - 1)).findLast(
+    const missing = blocks.findIndex(
+      (name, index) => (index + 1) * KV_BLOCK_TOKENS > residentLength && !cached.has(name),
+    );
+    const covered = KV_BLOCK_TOKENS * (missing < 0 ? blocks.length : missing);
+    const key = snapshotsAmong(cached, keys, beyond, Math.min(length, covered + KV_BLOCK_TOKENS - 1)).findLast(
       (key) => (key.hasLogits || key.length < length) && (this.isRecurrent || key.length >= covered),
     );
     if (key || this.isRecurrent) return key;
@@ -72,12 +74,12 @@ export class Snapshots {
     }
   }
 
-  /** False if an entry was missing or damaged, in which case the state past `held` is lost. */
-  restore(keys: PrefixKeys, key: SnapshotKey, state: State, held: number): boolean {
+  /** False if an entry was missing or damaged, in which case the state past `residentLength` is lost. */
+  restore(keys: PrefixKeys, key: SnapshotKey, state: State, residentLength: number): boolean {
     const read = (name: string, into: Uint8Array[]): boolean => this.stores.some((store) => store.read(name, into));
     const isRestored =
       blocksOf(keys, key).every(
-        (name, index) => (index + 1) * BLOCK <= held || read(name, blockPieces(state, index)),
+        (name, index) => (index + 1) * KV_BLOCK_TOKENS <= residentLength || read(name, blockPieces(state, index)),
       ) &&
       (!key.name || read(key.name, snapshotPieces(state, key)));
     if (isRestored) this.markUsed(partsOf(keys, key, [], []), []);
@@ -88,7 +90,7 @@ export class Snapshots {
   /** Takes a snapshot of a state that is not in a pass. `breakpoints` are those of the sequence's latest prompt. */
   save(keys: PrefixKeys, key: SnapshotKey, state: State, breakpoints: readonly number[]): void {
     const capture = this.capture(keys, key, state, breakpoints);
-    for (const slot of state.recurrentBytes.keys()) capture.take(slot);
+    for (const stateIndex of state.recurrentBytes.keys()) capture.saveRecurrent(stateIndex);
     capture.finish();
   }
 
@@ -107,8 +109,8 @@ export class Snapshots {
       }
     });
     return {
-      take(slot) {
-        for (const writer of writers.values()) writer.write(slot, state.recurrentBytes[slot]);
+      saveRecurrent(stateIndex) {
+        for (const writer of writers.values()) writer.write(stateIndex, state.recurrentBytes[stateIndex]);
       },
       finish: () => {
         for (const [store, writer] of writers) {
@@ -158,7 +160,7 @@ export class Snapshots {
     return prioritize(parts, breakpoints, this.activeParameters, this.lastUse);
   }
 
-  /** Only the priority of an earlier snapshot may fall, since other sequences may depend on the blocks and anchors. */
+  /** Only the priority of an earlier snapshot may fall, since other sequences may depend on the blocks and breakpoints. */
   private markUsed(parts: PrefixPart[], breakpoints: readonly number[]): Map<string, number> {
     const priorities = this.prioritize(parts, breakpoints);
     for (const { name, kind } of parts) {
@@ -185,7 +187,7 @@ function snapshotsAmong(cached: Set<string>, keys: PrefixKeys, above: number, mo
 
 /** The KV blocks that a prefix is restored from. Without a snapshot, the last of them may be needed only in part. */
 const blocksOf = (keys: PrefixKeys, { name, length }: SnapshotKey): string[] =>
-  keys.blocks(name ? length : length + BLOCK - 1);
+  keys.blocks(name ? length : length + KV_BLOCK_TOKENS - 1);
 
 function partsOf(
   keys: PrefixKeys,
@@ -194,16 +196,19 @@ function partsOf(
   breakpoints: readonly number[],
 ): PrefixPart[] {
   const snapshots = [...others, latest].map(({ name, length }): PrefixPart => {
-    const isAnchor = length === latest.length || breakpoints.includes(length);
-    return { name, position: length, kind: isAnchor ? "anchor" : "earlier" };
+    const isLatestOrBreakpoint = length === latest.length || breakpoints.includes(length);
+    return { name, position: length, kind: isLatestOrBreakpoint ? "latestOrBreakpoint" : "earlier" };
   });
-  const blocks = blocksOf(keys, latest).map((name, i): PrefixPart => ({ name, position: i * BLOCK, kind: "block" }));
+  const blocks = blocksOf(keys, latest).map(
+    (name, i): PrefixPart => ({ name, position: i * KV_BLOCK_TOKENS, kind: "block" }),
+  );
   return [...snapshots, ...blocks].sort((a, b) => a.position - b.position);
 }
 
-const blockPieces = (state: State, index: number): Uint8Array[] => state.cacheBytes(index * BLOCK, (index + 1) * BLOCK);
+const blockPieces = (state: State, index: number): Uint8Array[] =>
+  state.cacheBytes(index * KV_BLOCK_TOKENS, (index + 1) * KV_BLOCK_TOKENS);
 
 function snapshotPieces(state: State, { length, hasLogits }: SnapshotKey): Uint8Array[] {
-  const tail = state.cacheBytes(length - (length % BLOCK), length);
+  const tail = state.cacheBytes(length - (length % KV_BLOCK_TOKENS), length);
   return [...state.recurrentBytes, ...tail, ...(hasLogits ? [state.logitBytes] : [])];
 }

@@ -10,7 +10,7 @@ export const PINNED_NEW = 2;
 export const RELEASED = 3;
 
 /** The experts are in ascending order. The cache's methods take an index into the list. */
-export class Demand {
+export class RequiredExperts {
   bank = 0;
   count = 0;
   readonly experts: Int32Array;

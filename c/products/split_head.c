@@ -110,17 +110,22 @@ KERNEL(pack_screen, ProductArgs) {
 // out = an upper bound on each product, from the high nibbles alone
 KERNEL(multiply_screen, ProductArgs) {
   Share s = rows_of(a, task);
-  i64 groups = CEIL_DIV(s.p->w.cols, GROUP);
+  if (s.from >= s.to) return;
+  i64 groups = CEIL_DIV(s.p->w.cols, GROUP), padded = ROUND_UP(groups, LANES), count = (s.to - s.from) * groups;
   multiply_q4(a, task, scratch); // it leaves the rows' scales in the scratch
+  // The sums are padded with zeros, so a row's last vector of scales may run on into the next row's.
+  f32 *all_scales = carve(&scratch, 4 * (count + LANES)), *sums = (f32 *)scratch, *squares = sums + padded;
+  fill_row(all_scales + count, 0, LANES), fill_row(sums, 0, 2 * padded);
   for (i64 t = 0; t < s.p->tokens; t++) {
-    const f32 *sums = group_sums(s.p, t), *squares = sums + groups, *scales = (const f32 *)scratch;
+    const f32 *scales = all_scales;
     f32 *out = ROW(s.p->out, t);
+    scale_row(sums, group_sums(s.p, t), 1, groups), scale_row(squares, group_sums(s.p, t) + groups, 1, groups);
     for (i64 r = s.from; r < s.to; r++, scales += groups) {
       vf mean = vf_splat(0), variance = vf_splat(0);
-      for (i64 g = 0, n = groups; n > 0; g += LANES, n -= LANES) {
-        vf scale = vf_load_n(scales + g, n);
-        mean = vf_fma(scale, vf_load_n(sums + g, n), mean);
-        variance = vf_fma(scale * scale, vf_load_n(squares + g, n), variance);
+      for (i64 g = 0; g < padded; g += LANES) {
+        vf scale = vf_load(scales + g);
+        mean = vf_fma(scale, vf_load(sums + g), mean);
+        variance = vf_fma(scale * scale, vf_load(squares + g), variance);
       }
       out[r] = 16 * out[r] + LOW_NIBBLE_MEAN * vf_sum(mean) + SCREEN_MARGIN * square_root(vf_sum(variance));
     }

@@ -9,14 +9,16 @@ static void load_stream_queries(f32 *out, const AttentionArgs *a, i64 head, i64 
     scale_row(out + lane * a->key_dim, query_row(a, head, query_index(a, tile, lane)), (f32)a->scale, a->key_dim);
 }
 
-// Asks for the block of the cache after the one in hand, a few lines at each step of the work.
+#define STEP_BYTES (8 * LANES) // of the cache, which one step of either loop below reads
+
+// Prefetches the block after the one in hand, a little at every step. Bursts of prefetches would stall the arithmetic.
 typedef struct {
   const u8 *next;
   i64 step_bytes;
 } Lookahead;
 
 INLINE void look_ahead(Lookahead *ahead) {
-  prefetch_bytes(ahead->next, ahead->step_bytes);
+  prefetch_bytes(ahead->next, STEP_BYTES);
   ahead->next += ahead->step_bytes;
 }
 
@@ -27,8 +29,8 @@ INLINE void stream_scores(f32 (*scores)[KEY_BLOCK], const f32 *queries, const u8
     vf sum[2][4] = {{{0}}};
     const u8 *key[4];
     EACH_OF_FOUR(r) key[r] = keys + MIN(k + r, count - 1) * entry_bytes;
-    look_ahead(ahead);
     for (i64 d = 0; d < key_dim; d += LANES) {
+      look_ahead(ahead);
       vf first = vf_load(queries + d), second = vf_load(queries + key_dim + d);
       EACH_OF_FOUR(r) {
         vf part = vf_load_halves(key[r] + 2 * d);
@@ -64,7 +66,7 @@ INLINE void stream_values(f32 *out, i64 value_dim, const f32 *factors, f32 (*wei
     sum[0][v] = vf_load(out + v * LANES) * factors[0], sum[1][v] = vf_load(out + value_dim + v * LANES) * factors[1];
   for (i64 k = 0; k < count; k++, values += entry_bytes) {
     vf first = vf_splat(weights[0][k]), second = vf_splat(weights[1][k]);
-    if (k % 8 == 0) look_ahead(ahead);
+    look_ahead(ahead);
     UNROLL
     for (int v = 0; v < vectors; v++) {
       vf part = vf_load_halves(values + 2 * v * LANES);
@@ -78,12 +80,11 @@ INLINE void stream_values(f32 *out, i64 value_dim, const f32 *factors, f32 (*wei
 
 static void attend_by_stream(const AttentionArgs *a, const Segment *s, u8 *scratch) {
   i64 n = tile_queries(a), key_dim = a->key_dim, value_dim = a->value_dim, entry_bytes = 2 * a->cache.entry;
-  i64 steps = KEY_BLOCK / 4 + KEY_BLOCK / 8 * CEIL_DIV(value_dim, 4 * LANES); // of a pair of queries in a block
-  f32 *values = (f32 *)scratch;                                               // [query][value_dim]
+  f32 *values = (f32 *)scratch; // [query][value_dim]
   for (i64 t = 0; t < s->tiles; t++) {
     i64 tile = s->first_tile + t, queries = ROUND_UP(MIN(n, a->tokens * a->group - tile * n), 2);
     f32 *sums = s->sums + t * sums_size(a);
-    Lookahead ahead = {0, t > 0 ? 0 : ROUND_UP(CEIL_DIV(KEY_BLOCK * entry_bytes, steps * queries / 2), LINE)};
+    Lookahead ahead = {0, CEIL_DIV(STEP_BYTES, queries / 2)}; // the pairs of queries share a block's prefetches
     fill_row(values, 0, queries * value_dim);
     for (i64 position = s->from; position < s->to; position += KEY_BLOCK) {
       i64 count = MIN(KEY_BLOCK, s->to - position);

@@ -19,9 +19,12 @@ INLINE vi interleave_as_bytes(vi first, vi second) { return INTEGER_OP(packs_epi
 
 // Writes a step of x / scale, of which the first `n` values are there.
 INLINE ByteStep activation_bytes(u8 *out, const f32 *x, i64 n) {
-  vf values[BYTE_STEP / LANES], size = vf_splat(0);
-  for (int i = 0; i < BYTE_STEP / LANES; i++)
+  vf values[BYTE_STEP / LANES], size = vf_splat(0), poison = size;
+  for (int i = 0; i < BYTE_STEP / LANES; i++) {
     values[i] = vf_load_n(x + i * LANES, n - i * LANES), size = vf_max(size, vf_abs(values[i]));
+    poison += values[i] - values[i]; // vf_max would lose a NaN
+  }
+  if (vf_sum(poison) != 0) return (ByteStep){vf_sum(poison), 0};
   f32 largest = vf_largest(size), inverse = largest > 1e-30f ? 127 / largest : 0;
   vi sum = {0};
   for (int i = 0; i < BYTE_STEP / VBYTES; i++) {

@@ -121,6 +121,12 @@ describe.each(TIERS)("$tier", (kernels) => {
     x.row(0)[200] = NaN;
     x.row(1)[3] = Infinity;
     expect(lookUp(cpu, w, x).filter(Number.isFinite)).toEqual([]);
+    // Enough tokens get tiles.
+    const [many, out] = [randomTensor(arena, 256, 264, random), Tensor.allocate(arena, 256, 5)];
+    many.row(0).set(x.row(0));
+    many.row(1).set(x.row(1));
+    cpu.matmul(out, w, many);
+    expect(flat(rowsOf(out.view(0, 2))).filter(Number.isFinite)).toEqual([]);
   });
 });
 

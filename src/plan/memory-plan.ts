@@ -202,12 +202,12 @@ function inputShare(spare: number, takesImages: boolean): number {
   return Math.floor(clamp(Math.max(usual, spare / 16), 0, takesImages ? MAX_IMAGE_BYTES : MAX_TEXT_BYTES));
 }
 
-/** The gate and up tables of a whole batch, if a thirty-second of the spare budget holds them. They are built only once. */
-function lookupTableShare(banks: StoredBank[], batch: number, spare: number): number {
+/** The gate and up tables of a whole batch, as far as `most` bytes hold them. */
+function lookupTableShare(banks: StoredBank[], batch: number, most: number): number {
   const perToken = banks.map(({ matrices: [{ cols, encoding }] }) =>
     encoding.format === "RVQ" ? 2 * tableBytes(PAIRED_LOOKUP, cols, encoding.stages, 1) : 0,
   );
-  return PAGE * Math.floor(clamp(spare / 32, 0, Math.min(MAX_TABLE_BYTES, batch * Math.max(0, ...perToken))) / PAGE);
+  return PAGE * Math.floor(clamp(most, 0, Math.min(MAX_TABLE_BYTES, batch * Math.max(0, ...perToken))) / PAGE);
 }
 
 export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, ram: Ram = machineRam()): MemoryPlan {
@@ -257,8 +257,11 @@ export function planMemory(resolved: ResolvedModel, options: PlanOptions = {}, r
   // Part of a working set gains little, so an automatic budget leaves it to the rest of the machine.
   const snapshots =
     options.snapshots === false ? 0 : snapshotShare(stateAt(0), usualState, spare - growth(batch), moreExperts);
-  const lookupTables = exact ? 0 : lookupTableShare(banks, batch, spare);
-  const room = spare - growth(batch) - snapshots - lookupTables;
+  const left = spare - growth(batch) - snapshots;
+  // The tables never keep the last experts out of a cache that could hold them all.
+  const mostTables = Math.min(spare / 32, left >= moreExperts ? left - moreExperts : left);
+  const lookupTables = exact ? 0 : lookupTableShare(banks, batch, mostTables);
+  const room = left - lookupTables;
   const step = options.budget === undefined ? workingSet : slot;
   const cache = minimumCache + (room >= moreExperts ? moreExperts : Math.floor(room / (step || 1)) * step);
   const total = floor - streaming.saving + growth(batch) + snapshots + lookupTables + inputs + cache - minimumCache;

@@ -34,6 +34,16 @@ beforeAll(async () => {
   if (HAS_SPARSE_FILES) await synth("kimi-linear", sparse, { layers: 5, experts: 1700, vocab: 1024, sparse: true });
 });
 
+test("lookup tables take nothing from a cache that could hold every expert", () => {
+  const resolved = resolveModel(new ModelFiles(deep).stored);
+  const at = (budget) => planMemory(resolved, { budget, snapshots: false, context: 4096, threads: 1 });
+  const { floor } = at(GIB);
+  const plans = Array.from({ length: 4000 }, (_, step) => at(floor + step * 16384));
+  const whole = plans.slice(plans.findIndex(({ cachesAll }) => cachesAll));
+  expect(whole.filter(({ cachesAll, total, budget }) => !cachesAll || total > budget)).toEqual([]);
+  expect(whole.at(-1).lookupTables).toBeGreaterThan(0);
+});
+
 test("K3's plan", () => {
   const { plan, diskBytes } = outlineOf("k3", { threads: 16, budget: 12 * GIB });
   expect(plan.floor / GIB).toBeLessThan(32);

@@ -33,7 +33,7 @@ export interface RenderOptions {
   continues?: boolean;
   /** For a Jinja template, as `chat_template_kwargs`. For K3, `thinking_effort: null` leaves the default effort unnamed. */
   templateVariables?: Record<string, unknown>;
-  /** Passes the conversation to a template exactly as transformers would, and does not repair one that it refuses. */
+  /** Passes the conversation to a template exactly as transformers would, and repairs nothing. Calibration's tokens depend on it. */
   asGiven?: boolean;
 }
 

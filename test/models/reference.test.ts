@@ -2,6 +2,7 @@
 
 import { expect, spyOn, test } from "bun:test";
 import * as fc from "fast-check";
+import { Dispatcher } from "../../src/native/pool/dispatcher.ts";
 import { KIMI, LLAMA, WIDE_KIMI, writeCheckpoint } from "../support/checkpoints.ts";
 import {
   allLogits,
@@ -70,7 +71,7 @@ test.each([
   await withEngine(await converted(checkpoint, LOSSLESS), { kernels, threads, context: tokens.length }, (engine) => {
     const sequence = engine.newSequence();
     computeTo(engine, sequence, tokens.slice(0, 64_000));
-    using jobs = spyOn(engine.cpu, "run");
+    using jobs = spyOn(Dispatcher.prototype, "run");
     for (const end of [64_001, 64_002, 64_003])
       expect(largestDifference(computeTo(engine, sequence, tokens.slice(0, end)), expected[end - 1])).toBeLessThan(
         2e-4,

@@ -63,8 +63,9 @@ export class Renderer {
     if (options.continues && this.showsImageOf(given[given.length - 1]))
       throw new WasteError("argument", "a message with an image cannot be continued");
     const instructed = withInstructions(withOwnIds(this.withAllShown(given), syntax), options);
+    const showsTools = options.asGiven ? /\btools\b/.test(this.template.source) : this.traits.showsTools;
     const history = {
-      messages: tools && !this.traits.showsTools ? withToolList(instructed, tools) : instructed,
+      messages: tools && !showsTools ? withToolList(instructed, tools) : instructed,
       tools,
     };
     const render = (each: History): Rendering => this.render(each, options);

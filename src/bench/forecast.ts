@@ -142,7 +142,8 @@ function forecastModel(
     scaleUp({ seconds: replayTokens(sample.tasks, count) }, files.work, work),
   );
   const measured = scaleUp(sample.decode, files.work, work);
-  const memoryLimit = supposed?.cores || supposed?.memoryRate ? (plan.trunk + plan.workingSet) / memoryRate : 0;
+  const tokenBytes = plan.trunk + plan.workingSet - (plan.exact ? 0 : work.lowNibbles);
+  const memoryLimit = supposed?.cores || supposed?.memoryRate ? tokenBytes / memoryRate : 0;
   const computeSeconds = Math.max(supposed?.cores ? shared : measured, memoryLimit);
   // A prefill is bound by arithmetic, so it gains as the replay does, whatever the memory.
   const prefillGain = supposed?.cores ? alone / shared / files.plan.threads : 1;

@@ -30,7 +30,7 @@ export async function recordTasks(
     const decode = (isDry: boolean): LoggedJob[] => {
       const kept = sequence.tokens.length < plan.context ? sequence.tokens : [];
       const target = [...kept, Math.floor(random.next() * info.vocab)];
-      return taskLog.capture(() => engine.computeNow({ sequence, target, isDecodeStep: true }), isDry);
+      return taskLog.capture(() => engine.computeNow({ sequence, target, isDecodeStep: true, mayScreen: true }), isDry);
     };
     decode(false);
     for (let layers = 0; layers < WARM_LAYERS; layers += info.layers) decode(true);

@@ -157,9 +157,9 @@ describe("a thread that dies gives an error", () => {
     const folder = await randomContainer(WIDE_KIMI);
     using _ = preloading(
       "pool",
-      `import { TaskRunner } from ${JSON.stringify(path.join(import.meta.dir, "../../src/native/pool/pool-protocol.ts"))};
-      const { drain } = TaskRunner.prototype;
-      TaskRunner.prototype.drain = function () { this.call = () => { ${death}; }; drain.call(this); };`,
+      `import { JobQueue } from ${JSON.stringify(path.join(import.meta.dir, "../../src/native/pool/job-queue.ts"))};
+      const { drain } = JobQueue.prototype;
+      JobQueue.prototype.drain = function () { this.call = () => { ${death}; }; drain.call(this); };`,
     );
     await withEngine(folder, { threads: 2 }, (engine) =>
       expect(() => range(200).map(() => allLogits(engine, randomTokens(200, 512)))).toThrow("the pool thread failed"),

@@ -120,10 +120,12 @@ export class Dispatcher implements AsyncDisposable {
     if (!options.isAsync) this.finish();
   }
 
+  /** A dead thread fails the jobs that were queued. It does not fail a wait for none, such as those of the clean-up. */
   finish(): void {
+    const { hasJobs } = this.queue;
     this.log?.waitForJobs();
     this.queue.finish(this.threadCount);
-    if (this.queue.hasDeadThread) for (const helper of this.helpers) helper.assertAlive();
+    if (hasJobs && this.queue.hasDeadThread) for (const helper of this.helpers) helper.assertAlive();
   }
 
   awaitDisk(wait: () => void, isNearlyOver: boolean = false): void {

@@ -124,6 +124,11 @@ export class JobQueue {
     return this.added < MAX_JOBS && this.argsEnd + argsBytes <= this.args.bytes.length;
   }
 
+  /** Whether any job has been queued since the last `finish`. */
+  get hasJobs(): boolean {
+    return this.added > 0;
+  }
+
   get hasDeadThread(): boolean {
     return Atomics.load(this.control, THREAD_DIED) !== 0 && !Atomics.load(this.control, STOPPED);
   }

@@ -59,7 +59,10 @@ INLINE void look_up_span(const BlockSpan *b, Pass pass, const RowOrder *order UN
     UNROLL
     for (int band = 0; band < band_count(stages); band++)
       multipliers[band] = vld1q_dup_u8((const u8 *)(t->multipliers[band / 2] + v) + band % 2);
-    if (pass == ONLY_TOKEN) prefetch_bytes(codes_ahead(b, v, stages), stages * BLOCK);
+    if (pass == ONLY_TOKEN)
+      prefetch_bytes(codes_ahead(b, v, stages), stages * BLOCK);
+    else
+      prefetch_share(b, v, pass, stages);
     UNROLL
     for (int part = 0; part < PARTS; part++, codes += 16 * stages) {
       uint8x16_t own[2 * MAX_PAIRED_STAGES], bands[MAX_BANDS] = {{0}};

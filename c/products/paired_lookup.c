@@ -13,11 +13,23 @@ typedef struct {
   const u8 *codes;
   i64 vectors;
   u8 *kept;           // for several tokens: 2 * stages * BLOCK bytes for each vector
-  const u8 *ahead[2]; // for an only token: two runs of codes to ask for, a vector's worth of each in turn
+  const u8 *ahead[2]; // two runs of memory to prefetch meanwhile: for an only token codes, otherwise codes and tables
+  i64 steps[2];       // for several tokens: the bytes between two prefetches of each run
 } BlockSpan;
 
+// Prefetches are spread over the vectors. In a burst they fill the core's miss buffers, and arithmetic waits for
+// memory.
 INLINE const u8 *codes_ahead(const BlockSpan *b, i64 vector, int stages) {
   return b->ahead[vector & 1] + (vector >> 1) * BLOCK * stages;
+}
+
+// The first of several tokens takes longest, so it makes stages - 1 prefetches of codes for each vector. Others make
+// one.
+INLINE void prefetch_share(const BlockSpan *b, i64 vector, Pass pass, int stages) {
+  int count = pass == FIRST_TOKEN ? stages - 1 : 1;
+  UNROLL
+  for (int i = 0; i < count; i++) PREFETCH(b->ahead[0] + (vector * count + i) * b->steps[0]);
+  PREFETCH(b->ahead[1] + vector * b->steps[1]);
 }
 
 #ifdef __aarch64__
@@ -67,24 +79,25 @@ INLINE void look_up_one(const PairedTask *p, int stages) {
       }
 }
 
-// Each token asks for the tables that come next, and for its share of the next span's codes.
+// Each token prefetches the tables that come next, and its share of the next span's codes.
 INLINE void look_up_few(const PairedTask *p, u8 *nibbles, int stages) {
-  const Matrix *m = &p->a->shape;
-  i64 span_bytes = SPAN * BLOCK * stages, share = LINE * CEIL_DIV(span_bytes / LINE, p->tokens);
-  i64 table_share = LINE * CEIL_DIV(p->a->span_bytes / LINE, KEPT_BLOCKS);
+  i64 spans = span_count(&p->a->shape), span_bytes = SPAN * BLOCK * stages;
+  i64 code_step = CEIL_DIV(BLOCK * stages, stages - 1 + p->tokens - 1);
+  i64 table_step = CEIL_DIV(p->a->span_bytes, KEPT_BLOCKS * SPAN);
+  for (i64 b = 0; b < MIN(KEPT_BLOCKS, p->count); b++) prefetch_bytes(block_codes(p, b, 0, stages), span_bytes);
   for (i64 first = 0; first < p->count; first += KEPT_BLOCKS)
-    for (i64 span = 0; span < span_count(m); span++) {
+    for (i64 span = 0; span < spans; span++) {
       i64 blocks = MIN(KEPT_BLOCKS, p->count - first);
-      i64 next_span = span + 1 < span_count(m) ? span + 1 : 0, next_first = next_span ? first : first + KEPT_BLOCKS;
+      i64 next_span = span + 1 < spans ? span + 1 : 0, next_first = next_span ? first : first + KEPT_BLOCKS;
       for (i64 t = 0; t < p->tokens; t++) {
         const u8 *next_tables =
             (const u8 *)(t + 1 < p->tokens ? tables_of(p, t + 1, span) : tables_of(p, 0, next_span));
+        i64 prefetched = t == 0 ? 0 : (stages - 1 + t - 1) * SPAN * code_step;
         for (i64 b = 0; b < blocks; b++) {
           BlockSpan own = block_span(p, t, first + b, span, stages);
           own.kept = nibbles + 2 * b * span_bytes;
-          prefetch_bytes(block_codes(p, next_first + b, next_span, stages) + t * share,
-                         MIN(share, span_bytes - t * share));
-          prefetch_bytes(next_tables + b * table_share, table_share);
+          own.ahead[0] = block_codes(p, next_first + b, next_span, stages) + prefetched, own.steps[0] = code_step;
+          own.ahead[1] = next_tables + b * SPAN * table_step, own.steps[1] = table_step;
           if (t == 0)
             look_up_span(&own, FIRST_TOKEN, &p->order, stages);
           else
@@ -110,7 +123,7 @@ KERNEL(paired_lookup, LookupArgs) {
   p.first = task % tasks_per_run(a) * a->task_blocks, p.count = MIN(a->task_blocks, CEIL_DIV(m->rows, BLOCK) - p.first);
   u8 *nibbles = carve(&scratch, 2 * KEPT_BLOCKS * SPAN * BLOCK * MAX_PAIRED_STAGES);
   i64 from = p.first * BLOCK, rows = MIN(p.count * BLOCK, m->rows - from);
-  f32 *scales = carve(&scratch, 4 * rows);
+  f32 *scales = carve(&scratch, 4 * rows), *ordered = carve(&scratch, 4 * p.count * BLOCK);
   p.totals = carve(&scratch, 4 * p.tokens * p.count * BLOCK);
   fill_row(p.totals, 0, p.tokens * p.count * BLOCK);
   prefetch_bytes(p.items->scales + 2 * from, 2 * rows);
@@ -127,7 +140,11 @@ KERNEL(paired_lookup, LookupArgs) {
     const f32 *totals = p.totals + t * p.count * BLOCK;
     f32 offset = 0, *out = p.items[t].out + from;
     for (i64 span = 0; span < span_count(m); span++) offset += tables_of(&p, t, span)->offset;
-    for (i64 r = 0; r < rows; r++)
-      out[r] = (totals[(r & -BLOCK) + p.order.places[r & (BLOCK - 1)]] + offset) * scales[r];
+    for (i64 block = 0; block < p.count * BLOCK; block += BLOCK) {
+      UNROLL
+      for (int r = 0; r < BLOCK; r++) ordered[block + r] = totals[block + p.order.places[r]];
+    }
+    for (i64 r = 0; r < rows; r += LANES)
+      vf_store_n(out + r, (vf_load(ordered + r) + offset) * vf_load(scales + r), rows - r);
   }
 }

@@ -68,6 +68,7 @@ INLINE void look_up_span(const BlockSpan *b, Pass pass, const RowOrder *order, i
   for (int s = 1; s < stages; s++) masks[s] = order->masks[s];
   for (i64 v = 0, vectors = b->vectors; v < vectors; v++, codes += BLOCK * stages) {
     Bytes duos[PARTS][2], own[PARTS][2];
+    if (pass != ONLY_TOKEN) prefetch_share(b, v, pass, stages);
     UNROLL
     for (int k = 0; k < 2 * stages; k++) {
       int s = k / 2, band = band_of(k, stages), opens = k == 0 || band_of(k - 1, stages) != band;

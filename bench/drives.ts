@@ -56,11 +56,11 @@ async function time(files: ModelFiles, drive: DriveSpec): Promise<{ milliseconds
   const [sequence, random] = [engine.newSequence(), new Random(1)];
   const pass = (): void => {
     const added = range(prompt || 1).map(() => Math.floor(random.next() * info.vocab));
-    engine.computeNow({ sequence, target: prompt ? added : [...sequence.tokens, ...added], isDecodeStep: !prompt });
+    if (prompt) engine.computeNow({ sequence, target: added });
+    else engine.computeNow({ sequence, target: [...sequence.tokens, ...added], isDecodeStep: true, mayScreen: true });
   };
   const needed = (): number => (weights.cache.misses + weights.cache.prefetcher.prefetched) * plan.record;
-  if (plan.cachesAll) weights.cache.warm(true);
-  while (weights.readers.queue.unfinished > 0) weights.readers.wait();
+  Array.from(weights.cache.preload());
   const [rounds, passes] = prompt ? [1, 1] : [ROUNDS, PASSES];
   const round = (): number => {
     const started = performance.now();

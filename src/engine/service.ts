@@ -63,13 +63,7 @@ export class Service {
 
   preload(call: CallOptions): Promise<void> {
     return this.whileLoading(call, async (report) => {
-      const { cache, readers } = this.engine.weights;
-      cache.warm(cache.holdsAll);
-      const total = readers.queue.unfinished;
-      for (let left = total; left > 0; left = readers.queue.unfinished) {
-        cache.wait();
-        await report({ done: total - left, total });
-      }
+      for (const progress of this.engine.weights.cache.preload()) await report(progress);
     });
   }
 

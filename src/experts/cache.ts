@@ -7,7 +7,7 @@
 //    the misses. Each miss takes a free slot, or evicts the unpinned expert that eviction-policy.ts values least.
 // 2. `prefetch` takes a prediction of the next layer's experts. prefetcher.ts reads the likely ones at a lower
 //    priority, once every expert of the demand has a slot. The next `begin` cancels the wrong ones.
-// 3. The caller computes each expert as it arrives (`gateUpReadVersion`, `isReady`, `expert`) and calls `release`, which
+// 3. The caller computes each expert as it arrives (`isReady`, `expert`) and calls `release`, which
 //    unpins it. It stays cached until it is evicted.
 
 import type { Codebooks } from "../native/formats/codebooks.ts";
@@ -148,21 +148,12 @@ export class ExpertCache {
     this.issueReads();
   }
 
-  /**
-   * Zero until an expert's gate and up matrices have been read, and then a number that identifies that read. They are
-   * not verified yet, and a bad expert is read again under a new number. So whatever is computed from them is valid
-   * only if the number is the same once the expert `isReady`.
-   */
-  gateUpReadVersion(demand: RequiredExperts, index: number): number {
-    return demand.states[index] === WAITING ? 0 : this.readers.readVersion(this.slots.job(this.keyAt(demand, index)));
-  }
-
   /** Whether an expert is fully read and intact. */
   isReady(demand: RequiredExperts, index: number): boolean {
     return this.poll(demand, index) === "ready";
   }
 
-  /** An expert's matrices, as views of its slot. Call it only when `gateUpReadVersion` is not zero. */
+  /** An expert's matrices, as views of its slot. Call it only once the expert `isReady`. */
   expert(demand: RequiredExperts, index: number): Expert {
     const key = this.keyAt(demand, index);
     const slot = this.slots.slotOf[key];
@@ -214,6 +205,22 @@ export class ExpertCache {
     const keys = range(policy.totals.length).filter((key) => !slots.has(key) && (all || policy.totals[key] > 0));
     keys.sort((a, b) => policy.worth(b) - policy.worth(a) || a - b);
     for (const key of keys.slice(0, slots.unused)) slots.fetch(key, "warm");
+  }
+
+  /** Warms the cache, with every expert if all fit, and verifies them. It yields the experts that are done, and their total. */
+  *preload(): Generator<{ done: number; total: number }, void, void> {
+    const { readers, slots } = this;
+    this.warm(this.holdsAll);
+    const keys = range(this.policy.totals.length).filter((key) => slots.has(key));
+    const isPending = (key: number): boolean => slots.has(key) && readers.poll(slots.job(key)) === "pending";
+    for (let left = keys; left.length > 0; ) {
+      const isIdle = readers.queue.unfinished === 0;
+      left = left.filter(isPending);
+      // A prefetch or a demand that was cancelled may have left a read unfinished for good.
+      if (isIdle && readers.queue.unfinished === 0) return;
+      this.wait();
+      yield { done: keys.length - left.length, total: keys.length };
+    }
   }
 
   private keyAt({ bank, experts }: RequiredExperts, index: number): number {

@@ -24,9 +24,7 @@ export async function recordTasks(
   const engine = await Engine.load({ stored, plan: alone, kernels: loadKernels(kernels), verify, taskLog });
   try {
     const [sequence, random] = [engine.newSequence(), new Random(1)];
-    const { cache, readers } = engine.weights;
-    if (plan.cachesAll) cache.warm(true);
-    while (readers.queue.unfinished > 0) readers.wait();
+    Array.from(engine.weights.cache.preload());
     const decode = (isDry: boolean): LoggedJob[] => {
       const kept = sequence.tokens.length < plan.context ? sequence.tokens : [];
       const target = [...kept, Math.floor(random.next() * info.vocab)];

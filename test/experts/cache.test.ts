@@ -142,20 +142,3 @@ test("any mix of demands, prefetches, shrinking and abandoning serves the right 
     numRuns: 300,
   });
 });
-
-test("an expert that is read again into another slot has a new read version", () => {
-  const rig = cacheRig({ slots: 2 });
-  const generationAfter = (wanted) => {
-    rig.cache.slots.limit(0);
-    rig.cache.slots.limit(2);
-    rig.demand(0, wanted);
-    rig.serve();
-    const generation = rig.cache.gateUpReadVersion(rig.wanted, wanted.indexOf(1));
-    const slot = rig.cache.slots.slotOf[1];
-    rig.take();
-    return { slot, generation };
-  };
-  const reads = [[1], [1], [0, 1], [1, 2]].map(generationAfter);
-  expect(new Set(reads.map(({ slot }) => slot)).size).toBe(2);
-  expect(new Set(reads.map(({ generation }) => generation)).size).toBe(4);
-});

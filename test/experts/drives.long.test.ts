@@ -67,16 +67,6 @@ test("a demand begins at once, however many prefetches wait", () => {
   expect(rig.reads.findLastIndex(({ layer }) => layer === 0)).toBeLessThan(inFlight + 3);
 });
 
-test("gate and up can be used before the rest of their record has come", () => {
-  const rig = cacheRig({ width: K3 });
-  rig.demand(0, [1]);
-  while (rig.cache.gateUpReadVersion(rig.wanted, 0) === 0) rig.step();
-  const front = rig.now;
-  expect(rig.cache.isReady(rig.wanted, 0)).toBe(false);
-  rig.take();
-  expect(front / rig.now).toBeWithin(2 / 3, 0.86);
-});
-
 test.each([
   ["gen3", "gen3"],
   ["gen3", "gen4"],

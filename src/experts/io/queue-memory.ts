@@ -20,8 +20,6 @@ const JOB_FIELDS = [
   "sources", // a bit for each drive that has read a piece
   "begun", // the pieces that readers have claimed
   "inFlight", // those among them that are not finished
-  "leadingPieces", // the first pieces, which are usable without the rest
-  "leadingLeft", // those among them that have not arrived
   ...(["crc", "filled", "fault"] as const), // the pieces' results, combined
 ] as const;
 
@@ -39,6 +37,8 @@ export interface ReadQueueMemory {
   progress: Int32Array;
   /** For each drive, the word on which its readers sleep. */
   wakeups: Int32Array;
+  /** For each drive, whether a reader has been woken and has not yet looked for a piece. */
+  isWaking: Int32Array;
   isStopped: Int32Array;
   /** The count of jobs that are pending and not withdrawn. */
   unfinished: Int32Array;
@@ -64,6 +64,7 @@ export function allocateReadQueue(
   const memory = {
     ...table(["lock", "progress", "isStopped", "unfinished"], () => ints(1)),
     wakeups: ints(drives),
+    isWaking: ints(drives),
     waiting: ints(PRIORITIES.length),
     links: table(["before", "after"], () => ints(jobs + PRIORITIES.length)),
     jobs: table(JOB_FIELDS, () => ints(jobs)),

@@ -20,7 +20,7 @@ const READY = STATUSES.indexOf("ready");
 const HUNG = STATUSES.indexOf("hung");
 const DEMAND = PRIORITIES.indexOf("demand");
 
-export type JobShape = Record<"pieces" | "leadingPieces" | "holders", number>;
+export type JobShape = Record<"pieces" | "holders", number>;
 
 export class ReadQueue {
   readonly drives: Drives;
@@ -49,7 +49,6 @@ export class ReadQueue {
       this.setPriority(job, NONE);
       jobs.key[job] = key;
       jobs.pieces[job] = shape.pieces;
-      jobs.leadingPieces[job] = jobs.leadingLeft[job] = shape.leadingPieces;
       jobs.holders[job] = shape.holders;
       jobs.begun[job] = jobs.sources[job] = jobs.crc[job] = jobs.filled[job] = jobs.fault[job] = 0;
       jobs.status[job] = PENDING;
@@ -84,10 +83,6 @@ export class ReadQueue {
 
   fractionStarted(job: number): number {
     return Atomics.load(this.jobs.begun, job) / this.jobs.pieces[job];
-  }
-
-  hasLeadingPieces(job: number): boolean {
-    return Atomics.load(this.jobs.leadingLeft, job) === 0;
   }
 
   /** Jobs that are pending and not withdrawn. */
@@ -153,6 +148,7 @@ export class ReadQueue {
     const drive = this.driveOf(reader);
     {
       using _ = this.mutex.lock();
+      Atomics.store(this.memory.isWaking, drive, 0);
       const job = this.choose(drive);
       if (job === NONE) return false;
       const priority = jobs.priority[job];
@@ -171,18 +167,24 @@ export class ReadQueue {
     return true;
   }
 
-  /** Frees the drive for another reader while this one checks its piece. False if `dropHung` took the piece away. */
+  /** Frees the drive for another read. False if `dropHung` took the piece away. */
   endRead(reader: number, bytes: number, isExpert: boolean): boolean {
-    return this.update(() => {
-      if (!this.stopReading(reader, bytes)) return false;
-      if (isExpert) this.memory.drives.expertBytes[this.driveOf(reader)] += bytes;
-      return true;
-    });
+    const drive = this.driveOf(reader);
+    // A tensor's piece has yet to be checked, and a mirror's to be copied, so another reader takes the drive meanwhile.
+    const claimsNext = isExpert && drive === HOME;
+    return this.update(
+      () => {
+        if (!this.stopReading(reader, bytes)) return false;
+        if (isExpert) this.memory.drives.expertBytes[drive] += bytes;
+        return true;
+      },
+      claimsNext ? drive : NONE,
+    );
   }
 
-  /** Records what a reader found in its piece. */
+  /** Records what a reader found in its piece. The reader must then claim another. */
   report(reader: number, finding: PieceResult): void {
-    if (this.update(() => this.finishPiece(reader, finding))) signal(this.memory.progress, 0);
+    if (this.update(() => this.finishPiece(reader, finding), this.driveOf(reader))) signal(this.memory.progress, 0);
   }
 
   driveOf(reader: number): number {
@@ -190,21 +192,28 @@ export class ReadQueue {
   }
 
   /** Makes a change under the lock, and then wakes the readers that it may have given work. */
-  private update<Result>(change: () => Result): Result {
+  private update<Result>(change: () => Result, attendedDrive: number = NONE): Result {
     try {
       using _ = this.mutex.lock();
       return change();
     } finally {
-      this.wakeReaders();
+      this.wakeReaders(attendedDrive);
     }
   }
 
-  /** Wakes one reader of each drive that could take a piece. A reader that takes one wakes the next. */
-  private wakeReaders(): void {
-    const { waiting, wakeups } = this.memory;
+  /**
+   * Wakes one reader of each drive that could take a piece, and a reader that takes one wakes the next. A woken reader
+   * preempts a compute thread, so none is woken for a drive on which one is about to claim: the `attendedDrive`, or
+   * one whose last woken reader has not run yet.
+   */
+  private wakeReaders(attendedDrive: number = NONE): void {
+    const { waiting, wakeups, isWaking } = this.memory;
     const priority = waiting.findIndex((pieces) => pieces > 0);
-    for (let drive = 0; drive < this.drives.count && priority >= 0; drive++)
-      if (this.drives.hasRoom(drive, priority === DEMAND)) signal(wakeups, drive, 1);
+    for (let drive = 0; drive < this.drives.count && priority >= 0; drive++) {
+      if (drive === attendedDrive || !this.drives.hasRoom(drive, priority === DEMAND)) continue;
+      if (Atomics.exchange(isWaking, drive, 1) === 0 && signal(wakeups, drive, 1) === 0)
+        Atomics.store(isWaking, drive, 0);
+    }
   }
 
   // The rest needs the lock.
@@ -238,7 +247,7 @@ export class ReadQueue {
   /** Adds a piece's finding to its job, and ends the job after its last piece. Returns whether to wake the engine. */
   private finishPiece(reader: number, { crc, filled, fault }: PieceResult): boolean {
     const { jobs } = this;
-    const [job, piece] = [this.memory.readers.job[reader], this.memory.readers.piece[reader]];
+    const job = this.memory.readers.job[reader];
     jobs.crc[job] ^= crc;
     jobs.filled[job] |= filled;
     if (fault) {
@@ -247,15 +256,14 @@ export class ReadQueue {
       jobs.begun[job] = jobs.pieces[job];
       if (this.driveOf(reader) !== HOME) this.drop(this.driveOf(reader), fault);
     }
-    const completesLeading = !fault && piece < jobs.leadingPieces[job] && Atomics.sub(jobs.leadingLeft, job, 1) === 1;
     const isIdle = --jobs.inFlight[job] === 0;
     if (isIdle && jobs.begun[job] === jobs.pieces[job]) {
       this.setPriority(job, NONE);
       Atomics.store(jobs.status, job, jobs.fault[job] || READY);
       return true;
     }
-    // The engine may be waiting to reuse a withdrawn job's memory, or for a demanded expert's gate and up.
-    return jobs.priority[job] === NONE ? isIdle : completesLeading && jobs.priority[job] === DEMAND;
+    // The engine may be waiting to reuse a withdrawn job's memory.
+    return jobs.priority[job] === NONE && isIdle;
   }
 
   /** A job that has begun goes to the front of its new list. */
@@ -278,7 +286,8 @@ export class ReadQueue {
   }
 }
 
-function signal(words: Int32Array, index: number, sleepers?: number): void {
+/** Gives the number of threads that it woke. */
+function signal(words: Int32Array, index: number, sleepers?: number): number {
   Atomics.add(words, index, 1);
-  Atomics.notify(words, index, sleepers);
+  return Atomics.notify(words, index, sleepers);
 }

@@ -50,13 +50,11 @@ export class Readers {
   /** For each bank: its checksums, and the shape of its experts' jobs. */
   private readonly records: (RecordBank | undefined)[];
   private readonly shapes: JobShape[];
-  /** For each job: the serial number of its last read, and whether that read has been verified or given up. */
-  private readonly readVersions: Float64Array;
+  /** For each job, whether its last read has been verified or given up. */
   private readonly isSettled: Uint8Array;
   /** For each reader, the read that it was last seen in, and how long the engine has waited since. */
   private readonly watched: { read: number; waited: number }[];
   private progressSeen = 0;
-  private readCount = 0;
 
   constructor(
     readonly work: ReadWork,
@@ -72,13 +70,11 @@ export class Readers {
     this.tuners = drives.map(() => new QueueDepthTuner());
     this.records = banks.map((bank) => openRecords(bank, drives[HOME].files));
     this.shapes = banks.map((bank) => {
-      const pieces = expertPieces(bank);
       const holders = sum(
         drives.map(({ files }, i) => (bank.slices.every(({ file }) => files.has(file)) ? 1 << i : 0)),
       );
-      return { pieces: pieces.length, leadingPieces: pieces.filter(({ isLeading }) => isLeading).length, holders };
+      return { pieces: expertPieces(bank).length, holders };
     });
-    this.readVersions = new Float64Array(jobs);
     this.isSettled = new Uint8Array(jobs);
     this.watched = range(drives.length * readersPerDrive).map(() => ({ read: 0, waited: 0 }));
     this.tune();
@@ -112,11 +108,6 @@ export class Readers {
     this.read(job, priority, key, this.shapeOf(job, key));
   }
 
-  /** Zero until a job's leading pieces have arrived. Then a number that no other read has, of any job. */
-  readVersion(job: number): number {
-    return this.queue.hasLeadingPieces(job) ? this.readVersions[job] : 0;
-  }
-
   /**
    * Verifies a job once it has arrived, and has a bad one read again. So "ready" means that it is intact, and a fault
    * means that no drive has a good copy.
@@ -135,7 +126,7 @@ export class Readers {
     return typeof next === "number" ? "pending" : (next ?? "ready");
   }
 
-  /** Blocks until a job or its leading pieces have arrived since the last call, or for a short while. */
+  /** Blocks until a job has arrived since the last call, or for a short while. */
   wait(): void {
     for (const helper of this.helpers) helper.assertAlive();
     const started = this.now();
@@ -170,15 +161,13 @@ export class Readers {
   }
 
   private read(job: number, priority: Priority, key: number, shape: JobShape): void {
-    this.readVersions[job] = ++this.readCount;
     this.isSettled[job] = 0;
     this.queue.post(job, priority, key, shape);
   }
 
   private shapeOf(job: number, key: number): JobShape {
     if (job >= this.jobOf(0)) return this.shapes[this.bankOf(key)];
-    const pieces = pieceCount(this.work.tensors[job]);
-    return { pieces, leadingPieces: pieces, holders: 1 << HOME };
+    return { pieces: pieceCount(this.work.tensors[job]), holders: 1 << HOME };
   }
 
   private check(job: number): Fault | undefined {

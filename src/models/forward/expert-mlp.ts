@@ -1,5 +1,5 @@
-// The routed experts' MLPs, as grouped matmuls. The two halves are apart because gate and up are ready before down, both
-// when an expert is read and when it is quantised.
+// The routed experts' MLPs, as grouped matmuls. The two halves are apart because calibration needs the input of down before
+// it can quantise that matrix.
 
 import type { Backend } from "../../native/backend.ts";
 import type { Matmul } from "../../native/ops/matmul.ts";

@@ -35,8 +35,6 @@ interface Group extends ExpertGroup {
   index: number;
   /** Whether the expert has no pairs in a later wave. */
   isLast: boolean;
-  /** The `gateUpReadVersion` from which the group's gated activations were computed, or 0 if they have not been. */
-  readVersion: number;
 }
 
 /**
@@ -167,15 +165,17 @@ export class ExpertRunner {
       const wave = this.cutWave(start, index, total);
       for (let waiting = wave; waiting.length > 0; ) {
         cache.activate(demand);
-        const arrived = waiting.filter((group) => this.takeGateUp(group));
-        mlp.gateUp(arrived, input, inputKey);
-        const complete = waiting.filter((group) => this.isComplete(group));
-        mlp.down(complete);
+        const ready = waiting.filter(({ index }) => cache.isReady(demand, index));
+        if (ready.length === 0) {
+          yield* this.awaitReads(backend, waiting);
+          continue;
+        }
+        mlp.gateUp(ready, input, inputKey);
+        mlp.down(ready);
         // A released slot may be overwritten at once, so the kernels that read it must finish first.
-        if (complete.length > 0 && !cache.evictsNothing) backend.finish();
-        for (const group of complete) if (group.isLast) cache.release(demand, group.index);
-        waiting = waiting.filter((group) => !complete.includes(group));
-        if (arrived.length + complete.length === 0) yield* this.awaitReads(backend, waiting);
+        if (!cache.evictsNothing) backend.finish();
+        for (const group of ready) if (group.isLast) cache.release(demand, group.index);
+        waiting = waiting.filter((group) => !ready.includes(group));
       }
       const last = wave[wave.length - 1];
       const results = buffers.results.view(0, last.first + last.rows);
@@ -198,25 +198,11 @@ export class ExpertRunner {
       const rows = Math.min(end - pair, most);
       const tokens = { block: this.pairRows, first: pair };
       const isLast = pair + rows === end;
-      wave.push({ id, index, tokens, first: pair - start, rows, isLast, readVersion: 0 });
+      wave.push({ id, index, tokens, first: pair - start, rows, isLast });
       if (!isLast) break;
       pair = end;
     }
     return wave;
-  }
-
-  /** Whether the expert's gate and up have arrived, or have been read again, since the last call. */
-  private takeGateUp(group: Group): boolean {
-    const readVersion = this.cache.gateUpReadVersion(this.demand, group.index);
-    if (readVersion === 0 || readVersion === group.readVersion) return false;
-    group.readVersion = readVersion;
-    return true;
-  }
-
-  /** Whether the whole expert has arrived and is verified, with the same gate and up that the group was computed from. */
-  private isComplete({ index, readVersion }: Group): boolean {
-    const { cache, demand } = this;
-    return readVersion !== 0 && cache.isReady(demand, index) && cache.gateUpReadVersion(demand, index) === readVersion;
   }
 
   private *awaitReads(backend: Backend, waiting: Group[]): Steps {

@@ -1,4 +1,4 @@
-// CRC-32 of expert records. A record is checked by the threads that multiply it, at the same time, so that it comes
+// CRC-32 of expert records. A record is checked by the threads that multiply it, just before they do, so that it comes
 // from memory once. A task gives its part's remainder, with no bits inverted before or after, and
 // src/native/ops/checksum.ts joins them.
 

@@ -48,6 +48,7 @@
 #include "encode/feedback.c"
 #include "encode/encode_groups.c"
 #include "encode/encode_rvq.c"
+#include "gumbel.c"
 #include "noise.c"
 #include "probe.c"
 

@@ -148,7 +148,6 @@ INLINE void pair_tile(vf *sums, const PairTile *tile, i64 first, i64 steps, cons
 // A task is at most BLOCK rows, and starts on a block of codes.
 KERNEL(multiply_pairs, ProductArgs) {
   Share s = rows_of(a, task);
-  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 pairs = CEIL_DIV(s.p->tokens, 2), x_stride = 2 * s.p->packed_stride / (i64)sizeof(PackedStep);
   PairTile *tile = carve(&scratch, sizeof(PairTile));

@@ -42,7 +42,6 @@ INLINE void float_tile(f32 *sums, const f32 *w, const f32 *x, i64 x_stride, i64 
 // A task is at most BLOCK rows.
 KERNEL(multiply_floats, ProductArgs) {
   Share s = rows_of(a, task);
-  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 tokens = s.p->tokens, x_stride = s.p->packed_stride / 4;
   f32 *tile = carve(&scratch, 4 * FLOAT_ROWS * FLOAT_STRIDE), *sums = carve(&scratch, 4 * MAX_TOKENS * BLOCK);

@@ -58,7 +58,6 @@ INLINE void add_mx_rests(vf *total, const u8 **data, const u8 **exponents, i64 g
 
 KERNEL(multiply_mxfp4, ProductArgs) {
   Share s = rows_of(a, task);
-  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 groups = m->cols / GROUP, parts = m->cols / MX_GROUP, apart = CEIL_DIV(s.to - s.from, 4);
   for (int r = 0; r < 4; r++) prefetch_bytes(m->data + (s.from + r * apart) * m->row_bytes, STREAM_AHEAD);

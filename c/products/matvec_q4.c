@@ -117,7 +117,6 @@ INLINE void q4_tokens(const Product *p, const FourRows *w, i64 groups, i64 first
 
 KERNEL(multiply_q4, ProductArgs) {
   Share s = rows_of(a, task);
-  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 groups = CEIL_DIV(m->cols, GROUP), apart = CEIL_DIV(s.to - s.from, 4), tokens = s.p->tokens;
   f32 *scales = (f32 *)scratch;

@@ -93,7 +93,6 @@ INLINE void q8_tokens(const Product *p, const i64 *row, i64 first, int rows, int
 
 // Four distant rows are read at once, which keeps more cache misses in flight.
 INLINE void q8_rows(Share s, int is_split) {
-  if (s.from >= s.to) return;
   i64 apart = CEIL_DIV(s.to - s.from, 4), tokens = s.p->tokens;
   for (i64 first = s.from; first < s.from + apart; first++) {
     i64 row[4], t = 0;

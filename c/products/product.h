@@ -15,10 +15,12 @@ typedef struct {
   u8 *packed;
   i64 packed_stride; // bytes for each token
   i64 shares_packed; // an earlier product packs the same activations
+  i64 first_task;    // of the job that multiplies
 } Product;
 
 typedef struct {
-  i64 tasks_per_product, rows_per_task;
+  i64 tasks_per_product; // the most that any has
+  i64 rows_per_task;
   Product products[];
 } ProductArgs;
 
@@ -38,11 +40,11 @@ INLINE Share tokens_of(const ProductArgs *a, i64 task) {
   return s;
 }
 
-// The rows of W that a task multiplies. There are none if its matrix is shorter than the job's tallest.
+// The rows of W that a task multiplies.
 INLINE Share rows_of(const ProductArgs *a, i64 task) {
   Share s;
   s.p = a->products + task / a->tasks_per_product;
-  s.from = task % a->tasks_per_product * a->rows_per_task;
+  while ((s.from = (task - s.p->first_task) * a->rows_per_task) >= s.p->w.rows) s.p++;
   s.to = MIN(s.p->w.rows, s.from + a->rows_per_task);
   return s;
 }

@@ -59,6 +59,7 @@ KERNEL(multiply_split, ProductArgs) {
   for (i64 first = s.from; first < s.to; first += 4) {
     *p = *s.p;
     p->w.rows = MIN(4, s.to - first), p->w.data = scratch, p->w.scales += 2 * first * groups, p->out.data += first;
+    p->first_task = 0;
     for (i64 g = 0; g < p->w.rows * groups; g++) join_nibbles(scratch + g * GROUP, &s.p->w, first, g);
     multiply_q8(joined, 0, 0);
   }
@@ -110,7 +111,6 @@ KERNEL(pack_screen, ProductArgs) {
 // out = an upper bound on each product, from the high nibbles alone
 KERNEL(multiply_screen, ProductArgs) {
   Share s = rows_of(a, task);
-  if (s.from >= s.to) return;
   i64 groups = CEIL_DIV(s.p->w.cols, GROUP), padded = ROUND_UP(groups, LANES), count = (s.to - s.from) * groups;
   multiply_q4(a, task, scratch); // it leaves the rows' scales in the scratch
   // The sums are padded with zeros, so a row's last vector of scales may run on into the next row's.

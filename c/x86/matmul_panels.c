@@ -90,7 +90,6 @@ INLINE void panel_tile(f32 *sums, i64 sums_stride, const Spread *tile, i64 row, 
 // A task is at most BLOCK rows.
 KERNEL(multiply_panels, ProductArgs) {
   Share s = rows_of(a, task);
-  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 groups = CEIL_DIV(m->cols, GROUP), panels = CEIL_DIV(s.p->tokens, LANES), x_stride = s.p->packed_stride / 4;
   i64 sums_stride = (panels | 1) * LANES; // an odd count of vectors spreads the rows over the cache's sets

@@ -72,7 +72,6 @@ INLINE void tile_product(f32 *sums, const vi *w, const f32 *w_scales, const Prod
 // A task is at most BLOCK rows, and starts on a block of codes.
 INLINE void multiply_tiles(const ProductArgs *a, i64 task, u8 *scratch, int in_bytes) {
   Share s = rows_of(a, task);
-  if (s.from >= s.to) return;
   const Matrix *m = &s.p->w;
   i64 tokens = s.p->tokens;
   i16 *words = carve(&scratch, 2 * WORD_ROWS * WORD_STRIDE);

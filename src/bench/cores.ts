@@ -27,26 +27,32 @@ export function replayJob(tasks: readonly number[], cores: number): number {
 
 /**
  * Seconds for a token, from some that have the same jobs. Each job takes its median, which leaves out interruptions.
- * What comes before the first job counts as the head's, since it does not grow with the layers.
+ * What comes before the first layer or after the last counts as the head's, since it does not grow with the layers.
  */
 export function replayTokens(tokens: readonly LoggedJob[][], cores: number): Measurement["seconds"] {
   const seconds = Object.fromEntries([...PHASES, "rest"].map((phase) => [phase, 0])) as Measurement["seconds"];
   const alike = [...Map.groupBy(tokens, (jobs) => jobs.length).values()].reduce((a, b) =>
     a.length > b.length ? a : b,
   );
-  // When the main thread launched the last job so far, and when that job ends.
-  let [asked, ended] = [0, 0];
-  for (const [index, { phase, afterWait }] of alike[0].entries()) {
+  // When the main thread launched the last job so far, and when the first 0, 1, 2, ... jobs have ended.
+  let asked = 0;
+  const ends = [0];
+  const isInLayer = ({ phase }: LoggedJob): boolean => phase === "trunk" || phase === "experts";
+  const [first, last] = [alike[0].findIndex(isInLayer), alike[0].findLastIndex(isInLayer)];
+  for (const [index, { phase }] of alike[0].entries()) {
     const median = (time: (job: LoggedJob) => number): number =>
       spreadOf(alike.map((jobs) => time(jobs[index]))).median / 1000;
-    const [serial, after] = [median((job) => job.serial), median((job) => job.afterWait ?? 0)];
-    asked = afterWait === undefined ? asked + serial : Math.max(asked + serial, ended + after);
+    const [serial, ended] = [median((job) => job.serial), ends[index]];
+    const resumed = median(({ waits }) =>
+      Math.max(0, ...waits.map(({ jobs, after }) => 1000 * (ends[jobs] ?? 0) + after)),
+    );
+    asked = Math.max(asked + serial, resumed);
     // What the main thread does beside the jobs takes one core from them.
     const idle = clamp(asked - ended, 0, serial);
     const [gap, job] = [idle + (serial - idle) / cores, median(({ tasks }) => replayJob(tasks, cores))];
-    seconds[index === 0 ? "head" : "rest"] += gap;
-    seconds[phase] += job;
-    ended += gap + job;
+    seconds[index <= first || index > last ? "head" : "rest"] += gap;
+    seconds[index < first || index > last ? "head" : phase] += job;
+    ends.push(ended + gap + job);
   }
   return seconds;
 }

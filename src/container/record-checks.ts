@@ -48,17 +48,17 @@ export function* collectChecksums(banks: (RecordBank | undefined)[]): Generator<
   for (const expert of range(unlisted[0]?.experts ?? 0)) for (const bank of unlisted) yield checksumOf(bank, expert);
 }
 
-/** Checks a record that has been read. A file that has changed may mix two conversions, which only the checksum shows. */
-export function checkExpert(
-  bank: RecordBank,
-  expert: number,
-  record: Block,
-  needsChecksum: boolean,
-  crc: (bytes: Block) => number,
-): Fault | undefined {
+/**
+ * The bytes of a record whose CRC `checkExpert` is to get, if any. A file that has changed may mix two conversions, which
+ * only the checksum shows.
+ */
+export const checksummedBytes = (bank: RecordBank, record: Block, needsChecksum: boolean): Block | undefined =>
+  needsChecksum || hasChanged(bank) ? coveredBy(record, bank.layout) : undefined;
+
+/** Checks a record that has been read. `crc` is that of the bytes which the checksum covers, or false to leave it out. */
+export function checkExpert(bank: RecordBank, expert: number, record: Block, crc: number | false): Fault | undefined {
   const { layer, codebookBase, layout } = bank;
-  const checksum = (needsChecksum || hasChanged(bank)) && crc(coveredBy(record, layout));
-  return checkRecord(record.bytes, layout, { layer, expert, codebookBase }, checksum);
+  return checkRecord(record.bytes, layout, { layer, expert, codebookBase }, crc);
 }
 
 /** Whether a record that was read from `file` is another conversion's. A damaged header is left to `checkExpert`. */

@@ -7,8 +7,8 @@
 //    the misses. Each miss takes a free slot, or evicts the unpinned expert that eviction-policy.ts values least.
 // 2. `prefetch` takes a prediction of the next layer's experts. prefetcher.ts reads the likely ones at a lower
 //    priority, once every expert of the demand has a slot. The next `begin` cancels the wrong ones.
-// 3. The caller computes each expert as it arrives (`isReady`, `expert`) and calls `release`, which
-//    unpins it. It stays cached until it is evicted.
+// 3. The caller computes each expert as it arrives (`hasArrived`, `computeAndVerify`, `expert`). `release` unpins it,
+//    as does the next `begin`. It stays cached until it is evicted.
 
 import type { Codebooks } from "../native/formats/codebooks.ts";
 import { FAULTS } from "../tensors/faults.ts";
@@ -17,7 +17,6 @@ import { WasteError } from "../util/errors.ts";
 import { range } from "../util/units.ts";
 import { EvictionPolicy } from "./eviction-policy.ts";
 import { slicesIn } from "./expert-layout.ts";
-import type { ReadStatus } from "./io/read-queue.ts";
 import type { Readers } from "./io/readers.ts";
 import { Prefetcher } from "./prefetcher.ts";
 import { PINNED_EXISTING, PINNED_NEW, RELEASED, type RequiredExperts, WAITING } from "./required-experts.ts";
@@ -65,9 +64,9 @@ export class ExpertCache {
     return this.slots.allowed >= this.policy.totals.length;
   }
 
-  /** Whether a released slot keeps its expert. Slots that `holdsAll` counts may not be back in service yet. */
-  get evictsNothing(): boolean {
-    return this.holdsAll && this.slots.count >= this.policy.totals.length;
+  /** Whether a read of the demand, or a prefetch, is waiting until an expert is released. */
+  get needsSlots(): boolean {
+    return this.nextIndex < (this.active?.count ?? 0) || this.prefetcher.needsSlots;
   }
 
   /** Whether every piece that is demanded is being read, so that a wait is nearly over. */
@@ -148,12 +147,21 @@ export class ExpertCache {
     this.issueReads();
   }
 
-  /** Whether an expert is fully read and intact. */
-  isReady(demand: RequiredExperts, index: number): boolean {
-    return this.poll(demand, index) === "ready";
+  /** Whether all of an expert's bytes are in its slot. They may not have been verified. */
+  hasArrived(demand: RequiredExperts, index: number): boolean {
+    return demand.states[index] !== WAITING && this.slots.status(this.keyAt(demand, index)) === "ready";
   }
 
-  /** An expert's matrices, as views of its slot. Call it only once the expert `isReady`. */
+  /**
+   * Calls `compute`, which launches kernels on experts that have arrived, right behind their checksums. Gives whether each
+   * is intact. One that is not is read again, and what was computed from it must be too.
+   */
+  computeAndVerify(demand: RequiredExperts, indices: readonly number[], compute: () => void): boolean[] {
+    const jobs = indices.map((index) => this.slots.job(this.keyAt(demand, index)));
+    return this.readers.verify(jobs, compute);
+  }
+
+  /** An expert's matrices, as views of its slot. */
   expert(demand: RequiredExperts, index: number): Expert {
     const key = this.keyAt(demand, index);
     const slot = this.slots.slotOf[key];
@@ -181,7 +189,8 @@ export class ExpertCache {
 
   /** Why an expert will not arrive, if no drive has a good copy. `retry` asks for it again. */
   failure(demand: RequiredExperts, index: number): WasteError | undefined {
-    const status = this.poll(demand, index);
+    if (demand.states[index] === WAITING || this.hasArrived(demand, index)) return undefined;
+    const status = this.readers.poll(this.slots.job(this.keyAt(demand, index)));
     if (status === "pending" || status === "ready") return undefined;
     const advice = status === "foreign" ? "run waste verify, and open the model again" : "run waste verify";
     const message = `${this.readers.describe(this.keyAt(demand, index))} ${FAULTS[status]}: ${advice}`;
@@ -225,10 +234,6 @@ export class ExpertCache {
 
   private keyAt({ bank, experts }: RequiredExperts, index: number): number {
     return this.key(bank, experts[index]);
-  }
-
-  private poll(demand: RequiredExperts, index: number): ReadStatus {
-    return demand.states[index] === WAITING ? "pending" : this.readers.poll(this.slots.job(this.keyAt(demand, index)));
   }
 
   private unpinActive(): void {

@@ -40,6 +40,11 @@ export class Prefetcher {
     this.lookahead = new Lookahead(policy.banks, policy.expertsPerBank, expertsPerToken);
   }
 
+  /** Whether `issueReads` has stopped for lack of a slot, or has not been called. */
+  get needsSlots(): boolean {
+    return this.nextIndex < this.readCount && this.pinned.size < this.slots.count / 2;
+  }
+
   /** Replaces the current prediction. Nothing is read until `issueReads`. */
   start(bank: number, predictions: Int32Array): void {
     this.cancel();

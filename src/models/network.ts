@@ -76,13 +76,18 @@ export interface Routes {
   tap?: (row: number, experts: Int32Array, weights: Float32Array) => void;
 }
 
-/** Routes the rows of x, which are those from `first` on in the batch. */
-export type Router = (backend: Backend, routes: Routes, first: number, x: Tensor) => void;
+/** Routing has two steps, so that the back end can be given other work before the second waits for the first. */
+export interface Router {
+  /** Launches the kernels for the logits, which have a column for each expert. */
+  score(backend: Backend, logits: Tensor, x: Tensor): void;
+  /** Routes the rows of `logits`, which are those from `first` on in the batch. */
+  choose(routes: Routes, first: number, logits: Tensor): void;
+}
 
 export interface Moe {
   bank: number;
   activation: Activation;
-  route: Router;
+  router: Router;
   /** Adds an expert's bias to the output of one of its three matmuls. */
   addBias?(backend: Backend, x: Tensor, expert: number, kind: ExpertKind): void;
   /** Makes the experts' input from the layer's. */

@@ -17,14 +17,16 @@ function withPages({ address, length }: Block, use: ((address: number, length: n
   if (end > start) use?.(start, end - start);
 }
 
-/** Guards one slab against TypeScript using its values while asynchronous kernels still do. */
+/** Guards some memory, usually a slab, against TypeScript using its values while asynchronous kernels still do. */
 export class Fence {
-  /** The queue that was last given a tensor in the slab. */
-  queue: { finish(): void } | undefined;
+  /** The queue that was last given a tensor in the memory. */
+  queue: { finish(jobs: number): void } | undefined;
+  /** How many of that queue's jobs, counted from its start, have to end. Later ones go on meanwhile. */
+  jobs = 0;
 
   wait(): void {
     if (!this.queue) return;
-    this.queue.finish();
+    this.queue.finish(this.jobs);
     this.queue = undefined;
   }
 }
@@ -48,6 +50,11 @@ export class Block {
       throw new RangeError(`bytes ${offset}+${length} lie outside a block of ${this.length}`);
     }
     return new Block(this.bytes.subarray(offset, offset + length), this.address + offset, this.fence);
+  }
+
+  /** The same memory, whose reader does not wait for kernels on the rest of the slab. Use it only through the result. */
+  withOwnFence(): Block {
+    return new Block(this.bytes, this.address);
   }
 
   floats(): Float32Array {

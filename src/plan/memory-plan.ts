@@ -3,7 +3,8 @@
 import path from "node:path";
 import { slotBytes } from "../experts/expert-layout.ts";
 import { readersFor } from "../experts/io/readers.ts";
-import { Decoder, type PassSizes } from "../models/forward/decoder.ts";
+import { Decoder } from "../models/forward/decoder.ts";
+import type { PassSizes } from "../models/forward/expert-runner.ts";
 import type { Network } from "../models/network.ts";
 import { isVisionTensor } from "../models/vision/tensors.ts";
 import { PAIRED_LOOKUP } from "../native/formats/methods.ts";

@@ -63,8 +63,6 @@ function totalOf(weights: Float32Array): number {
 const isTruncated = ({ temperature, topK, topP, minP }: Sampling): boolean =>
   temperature > 0 && (topK > 0 || topP < 1 || minP > 0);
 
-const NO_NOISE = new GumbelNoise(0, 0);
-
 /** Replaces upper bounds on logits with the logits themselves. */
 export interface Refiner {
   some(ids: readonly number[]): void;
@@ -114,13 +112,13 @@ export class Sampler {
     refiner?: Refiner,
   ): number {
     const adjustments = { sampling, history, allowed, preferred };
-    const noise = new GumbelNoise(sampling.temperature, sampling.temperature > 0 ? random.next() : 0);
+    const noise = new GumbelNoise(this.cpu, sampling.temperature, sampling.temperature > 0 ? random.next() : 0);
     const decided = refiner && this.sampleFromBounds(raw, adjustments, noise, refiner);
     if (decided !== undefined) return decided;
     refiner?.all();
     const logits = this.adjust(raw, adjustments);
     const weights = isTruncated(sampling) ? this.truncate(logits, sampling) : undefined;
-    return noise.winner(logits.row(0), this.argmax(logits), weights);
+    return noise.winner(logits, weights);
   }
 
   logprobs(logits: Tensor, token: number, count: number): Logprobs {
@@ -148,23 +146,19 @@ export class Sampler {
       this.adjust(raw, adjustments, ids);
       return true;
     };
-    const leader = noise.winner(values, this.argmax(bounds));
+    const leader = noise.winner(bounds);
     if (!refine([leader])) return undefined;
-    const rivals = noise.reaching(values, noise.score(values, leader));
+    const rivals = noise.reaching(bounds, noise.score(values, leader));
     if (!refine(rivals)) return undefined;
     const winner = rivals.reduce((best, id) => (noise.score(values, id) > noise.score(values, best) ? id : best));
     if (!isTruncated(adjustments.sampling)) return winner;
 
     // Leaving out tokens that are worse than the winner moves neither top-k nor min-p, and only tightens top-p.
-    const better = NO_NOISE.reaching(values, values[winner]);
+    const better = new GumbelNoise(this.cpu).reaching(bounds, values[winner]);
     if (!refine(better)) return undefined;
     for (const [index, id] of better.entries()) this.weights[index] = values[id];
     const weights = this.truncate(this.tensor.columns(0, better.length), adjustments.sampling);
     return weights[better.indexOf(winner)] === 0 ? undefined : winner;
-  }
-
-  private argmax(logits: Tensor): number {
-    return logits.row(0).indexOf(largest(this.cpu, logits));
   }
 
   /** Computes the weights, and zeroes those that top-k, top-p and min-p drop. */

@@ -6,7 +6,7 @@ import { ModelFiles, recordTasks } from "../../src/index.ts";
 import { WIDE_KIMI } from "../support/checkpoints.ts";
 import { randomContainer } from "../support/helpers.ts";
 
-const job = (serial, afterWait, tasks) => ({ phase: "trunk", serial, afterWait, tasks });
+const job = (serial, waits, tasks) => ({ phase: "trunk", serial, waits, tasks });
 const milliseconds = (tokens, cores) => 1000 * Object.values(replayTokens(tokens, cores)).reduce((a, b) => a + b);
 
 test.each([
@@ -20,16 +20,23 @@ test.each([
 });
 
 test("work between jobs costs one core while it runs ahead of them, and all cores after a wait", () => {
-  const long = job(4, 4, [20, 20, 20, 20]);
-  expect(milliseconds([[long, job(8, undefined, [1])]], 4)).toBeCloseTo(4 + 20 + 8 / 4 + 1, 1);
-  expect(milliseconds([[long, job(8, 8, [1])]], 4)).toBeCloseTo(4 + 20 + 8 + 1, 1);
-  expect(milliseconds([[long, job(8, undefined, [1])]], 1)).toBeCloseTo(4 + 80 + 8 + 1, 1);
+  const long = job(4, [], [20, 20, 20, 20]);
+  expect(milliseconds([[long, job(8, [], [1])]], 4)).toBeCloseTo(4 + 20 + 8 / 4 + 1, 1);
+  expect(milliseconds([[long, job(8, [{ jobs: 1, after: 8 }], [1])]], 4)).toBeCloseTo(4 + 20 + 8 + 1, 1);
+  expect(milliseconds([[long, job(8, [], [1])]], 1)).toBeCloseTo(4 + 80 + 8 + 1, 1);
+});
+
+test("a wait for an earlier job overlaps with the later ones", () => {
+  const [router, shared] = [job(0, [], [5]), job(0, [], [20, 20, 20, 20])];
+  const afterRouting = (serial) => job(serial, [{ jobs: 1, after: serial }], [1]);
+  expect(milliseconds([[router, shared, afterRouting(8)]], 4)).toBeCloseTo(5 + 20 + 8 / 4 + 1, 1);
+  expect(milliseconds([[router, shared, afterRouting(32)]], 4)).toBeCloseTo(5 + 32 + 20 / 4 + 1, 1);
 });
 
 test("an interruption in one token of three is left out", () => {
   expect(
     milliseconds(
-      [10, 500, 10].map((time) => [job(0, 0, [10, time])]),
+      [10, 500, 10].map((time) => [job(0, [], [10, time])]),
       2,
     ),
   ).toBeCloseTo(10, 1);
@@ -41,6 +48,6 @@ test("recorded jobs are cut for the cores that are asked for, and a layer waits 
   const tasks = (jobs) => jobs.flatMap(({ tasks }) => tasks).length;
   expect(tasks(many)).toBeGreaterThan(tasks(few));
   expect(new Set(many.map(({ phase }) => phase))).toContain("experts");
-  expect(many.filter(({ afterWait }) => afterWait !== undefined).length).toBeLessThanOrEqual(2 * files.info.layers + 4);
+  expect(many.filter(({ waits }) => waits.length > 0).length).toBeLessThanOrEqual(2 * files.info.layers + 4);
   expect(many.length).toBeGreaterThan(15 * files.info.layers);
 });

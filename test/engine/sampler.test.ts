@@ -2,6 +2,7 @@ import { expect, test } from "bun:test";
 import { Compute } from "../../src/native/compute.ts";
 import { Arena } from "../../src/native/memory.ts";
 import { Tensor } from "../../src/native/tensor.ts";
+import { GumbelNoise } from "../../src/sampling/gumbel.ts";
 import { checkSampling } from "../../src/sampling/options.ts";
 import { Sampler, TokenHistory } from "../../src/sampling/sampler.ts";
 import { Random } from "../../src/util/random.ts";
@@ -43,6 +44,24 @@ test.each([
   expect(largestDifference(found, expected)).toBeLessThan(0.012);
   expect(found.map((share) => share > 0)).toEqual(expected.map((share) => share > 0));
 });
+
+test.each(TIERS.map((kernels) => [kernels.tier, kernels]))(
+  "%s: passing over blocks of tokens finds what scoring every token does",
+  async (_, kernels) => {
+    await using cpu = await Compute.start(kernels, { threads: 1, exact: true });
+    const random = new Random(2);
+    const logits = Tensor.allocate(new Arena(), 1, 9001);
+    const values = logits.row(0);
+    for (const temperature of [0, 1e-9, 0.05, 1, 1, 1, 50]) {
+      values.set(values.map(() => 4 * random.next()));
+      const noise = new GumbelNoise(cpu, temperature, random.next());
+      const scores = Array.from(values, (_, id) => noise.score(values, id));
+      const floor = scores.toSorted((a, b) => b - a)[40];
+      expect(noise.winner(logits)).toBe(scores.indexOf(Math.max(...scores)));
+      expect(noise.reaching(logits, floor)).toEqual(scores.flatMap((score, id) => (score >= floor ? id : [])));
+    }
+  },
+);
 
 test("ties go to the lower id", () => {
   expect(shares([0.1, 0.3, 0.3, 0.3], {}, 1)).toEqual([0, 1, 0, 0]);

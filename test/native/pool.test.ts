@@ -57,3 +57,31 @@ test("stalls in a single window cost no thread, and in two they do", () => {
   });
   expect(active).toEqual([2, 2, 2, 2, 2, 1]);
 });
+
+test("a tensor waits only for the jobs that were given its memory, and the one after", async () => {
+  // With one thread, no job runs until something waits for it.
+  await using cpu = await Compute.start(loadKernels(), { threads: 1, exact: true });
+  const arena = new Arena();
+  const blocks = [arena.allocate(2 ** 17).withOwnFence(), arena.allocate(2 ** 17)];
+  const [early, late] = blocks.map((block) => Tensor.over(block, 2, 2 ** 14));
+  for (const block of blocks) block.floats().fill(1);
+  const backend = cpu.with({ isAsync: true });
+  backend.copy(early, early, 3);
+  for (const _ of range(4)) backend.copy(late, late, 2);
+  expect(early.get(1, 0)).toBe(3);
+  expect(blocks[1].floats()[0]).toBe(2);
+  expect(late.get(1, 0)).toBe(16);
+});
+
+test.each([1, 3])("on %d threads, queued jobs keep their arguments, however long those are", async (threads) => {
+  await using cpu = await Compute.start(loadKernels(), { threads, exact: true });
+  const x = Tensor.allocate(new Arena(), 2, 2 ** 14);
+  const ones = Tensor.allocate(new Arena(), 2, 2 ** 14);
+  ones.values().fill(1);
+  const backend = cpu.with({ isAsync: true });
+  for (const step of range(300)) {
+    cpu.args.at((step * 977) % 8000).int(0);
+    backend.add(x, ones, step);
+  }
+  expect(new Set(x.values())).toEqual(new Set([(299 * 300) / 2]));
+});

@@ -38,9 +38,9 @@ export function cacheRig({
   }));
   const rig = { now: 0, reads: [], recordBytes: layout.bytes, specs: drives.map((_, i) => specs[i] ?? DRIVES.gen3) };
   const readersPerDrive = width === 4 ? 3 : MAX_QUEUE_DEPTH;
-  const crc = ({ bytes }) => Bun.hash.crc32(bytes.subarray(0, PAGE - 48));
+  const startCrcs = (blocks) => () => blocks.map(({ bytes }) => Bun.hash.crc32(bytes.subarray(0, PAGE - 48)));
   const readers = new Readers(
-    { tensors: [], drives, readersPerDrive, banks, slabs: [slab], verify, crc },
+    { tensors: [], drives, readersPerDrive, banks, slabs: [slab], verify, startCrcs },
     () => rig.now,
   );
   const cache = new ExpertCache(
@@ -102,12 +102,13 @@ export function cacheRig({
   rig.take = (milliseconds = 0) => {
     const { wanted } = rig;
     for (const left = new Set(range(wanted.count)); left.size > 0; ) {
-      const index = left.values().find((index) => cache.isReady(wanted, index));
+      const index = left.values().find((index) => cache.hasArrived(wanted, index));
       if (index === undefined) {
         for (const index of left) if (cache.failure(wanted, index)) throw cache.failure(wanted, index);
         cache.wait();
         continue;
       }
+      if (!cache.computeAndVerify(wanted, [index], () => {})[0]) continue;
       if (cache.expert(wanted, index).gate.storage.data.bytes[0] !== 1 + (wanted.experts[index] % 255))
         throw new Error("wrong expert");
       if (milliseconds > 0) rig.compute(milliseconds);

@@ -59,6 +59,7 @@ export class Walk implements Disposable {
   private readonly expertOutput: Tensor;
   /** Room for a copy of one chunk's stream. */
   private readonly spare: Tensor;
+  private readonly routerLogits: Tensor;
   private readonly routedRows: Block;
   private readonly routedWeights: Block;
   private readonly buffers = new Staging();
@@ -84,6 +85,7 @@ export class Walk implements Disposable {
     this.expertInput = Tensor.allocate(arena, rows, experts.outer);
     this.sums = arena.allocate(4 * rows * experts.outer);
     this.expertOutput = Tensor.over(this.sums, rows, experts.outer);
+    this.routerLogits = Tensor.allocate(arena, LONGEST_SEQUENCE, experts.count);
     this.routedRows = arena.allocate(4 * rows);
     this.routedWeights = arena.allocate(4 * rows);
 
@@ -158,7 +160,8 @@ export class Walk implements Disposable {
     const steps = this.layers.feedForward(this.cpu, layer, this.chunks, {
       input: this.expertInput,
       output: this.expertOutput,
-      route: ({ first }, x) => layer.moe?.route(this.cpu, routes, first, x),
+      score: (x) => layer.moe?.router.score(this.cpu, this.routerLogits.view(0, x.rows), x),
+      route: ({ first, x }) => layer.moe?.router.choose(routes, first, this.routerLogits.view(0, x.rows)),
       run: () => {
         this.routed = groupByExpert(routes, this.network);
         this.expertOutput.zero();
@@ -170,7 +173,7 @@ export class Walk implements Disposable {
 
   /** Runs half a layer on a copy of the residual stream, to show `backend` its matmuls. No routed expert is applied. */
   async dryRun(backend: Backend, layer: Layer, half: LayerHalf): Promise<void> {
-    const idle = { input: this.expertInput, output: this.expertOutput, route() {}, run: () => [] };
+    const idle = { input: this.expertInput, output: this.expertOutput, score() {}, route() {}, run: () => [] };
     for (const chunk of this.chunks) {
       const spare = this.spare.view(0, chunk.x.rows);
       const [x, crossLayerBuffer] = [

@@ -7,7 +7,7 @@ import type { WeightSource } from "../../models/forward/decoder.ts";
 import type { Compute } from "../../native/compute.ts";
 import { Codebooks } from "../../native/formats/codebooks.ts";
 import { Arena, MAX_BLOCK } from "../../native/memory.ts";
-import { crc32 } from "../../native/ops/checksum.ts";
+import { poolCrcs } from "../../native/ops/checksum.ts";
 import { SplitHead } from "../../native/ops/split-head.ts";
 import { type MemoryPlan, readerCount } from "../../plan/memory-plan.ts";
 import type { ResolvedModel } from "../../plan/resolved-model.ts";
@@ -65,7 +65,7 @@ export class Weights implements WeightSource {
         arena.allocate(Math.min(slab, plan.maxCache - i * slab), PAGE),
       ),
       verify,
-      crc: (bytes) => crc32(cpu, bytes),
+      startCrcs: poolCrcs(cpu, arena),
     });
     this.cache = new ExpertCache(this.readers, books, network.experts.perToken);
     this.useCounts = new UseCounts(this.cache.policy.totals, banks, stored.folder, usage);

@@ -2,8 +2,9 @@
 // depth, and drops mirrors that hang.
 
 import path from "node:path";
-import { checkExpert, openRecords, type RecordBank } from "../../container/record-checks.ts";
+import { checkExpert, checksummedBytes, openRecords, type RecordBank } from "../../container/record-checks.ts";
 import { Arena, type Block } from "../../native/memory.ts";
+import { type StartCrcs, serialCrcs } from "../../native/ops/checksum.ts";
 import type { Fault } from "../../tensors/faults.ts";
 import type { StoredBank } from "../../tensors/stored-model.ts";
 import { checkTensor, PIECE_BYTES, pieceCount, type TensorRead } from "../../tensors/tensor-reader.ts";
@@ -36,7 +37,7 @@ export interface ReadWork {
   /** Whether every expert's checksum is checked. If not, only those in doubt are. */
   verify?: boolean;
   /** A faster CRC-32 than Bun's. */
-  crc?(bytes: Block): number;
+  startCrcs?: StartCrcs;
 }
 
 export class Readers {
@@ -113,17 +114,24 @@ export class Readers {
    * means that no drive has a good copy.
    */
   poll(job: number): ReadStatus {
-    const { queue, failover } = this;
-    const status = queue.status(job);
-    if (status === "pending" || this.isSettled[job]) return status;
-    const key = queue.jobs.key[job];
-    const fault = status === "ready" ? this.check(job) : status;
-    const next = fault && failover.next(job, fault);
-    this.isSettled[job] = 1;
-    if (typeof next === "number") this.read(job, "demand", key, { ...this.shapeOf(job, key), holders: 1 << next });
-    else if (next) queue.fail(job, next);
-    else if (failover.retries.has(job) && job >= this.jobOf(0)) failover.succeeded(job, this.describe(key));
-    return typeof next === "number" ? "pending" : (next ?? "ready");
+    if (this.queue.status(job) !== "pending" && !this.isSettled[job]) this.verify([job]);
+    // A job that is being read again may already have arrived again.
+    return this.isSettled[job] ? this.queue.status(job) : "pending";
+  }
+
+  /**
+   * Verifies jobs that have ended, and gives whether each is intact. `meanwhile` is called once their checksums have been
+   * launched, so it can queue kernels that use the bytes, whose results count only if the job is intact.
+   */
+  verify(jobs: readonly number[], meanwhile?: () => void): boolean[] {
+    const unsettled = jobs.filter((job) => !this.isSettled[job]);
+    const covered = unsettled.map((job) => this.bytesToChecksum(job));
+    const blocks = covered.filter((block) => block !== undefined);
+    const awaitCrcs = blocks.length > 0 ? (this.work.startCrcs ?? serialCrcs)(blocks) : undefined;
+    meanwhile?.();
+    const crcs = awaitCrcs?.() ?? [];
+    for (const [i, job] of unsettled.entries()) this.settle(job, covered[i] !== undefined && (crcs.shift() as number));
+    return jobs.map((job) => this.isSettled[job] === 1 && this.queue.status(job) === "ready");
   }
 
   /** Blocks until a job has arrived since the last call, or for a short while. */
@@ -170,15 +178,34 @@ export class Readers {
     return { pieces: pieceCount(this.work.tensors[job]), holders: 1 << HOME };
   }
 
-  private check(job: number): Fault | undefined {
-    const { tensors, verify, crc = ({ bytes }) => Bun.hash.crc32(bytes) } = this.work;
+  /** Undefined if the job needs no checksum. */
+  private bytesToChecksum(job: number): Block | undefined {
+    const { queue } = this;
+    if (job < this.jobOf(0) || queue.status(job) !== "ready") return undefined;
+    const bank = this.records[this.bankOf(queue.jobs.key[job])];
+    const needsChecksum = this.work.verify || queue.jobs.sources[job] !== 1 << HOME;
+    return bank && checksummedBytes(bank, this.slots[job - this.jobOf(0)], needsChecksum);
+  }
+
+  /** Accepts a job that has ended, has it read again, or gives it up. */
+  private settle(job: number, crc: number | false): void {
+    const { queue, failover } = this;
+    const status = queue.status(job) as Fault | "ready";
+    const key = queue.jobs.key[job];
+    const fault = status === "ready" ? this.check(job, crc) : status;
+    const next = fault && failover.next(job, fault);
+    this.isSettled[job] = 1;
+    if (typeof next === "number") this.read(job, "demand", key, { ...this.shapeOf(job, key), holders: 1 << next });
+    else if (next) queue.fail(job, next);
+    else if (failover.retries.has(job) && job >= this.jobOf(0)) failover.succeeded(job, this.describe(key));
+  }
+
+  private check(job: number, crc: number | false): Fault | undefined {
+    const { tensors } = this.work;
     const { jobs } = this.queue;
     if (job < tensors.length) return checkTensor(tensors[job], { crc: jobs.crc[job], filled: jobs.filled[job] });
     const bank = this.records[this.bankOf(jobs.key[job])];
-    const needsChecksum = verify || jobs.sources[job] !== 1 << HOME;
-    return (
-      bank && checkExpert(bank, jobs.key[job] % bank.experts, this.slots[job - tensors.length], needsChecksum, crc)
-    );
+    return bank && checkExpert(bank, jobs.key[job] % bank.experts, this.slots[job - tensors.length], crc);
   }
 
   private bankOf(key: number): number {

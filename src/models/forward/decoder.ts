@@ -7,7 +7,7 @@ import type { Arena } from "../../native/memory.ts";
 import type { SplitHead } from "../../native/ops/split-head.ts";
 import { Tensor } from "../../native/tensor.ts";
 import type { Network, Routes, SequenceState, Span } from "../network.ts";
-import { ExpertRunner, type Steps } from "./expert-runner.ts";
+import { ExpertRunner, type PassSizes, type Steps } from "./expert-runner.ts";
 import { restoreFirstPositions } from "./first-position.ts";
 import { type Chunk, hasManyRows, LayerRunner } from "./layer.ts";
 
@@ -31,11 +31,6 @@ export interface Segment {
 export interface Screened {
   head: SplitHead;
   input: Float32Array;
-}
-
-export interface PassSizes {
-  batch: number;
-  chunk: number;
 }
 
 /** The weights that are not always in memory, and that a pass therefore has to ask for. */
@@ -65,6 +60,8 @@ const LOGIT_ROWS = 16;
 /** More sequences share one full product, since each that a screen leaves undecided needs one of its own. */
 const MAX_SCREENED_SEQUENCES = 4;
 const SMALL_DECODER_ROWS = 16;
+/** A pass of one token pauses in its first layer, and then when it has run for this long. */
+const PAUSE_MILLISECONDS = 20;
 
 const smallSizes = ({ batch, chunk }: PassSizes): PassSizes => ({
   batch: Math.min(batch, SMALL_DECODER_ROWS),
@@ -83,12 +80,14 @@ export class Decoder {
   private layersDone = 0;
   /** The layer whose weights the pass needs next. */
   private layer = 0;
+  private pauseDue = 0;
 
   /** The memory that `pair` allocates. */
   static bytes(network: Network, sizes: PassSizes): number {
     const { hidden, vocab, scratch, crossLayerWidth } = network;
     const perDecoder = ({ batch, chunk }: PassSizes): number =>
-      4 * (batch * (hidden + crossLayerWidth) + chunk * 2 * hidden) + ExpertRunner.bytes(network.experts, batch);
+      4 * (batch * (hidden + crossLayerWidth) + chunk * 2 * hidden) +
+      ExpertRunner.bytes(network.experts, { batch, chunk });
     const shared = sizes.chunk * scratch.width + Math.min(sizes.batch, LOGIT_ROWS) * vocab;
     return 4 * shared + perDecoder(sizes) + perDecoder(smallSizes(sizes));
   }
@@ -114,7 +113,7 @@ export class Decoder {
     const { hidden, crossLayerWidth } = network;
     const { batch, chunk } = sizes;
     this.layers = new LayerRunner(network, arena, chunk);
-    this.experts = new ExpertRunner(weights.cache, network.experts, arena, batch);
+    this.experts = new ExpertRunner(weights.cache, network.experts, arena, sizes);
     this.x = Tensor.allocate(arena, batch, hidden);
     this.crossLayerBuffer = Tensor.allocate(arena, batch, crossLayerWidth);
   }
@@ -127,7 +126,7 @@ export class Decoder {
   /** One pass at a time: starting another abandons this one, and leaves its sequences' state unusable. */
   pass(segments: readonly Segment[], batchInvariant: boolean = false): Steps {
     this.hasStarted = false;
-    this.layer = this.layersDone = this.experts.progress = 0;
+    this.layer = this.pauseDue = this.layersDone = this.experts.progress = 0;
     return this.withPauses(this.run(this.backend.with({ isAsync: true, batchInvariant }), segments));
   }
 
@@ -141,6 +140,7 @@ export class Decoder {
         this.backend.finish();
         yield step;
         if (this.weights.awaitLayer) yield* this.weights.awaitLayer(this.layer);
+        this.pauseDue = performance.now() + PAUSE_MILLISECONDS;
       }
     } finally {
       this.backend.finish();
@@ -173,7 +173,7 @@ export class Decoder {
       for (const [i, chunk] of chunks.entries()) {
         layers.attention(backend, layer, chunk);
         this.layersDone = index + (i + 1) / chunks.length / 2;
-        if (hasManyRows(chunk) || !layer.moe) yield;
+        if (hasManyRows(chunk) || performance.now() > this.pauseDue) yield;
       }
       // After the last attention, nothing reads a position whose logits are not wanted.
       if (index === network.layers.length - 1 && !this.tap) chunks = this.keepOutputs(segments, chunks);

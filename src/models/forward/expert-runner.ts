@@ -18,6 +18,15 @@ import type { Chunk, RoutedExperts } from "./layer.ts";
 export type YieldPoint = WasteError | undefined;
 export type Steps = Generator<YieldPoint, void, void>;
 
+/** The most rows in a batch, and in one of its chunks. */
+export interface PassSizes {
+  batch: number;
+  chunk: number;
+}
+
+/** Routes, with room for one chunk's router logits. */
+type ScoredRoutes = Routes & { logits: Tensor };
+
 /** The back end of one pass, and the same with its time charged to the experts. */
 type Backends = Record<"trunk" | "experts", Backend>;
 
@@ -53,8 +62,8 @@ export class ExpertRunner {
 
   private readonly input: Tensor;
   private readonly output: Tensor;
-  private readonly routes: Routes;
-  private readonly predictions: Routes;
+  private readonly routes: ScoredRoutes;
+  private readonly predictions: ScoredRoutes;
   /** For each pair in the sorted order, its row of the batch as i32, and its weight as f32. */
   private readonly pairRows: Block;
   private readonly pairWeights: Block;
@@ -64,20 +73,20 @@ export class ExpertRunner {
   /** For each expert, where its pairs end in the sorted order. */
   private readonly ends: Int32Array;
 
-  static bytes(shape: ExpertShape, batch: number): number {
-    return (
-      4 * (batch * (2 * shape.outer + 7 * shape.perToken) + wavePairs(shape, batch) * (2 * shape.inner + shape.outer))
-    );
+  static bytes(shape: ExpertShape, { batch, chunk }: PassSizes): number {
+    const { count, perToken, inner, outer } = shape;
+    return 4 * (batch * (2 * outer + 7 * perToken) + 2 * chunk * count + wavePairs(shape, batch) * (2 * inner + outer));
   }
 
   constructor(
     private readonly cache: ExpertCache,
     private readonly shape: ExpertShape,
     arena: Arena,
-    batch: number,
+    { batch, chunk }: PassSizes,
   ) {
     const pairBytes = 4 * batch * shape.perToken;
-    const routes = (): Routes => ({
+    const routes = (): ScoredRoutes => ({
+      logits: Tensor.over(arena.allocate(4 * chunk * shape.count).withOwnFence(), chunk, shape.count),
       tokens: this.tokens,
       experts: arena.allocate(pairBytes).ints(),
       weights: arena.allocate(pairBytes).floats(),
@@ -88,7 +97,7 @@ export class ExpertRunner {
     this.predictions = routes();
     this.input = Tensor.allocate(arena, batch, shape.outer);
     this.output = Tensor.allocate(arena, batch, shape.outer);
-    this.pairRows = arena.allocate(pairBytes);
+    this.pairRows = arena.allocate(pairBytes).withOwnFence();
     this.pairWeights = arena.allocate(pairBytes);
     const buffer = (width: number): Tensor => Tensor.allocate(arena, wavePairs(shape, batch), width);
     this.buffers = { gate: buffer(shape.inner), up: buffer(shape.inner), results: buffer(shape.outer) };
@@ -105,18 +114,22 @@ export class ExpertRunner {
     const backend = backends.trunk;
     const last = chunks[chunks.length - 1];
     const rows = last.first + last.x.rows;
-    const route = ({ bank, route }: Moe, into: Routes, chunk: Chunk, x: Tensor): void => {
+    const route = ({ bank, router }: Moe, into: ScoredRoutes, { first, x }: Chunk): void => {
       into.boosts = rows <= MAX_BOOSTED_ROWS ? cache.routerBoosts(bank) : undefined;
-      route(backend, into, chunk.first, x);
+      router.choose(into, first, into.logits.view(0, x.rows));
     };
     routes.tap = tap;
     return {
       input: this.input,
       output: this.output,
-      route: (chunk, x) => {
-        if (moe) route(moe, routes, chunk, x);
-        if (moe && chunk === last) this.begin(backend, moe, this.ages.subarray(0, rows), chunk.spans[0].state.drafted);
-        if (next) route(next, predictions, chunk, x);
+      score(x) {
+        moe?.router.score(backend, routes.logits.view(0, x.rows), x);
+        next?.router.score(backend, predictions.logits.view(0, x.rows), x);
+      },
+      route: (chunk) => {
+        if (moe) route(moe, routes, chunk);
+        if (moe && chunk === last) this.begin(moe, this.ages.subarray(0, rows), chunk.spans[0].state.drafted);
+        if (next) route(next, predictions, chunk);
         if (next && chunk === last) cache.prefetch(next.bank, predictions.experts.slice(0, rows * this.shape.perToken));
       },
       run: (moe) => this.run(backends.experts, moe, rows),
@@ -127,12 +140,13 @@ export class ExpertRunner {
    * Sorts the pairs of the routed rows, which are `ages` positions from their sequences' ends, and starts their reads.
    * The cache does not count the uses by draft tokens, so the experts that only drafts need are evicted first.
    */
-  private begin(backend: Backend, { bank }: Moe, ages: Int32Array, drafted: Drafted | undefined): void {
+  private begin({ bank }: Moe, ages: Int32Array, drafted: Drafted | undefined): void {
     const { cache, ends, demand, routes } = this;
     const { count, perToken } = this.shape;
     const pairs = ages.length * perToken;
     const [pairRows, pairWeights] = [this.pairRows.ints(), this.pairWeights.floats()];
-    backend.finish();
+    // The last kernel of the previous layer's experts reads the pairs, so after it their slots are free too.
+    this.pairRows.fence.wait();
     cache.deactivate(demand);
     ends.fill(0);
     for (let i = 0; i < pairs; i++) ends[routes.experts[i]]++;
@@ -160,22 +174,31 @@ export class ExpertRunner {
     const output = this.output.view(0, rows);
     const inputKey = Symbol();
     const mlp = new ExpertMlp(backend, moe, buffers, ({ index }: Group) => cache.expert(demand, index));
+    const computed: Group[] = [];
+    // A released slot may be overwritten at once, so the kernels that read it must finish first. That stalls the pool, so
+    // it is put off until a read needs the slot, or until a pause, after which the demand's experts may be pinned anew.
+    const release = (): void => {
+      backend.finish();
+      for (const { index, isLast } of computed.splice(0)) if (isLast) cache.release(demand, index);
+    };
     backend.zero(output);
     for (let start = 0, index = 0; start < total; ) {
       const wave = this.cutWave(start, index, total);
       for (let waiting = wave; waiting.length > 0; ) {
         cache.activate(demand);
-        const ready = waiting.filter(({ index }) => cache.isReady(demand, index));
-        if (ready.length === 0) {
-          yield* this.awaitReads(backend, waiting);
-          continue;
+        const arrived = waiting.filter(({ index }) => cache.hasArrived(demand, index));
+        if (arrived.length === 0 && computed.length > 0) release();
+        else if (arrived.length === 0) yield* this.awaitReads(backend, waiting);
+        else {
+          const indices = arrived.map(({ index }) => index);
+          const areIntact = cache.computeAndVerify(demand, indices, () => {
+            mlp.gateUp(arrived, input, inputKey);
+            mlp.down(arrived);
+          });
+          computed.push(...arrived.filter((_, i) => areIntact[i]));
+          waiting = waiting.filter((group) => !computed.includes(group));
+          if (cache.needsSlots) release();
         }
-        mlp.gateUp(ready, input, inputKey);
-        mlp.down(ready);
-        // A released slot may be overwritten at once, so the kernels that read it must finish first.
-        if (!cache.evictsNothing) backend.finish();
-        for (const group of ready) if (group.isLast) cache.release(demand, group.index);
-        waiting = waiting.filter((group) => !ready.includes(group));
       }
       const last = wave[wave.length - 1];
       const results = buffers.results.view(0, last.first + last.rows);
@@ -183,7 +206,9 @@ export class ExpertRunner {
       start += results.rows;
       index = last.index + Number(last.isLast);
       this.progress = start / total;
-      if (rows > 1) yield;
+      if (rows === 1) continue;
+      release();
+      yield;
     }
   }
 

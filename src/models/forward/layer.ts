@@ -19,8 +19,10 @@ export interface RoutedExperts<YieldPoint> {
   /** The experts' input, and their weighted sum. Each has a row for each row of the batch. */
   input: Tensor;
   output: Tensor;
-  /** Called with each chunk's normalised input in turn, in a dense layer too. */
-  route(chunk: Chunk, x: Tensor): void;
+  /** Launches the routers on a chunk's normalised input. It is called in a dense layer too. */
+  score(x: Tensor): void;
+  /** Chooses the chunk's experts from those scores. */
+  route(chunk: Chunk): void;
   /** Fills `output` from `input`. */
   run(moe: Moe): Iterable<YieldPoint>;
 }
@@ -28,10 +30,7 @@ export interface RoutedExperts<YieldPoint> {
 /** The rows of a batch's tensor that belong to a chunk. */
 export const rowsOf = (tensor: Tensor, { first, x }: Chunk): Tensor => tensor.view(first, x.rows);
 
-/**
- * A pause leaves the threads idle, so a single-token chunk pauses only once in a layer: after the router, where they
- * are idle anyway.
- */
+/** A pause leaves the threads idle, so a chunk of a single token does not ask for one. */
 export const hasManyRows = ({ x }: Chunk): boolean => x.rows > 1;
 
 export class LayerRunner {
@@ -67,15 +66,15 @@ export class LayerRunner {
   ): Generator<YieldPoint | undefined, void, void> {
     for (const chunk of chunks) {
       const input = this.normalize(backend, feedForwardNorm, chunk);
-      // Routing comes first, so that the experts' reads overlap with the shared expert's compute.
-      experts.route(chunk, input);
-      if (moe && !hasManyRows(chunk)) yield;
+      experts.score(input);
       moe?.projectIn(backend, rowsOf(experts.input, chunk), input);
       if (mlp) {
         const output = this.output.view(0, input.rows);
         mlp(backend, output, input, chunk.spans, chunk.crossLayerBuffer);
         this.residual.add(backend, chunk, output);
       }
+      // This waits only for the routers, so the top-k and the experts' reads overlap with the shared expert.
+      experts.route(chunk);
       if (hasManyRows(chunk)) yield;
     }
     if (!moe) return;

@@ -20,7 +20,7 @@ export interface MoeConfig {
 }
 
 export function moe(b: Builder, { shape, sources, activation, route, addBias, latent }: MoeConfig): Moe {
-  const common = { bank: b.experts(shape, sources), activation, route, addBias };
+  const common = { bank: b.experts(shape, sources), activation, router: route, addBias };
   const copy: Projection = (backend, out, x) => backend.copy(out, x);
   if (!latent) return { ...common, projectIn: copy, projectOut: copy };
 

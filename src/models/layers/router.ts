@@ -31,7 +31,6 @@ export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, confi
       "malformed",
       `${b.source} routes each token to ${config.perToken} of ${count} experts in ${groups?.count ?? 1} groups, which cannot be done`,
     );
-  const scratch = b.scratch({ logits: count });
   const scores = new Float64Array(count);
   const biased = new Float64Array(count);
   const limit = groups && groupLimit(count, groups);
@@ -45,14 +44,15 @@ export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, confi
 
   const listed = config.table && listedExperts(config.table, config);
 
-  return (backend, routes, first, x) => {
-    const { logits } = scratch(x.rows);
+  const score: Router["score"] = (backend, logits, x) => {
     backend.matmulPrecise(logits, gate, x);
     if (config.logitBias) backend.addBias(logits, config.logitBias);
+  };
+  const choose: Router["choose"] = (routes, first, logits) => {
     biases ??= bias?.floats.floats() ?? new Float32Array(count);
-    for (let row = 0; row < x.rows; row++) {
+    for (let row = 0; row < logits.rows; row++) {
       const at = (first + row) * perToken;
-      score(scores, logits.row(row), config.scoring);
+      toScores(scores, logits.row(row), config.scoring);
       for (let e = 0; e < count; e++) biased[e] = scores[e] * (routes.boosts?.[e] ?? 1) + biases[e];
       limit?.(biased);
       if (listed) routes.experts.set(listed(routes.tokens[first + row], scores).subarray(0, perToken), at);
@@ -63,6 +63,7 @@ export function router(b: Builder, gate: Matrix, bias: Matrix | undefined, confi
       weigh(routes, at);
     }
   };
+  return { score, choose };
 }
 
 /** Gives a function from a token to its row of the table, from the best score down. */
@@ -80,19 +81,20 @@ function listedExperts(
 
 /** Sends every position to all `count` experts with weight 1, which is how a dense MLP cut into slices runs. */
 export function routeToAll(count: number): Router {
-  return (_backend, routes, first, x) => {
-    for (let i = first * count; i < (first + x.rows) * count; i++) {
+  const choose: Router["choose"] = (routes, first, { rows }) => {
+    for (let i = first * count; i < (first + rows) * count; i++) {
       routes.experts[i] = i % count;
       routes.weights[i] = 1;
     }
-    for (let row = first; row < first + x.rows; row++) showRow(routes, row, count);
+    for (let row = first; row < first + rows; row++) showRow(routes, row, count);
   };
+  return { score() {}, choose };
 }
 
 const showRow = ({ experts, weights, tap }: Routes, row: number, count: number): void =>
   tap?.(row, experts.subarray(row * count, (row + 1) * count), weights.subarray(row * count, (row + 1) * count));
 
-function score(scores: Float64Array, logits: Float32Array, scoring: RouterConfig["scoring"]): void {
+function toScores(scores: Float64Array, logits: Float32Array, scoring: RouterConfig["scoring"]): void {
   if (scoring === "sigmoid") {
     for (let e = 0; e < scores.length; e++) scores[e] = 1 / (1 + Math.exp(-logits[e]));
     return;

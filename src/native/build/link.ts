@@ -33,6 +33,7 @@ const COMMON_KERNELS = [
   "mix_residuals",
   "exponentiate",
   "largest",
+  "gumbel_blocks",
   "kda",
   "append_to_cache",
   "attend",

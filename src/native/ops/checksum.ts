@@ -2,33 +2,53 @@
 
 import { shiftCrc } from "../../util/crc.ts";
 import { KIB } from "../../util/units.ts";
-import type { Block } from "../memory.ts";
+import type { Arena, Block } from "../memory.ts";
 import type { Dispatcher } from "../pool/dispatcher.ts";
+import { Tensor, within } from "../tensor.ts";
 
 /** As in c/crc.c. */
 const STEP = 128;
 const PART_BYTES = 128 * KIB;
-/** As many as the arguments have room for. */
+/** The parts that one job's arguments have room for, which is also the most blocks. */
 const MAX_PARTS = 2048;
 
-export function crc32(cpu: Dispatcher, block: Block): number {
+/** Launches the CRCs of some blocks as one job, and gives a function that waits for them. */
+export type StartCrcs = (blocks: readonly Block[]) => () => number[];
+
+export const serialCrcs: StartCrcs = (blocks) => () => blocks.map(({ bytes }) => Bun.hash.crc32(bytes));
+
+/** The results of one call must be taken before the next call. */
+export function poolCrcs(dispatcher: Dispatcher, arena: Arena): StartCrcs {
+  const cpu = dispatcher.with({ isAsync: true });
   const { crcWidth } = cpu.kernels;
-  if (crcWidth === 0) return Bun.hash.crc32(block.bytes);
-  const partBytes = Math.max(PART_BYTES, 2 ** Math.ceil(Math.log2(block.length / MAX_PARTS)));
-  // The odd bytes come first, and then the one part that is short.
-  const odd = block.length % STEP;
-  const parts = Math.ceil((block.length - odd) / partBytes);
-  const lengthOf = (part: number): number => (part === 0 ? block.length - odd - (parts - 1) * partBytes : partBytes);
-  const args = cpu.args.at().int(crcWidth);
-  for (let part = 0, at = odd; part < parts; at += lengthOf(part++))
-    args
-      .int(block.address + at)
-      .int(lengthOf(part))
-      .int(cpu.workspace.address + 4 * part);
-  cpu.run("crc", parts);
-  cpu.finish();
-  const remainders = cpu.workspace.ints();
-  let crc = ~Bun.hash.crc32(block.bytes.subarray(0, odd));
-  for (let part = 0; part < parts; part++) crc = shiftCrc(crc, lengthOf(part)) ^ remainders[part];
-  return ~crc >>> 0;
+  if (crcWidth === 0) return serialCrcs;
+  const memory = arena.allocate(4 * MAX_PARTS).withOwnFence();
+  const output = Tensor.over(memory, MAX_PARTS, 1);
+  return (blocks) => {
+    within(0, blocks.length, MAX_PARTS, "blocks");
+    const mostParts = Math.floor(MAX_PARTS / blocks.length);
+    const args = cpu.args.at().int(crcWidth);
+    let tasks = 0;
+    const cuts = blocks.map((block) => {
+      const partBytes = Math.max(PART_BYTES, 2 ** Math.ceil(Math.log2(block.length / mostParts)));
+      // The odd bytes come first, and then the one part that is short.
+      const odd = block.length % STEP;
+      const lengths: number[] = [];
+      for (let at = odd, length = 0; at < block.length; at += length) {
+        length = (block.length - at) % partBytes || partBytes;
+        lengths.push(length);
+        args.int(block.address + at).int(length);
+        args.int(args.addressOf(output, tasks++));
+      }
+      return { start: block.bytes.subarray(0, odd), lengths };
+    });
+    cpu.run("crc", tasks);
+    return () => {
+      memory.fence.wait();
+      const remainders = memory.ints();
+      let task = 0;
+      const append = (crc: number, length: number): number => shiftCrc(crc, length) ^ remainders[task++];
+      return cuts.map(({ start, lengths }) => ~lengths.reduce(append, ~Bun.hash.crc32(start)) >>> 0);
+    };
+  };
 }

@@ -47,28 +47,35 @@ export function multiplyPacked(cpu: Dispatcher, method: PackedMethod, products: 
 }
 
 function launch(cpu: Dispatcher, method: PackedMethod, parts: Part[], stride: number): void {
+  const taskRows = method.streams ? streamedRows(parts, cpu.threads) : CODE_BLOCK;
   const args = cpu.args.at(HEADER_FIELDS);
   let mostTokens = 0;
-  let mostRows = 0;
-  let mostBytes = 0;
-  let weightBytes = 0;
+  let mostTasks = 0;
+  let tasks = 0;
   for (const { product, first, tokens, packed, isShared } of parts) {
     const { out, w, firstRow, x, gather } = product;
     args.matrix(w, firstRow, out.cols).rows(out, first);
-    args.rows(x, gather ? 0 : first).int(gather ? gather.block.address + 4 * (gather.first + first) : 0);
-    args.int(tokens).int(packed).int(stride).int(Number(isShared));
+    args.rows(x, gather ? 0 : first).rowList(gather, first);
+    args.int(tokens).int(packed).int(stride).int(Number(isShared)).int(tasks);
     mostTokens = Math.max(mostTokens, tokens);
-    mostRows = Math.max(mostRows, out.cols);
-    mostBytes = Math.max(mostBytes, out.cols * w.storage.bytes.row);
-    weightBytes += out.cols * w.storage.bytes.row;
+    mostTasks = Math.max(mostTasks, Math.ceil(out.cols / taskRows));
+    tasks += Math.ceil(out.cols / taskRows);
   }
   const packTasks = Math.ceil(mostTokens / PACK_TOKENS);
   args.at().int(packTasks);
   cpu.run(method.pack, (parts.findLastIndex(({ isShared }) => !isShared) + 1) * packTasks);
+  args.at().int(mostTasks).int(taskRows);
+  cpu.run(method.multiply, tasks);
+}
 
-  const evenly = mostRows / Math.ceil(mostBytes / bytesPerTask(weightBytes, cpu.threads));
-  const rowsPerTask = method.streams ? roundUp(evenly, 4) : CODE_BLOCK;
-  const tasks = Math.ceil(mostRows / rowsPerTask);
-  args.at().int(tasks).int(rowsPerTask);
-  cpu.run(method.multiply, parts.length * tasks);
+/** The rows in a task of a matvec, which cut the tallest matrix evenly. */
+function streamedRows(parts: Part[], threads: number): number {
+  let mostRows = 0;
+  let rows = 0;
+  for (const { product } of parts) {
+    mostRows = Math.max(mostRows, product.out.cols);
+    rows += product.out.cols;
+  }
+  const rowBytes = parts[0].product.w.storage.bytes.row;
+  return roundUp(mostRows / Math.ceil((mostRows * rowBytes) / bytesPerTask(rows * rowBytes, threads)), 4);
 }

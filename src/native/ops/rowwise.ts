@@ -11,6 +11,9 @@ import { checkRowList, expectShape, type RowList, type Tensor, within } from "..
 const FLOATS_PER_TASK = 16384;
 /** As in c/layers/rowwise.c. */
 const MIX_SLICE = 512;
+/** As in c/gumbel.c. */
+export const GUMBEL_BLOCK = 128;
+const GUMBEL_TASK_BLOCKS = 64;
 
 /** For work that is slow, or whose values other cores have just written: two tasks for each thread, within limits. */
 const valuesPerTask = ({ threads }: Dispatcher, values: number): number =>
@@ -113,13 +116,31 @@ export function largest(cpu: Dispatcher, x: Tensor): number {
   return cpu.result.get(0, 0);
 }
 
+/** For each block of one row, its largest value and the least hash of its ids. They last until the next operation. */
+export function gumbelBlocks(
+  cpu: Dispatcher,
+  x: Tensor,
+  key: number,
+): { largest: Float32Array; leastHashes: Int32Array } {
+  expectShape(x, 1, x.cols);
+  const blocks = Math.ceil(x.cols / GUMBEL_BLOCK);
+  const largest = cpu.workspace.slice(0, 4 * blocks);
+  const leastHashes = cpu.workspace.slice(4 * blocks, 4 * blocks);
+  const args = cpu.args.at().pointer(x).pointer(largest).pointer(leastHashes);
+  args.int(x.cols).int(GUMBEL_TASK_BLOCKS);
+  args.int(key >>> 0);
+  cpu.run("gumbel_blocks", Math.ceil(blocks / GUMBEL_TASK_BLOCKS));
+  cpu.finish();
+  return { largest: largest.floats(), leastHashes: leastHashes.ints() };
+}
+
 export function scatterAdd(this: Dispatcher, out: Tensor, x: Tensor, targets: RowList, weights: Block): void {
   expectShape(x, x.rows, out.cols);
   within(targets.first, x.rows, weights.length / 4, "weights");
   checkRowList(targets, x.rows, out);
   const colsPerTask = roundUp(Math.max(256, (2 * valuesPerTask(this, x.rows * x.cols)) / x.rows), 16);
   const args = this.args.at().rows(out).rows(x);
-  args.int(targets.block.address + 4 * targets.first).int(weights.address + 4 * targets.first);
+  args.rowList(targets).int(weights.address + 4 * targets.first);
   args.int(x.rows).int(x.cols).int(colsPerTask);
   this.run("scatter_add", Math.ceil(x.cols / colsPerTask));
 }

@@ -2,7 +2,7 @@
 
 import type { Matrix } from "../formats/matrix.ts";
 import type { Block, Fence } from "../memory.ts";
-import type { Tensor } from "../tensor.ts";
+import type { RowList, Tensor } from "../tensor.ts";
 import { ARGS_BYTES } from "./job-queue.ts";
 
 export class Args {
@@ -16,7 +16,7 @@ export class Args {
   /** Each tensor that is written as an argument has its fence set to wait for `queue`. */
   constructor(
     { buffer, byteOffset }: Uint8Array,
-    private readonly queue: Fence["queue"],
+    private readonly queue: Fence["queue"] & { launched: number },
   ) {
     this.halves = new Int32Array(buffer, byteOffset, ARGS_BYTES / 4);
     this.doubles = new Float64Array(buffer, byteOffset, ARGS_BYTES / 8);
@@ -56,13 +56,19 @@ export class Args {
   }
 
   addressOf(tensor: Tensor, row: number = 0): number {
-    tensor.block.fence.queue = this.queue;
+    this.guard(tensor.block);
     return tensor.address + 4 * row * tensor.stride;
   }
 
   /** `Rows` in c/maths.h, from a row on. */
   rows(tensor: Tensor, row: number = 0): this {
     return this.int(this.addressOf(tensor, row)).int(tensor.stride);
+  }
+
+  /** The list's values from `offset` on, or null. */
+  rowList(list: RowList | undefined, offset: number = 0): this {
+    if (list) this.guard(list.block);
+    return this.int(list ? list.block.address + 4 * (list.first + offset) : 0);
   }
 
   /** `Matrix` in c/matrix.c. A format that interleaves its rows cannot start at a later one. */
@@ -74,5 +80,11 @@ export class Args {
     this.int(format.stages || format.group).int(format.indexBits);
     this.int(data.address + from * bytes.row).int(scales ? scales.address + from * (bytes.scales / w.rows) : 0);
     return this.pointer(books?.block);
+  }
+
+  /** These fields are for the next job, and perhaps for the one after it. */
+  private guard({ fence }: Block): void {
+    fence.queue = this.queue;
+    fence.jobs = this.queue.launched + 2;
   }
 }

@@ -65,6 +65,8 @@ export class Dispatcher implements AsyncDisposable {
   private readonly threadCount: AdaptiveThreadCount;
   private readonly phases = new Map<KernelName, Phase>();
   private readonly log: TaskLog | undefined;
+  /** The jobs that have been waited for. It is an object so that the copies which `with` makes share it. */
+  private readonly progress = { ended: 0 };
 
   constructor(
     readonly kernels: Kernels,
@@ -111,21 +113,34 @@ export class Dispatcher implements AsyncDisposable {
     const bytes = this.args.seal();
     if (tasks === 0) return;
     if (log) log.record(kernel, phase, tasks, (task) => queue.runTask(address, task));
-    else if ((tasks === 1 || this.threadCount.active === 1) && queue.isEmpty)
-      queue.runInline(address, tasks, PHASES.indexOf(phase));
+    else if (tasks === 1 && queue.isEmpty) queue.runInline(address, PHASES.indexOf(phase));
     else {
-      if (!queue.hasRoomFor(bytes)) this.finish();
+      const inTheWay = queue.jobsInTheWay(bytes);
+      if (inTheWay > this.progress.ended) this.finish(inTheWay);
       queue.add(address, bytes, tasks, PHASES.indexOf(phase));
     }
     if (!options.isAsync) this.finish();
   }
 
-  /** A dead thread fails the jobs that were queued. It does not fail a wait for none, such as those of the clean-up. */
-  finish(): void {
-    const { hasJobs } = this.queue;
-    this.log?.waitForJobs();
-    this.queue.finish(this.threadCount);
-    if (hasJobs && this.queue.hasDeadThread) for (const helper of this.helpers) helper.assertAlive();
+  /** The jobs that have been queued since the start. */
+  get launched(): number {
+    return this.log?.launched ?? this.queue.added;
+  }
+
+  /**
+   * Waits for the first `jobs` since the start, or for all. A dead thread fails the jobs that were queued. It does not fail
+   * a wait for none, such as those of the clean-up.
+   */
+  finish(jobs: number = this.launched): void {
+    const { queue, progress, log } = this;
+    const count = Math.min(jobs, this.launched);
+    if (count > progress.ended) {
+      progress.ended = count;
+      if (log) log.waitFor(count);
+      else queue.awaitJobs(count);
+      if (queue.hasDeadThread) this.fail();
+    }
+    if (count === queue.added) queue.adaptThreads(this.threadCount);
   }
 
   awaitDisk(wait: () => void, isNearlyOver: boolean = false): void {
@@ -152,5 +167,12 @@ export class Dispatcher implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
+  }
+
+  /** Leaves no job in the queue, and throws the dead thread's error. */
+  private fail(): void {
+    this.progress.ended = this.launched;
+    this.queue.awaitJobs(this.queue.added);
+    for (const helper of this.helpers) helper.assertAlive();
   }
 }

@@ -15,10 +15,10 @@ import { type AdaptiveThreadCount, stallMilliseconds } from "./thread-count.ts";
 // Indices into `control`. Words that different threads write lie in different cache lines.
 /** The current job's tasks that no thread has taken. */
 const TICKETS = 0;
-/** The index of the job that began last. */
+/** The index in `jobs` of the job that began last. */
 const CURRENT_JOB = 1;
 const UNFINISHED_TASKS = 32;
-/** The jobs of the list that have not ended. */
+/** The jobs that have not ended. */
 const PENDING_JOBS = 64;
 const SLEEPERS = 96;
 /** Sleeping threads wait on this word. */
@@ -38,7 +38,7 @@ const CONTROL_BYTES = 512;
 const BEGAN = 0;
 /** When its last ticket was taken. */
 const LAST_TAKEN = 1;
-/** The total time in jobs since the last `finish`. */
+/** The total time in jobs since the last `adaptThreads`. */
 const SPENT = 2;
 /** The part of that total that was lost to stalls. */
 const STALLED = 3;
@@ -51,8 +51,9 @@ const ARGS = 1;
 const TASKS = 2;
 const PHASE = 3;
 const JOB_FIELDS = 4;
+/** `jobs` is a ring of this many. */
 const MAX_JOBS = 128;
-/** The most that one job's arguments take. Twice as much follows them, for a copy of each queued job's. */
+/** The most that one job's arguments take. Two buffers of this size follow them, which take turns to hold the queued jobs' copies. */
 export const ARGS_BYTES = 64 * KIB;
 /** A count of active threads that leaves none waiting. */
 const ALL_THREADS = 2 ** 30;
@@ -94,15 +95,16 @@ export function allocateQueue(arena: Arena, entry: number, threads: number): Que
 export class JobQueue {
   /** For each phase, the milliseconds of its jobs. The main thread may add to them while the queue is empty. */
   readonly phaseTimes: Float64Array;
+  /** On the main thread, the jobs that have been queued since the start. */
+  added = 0;
   private readonly call: (kernel: number, args: number, task: number, scratch: number) => void;
   private readonly control: Int32Array;
   private readonly jobs: Float64Array;
   private readonly times: Float64Array;
   private readonly args: QueueMemory["args"];
   private hasTicket = false;
-  /** On the main thread, the jobs that were added since the last `finish`, and where their arguments end. */
-  private added = 0;
-  private argsEnd = ARGS_BYTES;
+  /** On the main thread: the buffer that is taking copies of arguments, its bytes in use, and `added` when its turn began. */
+  private readonly copies = { offset: ARGS_BYTES, used: 0, firstJob: 0 };
 
   constructor(
     { control, jobs, times, args, entry }: QueueMemory,
@@ -120,13 +122,10 @@ export class JobQueue {
     return Atomics.load(this.control, PENDING_JOBS) === 0;
   }
 
-  hasRoomFor(argsBytes: number): boolean {
-    return this.added < MAX_JOBS && this.argsEnd + argsBytes <= this.args.bytes.length;
-  }
-
-  /** Whether any job has been queued since the last `finish`. */
-  get hasJobs(): boolean {
-    return this.added > 0;
+  /** How many jobs, counted from the start, must have ended before one with these arguments can be added. */
+  jobsInTheWay(argsBytes: number): number {
+    const { used, firstJob } = this.copies;
+    return Math.max(this.added + 1 - MAX_JOBS, used + argsBytes > ARGS_BYTES ? firstJob : 0);
   }
 
   get hasDeadThread(): boolean {
@@ -137,38 +136,45 @@ export class JobQueue {
     this.call(kernel, this.args.address, task, this.scratch);
   }
 
-  /** Runs a whole job on the main thread. The queue must be empty. */
-  runInline(kernel: number, tasks: number, phase: number): void {
+  /** Runs a job of one task on the main thread. The queue must be empty. */
+  runInline(kernel: number, phase: number): void {
     const started = performance.now();
-    for (let task = 0; task < tasks; task++) this.runTask(kernel, task);
+    this.runTask(kernel, 0);
     const spent = performance.now() - started;
     this.phaseTimes[phase] += spent;
     this.times[SPENT] += spent;
   }
 
+  /** The `jobsInTheWay` must have ended. */
   add(kernel: number, argsBytes: number, tasks: number, phase: number): void {
-    const { control, jobs } = this;
-    const job = JOB_FIELDS * this.added++;
+    const { control, jobs, copies } = this;
+    if (copies.used + argsBytes > ARGS_BYTES)
+      Object.assign(copies, { offset: 3 * ARGS_BYTES - copies.offset, used: 0, firstJob: this.added });
+    const job = JOB_FIELDS * (this.added++ % MAX_JOBS);
     jobs[job + KERNEL] = kernel;
-    jobs[job + ARGS] = this.args.address + this.argsEnd;
+    jobs[job + ARGS] = this.args.address + copies.offset + copies.used;
     jobs[job + TASKS] = tasks;
     jobs[job + PHASE] = phase;
-    this.args.bytes.copyWithin(this.argsEnd, 0, argsBytes);
-    this.argsEnd += roundUp(argsBytes, 64);
+    this.args.bytes.copyWithin(copies.offset + copies.used, 0, argsBytes);
+    copies.used += roundUp(argsBytes, 64);
     if (control[PARKED]) Atomics.store(control, PARKED, 0);
     if (Atomics.add(control, PENDING_JOBS, 1) === 0) this.beginNext(sharedClock(), 0);
   }
 
-  /** The main thread takes tasks until every job has ended, and then lets `threadCount` set the active threads. */
-  finish(threadCount: AdaptiveThreadCount): void {
-    const { control, times } = this;
-    while (!this.isEmpty) {
-      if (this.spin(MAIN_SPIN_MILLISECONDS, true)) this.drain();
-      else this.sleepUntilJobEnds();
+  /** The main thread takes tasks until the first `count` jobs have ended. */
+  awaitJobs(count: number): void {
+    const pendingJobs = this.added - count;
+    while (Atomics.load(this.control, PENDING_JOBS) > pendingJobs) {
+      if (!this.spin(MAIN_SPIN_MILLISECONDS, pendingJobs)) this.sleepUntilJobEnds(pendingJobs);
+      else if (this.control[PENDING_JOBS] > pendingJobs) this.drain(pendingJobs);
     }
-    this.added = 0;
-    this.argsEnd = ARGS_BYTES;
-    control[CURRENT_JOB] = -1;
+    // If this thread began the next job, it counted on taking a task of it.
+    if (pendingJobs > 0) this.wake(1);
+  }
+
+  /** Lets `threadCount` set the active threads, from the jobs since the last call. The queue must be empty. */
+  adaptThreads(threadCount: AdaptiveThreadCount): void {
+    const { control, times } = this;
     threadCount.observe(times[SPENT], times[STALLED]);
     times[SPENT] = times[STALLED] = 0;
     if (control[ACTIVE_THREADS] !== threadCount.active) this.setActiveThreads(threadCount.active);
@@ -204,18 +210,19 @@ export class JobQueue {
     this.finishTask();
   }
 
-  /** Puts out the tickets of the list's next job. `helping` is 1 if the caller is about to take one. */
+  /** Puts out the tickets of the next job. `helping` is 1 if the caller is about to take one. */
   private beginNext(now: number, helping: number): void {
     const { control } = this;
-    const tasks = this.jobs[JOB_FIELDS * ++control[CURRENT_JOB] + TASKS];
+    control[CURRENT_JOB] = (control[CURRENT_JOB] + 1) % MAX_JOBS;
+    const tasks = this.jobs[JOB_FIELDS * control[CURRENT_JOB] + TASKS];
     this.times[BEGAN] = now;
     Atomics.store(control, UNFINISHED_TASKS, tasks);
     Atomics.store(control, TICKETS, tasks);
     if (tasks > helping) this.wake(tasks - helping);
   }
 
-  /** Runs tasks until no ticket is left. */
-  private drain(): void {
+  /** Runs tasks until no ticket is left, or only `pendingJobs` have not ended. */
+  private drain(pendingJobs: number = 0): void {
     const { control, jobs } = this;
     for (let ticket = Atomics.sub(control, TICKETS, 1); ticket > 0; ticket = Atomics.sub(control, TICKETS, 1)) {
       const job = JOB_FIELDS * control[CURRENT_JOB];
@@ -223,6 +230,7 @@ export class JobQueue {
       if (ticket === 1) this.times[LAST_TAKEN] = sharedClock();
       this.call(jobs[job + KERNEL], jobs[job + ARGS], jobs[job + TASKS] - ticket, this.scratch);
       this.finishTask();
+      if (pendingJobs > 0 && control[PENDING_JOBS] <= pendingJobs) return;
     }
   }
 
@@ -234,15 +242,15 @@ export class JobQueue {
   }
 
   /**
-   * Spins until there is a ticket or, on the main thread, until all jobs have ended. Returns false if it is time to
+   * Spins until there is a ticket or, on the main thread, until only `pendingJobs` have not ended. Returns false if it is time to
    * sleep. It uses plain reads, because JavaScriptCore compiles `Atomics.load` as a write, which takes the cache line
    * from every other spinning thread. They are only hints: the caller's next atomic operation decides.
    */
-  private spin(milliseconds: number, isMain: boolean = false): boolean {
+  private spin(milliseconds: number, pendingJobs: number = -1): boolean {
     const { control } = this;
     for (let deadline = 0; ; ) {
       for (let i = 0; i < 64; i++) {
-        if (control[TICKETS] > 0 || (isMain && control[PENDING_JOBS] === 0)) return true;
+        if (control[TICKETS] > 0 || control[PENDING_JOBS] <= pendingJobs) return true;
         Atomics.pause();
       }
       const now = performance.now();
@@ -273,11 +281,12 @@ export class JobQueue {
     if (Atomics.load(control, MAIN_ASLEEP)) Atomics.notify(control, PENDING_JOBS);
   }
 
-  private sleepUntilJobEnds(): void {
+  private sleepUntilJobEnds(pendingJobs: number): void {
     const { control } = this;
     Atomics.store(control, MAIN_ASLEEP, 1);
     const pending = Atomics.load(control, PENDING_JOBS);
-    if (pending > 0 && !this.spin(0, true)) Atomics.wait(control, PENDING_JOBS, pending, MAIN_SLEEP_MILLISECONDS);
+    if (pending > pendingJobs && !this.spin(0, pendingJobs))
+      Atomics.wait(control, PENDING_JOBS, pending, MAIN_SLEEP_MILLISECONDS);
     Atomics.store(control, MAIN_ASLEEP, 0);
   }
 

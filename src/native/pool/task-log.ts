@@ -9,16 +9,18 @@ export interface LoggedJob {
   phase: Phase;
   /** The main thread's own work since it queued the previous job, apart from waiting for the disk. */
   serial: number;
-  /** If the main thread waited for the previous job to end: the part of `serial` that came after the wait. */
-  afterWait: number | undefined;
+  /** Its waits in that time: for how many of the log's first jobs, and the part of `serial` that came afterwards. */
+  waits: { jobs: number; after: number }[];
   tasks: number[];
 }
 
 export class TaskLog {
+  /** The jobs of all captures so far. */
+  launched = 0;
   private jobs: LoggedJob[] = [];
   private isDry = false;
   private idleSince = 0;
-  private waitedAt: number | undefined;
+  private waits: { jobs: number; at: number }[] = [];
 
   /** Jobs are cut into tasks as for this many threads. */
   constructor(readonly threads: number) {}
@@ -27,7 +29,8 @@ export class TaskLog {
   capture(work: () => void, isDry: boolean): LoggedJob[] {
     this.jobs = [];
     this.isDry = isDry;
-    this.idleSince = this.waitedAt = performance.now();
+    this.waits = [];
+    this.idleSince = performance.now();
     work();
     return this.jobs;
   }
@@ -39,7 +42,7 @@ export class TaskLog {
       kernel,
       phase,
       serial: last - this.idleSince,
-      afterWait: this.waitedAt && last - this.waitedAt,
+      waits: this.waits.splice(0).map(({ jobs, at }) => ({ jobs, after: last - at })),
       tasks: [],
     };
     for (let task = 0; task < (isSkipped ? 0 : count); task++) {
@@ -49,17 +52,18 @@ export class TaskLog {
       last = now;
     }
     this.jobs.push(job);
+    this.launched++;
     this.idleSince = performance.now();
-    this.waitedAt = undefined;
   }
 
-  waitForJobs(): void {
-    this.waitedAt ??= performance.now();
+  /** `count` is from the start of the first capture. */
+  waitFor(count: number): void {
+    this.waits.push({ jobs: count - this.launched + this.jobs.length, at: performance.now() });
   }
 
   /** Excludes time in which the main thread did no work. */
   skip(milliseconds: number): void {
     this.idleSince += milliseconds;
-    this.waitedAt &&= this.waitedAt + milliseconds;
+    for (const wait of this.waits) wait.at += milliseconds;
   }
 }

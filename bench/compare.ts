@@ -5,7 +5,7 @@ import { parseArgs } from "node:util";
 import { threeDigits } from "../src/bench/chart.ts";
 import { spreadOf } from "../src/bench/spread.ts";
 import { range } from "../src/util/units.ts";
-import { cEngine, type Engine, llamaCpp, waste } from "./engines.ts";
+import { cEngine, type Engine, llamaCpp, type Rates, waste } from "./engines.ts";
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
@@ -14,8 +14,7 @@ const { values, positionals } = parseArgs({
     earlier: { type: "string" },
     "earlier-container": { type: "string" },
     "c-engine": { type: "string" },
-    "llama-bench": { type: "string" },
-    "llama-bench-avx2": { type: "string" },
+    "llama-cpp": { type: "string" },
     gguf: { type: "string" },
     kernels: { type: "string" },
     budget: { type: "string" },
@@ -26,10 +25,9 @@ const { values, positionals } = parseArgs({
     together: { type: "string" },
   },
 });
-const llamas = Object.entries({ "llama.cpp": values["llama-bench"], "llama.cpp avx2": values["llama-bench-avx2"] });
-if (positionals.length !== 1 || llamas.some(([, program]) => program) !== Boolean(values.gguf)) {
+if (positionals.length !== 1 || Boolean(values["llama-cpp"]) !== Boolean(values.gguf)) {
   console.error(`usage: bun bench/compare.ts CONTAINER [--waste PATH] [--earlier PATH [--earlier-container DIR]]
-       [--c-engine PATH] [--llama-bench PATH] [--llama-bench-avx2 PATH] [--gguf FILE] [--kernels TIER,...]
+       [--c-engine PATH] [--llama-cpp LLAMA_BATCHED_BENCH --gguf FILE] [--kernels TIER,...]
        [--budget SIZE] [--threads N] [--rounds N] [--prefill N] [--decode N] [--together SEQUENCES]`);
   process.exit(2);
 }
@@ -47,28 +45,46 @@ const engines: Engine[] = [...ours];
 const earlierWork = { ...work, container: values["earlier-container"] ?? work.container };
 for (const tier of tiers) if (values.earlier) engines.push(waste("earlier", values.earlier, earlierWork, tier));
 if (values["c-engine"]) engines.push(cEngine(values["c-engine"], work));
-for (const [name, program] of llamas)
-  if (program && values.gguf) engines.push(llamaCpp(name, program, work, values.gguf));
+if (values["llama-cpp"] && values.gguf) engines.push(llamaCpp(values["llama-cpp"], work, values.gguf));
 
 function withRange(figures: number[], unit: string): string {
   const { median, min, max } = spreadOf(figures);
   return `${threeDigits(median)}${unit} (${threeDigits(min)} to ${threeDigits(max)})`;
 }
 
-for (const task of (["decode", "prefill"] as const).filter((task) => work[task] > 0)) {
-  const tokens = work[task];
-  const runs = engines.map((engine) => ({ engine, setting: bestSetting(engine, task, tokens), rates: [] as number[] }));
-  for (let round = 0; round < Number(values.rounds); round++)
-    for (const { engine, setting, rates } of runs) rates.push(engine[task](setting, tokens));
-  console.log(`${task} of ${tokens} tokens on ${work.threads} threads, median of ${values.rounds} rounds`);
-  for (const { engine, setting, rates } of runs) {
+const PHASES = ["prefill", "decode"] as const;
+type Trial = { setting: string; rounds: Rates[] };
+const ratesOf = ({ rounds }: Trial, phase: (typeof PHASES)[number]): number[] => rounds.map((rates) => rates[phase]);
+const medianOf = (...args: Parameters<typeof ratesOf>): number => spreadOf(ratesOf(...args)).median;
+const bestOf = (trials: Trial[], phase: (typeof PHASES)[number]): Trial =>
+  trials.reduce((a, b) => (medianOf(b, phase) > medianOf(a, phase) ? b : a));
+
+// The first round tries every setting. A peer can take minutes, so only those that won a phase go on.
+const runs = engines.map((engine) => ({
+  engine,
+  trials: engine.settings.map((setting): Trial => ({ setting, rounds: [] })),
+}));
+for (const _ of range(Number(values.rounds)))
+  for (const run of runs) {
+    for (const { setting, rounds } of run.trials) rounds.push(run.engine.measure(setting));
+    run.trials = [...new Set(PHASES.map((phase) => bestOf(run.trials, phase)))];
+  }
+
+console.log(`${work.prefill} + ${work.decode} tokens on ${work.threads} threads, median of ${values.rounds} rounds`);
+for (const phase of PHASES) {
+  console.log(phase);
+  for (const { engine, trials } of runs) {
+    const best = bestOf(trials, phase);
     // A ratio of medians, so that it agrees with the rates beside it.
     const ratios = runs
       .slice(0, ours.includes(engine) ? 0 : ours.length)
-      .map((own) => `${own.engine.name} is ${threeDigits(spreadOf(own.rates).median / spreadOf(rates).median)}x`);
-    const percents = task === "decode" ? engine.shares?.map((share) => 100 * share) : undefined;
-    const notes = [setting, percents && `${withRange(percents, "%")} of the memory limit`, ...ratios].filter(Boolean);
-    console.log(`  ${engine.name.padEnd(18)}${withRange(rates, " tok/s").padEnd(30)}${notes.join(", ")}`.trimEnd());
+      .map((own) => `${own.engine.name} is ${threeDigits(medianOf(own.trials[0], phase) / medianOf(best, phase))}x`);
+    const percents = best.rounds.flatMap(({ memoryShare }) =>
+      memoryShare && phase === "decode" ? 100 * memoryShare : [],
+    );
+    const share = percents.length > 0 && `${withRange(percents, "%")} of the memory limit`;
+    const notes = [best.setting, share, ...ratios].filter(Boolean).join(", ");
+    console.log(`  ${engine.name.padEnd(18)}${withRange(ratesOf(best, phase), " tok/s").padEnd(30)}${notes}`.trimEnd());
   }
 }
 
@@ -79,12 +95,4 @@ if (values.together) {
     const gains = range(Number(values.rounds)).map(() => gainTogether(Number(values.together), 16));
     console.log(`  ${name.padEnd(18)}${withRange(gains, "x")}`);
   }
-}
-
-/** Found on a shorter run, since a peer can take minutes. */
-function bestSetting(engine: Engine, task: "decode" | "prefill", tokens: number): string {
-  if (engine.settings.length === 1) return engine.settings[0];
-  const trial = Math.min(tokens, task === "decode" ? 16 : 32);
-  const rates = engine.settings.map((setting) => engine[task](setting, trial));
-  return engine.settings[rates.indexOf(Math.max(...rates))];
 }

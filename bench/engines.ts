@@ -12,16 +12,19 @@ export interface Work {
   threads: string;
   /** Without one, every expert is cached. */
   budget: string | undefined;
+  /** The tokens of the prompt, and those that are decoded after it. */
+  prefill: number;
+  decode: number;
 }
+
+/** Tokens per second, and for waste the share of the memory limit that its decoding reached. */
+export type Rates = Record<"prefill" | "decode", number> & { memoryShare?: number };
 
 export interface Engine {
   name: string;
   /** The settings worth trying. */
   settings: string[];
-  decode(setting: string, tokens: number): number;
-  prefill(setting: string, tokens: number): number;
-  /** For each time that `decode` ran, its share of the memory limit measured with it. */
-  shares?: number[];
+  measure(setting: string): Rates;
   /** How many times the tokens of one sequence several give together. */
   gainTogether?(sequences: number, tokens: number): number;
 }
@@ -48,17 +51,14 @@ export function waste(name: string, program: string, work: Work, kernels: string
   ];
   const bench = (...args: (string | number)[]) =>
     JSON.parse(run([program, "bench", work.container, ...args, "--repeats", 1, "--json", ...flags]).out);
-  const shares: number[] = [];
   return {
     name: kernels ? `${name} ${kernels}` : name,
     settings: [""],
-    shares,
-    decode(_, tokens) {
-      const { decode } = bench("--prefill", 8, "-n", tokens);
-      shares.push(decode.tok_per_s / decode.memory_limit_tok_per_s);
-      return decode.tok_per_s;
+    measure() {
+      const { decode, prefill_tok_per_s } = bench("--prefill", work.prefill, "-n", work.decode);
+      const memoryShare = decode.tok_per_s / decode.memory_limit_tok_per_s;
+      return { prefill: prefill_tok_per_s, decode: decode.tok_per_s, memoryShare };
     },
-    prefill: (_, tokens) => bench("--prefill", tokens, "-n", 0).prefill_tok_per_s,
     gainTogether(sequences, tokens) {
       const { points } = bench("--sweep", "parallel", "--parallel", sequences, "--prefill", 4, "-n", tokens);
       if (points.at(-1).parallel !== sequences) throw new Error(`the budget has no room for ${sequences} sequences`);
@@ -97,38 +97,27 @@ export function cEngine(program: string, work: Work): Engine {
   return {
     name: "C engine",
     settings: ["WASTE_XPAR=0", "WASTE_XPAR=1"],
-    decode: (setting, tokens) =>
-      Number(/([\d.]+) tok\/s/.exec(call(setting, "run", prompt(8), "--raw", "-n", tokens, "--temp", 1).err)?.[1]),
-    // It reports no prefill rate, so the time to load and run one token is taken off.
-    prefill: (setting, tokens) =>
-      (tokens - 1) / (call(setting, "eval", prompt(tokens)).seconds - call(setting, "eval", prompt(1)).seconds),
+    measure(setting) {
+      const { err } = call(setting, "run", prompt(work.prefill), "--raw", "-n", work.decode, "--temp", 1);
+      // It reports no prefill rate, so the time to load and run one token is taken off.
+      const seconds = call(setting, "eval", prompt(work.prefill)).seconds - call(setting, "eval", prompt(1)).seconds;
+      return { prefill: (work.prefill - 1) / seconds, decode: Number(/([\d.]+) tok\/s/.exec(err)?.[1]) };
+    },
   };
 }
 
-export function llamaCpp(name: string, program: string, work: Work, gguf: string): Engine {
-  const rate = (setting: string, prefill: number, decode: number): number => {
-    const flags = [
-      "-t",
-      work.threads,
-      "-p",
-      prefill,
-      "-n",
-      decode,
-      "-r",
-      1,
-      "--load-mode",
-      "none",
-      "-o",
-      "json",
-      ...setting.split(" "),
-    ];
-    // glibc then asks for huge pages, as waste does.
-    return JSON.parse(run([program, "-m", gguf, ...flags], { GLIBC_TUNABLES: "glibc.malloc.hugetlb=1" }).out)[0].avg_ts;
-  };
+/** `program` is llama-batched-bench, which times a prompt and the decoding after it in one run. */
+export function llamaCpp(program: string, { threads, prefill, decode }: Work, gguf: string): Engine {
+  const sizes = ["-t", threads, "-c", prefill + decode, "-npp", prefill, "-ntg", decode, "-npl", 1];
+  const command = [program, "-m", gguf, ...sizes, "--load-mode", "none", "--output-format", "jsonl"];
   return {
-    name,
+    name: "llama.cpp",
     settings: ["-fa on", "-fa off"],
-    decode: (setting, tokens) => rate(setting, 0, tokens),
-    prefill: (setting, tokens) => rate(setting, tokens, 0),
+    measure(setting) {
+      // glibc then asks for huge pages, as waste does.
+      const { out } = run([...command, ...setting.split(" ")], { GLIBC_TUNABLES: "glibc.malloc.hugetlb=1" });
+      const { speed_pp, speed_tg } = JSON.parse(out);
+      return { prefill: speed_pp, decode: speed_tg };
+    },
   };
 }

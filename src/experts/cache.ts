@@ -216,7 +216,10 @@ export class ExpertCache {
     for (const key of keys.slice(0, slots.unused)) slots.fetch(key, "warm");
   }
 
-  /** Warms the cache, with every expert if all fit, and verifies them. It yields the experts that are done, and their total. */
+  /**
+   * Warms the cache, with every expert if all fit, and verifies them. It yields the experts that are done, and their total.
+   * A damaged one counts as done, and fails the first pass that needs it.
+   */
   *preload(): Generator<{ done: number; total: number }, void, void> {
     const { readers, slots } = this;
     this.warm(this.holdsAll);
@@ -226,9 +229,9 @@ export class ExpertCache {
       const isIdle = readers.queue.unfinished === 0;
       left = left.filter(isPending);
       // A prefetch or a demand that was cancelled may have left a read unfinished for good.
-      if (isIdle && readers.queue.unfinished === 0) return;
-      this.wait();
+      if (isIdle && readers.queue.unfinished === 0) left = [];
       yield { done: keys.length - left.length, total: keys.length };
+      if (left.length > 0) this.wait();
     }
   }
 

@@ -142,3 +142,15 @@ test("any mix of demands, prefetches, shrinking and abandoning serves the right 
     numRuns: 300,
   });
 });
+
+test("preloading verifies every expert, reads a bad one again, and reports its end", () => {
+  const bad = new Set([3]);
+  const rig = cacheRig({
+    slots: 16,
+    tamper: ({ expert, into }) => void (bad.delete(expert) && into.fill(0, 100, 200)),
+  });
+  expect(Array.from(rig.cache.preload()).at(-1)).toEqual({ done: 16, total: 16 });
+  expect(rig.reads).toHaveLength(17);
+  rig.decode([[3], [3]]);
+  expect(rig.reads).toHaveLength(17);
+});

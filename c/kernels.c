@@ -30,6 +30,9 @@
 #include "x86/matmul_panels.c"
 #include "x86/bytes.c"
 #include "x86/matmul_words.c"
+#if VNNI
+#include "x86/paired_tiles.c"
+#endif
 #endif
 #else
 #include "portable/rvq_tables.c"

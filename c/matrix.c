@@ -10,14 +10,17 @@ enum { F32 = 0, F16 = 1, Q8G = 2, Q4G = 3, RVQ = 4, Q3G = 7, BF16 = 9, MXFP4 = 1
 #define MAX_STAGES 8
 #define HALF_ENTRIES 16 // in each of the two halves whose sums a paired book lists
 
-// One stage's codebook, in the three forms that the kernels read.
+// One stage's codebook, in the forms that the kernels read.
 typedef struct {
   f32 vectors[ENTRIES][DIM];
   f32 columns[DIM][ENTRIES];
   i16 words[ENTRIES][DIM]; // hadamard_vectors(vectors) / word_scale
   f32 word_scale;          // the same in all stages of a matrix
   i32 are_paired;          // likewise
-  f32 padding[14];
+  f32 sixteenth;           // likewise
+  f32 padding[13];
+  // The halves of paired books, in signed bytes: hadamard_vectors(half) / sixteenth = 16 * levels + sixteenths
+  u8 levels[2][DIM][HALF_ENTRIES], sixteenths[2][DIM][HALF_ENTRIES];
 } Codebook;
 
 typedef struct {

@@ -17,6 +17,12 @@ INLINE ByteStep *token_steps(const Product *p, i64 t) {
 // It takes eight words from each side in turn. Weights and activations both pass through it, so their orders agree.
 INLINE vi interleave_as_bytes(vi first, vi second) { return INTEGER_OP(packs_epi16, first, second); }
 
+// Where that leaves a vector of eight columns.
+INLINE i64 place_in_bytes(i64 vector) {
+  u64 v = (u64)vector, side = LANES / 4;
+  return (i64)(v / (2 * side) * (2 * side) + v % side * 2 + v / side % 2);
+}
+
 // Writes a step of x / scale, of which the first `n` values are there.
 INLINE ByteStep activation_bytes(u8 *out, const f32 *x, i64 n) {
   vf values[BYTE_STEP / LANES], size = vf_splat(0), poison = size;

@@ -69,6 +69,25 @@ INLINE void tile_product(f32 *sums, const vi *w, const f32 *w_scales, const Prod
     tile_step(sums, w + i / 4 * ROW_VECTORS, w_scales, x + i, (const u8 *)step, x_bytes, BYTE_STEP, tokens, 1);
 }
 
+// The same for all tokens, in even shares: a step with few tokens would wait for its sums.
+INLINE void tile_products_in(f32 *sums, const vi *w, const f32 *w_scales, const Product *p, i64 from, i64 cols,
+                             int in_bytes) {
+  for (i64 t = 0, steps = CEIL_DIV(p->tokens, WORD_TOKENS), step; steps > 0; t += step, steps--) {
+    step = p->tokens - t > 3 * WORD_TOKENS ? WORD_TOKENS : CEIL_DIV(p->tokens - t, steps);
+#define TOKENS_CASE(tokens)                                                                                            \
+  case tokens: tile_product(sums + t * BLOCK, w, w_scales, p, t, from, cols, tokens, in_bytes); break;
+    switch (step) { TOKENS_CASE(1) TOKENS_CASE(2) TOKENS_CASE(3) TOKENS_CASE(4) TOKENS_CASE(5) TOKENS_CASE(6) }
+  }
+}
+
+static void tile_products(f32 *sums, const vi *w, const f32 *w_scales, const Product *p, i64 from, i64 cols,
+                          int in_bytes) {
+  if (VNNI && in_bytes)
+    tile_products_in(sums, w, w_scales, p, from, cols, 1);
+  else
+    tile_products_in(sums, w, w_scales, p, from, cols, 0);
+}
+
 // A task is at most BLOCK rows, and starts on a block of codes.
 INLINE void multiply_tiles(const ProductArgs *a, i64 task, u8 *scratch, int in_bytes) {
   Share s = rows_of(a, task);
@@ -88,18 +107,7 @@ INLINE void multiply_tiles(const ProductArgs *a, i64 task, u8 *scratch, int in_b
       word_weights(words, scales, m, row, rows, from, count, floats);
       if (in_bytes) weight_bytes(words, scales, count);
       rows_into_lanes(tile, words, in_bytes ? cols / 2 : cols);
-      for (i64 t = 0, step; t < tokens; t += step) {
-        f32 *at = sums + t * BLOCK + row - s.from;
-        step = tokens - t >= WORD_TOKENS ? WORD_TOKENS : tokens - t >= 4 ? 4 : tokens - t >= 2 ? 2 : 1;
-        if (step == WORD_TOKENS)
-          tile_product(at, tile, scales, s.p, t, from, cols, WORD_TOKENS, in_bytes);
-        else if (step == 4)
-          tile_product(at, tile, scales, s.p, t, from, cols, 4, in_bytes);
-        else if (step == 2)
-          tile_product(at, tile, scales, s.p, t, from, cols, 2, in_bytes);
-        else
-          tile_product(at, tile, scales, s.p, t, from, cols, 1, in_bytes);
-      }
+      tile_products(sums + row - s.from, tile, scales, s.p, from, cols, in_bytes);
     }
   for (i64 t = 0; t < tokens; t++) scale_row(ROW(s.p->out, t) + s.from, sums + t * BLOCK, 1, s.to - s.from);
 }
@@ -119,6 +127,6 @@ KERNEL(pack_rvq_tiles, ProductArgs) {
     }
 }
 
-KERNEL(multiply_rvq_tiles, ProductArgs) {
-  VNNI ? multiply_tiles(a, task, scratch, 1) : multiply_words(a, task, scratch);
-}
+#if !VNNI // with it, paired_tiles.c has this kernel
+KERNEL(multiply_rvq_tiles, ProductArgs) { multiply_words(a, task, scratch); }
+#endif

@@ -36,17 +36,23 @@ typedef struct {
 
 INLINE int first_gathered(int load, int stages) { return load * (WIDTH / stages) + MIN(load, WIDTH % stages); }
 
-INLINE void order_rows(RowOrder *order, int stages) {
+// Lookups widen byte p twice: by the halves of each 16 bytes, and then by even and odd words. Tiles interleave it with
+// three other columns, by the quarters of each 16 bytes.
+typedef enum { LOOKUPS, BYTE_TILES } RowUse;
+
+INLINE void order_rows_for(RowOrder *order, int stages, RowUse use) {
   for (int load = 0, row = 0; load < stages; load++) {
     order->masks[load] = (Bytes){0};
     for (int p = load; p < WIDTH; p += stages, row++) {
       ((u8 *)(order->masks + load))[p] = 255;
-      // Byte p is widened twice: by the halves of each 16 bytes, and then by even and odd words.
-      int place = (p / 8 % 2 * 2 + p % 2) * (WIDTH / 4) + p / 16 * 4 + p % 8 / 2;
+      int place = use == LOOKUPS ? (p / 8 % 2 * 2 + p % 2) * (WIDTH / 4) + p / 16 * 4 + p % 8 / 2
+                                 : p % 16 / 4 * (WIDTH / 4) + p / 16 * 4 + p % 4;
       for (int at = 0; at < BLOCK; at += WIDTH) order->places[at + row] = (u8)(at + place);
     }
   }
 }
+
+INLINE void order_rows(RowOrder *order, int stages) { order_rows_for(order, stages, LOOKUPS); }
 
 // The low and high nibbles of one stage's codes, for WIDTH rows. May read a few bytes past them.
 INLINE void split_stage(Bytes *nibbles, const u8 *codes, const Bytes *masks, int stages) {

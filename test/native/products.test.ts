@@ -19,7 +19,7 @@ const ENCODINGS = [
   ...[1, 2, 3, 4, 5, 6, 7, 8].map((stages) => ({ format: "RVQ", stages, indexBits: 8 })),
   { format: "RVQ", stages: 4, indexBits: 6 },
   ...["FP8", "INT4"].flatMap((format) => [24, 128].map((group) => ({ format, group }))),
-  { format: "RVQ", stages: 3, indexBits: 8, paired: true },
+  ...[2, 4, 5, 6, 3].map((stages) => ({ format: "RVQ", stages, indexBits: 8, paired: true })),
 ];
 
 describe.each(TIERS)("$tier", (kernels) => {
@@ -85,6 +85,31 @@ describe.each(TIERS)("$tier", (kernels) => {
     const [narrow, ...wider] = [24, 256, 512].map(product);
     const results = wider.map((before) => before() && narrow());
     expect(results[0]).toEqual(results[1]);
+  });
+
+  test.each([2, 3, 6])("the largest weights of %d paired stages keep their signs in a tile", (stages) => {
+    const [arena, random] = [new Arena(), new Random(7)];
+    const encoding = { format: "RVQ", stages, indexBits: 8, paired: true };
+    const { w, books } = randomMatrix(arena, encoding, 64, 8, random);
+    const { data, scales } = w.storage;
+    // Rows 2 j and 2 j + 1 get the codewords that reach furthest each way along row j of the Hadamard matrix.
+    const along = (j, i) => (-1) ** [1, 2, 4].filter((bit) => i & j & bit).length;
+    const reach = (book, code, j) =>
+      book.subarray(8 * code, 8 * code + 8).reduce((sum, v, i) => sum + v * along(j, i), 0);
+    const codes = Array.from({ length: 256 }, (_, code) => code);
+    const expected = Array.from({ length: 16 }, (_, row) => {
+      const [j, sign] = [row >> 1, (-1) ** row];
+      return books.reduce((sum, book, stage) => {
+        const [code] = codes.toSorted((a, b) => sign * (reach(book, b, j) - reach(book, a, j)));
+        data.bytes[row * stages + stage] = code;
+        return sum + reach(book, code, j);
+      }, 0);
+    });
+    scales.bytes.set(new Uint8Array(new Float16Array(64).fill(1).buffer));
+    const [x, out] = [Tensor.allocate(arena, 200, 8), Tensor.allocate(arena, 200, 64)];
+    for (const [t, row] of rowsOf(x).entries()) row.set(row.map((_, i) => along(t % 8, i)));
+    fast.matmul(out, w, x);
+    for (const [row, value] of expected.entries()) expect(out.get(row >> 1, row) / value).toBeCloseTo(1, 1);
   });
 
   test("the largest sums do not overflow", () => {

@@ -92,20 +92,20 @@ const fewOrMany =
 
 const USUAL: TiledFrom = { 16: 16, 8: 16, 4: 16 };
 const untuned = fewOrMany(FLOAT_TILES, USUAL);
-const freeBooks = fewOrMany(RVQ_LOOKUP, { 16: 8, 8: 4, 4: 4 }, RVQ_TILES, RVQ_LOOKUP);
+const freeBooks = fewOrMany(RVQ_LOOKUP, { 16: 6, 8: 4, 4: 4 }, RVQ_TILES, RVQ_LOOKUP);
 
 /**
  * By a tier's lanes, the cycles that one vector of paired books takes. For each stage: a token's tables; its lookups in
- * a block of rows; and expanding that block into a tile. Then a token's matmul with the tile. AVX2's are measured. The
- * others are estimates that lean towards tiles.
+ * a block of rows; and expanding that block into a tile. Then a token's matmul with the tile. Those of x86-64 are
+ * measured, on Zen 3 for AVX2 and on Zen 5 with VNNI. Arm's are estimates that lean towards tiles.
  */
 const PAIRED_CYCLES: Record<number, Record<"tables" | "lookup" | "expand" | "tile", number>> = {
-  16: { tables: 30, lookup: 4.5, expand: 80, tile: 7 },
+  16: { tables: 24, lookup: 3, expand: 38, tile: 5.4 },
   8: { tables: 50, lookup: 6, expand: 80, tile: 33 },
   4: { tables: 35, lookup: 5.5, expand: 80, tile: 6 },
 };
-/** Tiles of bytes take longer to make, and half the multiplications. Every tier with 16 lanes has them. */
-const AVX_VNNI_CYCLES = { ...PAIRED_CYCLES[8], expand: 95, tile: 11 };
+/** With VNNI the tiles are of bytes, as they are on every tier with 16 lanes. */
+const AVX_VNNI_CYCLES = { tables: 42, lookup: 4, expand: 62, tile: 9 };
 
 function pairedBooks({ lanes, hasVnni, tokens, rows }: MethodQuery, stages: number): Method {
   if (lanes === 1) return PORTABLE_PAIRED_LOOKUP;
@@ -162,12 +162,12 @@ const ROW_MAJOR: Record<Exclude<Format, "RVQ">, (group: number) => WeightFormat>
   F16: () => rowMajor("F16", 1, (cols) => [2 * cols, 0]),
   BF16: () => rowMajor("BF16", 9, (cols) => [2 * cols, 0]),
   Q8G: () => grouped("Q8G", 2, 8, fewOrMany(Q8_STREAM, { 16: 32, 8: 32, 4: 12 })),
-  Q4G: () => grouped("Q4G", 3, 4, fewOrMany(Q4_STREAM, { 16: 24, 8: 8, 4: 5 }, Q4_TILES)),
+  Q4G: () => grouped("Q4G", 3, 4, fewOrMany(Q4_STREAM, { 16: 12, 8: 8, 4: 5 }, Q4_TILES)),
   Q3G: () => grouped("Q3G", 7, 3, untuned),
   MXFP4: () =>
     rowMajor("MXFP4", 10, (cols) => [cols / 2, cols / MX_GROUP], {
       columnMultiple: MX_GROUP,
-      method: fewOrMany(MXFP4_STREAM, USUAL),
+      method: fewOrMany(MXFP4_STREAM, { 16: 64, 8: 48, 4: 16 }),
     }),
   FP8: (group) => rowMajor("FP8", 11, (cols) => [cols, 4 * Math.ceil(cols / group)], { group }),
   INT4: (group) =>

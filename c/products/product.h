@@ -2,9 +2,9 @@
 // method wants, the second multiplies. src/native/ops/matmul-packed.ts writes the arguments.
 #pragma once
 
-#define MAX_TOKENS 256   // in one product
-#define PACK_TOKENS 16   // in one packing task
-#define STREAM_AHEAD 512 // bytes by which a prefetch leads each of four streams of weights
+#define MAX_TOKENS 256    // in one product
+#define PACK_TOKENS 16    // in one packing task
+#define STREAM_AHEAD 1024 // bytes by which a prefetch leads each of four streams of weights
 
 // out[t] = W x[picks[t]], for t < tokens
 typedef struct {

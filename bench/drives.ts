@@ -44,6 +44,9 @@ function simulate({ container }: ModelFiles, drive: DriveSpec): void {
     record: readPart(files[0], 0, layout.bytes),
     banks: new Map(banks.map(({ layer, codebookBase }, i) => [fs.statSync(files[i]).ino, { layer, codebookBase }])),
   };
+  // Every record is a copy of the first, so each must have its checksum.
+  const checksum = banks[0].crcs?.[0] ?? 0;
+  for (const { crcs } of banks) crcs?.fill(checksum);
   setEnvironmentData("simulation", simulation);
 }
 

@@ -6,8 +6,8 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import type { Block } from "../native/memory.ts";
-import { alignedPages, PartReader, readPage, readPages, stampOf, type WeightFile } from "../tensors/direct-file.ts";
+import { Arena, type Block } from "../native/memory.ts";
+import { PartReader, readPage, readPages, stampOf, type WeightFile } from "../tensors/direct-file.ts";
 import type { Fault } from "../tensors/faults.ts";
 import type { StoredBank } from "../tensors/stored-model.ts";
 import { PAGE, range } from "../util/units.ts";
@@ -95,7 +95,9 @@ function checksumOf(bank: RecordBank, expert: number, justRead?: number): number
 /** The checksum of the container's own data, which differs from the `stated` one if only that is damaged. */
 function trueChecksum({ home, layer, layout }: RecordBank, expert: number, stated: number): number | undefined {
   try {
-    const record = alignedPages(layout.bytes);
+    // It is freed at once, since every record of an overwritten container comes here before the next collection.
+    using arena = new Arena(layout.bytes);
+    const record = arena.allocate(layout.bytes, PAGE).bytes;
     readPages(home, record, expert * layout.bytes);
     return statedChecksum(record, layer, expert) === stated ? crcOf(record, layout) : undefined;
   } catch {

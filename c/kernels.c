@@ -8,6 +8,7 @@
 #define VNNI 0
 #endif
 
+#include "gguf/types.h"
 #include "matrix.c"
 #include "products/product.h"
 #include "products/matmul_floats.c"
@@ -20,6 +21,9 @@
 #include "products/matvec_q8.c"
 #include "products/split_head.c"
 #include "products/matvec_mxfp4.c"
+#include "products/matvec_floats.c"
+#include "gguf/matvec_blocks.c"
+#include "gguf/matmul_blocks.c"
 #include "products/rvq_tables.c"
 #include "products/paired_tables.c"
 #include "products/paired_lookup.c"

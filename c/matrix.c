@@ -32,6 +32,9 @@ typedef struct {
   const Codebook *books;
 } Matrix;
 
+// For a row-major format, the bytes from the start of a row to the matrix's end.
+INLINE i64 room_from(const Matrix *m, i64 row) { return (m->rows - row) * m->row_bytes; }
+
 INLINE f32 load_half(const u8 *halves, i64 index) { return half_to_float(load_u16(halves + 2 * index)); }
 
 INLINE void store_half(u8 *halves, i64 index, u16 half) {
@@ -127,6 +130,9 @@ static void decode_row(f32 *out, const Matrix *m, i64 row, i64 from, i64 count) 
   case Q8G:
   case Q4G:
   case Q3G: decode_groups(out, m, row, from, count); break;
+#define AS_CASE(name, ...) case name:
+    BLOCK_TYPES(AS_CASE) decode_blocks(out, m->format, m->data + row * m->row_bytes, room_from(m, row), from, count);
+    break;
   default: fill_row(out, float_from_bits(0x7fc00000), count); // NaN, which no caller takes for weights
   }
   fill_row(out + count, 0, ROUND_UP(count, GROUP) - count);

@@ -12,7 +12,8 @@ typedef struct {
   f32 *state;   // [heads][strips][dim][STRIP], with the value columns padded to 64
   f32 *history; // [heads][q, k, v][taps - 1][its width], the latest inputs of the convolutions
   i64 tokens, dim, value_dim, taps;
-  i64 group;         // value heads for each head of queries and keys
+  i64 group;         // consecutive value heads that share a head of queries and keys
+  i64 key_heads;     // after which the next value heads start again from the first
   i64 is_head_decay; // a head has one decay, rather than one for each key channel
   i64 is_silu_gate;  // the output's gate is SiLU, rather than a sigmoid
   i64 keeps_state;   // it and the history stay as they are; for at most KDA_TOKENS
@@ -122,7 +123,7 @@ KERNEL(kda, KdaArgs) {
   f32 *decay = carve(&scratch, size), *decayed_k = carve(&scratch, size), *o = carve(&scratch, size);
   for (int part = 0; part < 3; part++) {
     widths[part] = part < 2 ? dim : value_dim;
-    channels[part] = part < 2 ? head / a->group * dim : head * value_dim;
+    channels[part] = part < 2 ? head / a->group % a->key_heads * dim : head * value_dim;
     prefetch_bytes((const u8 *)(a->conv[part] + channels[part] * taps), 4 * widths[part] * taps);
   }
   prefetch_bytes((const u8 *)history, 4 * (taps - 1) * (2 * dim + value_dim));

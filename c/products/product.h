@@ -61,7 +61,8 @@ INLINE void prefetch_weights(const Matrix *m, i64 row, i64 rows, i64 from, i64 c
     prefetch_bytes(codes_at(m, row - row % BLOCK, from / DIM) + row % BLOCK * share, rows * share);
     return;
   }
-  i64 bits = m->format == F32                        ? 32
+  i64 bits = m->format >= FIRST_BLOCK_TYPE           ? CEIL_DIV(block_type(m->format).bytes, 32)
+             : m->format == F32                      ? 32
              : m->format == F16 || m->format == BF16 ? 16
              : m->format == Q8G || m->format == FP8  ? 8
                                                      : 4;

@@ -31,7 +31,10 @@ export interface Backend {
   matmuls(list: readonly (Matmul | undefined)[], inputKey?: symbol): void;
   /** A matmul with activations of 16 bits at least, for small matrices whose results decide something, such as routers. */
   matmulPrecise(out: Tensor, w: Matrix, x: Tensor): void;
-  /** For each head, its columns of out = its columns of x times the last rows of its part of W. */
+  /**
+   * For each head, its columns of out = its columns of x times the last rows of its part of W. Of a head that is wider
+   * than W needs, in x or in out, only the first columns are used.
+   */
   matmulHeads(out: Tensor, w: Matrix, x: Tensor, heads: number): void;
 
   zero(out: Tensor): void;

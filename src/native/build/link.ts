@@ -72,6 +72,11 @@ const SIMD_KERNELS = [
   "multiply_screen",
   "pack_mxfp4",
   "multiply_mxfp4",
+  "multiply_float_rows",
+  "pack_blocks",
+  "multiply_blocks",
+  "pack_block_panels",
+  "multiply_block_panels",
   "paired_lookup",
   "crc",
 ] as const;

@@ -7,7 +7,11 @@
 
 import { roundUp } from "../../util/units.ts";
 import type { KernelName } from "../build/link.ts";
+import { BLOCK_TYPES, type BlockFormat, type BlockType, isBlockFormat } from "./block-types.ts";
 import {
+  BLOCK_PANELS,
+  BLOCK_STREAM,
+  FLOAT_STREAM,
   FLOAT_TILES,
   INTEGER_TILES,
   type Method,
@@ -19,6 +23,7 @@ import {
   Q8_STREAM,
   RVQ_LOOKUP,
   RVQ_TILES,
+  WORD_TILES,
 } from "./methods.ts";
 
 export const GROUP = 128;
@@ -29,7 +34,7 @@ export const CODE_BLOCK = 64;
 /** The formats that a container's trunk may use, and the others that its experts may, besides RVQ. */
 export const TRUNK_FORMAT_NAMES = ["Q3G", "Q4G", "Q8G", "F32"] as const;
 export const SOURCE_FORMAT_NAMES = ["F32", "F16", "BF16", "MXFP4", "FP8", "INT4"] as const;
-export type Format = (typeof TRUNK_FORMAT_NAMES | typeof SOURCE_FORMAT_NAMES)[number] | "RVQ";
+export type Format = (typeof TRUNK_FORMAT_NAMES | typeof SOURCE_FORMAT_NAMES)[number] | BlockFormat | "RVQ";
 
 export interface RvqEncoding {
   format: "RVQ";
@@ -92,6 +97,7 @@ const fewOrMany =
 
 const USUAL: TiledFrom = { 16: 16, 8: 16, 4: 16 };
 const untuned = fewOrMany(FLOAT_TILES, USUAL);
+const floats = fewOrMany(FLOAT_STREAM, USUAL);
 const freeBooks = fewOrMany(RVQ_LOOKUP, { 16: 6, 8: 4, 4: 4 }, RVQ_TILES, RVQ_LOOKUP);
 
 /**
@@ -157,10 +163,27 @@ function rvq({ stages, indexBits }: RvqEncoding): WeightFormat {
   };
 }
 
-const ROW_MAJOR: Record<Exclude<Format, "RVQ">, (group: number) => WeightFormat> = {
-  F32: () => rowMajor("F32", 0, (cols) => [4 * cols, 0]),
-  F16: () => rowMajor("F16", 1, (cols) => [2 * cols, 0]),
-  BF16: () => rowMajor("BF16", 9, (cols) => [2 * cols, 0]),
+/** As in c/gguf/types.h. */
+const FIRST_BLOCK_TYPE = 64;
+const inPanels = fewOrMany(BLOCK_STREAM, { 16: 10, 8: 6, 4: 4 }, BLOCK_PANELS);
+const inWords = fewOrMany(BLOCK_STREAM, { 8: 24 }, WORD_TILES);
+
+/** No container has these formats. */
+function blocks(name: BlockFormat): WeightFormat {
+  const { id, columns, bytes, hasByteLevels }: BlockType = BLOCK_TYPES[name];
+  return rowMajor(name, FIRST_BLOCK_TYPE + id, (cols) => [(cols / columns) * bytes, 0], {
+    name: name.replace("_BLOCKS", ""),
+    storedCodes: [],
+    columnMultiple: columns,
+    // Plain AVX2's products of bytes would saturate.
+    method: (query) => (hasByteLevels && query.lanes === 8 && !query.hasVnni ? inWords : inPanels)(query),
+  });
+}
+
+const ROW_MAJOR: Record<Exclude<Format, "RVQ" | BlockFormat>, (group: number) => WeightFormat> = {
+  F32: () => rowMajor("F32", 0, (cols) => [4 * cols, 0], { method: floats }),
+  F16: () => rowMajor("F16", 1, (cols) => [2 * cols, 0], { method: floats }),
+  BF16: () => rowMajor("BF16", 9, (cols) => [2 * cols, 0], { method: floats }),
   Q8G: () => grouped("Q8G", 2, 8, fewOrMany(Q8_STREAM, { 16: 32, 8: 32, 4: 12 })),
   Q4G: () => grouped("Q4G", 3, 4, fewOrMany(Q4_STREAM, { 16: 12, 8: 8, 4: 5 }, Q4_TILES)),
   Q3G: () => grouped("Q3G", 7, 3, untuned),
@@ -180,6 +203,7 @@ export function formatOf(encoding: Encoding): WeightFormat {
   if (encoding.format === "RVQ")
     return described.getOrInsertComputed(`${encoding.stages}x${encoding.indexBits}`, () => rvq(encoding));
   const { format, group } = encoding;
+  if (isBlockFormat(format)) return described.getOrInsertComputed(format, () => blocks(format));
   return described.getOrInsertComputed(group ? `${format}/${group}` : format, () => ROW_MAJOR[format](group ?? GROUP));
 }
 

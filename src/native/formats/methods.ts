@@ -69,6 +69,16 @@ export const Q4_STREAM = packed("pack_q4", "multiply_q4", (cols, lanes) => cols 
 });
 export const MXFP4_STREAM = packed("pack_mxfp4", "multiply_mxfp4", (cols) => 2 * cols, { streams: true });
 
+export const FLOAT_STREAM: PackedMethod = { ...FLOAT_TILES, multiply: "multiply_float_rows", streams: true };
+
+/** The methods for GGUF's quantised types, with few tokens and with many. All those types share their packed activations. */
+export const BLOCK_STREAM = packed("pack_blocks", "multiply_blocks", (cols) => 448 * Math.ceil(cols / 256), {
+  streams: true,
+});
+export const BLOCK_PANELS = packed("pack_block_panels", "multiply_block_panels", (cols) => 1.5 * cols, {
+  interleaves: true,
+});
+
 /** The portable tier's entries are floats. */
 export const RVQ_LOOKUP: LookupMethod = {
   kind: "lookup",

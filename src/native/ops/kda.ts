@@ -16,6 +16,8 @@ export interface KdaParameters {
   /** The number of value heads. Several may share one of the `keyHeads`. */
   heads: number;
   keyHeads: number;
+  /** Value heads take the key heads in turn, as llama.cpp orders them. Otherwise neighbours share one. */
+  cyclesKeyHeads?: boolean;
   /** The width of a head's queries and keys. */
   dim: number;
   valueDim: number;
@@ -85,7 +87,7 @@ export function deltaAttention(
   args.pointer(p.dtBias.floats).pointer(p.aLog.floats).pointer(p.norm.floats);
   args.pointer(state).int(state.address + 4 * matrixFloats(p));
   args.int(tokens).int(p.dim).int(p.valueDim).int(p.taps);
-  args.int(p.heads / p.keyHeads);
+  args.int(p.cyclesKeyHeads ? 1 : p.heads / p.keyHeads).int(p.keyHeads);
   args.int(Number(p.decayBy === "head")).int(Number(p.gate === "silu"));
   args.int(Number(output?.keepsState === true));
   args

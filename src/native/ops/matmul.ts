@@ -2,7 +2,7 @@
 
 import { range } from "../../util/units.ts";
 import type { Matrix } from "../formats/matrix.ts";
-import { FLOAT_TILES, type Method, Q8_STREAM, WORD_TILES } from "../formats/methods.ts";
+import { FLOAT_STREAM, FLOAT_TILES, type Method, Q8_STREAM, WORD_TILES } from "../formats/methods.ts";
 import type { Dispatcher } from "../pool/dispatcher.ts";
 import { checkRowList, expectShape, type RowList, type Tensor } from "../tensor.ts";
 import { multiplyByLookup } from "./matmul-lookup.ts";
@@ -11,6 +11,9 @@ import type { Product } from "./product.ts";
 
 /** out = x W^T. `gather` lists the row of x that each row of `out` comes from. */
 export type Matmul = [out: Tensor, w: Matrix, x: Tensor, gather?: RowList];
+
+/** The methods whose activations have 16 bits at least. */
+const PRECISE_METHODS: Method[] = [Q8_STREAM, WORD_TILES, FLOAT_STREAM];
 
 export function chooseMethod({ exact, options, kernels }: Dispatcher, w: Matrix, tokens: number): Method {
   if (exact) return FLOAT_TILES;
@@ -56,19 +59,20 @@ export function matmuls(this: Dispatcher, list: readonly (Matmul | undefined)[],
 
 export function matmulPrecise(this: Dispatcher, out: Tensor, w: Matrix, x: Tensor): void {
   const product = productOf(this, out, w, x);
-  if (product.method !== Q8_STREAM && product.method !== WORD_TILES) product.method = FLOAT_TILES;
+  if (!PRECISE_METHODS.includes(product.method)) product.method = FLOAT_TILES;
   runProducts(this, [product]);
 }
 
 export function matmulHeads(this: Dispatcher, out: Tensor, w: Matrix, x: Tensor, heads: number): void {
-  const [rows, method] = [out.cols / heads, chooseMethod(this, w, x.rows)];
-  expectShape(x, out.rows, heads * w.cols);
+  const [outWidth, inWidth, method] = [out.cols / heads, x.cols / heads, chooseMethod(this, w, x.rows)];
+  const rows = Math.min(outWidth, w.rows / heads);
+  expectShape(x, out.rows, heads * Math.max(Math.floor(inWidth), w.cols));
   this.options.onMatmul?.(w, x);
   const products = range(heads).map((head) => ({
-    out: out.columns(head * rows, rows),
+    out: out.columns(head * outWidth, rows),
     w,
     firstRow: (head + 1) * (w.rows / heads) - rows,
-    x: x.columns(head * w.cols, w.cols),
+    x: x.columns(head * inWidth, w.cols),
     gather: undefined,
     method,
   }));

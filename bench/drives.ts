@@ -34,6 +34,7 @@ const options = { threads: Number(values.threads), snapshots: false };
 const prompt = Number(values.prefill);
 
 function simulate({ container }: ModelFiles, drive: DriveSpec): void {
+  if (!container) throw new Error("the simulated drive holds a container's records, and this is a GGUF file");
   const [{ banks }, layout] = [container, resolveContainer(container).record];
   const files = banks.map(({ file }) => path.join(container.folder, file));
   const simulation: Simulation = {

@@ -93,8 +93,8 @@ test("the files that the manual and the source's comments name exist", () => {
 
 test("what runs a model knows it as a list of tensors, and not as a container", () => {
   const runsModels = (file) => ["plan", "engine", "experts", "tokenizer", "chat", "image"].includes(topOf(file));
-  // The engine's thread opens the container, records may have checks of their own, and snapshots ask for free space.
-  const isAllowed = ([from, to]) => from.endsWith("service.ts") || /(record-checks|folder)\.ts$/.test(to);
+  // One file opens a model of either format, records may have checks of their own, and snapshots ask for free space.
+  const isAllowed = ([from, to]) => from.endsWith("model-source.ts") || /(record-checks|folder)\.ts$/.test(to);
   const uses = edges.filter(([from, to]) => runsModels(from) && topOf(to) === "container");
   expect(uses.filter((edge) => !isAllowed(edge))).toEqual([]);
 });

@@ -33,7 +33,7 @@ const CACHE_BYTES = 26 * MIB;
 export function imageSettings({ stored, info }: ModelFiles): VisionConfig {
   const vision = readVision(stored, info.hidden);
   if (!vision)
-    throw new WasteError("unsupported", `${stored.folder} (${info.arch}) has no image tower, so it cannot take images`);
+    throw new WasteError("unsupported", `${stored.path} (${info.arch}) has no image tower, so it cannot take images`);
   return vision.config;
 }
 

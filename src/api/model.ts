@@ -1,18 +1,20 @@
 // A model as callers hold it: read-only weights and the expert cache, on a thread of their own.
 
 import fs from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { storedBookKind } from "../container/codebook-file.ts";
-import { type Container, checkFileSizes, fileIn, openContainer } from "../container/container.ts";
+import { type Container, checkFileSizes } from "../container/container.ts";
 import { GENERATION_FILE, type Recommended, samplingIn } from "../container/generation.ts";
 import { weightsDigest } from "../container/identity.ts";
-import { storedContainer } from "../container/stored-container.ts";
 import type { Statistics } from "../engine/engine.ts";
 import type { CacheScope } from "../engine/state/sequence.ts";
+import { ggufDigest } from "../gguf/identity.ts";
 import type { BookKind } from "../native/formats/paired-books.ts";
 import { loadKernels } from "../native/kernels.ts";
 import { safeBytes } from "../native/os/machine.ts";
 import { describe, type ModelInfo, type Work, workOf } from "../plan/info.ts";
 import { budgetError, type MemoryPlan, type PlanOptions, planMemory, streamingCost } from "../plan/memory-plan.ts";
+import { type ModelSource, openSource, storedOf } from "../plan/model-source.ts";
 import { resolveModel } from "../plan/resolved-model.ts";
 import { familySampling } from "../sampling/recommended.ts";
 import { locateModel } from "../store/models.ts";
@@ -31,7 +33,7 @@ import { DraftModel, type Side } from "./draft-model.ts";
 import { SessionOf } from "./session.ts";
 
 export interface FilesOptions extends PlanOptions {
-  /** A small model, by name or folder, that writes drafts. It counts in the budget. */
+  /** A small model, by name or path, that writes drafts. It counts in the budget. */
   draft?: string;
 }
 
@@ -64,7 +66,7 @@ export interface LoadOptions extends CallOptions {
 
 /** What can be known of a model without reading its weights. */
 export class ModelFiles {
-  readonly container: Container;
+  readonly source: ModelSource;
   readonly stored: ModelOnDisk;
   readonly info: ModelInfo;
   readonly plan: MemoryPlan;
@@ -73,12 +75,12 @@ export class ModelFiles {
   private readonly options: PlanOptions;
   private text: { tokenizer: Tokenizer | undefined } | undefined;
 
-  /** `path` is a container's folder, or the name of a model in the store. */
+  /** `path` is a container's folder, a GGUF file, or the name of a model in the store. */
   constructor(path: string, options: FilesOptions = {}) {
-    this.container = { ...openContainer(locateModel(path)), expertsPerToken: options.expertsPerToken };
-    this.stored = storedContainer(this.container);
+    this.source = openSource(locateModel(path));
+    this.stored = storedOf(this.source, options.expertsPerToken);
     const resolved = resolveModel(this.stored);
-    checkFileSizes(this.container);
+    if (this.container) checkFileSizes(this.container);
     this.info = describe(resolved);
     this.work = workOf(resolved);
     [this.options, this.draft] = withDraft(options);
@@ -91,14 +93,21 @@ export class ModelFiles {
     return exact === plan.exact ? plan : planMemory(resolveModel(stored), { ...options, exact }, plan.ram);
   }
 
-  /** The container's folder, the same by whatever name it was opened. */
+  /** Undefined for a GGUF model. */
+  get container(): Container | undefined {
+    return this.source.container;
+  }
+
+  /** The model's folder or first file, the same by whatever name it was opened. A shard keeps the name that leads to the rest. */
   get realPath(): string {
-    return fs.realpathSync(this.container.folder);
+    const { path, gguf } = this.stored;
+    return gguf && gguf.files.length > 1 ? join(fs.realpathSync(dirname(path)), basename(path)) : fs.realpathSync(path);
   }
 
   /** A hash of the weights and of the experts per token, which is the same for every copy of this conversion. */
   get digest(): string {
-    return weightsDigest(this.container, this.info.expertsPerToken);
+    const [{ container, gguf }, routed] = [this.source, this.info.expertsPerToken];
+    return gguf ? ggufDigest(gguf, routed) : weightsDigest(container, routed);
   }
 
   /** The sampling that the model's makers recommend in its default thinking mode. The commands apply it, and the library does not. */
@@ -108,14 +117,14 @@ export class ModelFiles {
 
   /** Reads generation_config.json. If that sets no temperature, the family's model cards fill the gaps. */
   recommendedSampling(thinks: boolean): Recommended {
-    const [bytes, name] = [this.stored.readFile(GENERATION_FILE), fileIn(this.container, GENERATION_FILE)];
+    const [bytes, name] = [this.stored.readFile(GENERATION_FILE), join(this.stored.path, GENERATION_FILE)];
     const own = bytes ? samplingIn(parseJson(bytes, name), name) : {};
     return own.temperature === undefined ? { ...familySampling(this.info.arch, thinks), ...own } : own;
   }
 
   /** The kind of the experts' codebooks, of which paired is the faster. Undefined if they have none, or if their file cannot be read. */
   get codebooks(): BookKind | undefined {
-    return storedBookKind(this.container);
+    return this.container && storedBookKind(this.container);
   }
 
   /** Undefined if the model has no tokenizer, in which case it works on token ids alone. */
@@ -171,13 +180,13 @@ export class Model implements AsyncDisposable {
     this.tokenizer = files.tokenizer;
   }
 
-  /** Loads a container, given by its folder or already inspected. The second kind brings its own plan. */
+  /** Loads a model, given by its path or name, or already inspected. The second kind brings its own plan. */
   static async open(folder: string, options?: OpenOptions): Promise<Model>;
   static async open(files: ModelFiles, options?: LoadOptions): Promise<Model>;
   static async open(source: string | ModelFiles, options: OpenOptions = {}): Promise<Model> {
     const { verify = true, speculate = true, preferCached = 0, trace, usage, onNotice = () => {} } = options;
     const files = typeof source === "string" ? new ModelFiles(source, options) : source;
-    const { container } = files;
+    const { expertsPerToken } = files.stored;
     const plan = files.planAt(Boolean(options.exact ?? files.plan.exact));
     checkNumber("the preference for cached experts", preferCached, 0, 100);
     if (plan.cache < 0) throw budgetError(plan, files.draft?.plan.total);
@@ -190,10 +199,8 @@ export class Model implements AsyncDisposable {
         `${formatBytes(plan.total)} is over ${Math.round((100 * safeBytes(plan.ram)) / plan.ram.usable)}% of ${usable}: expect paging`,
       );
     if (plan.streaming.layers.length > 0) onNotice(streamingCost(plan, files.info));
-    if (container.expertsPerToken !== undefined)
-      onNotice(
-        `each token goes to only ${container.expertsPerToken} experts, so replies are not quite the model's own`,
-      );
+    if (expertsPerToken !== undefined)
+      onNotice(`each token goes to only ${expertsPerToken} experts, so replies are not quite the model's own`);
     if (preferCached > 0 && !plan.cachesAll)
       onNotice("cached experts are preferred, so replies are not quite the model's own, and differ from run to run");
     const { maxContext } = files.info;
@@ -208,7 +215,18 @@ export class Model implements AsyncDisposable {
       if (bytes !== undefined) checkNumber("stateCache.bytes", bytes, 0, Number.POSITIVE_INFINITY);
       const stateCache = options.stateCache ? { folder, bytes } : undefined;
       const draftSize = files.draft && files.draft.info.activeParameters / files.info.activeParameters;
-      const setup = { container, plan, kernels, verify, stateCache, trace, usage, preferCached, draftSize };
+      const setup = {
+        source: files.source,
+        expertsPerToken,
+        plan,
+        kernels,
+        verify,
+        stateCache,
+        trace,
+        usage,
+        preferCached,
+        draftSize,
+      };
       const loading = client.call("load", [{ ...setup, directIo: options.directIo }], options);
       // The tokenizer is parsed here while the engine's thread reads the trunk.
       const [{ directIo }] = await Promise.all([loading, Promise.try(() => files.tokenizer)]);

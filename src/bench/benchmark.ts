@@ -8,6 +8,7 @@ import { PORTABLE } from "../native/build/tiers.ts";
 import { peakMemory } from "../native/os/machine.ts";
 import { prefillMultiplyAdds } from "../plan/prefill-work.ts";
 import { dropCached } from "../tensors/direct-file.ts";
+import { sizeOf } from "../util/files.ts";
 import { sum } from "../util/units.ts";
 import { contextFor, type Measurement, measure, type Workload, withStreamedTrunk } from "./measure.ts";
 import { arithmeticPeak, type DiskRate, type DriveFiles, diskRate, memoryBandwidth } from "./probes.ts";
@@ -55,11 +56,12 @@ export function openForBench(
   files: ModelFiles,
   { exact, kernels, verify, preferCached, onNotice }: BenchOptions,
 ): Promise<Model> {
-  const { container, plan } = files;
-  for (const folder of [container.folder, ...plan.mirrors])
-    for (const file of [TRUNK_FILE, ...container.banks.map(({ file }) => file)])
-      if (fs.statSync(path.join(folder, file), { throwIfNoEntry: false })?.isFile())
-        dropCached(path.join(folder, file));
+  const { container, gguf } = files.source;
+  const own = gguf
+    ? gguf.files.map((file) => file.path)
+    : [TRUNK_FILE, ...container.banks.map(({ file }) => file)].map((name) => path.join(container.folder, name));
+  const copies = files.plan.mirrors.flatMap((folder) => own.map((file) => path.join(folder, path.basename(file))));
+  for (const file of [...own, ...copies]) if (fs.statSync(file, { throwIfNoEntry: false })?.isFile()) dropCached(file);
   return Model.open(files, { exact, kernels, verify, preferCached, onNotice });
 }
 
@@ -71,14 +73,19 @@ export function inspectForBench(location: string, options: BenchOptions): ModelF
 }
 
 /** The rate at which the model's drive and its mirrors together deliver experts. */
-export async function bankRate({ container, plan }: ModelFiles): Promise<DiskRate | undefined> {
-  const isWhole = (file: string, bytes: number): boolean =>
-    (fs.statSync(file, { throwIfNoEntry: false })?.size ?? 0) >= bytes;
-  const banksIn = (folder: string): DriveFiles =>
-    container.banks.map(({ file, bytes }) =>
-      isWhole(path.join(folder, file), bytes) ? path.join(folder, file) : undefined,
-    );
-  const drives = [container.folder, ...plan.mirrors].map(banksIn).filter((paths) => paths.some(Boolean));
+export async function bankRate({ source, plan, info }: ModelFiles): Promise<DiskRate | undefined> {
+  if (info.experts === 0) return undefined;
+  const { container, gguf } = source;
+  // Shards differ in size, so the largest stands for them all.
+  const own = gguf
+    ? gguf.files.toSorted((a, b) => b.bytes - a.bytes).slice(0, 1)
+    : container.banks.map(({ file, bytes }) => ({ path: path.join(container.folder, file), bytes }));
+  const copiesIn = (folder: string): DriveFiles =>
+    own.map((file) => {
+      const copy = path.join(folder, path.basename(file.path));
+      return sizeOf(copy) >= file.bytes ? copy : undefined;
+    });
+  const drives = [path.dirname(own[0].path), ...plan.mirrors].map(copiesIn).filter((paths) => paths.some(Boolean));
   return drives.length > 0 ? diskRate(drives, plan.record) : undefined;
 }
 

@@ -55,7 +55,7 @@ export function reportContainer(
   const files = new ModelFiles(folder);
   const { quantization, formatVersion } = files.info;
   out.notice(`${lead}: ${quantization}`);
-  if (files.container.origin?.output_error) {
+  if (files.container?.origin?.output_error) {
     out.notice(`calibration: ${describeCalibration(files)}`);
     out.notice(`error of the layers' outputs: ${describeOutputError(files)}`);
   }

@@ -88,9 +88,12 @@ export async function readPrompt(
     if (ids.length === 0) throw new UsageError("--ids lists no ids");
     return { ids: placeImages(files, ids, images), images };
   }
-  const { tokenizer, container } = files;
+  const { tokenizer, container, stored } = files;
   if (!tokenizer)
-    throw new WasteError("malformed", `${container.folder} has no tokenizer.model or tokenizer.json: pass --ids`);
+    throw new WasteError(
+      "malformed",
+      `${stored.path} has no tokenizer${container ? ".model or tokenizer.json" : ""}: pass --ids`,
+    );
   const format = formatOf(files, values);
   const think = thinkOf(format, values);
   const schema = readSchema(values.schema, format !== undefined);

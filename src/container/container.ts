@@ -13,8 +13,6 @@ export const UNFINISHED_FILE = "unfinished.json";
 /** Plain data, so that it can be sent to another thread. */
 export interface Container extends Manifest {
   folder: string;
-  /** Set if each token is to be routed to fewer experts than the config says. */
-  expertsPerToken?: number;
 }
 
 export function openContainer(location: string): Container {

@@ -13,11 +13,11 @@ import { type RecordLayout, recordLayout, recordMatrices } from "./record.ts";
 type ExpertShape = Parameters<ModelOnDisk["banks"]>[1];
 
 /** It reads no file. */
-export function storedContainer(container: Container): ModelOnDisk {
-  const { folder, config, prefix, synthetic, expertsPerToken, isAltered } = container;
+export function storedContainer(container: Container, expertsPerToken?: number): ModelOnDisk {
+  const { folder, config, prefix, synthetic, isAltered } = container;
   const trunk = fileIn(container, TRUNK_FILE);
   return {
-    folder,
+    path: folder,
     index: fileIn(container, MANIFEST_FILE),
     indexDamage: isAltered ? 'it is damaged; or if you changed it yourself, delete its last key, "crc32"' : undefined,
     formatVersion: container.version,

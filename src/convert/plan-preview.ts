@@ -50,7 +50,7 @@ const CHOICES: Formats[] = [
 ];
 
 function outline(container: Container, diskBytes: number, options: PlanOptions): ModelOutline {
-  const resolved = resolveContainer({ ...container, expertsPerToken: options.expertsPerToken });
+  const resolved = resolveContainer(container, options.expertsPerToken);
   return { info: describe(resolved), plan: planMemory(resolved, options), work: workOf(resolved), diskBytes };
 }
 
@@ -98,7 +98,9 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
       downloadBytes: KNOWN_MODELS.find((model) => model.name === name)?.download,
     };
   if (has(MANIFEST_FILE) || !(isLocal || (!has(".") && hubNameOf(name)))) {
-    const { info, plan, work, container } = new ModelFiles(name, options);
+    const { info, plan, work, source } = new ModelFiles(name, options);
+    const { container, gguf } = source;
+    if (gguf) return { info, plan, work, diskBytes: sum(gguf.files.map(({ bytes }) => bytes)) };
     const sizes = [TRUNK_FILE, CODEBOOK_FILE].map((file) => fs.statSync(path.join(container.folder, file)).size);
     return { info, plan, work, diskBytes: sum(sizes) + sum(container.banks.map(({ bytes }) => bytes)) };
   }

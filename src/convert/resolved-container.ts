@@ -10,7 +10,7 @@ export interface ResolvedContainer extends ResolvedModel {
   record: RecordLayout;
 }
 
-export function resolveContainer(container: Container): ResolvedContainer {
-  const resolved = resolveModel(storedContainer(container));
+export function resolveContainer(container: Container, expertsPerToken?: number): ResolvedContainer {
+  const resolved = resolveModel(storedContainer(container, expertsPerToken));
   return { ...resolved, container, record: recordLayoutOf(container, resolved.network.experts) };
 }

@@ -1,8 +1,7 @@
 // The methods that the caller's thread invokes on the engine's thread. One session's calls run in order, and the calls of
 // different sessions are batched together by the scheduler.
 
-import type { Container } from "../container/container.ts";
-import { storedContainer } from "../container/stored-container.ts";
+import { type ModelSource, storedOf } from "../plan/model-source.ts";
 import { Sampler } from "../sampling/sampler.ts";
 import { Reservation, Semaphore } from "../util/concurrency/semaphore.ts";
 import { type Notify, WasteError } from "../util/errors.ts";
@@ -47,12 +46,12 @@ export class Service {
 
   constructor(private readonly notify: Notify) {}
 
-  /** A ModelOnDisk has methods, so it cannot be sent to this thread, and is made again from its container. */
+  /** A ModelOnDisk has methods, so it cannot be sent to this thread, and is made again from its source. */
   load(
     call: CallOptions,
-    sent: Omit<EngineSetup, "stored"> & { container: Container },
+    sent: Omit<EngineSetup, "stored"> & { source: ModelSource; expertsPerToken?: number },
   ): Promise<{ directIo: boolean }> {
-    const setup = { ...sent, stored: storedContainer(sent.container) };
+    const setup = { ...sent, stored: storedOf(sent.source, sent.expertsPerToken) };
     return this.whileLoading(call, async (report) => {
       this.engine = await Engine.load(setup, { notify: this.notify, onProgress: (done) => report({ done, total: 1 }) });
       this.runner = new Runner(this.engine.scheduler, () => this.engine.checkMemoryAndDrives(this.notify));

@@ -3,7 +3,7 @@
 
 import fs from "node:fs";
 import path from "node:path";
-import type { StoredBank } from "../tensors/stored-model.ts";
+import type { ModelOnDisk, StoredBank } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { readSmallFile, sizeOf, writeAtomically } from "../util/files.ts";
 import { cacheFolder } from "../util/folders.ts";
@@ -56,24 +56,27 @@ function readUsage(file: string): { time: number; entries: UseCount[] } {
 }
 
 export class UseCounts {
-  /** The file in the model's folder, and the one in the user's cache folder for a model that cannot be written to. */
-  private readonly files: [own: string, spare: string];
+  /** The file in a container's folder. A GGUF model has none, since its folder is not ours to write in. */
+  private readonly own: string | undefined;
+  /** The file in the user's cache folder, for a model whose own cannot be written. */
+  private readonly spare: string;
 
   /** `totals` has a count for each expert of each bank. `named` is a file that the user has chosen instead of ours. */
   constructor(
     private readonly totals: Float64Array,
     private readonly banks: StoredBank[],
-    folder: string,
+    model: Pick<ModelOnDisk, "path" | "gguf">,
     private readonly named?: string,
   ) {
-    const name = Bun.SHA256.hash(fs.realpathSync(folder), "hex").slice(0, 32);
-    this.files = [path.join(folder, USAGE_FILE), path.join(cacheFolder(), "usage", `${name}.waste`)];
+    const name = Bun.SHA256.hash(fs.realpathSync(model.path), "hex").slice(0, 32);
+    this.own = model.gguf ? undefined : path.join(model.path, USAGE_FILE);
+    this.spare = path.join(cacheFolder(), "usage", `${name}.waste`);
   }
 
   /** Fills `totals` from the newest file. */
   load(): void {
-    const { banks, named, totals } = this;
-    const [newest] = (named ? [named] : this.files).map(readUsage).sort((a, b) => b.time - a.time);
+    const { banks, named, totals, own, spare } = this;
+    const [newest] = (named ? [named] : [own ?? spare, spare]).map(readUsage).sort((a, b) => b.time - a.time);
     const bankOf = new Map(banks.map(({ layer }, bank) => [layer, bank]));
     for (const { layer, expert, count } of newest.entries) {
       const bank = bankOf.get(layer);
@@ -84,7 +87,7 @@ export class UseCounts {
 
   /** Returns the file that was written. */
   save(): string {
-    const { named, files } = this;
+    const { named, own, spare } = this;
     const entries = this.banks.flatMap(({ layer }, bank) =>
       Array.from(this.ofBank(bank), (count, expert) => ({ layer, expert, count })),
     );
@@ -95,13 +98,16 @@ export class UseCounts {
     if (named && sizeOf(named) > 0 && readUsage(named).entries.length === 0)
       throw new WasteError("argument", `${named} exists, and holds no use counts`);
     if (named) return write(named);
-    try {
-      return write(files[0]);
-    } catch {
-      return attempt(`save the use counts in ${path.dirname(files[0])} or as ${files[1]}`, () => {
-        fs.mkdirSync(path.dirname(files[1]), { recursive: true, mode: 0o700 });
-        return write(files[1]);
+    const writeSpare = (): string =>
+      attempt(`save the use counts ${own ? `in ${path.dirname(own)} or ` : ""}as ${spare}`, () => {
+        fs.mkdirSync(path.dirname(spare), { recursive: true, mode: 0o700 });
+        return write(spare);
       });
+    if (!own) return writeSpare();
+    try {
+      return write(own);
+    } catch {
+      return writeSpare();
     }
   }
 

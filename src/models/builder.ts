@@ -7,6 +7,7 @@ import type { AttentionShape } from "../native/ops/attention.ts";
 import { Tensor } from "../native/tensor.ts";
 import { WasteError } from "../util/errors.ts";
 import { product, roundUp, sum } from "../util/units.ts";
+import type { GgufForm, GgufLayout } from "./gguf/form.ts";
 import type {
   AttentionCost,
   CacheShape,
@@ -38,6 +39,8 @@ export interface Family {
   architectures: RegExp;
   /** From a checkpoint's tensor names to the declared ones. Each rename is applied in turn. */
   renames?: Rename[];
+  /** How llama.cpp stores it, under each architecture that it has for it. */
+  gguf?: GgufForm[];
   define(config: Config, b: Builder): Definition;
 }
 
@@ -65,6 +68,11 @@ export class Builder {
 
   get source(): string {
     return this.declared.source;
+  }
+
+  /** Set if the weights are a GGUF file's. */
+  get gguf(): GgufLayout | undefined {
+    return this.declared.gguf;
   }
 
   /** A builder whose names start with `name`. */

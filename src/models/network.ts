@@ -10,6 +10,7 @@ import type { PositionRun } from "../native/ops/rope.ts";
 import type { Activation } from "../native/ops/rowwise.ts";
 import type { Tensor } from "../native/tensor.ts";
 import type { ExpertKind } from "../tensors/stored-model.ts";
+import type { GgufLayout } from "./gguf/form.ts";
 
 export const MOST_DRAFTS = 31;
 
@@ -209,6 +210,8 @@ export interface Declarations {
   /** For each layer with routed experts, in order. */
   banks: { layer: number; sources: ExpertSource[] }[];
   experts: ExpertShape;
+  /** Set if the weights are a GGUF file's. */
+  gguf?: GgufLayout;
   /** Set to route each token to this many experts only. */
   fewerExperts?: number;
   /** Floats in each recurrent state. */

@@ -8,6 +8,8 @@ import type { ResolvedModel } from "./resolved-model.ts";
 
 export interface ModelInfo {
   arch: string;
+  fileFormat: "container" | "gguf";
+  /** The version of that format. */
   formatVersion: number;
   layers: number;
   /** The routed experts in each layer that has any. */
@@ -31,12 +33,23 @@ export interface ModelInfo {
 
 export function describe({ stored, network, weights, banks }: ResolvedModel): ModelInfo {
   const { total, active } = countParameters(network);
-  const formats = TRUNK_FORMAT_NAMES.filter((format) => weights.some(({ entry }) => entry.format === format));
+  const formats = [
+    ...new Set([
+      ...TRUNK_FORMAT_NAMES.slice(0, -1),
+      ...weights
+        .map(({ entry }) => entry.format)
+        .sort()
+        .reverse(),
+    ]),
+  ]
+    .filter((format) => weights.some(({ entry }) => entry.format === format))
+    .map((format) => formatOf({ format }).name);
   const expertFormats = new Set(
     banks.flatMap(({ matrices }) => matrices.map(({ encoding }) => formatOf(encoding).name)),
   );
   return {
     arch: network.name,
+    fileFormat: stored.gguf ? "gguf" : "container",
     formatVersion: stored.formatVersion,
     layers: network.layers.length,
     experts: network.experts.count,

@@ -183,7 +183,7 @@ function runtimeBytes(resolved: ResolvedModel, threads: number, drives: number):
   const helpers =
     threads * (THREAD_BYTES + SCRATCH_BYTES) + readerCount(resolved) * drives * (THREAD_BYTES + PIECE_BYTES);
   const tables = TENSOR_BYTES * network.weights.length + EXPERT_BYTES * banks.length * network.experts.count;
-  return RUNTIME_BYTES + tokenizerMemory(stored.folder, network.vocab) + WORKSPACE_BYTES + helpers + tables;
+  return RUNTIME_BYTES + tokenizerMemory(stored, network.vocab) + WORKSPACE_BYTES + helpers + tables;
 }
 
 const automaticCeiling = (ram: Ram): number => Math.floor(Math.min(safeBytes(ram), ram.available - ram.usable / 32));

@@ -7,6 +7,7 @@ import { isVisionTensor } from "../models/vision/tensors.ts";
 import type { ModelOnDisk, StoredBank, StoredTensor } from "../tensors/stored-model.ts";
 import type { TensorRead } from "../tensors/tensor-reader.ts";
 import { WasteError } from "../util/errors.ts";
+import { layoutOf } from "./stored-gguf.ts";
 
 export interface StoredWeight {
   weight: Weight;
@@ -24,7 +25,12 @@ export interface ResolvedModel {
 }
 
 export function resolveModel(stored: ModelOnDisk): ResolvedModel {
-  const network = defineNetwork(stored.config, stored.index, stored.expertsPerToken);
+  const network = defineNetwork(
+    stored.config,
+    stored.index,
+    stored.expertsPerToken,
+    stored.gguf && layoutOf(stored.gguf),
+  );
   network.firstPositions = matchFirstPositions(stored, network);
   const tensors = stored.tensors.filter(({ name }) => !isVisionTensor(name));
   const weights = matchTensors(network.weights, { ...stored, tensors }, fitsShape, "the config").map((match) => ({
@@ -37,14 +43,19 @@ export function resolveModel(stored: ModelOnDisk): ResolvedModel {
   return { stored, network, weights, banks };
 }
 
-/** How much of a weight may be zeros, if it has no checksum. */
-export const allowedZeros = ({ role }: Weight): TensorRead["zeros"] =>
-  role === "floats" ? "all" : role === "embedding" ? "rows" : "none";
+/** How much of a weight may be zeros, if it has no checksum. GGUF's types store a dead neuron as a row of zero bytes. */
+export function allowedZeros(weight: Weight, isGguf: boolean = false): TensorRead["zeros"] {
+  if (isGguf) return isAlwaysFloats(weight) ? "all" : "rows";
+  return weight.role === "floats" ? "all" : weight.role === "embedding" ? "rows" : "none";
+}
+
+/** Whether a weight that must be F32 is stored in another format, as GGUF allows, and so is decoded once it is loaded. */
+export const isWidened = ({ weight, entry }: StoredWeight): boolean => isAlwaysFloats(weight) && entry.format !== "F32";
 
 /** Finds each weight's tensor, and refuses any other. `config` names what declared the weights, for messages. */
 export function matchTensors(
   weights: Weight[],
-  { tensors, prefix, index }: Pick<ModelOnDisk, "tensors" | "prefix" | "index">,
+  { tensors, prefix, index, gguf }: Pick<ModelOnDisk, "tensors" | "prefix" | "index" | "gguf">,
   fits: (weight: Weight, shape: number[]) => boolean,
   config: string,
 ): Omit<StoredWeight, "resident">[] {
@@ -57,7 +68,7 @@ export function matchTensors(
     if (!entry) throw inconsistent(`${config} needs the tensor ${name}, which is not there`);
     if (!fits(weight, entry.shape))
       throw inconsistent(`${name} has the shape [${entry.shape}], and ${config} needs [${weight.shape}]`);
-    if (isAlwaysFloats(weight) && entry.format !== "F32")
+    if (isAlwaysFloats(weight) && entry.format !== "F32" && !gguf)
       throw inconsistent(`${name} is ${entry.format}, and must be F32`);
     entries.delete(name);
     return { weight, entry };

@@ -4,7 +4,7 @@ import { CODEBOOK_BYTES } from "../native/formats/codebooks.ts";
 import { formatOf } from "../native/formats/formats.ts";
 import { bufferBytes } from "../tensors/tensor-reader.ts";
 import { range, sum } from "../util/units.ts";
-import type { ResolvedModel, StoredWeight } from "./resolved-model.ts";
+import { isWidened, type ResolvedModel, type StoredWeight } from "./resolved-model.ts";
 
 /** One layer is computed while the next is read. */
 export const LAYER_BUFFERS = 2;
@@ -15,9 +15,9 @@ export const streamingLayer = ({ weight }: StoredWeight): number | undefined =>
 
 export function trunkBytes({ weights, banks }: ResolvedModel): number {
   const codebooks = sum(banks.flatMap(({ matrices }) => matrices.map(({ encoding }) => formatOf(encoding).stages)));
-  return (
-    sum(weights.filter(({ resident }) => resident).map(({ entry }) => bufferBytes(entry))) + codebooks * CODEBOOK_BYTES
-  );
+  const loaded = sum(weights.filter(({ resident }) => resident).map(({ entry }) => bufferBytes(entry)));
+  const widened = sum(weights.filter(isWidened).map(({ weight }) => 4 * weight.matrix.cols));
+  return loaded + widened + codebooks * CODEBOOK_BYTES;
 }
 
 /** A choice of layers to stream. All sizes are bytes. */

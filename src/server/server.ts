@@ -207,7 +207,7 @@ export class Server implements AsyncDisposable {
     const { files, plan } = this.model;
     if (call.control.signal.aborted && !this.isStopping) this.record(call, CLIENT_LEFT, "the client left");
     else this.record(call, error.status, error.message);
-    return withoutPaths(error, [files.container.folder, ...plan.mirrors], this.options.modelId);
+    return withoutPaths(error, [files.stored.path, ...plan.mirrors], this.options.modelId);
   }
 
   private record(call: HttpCall, status: number, detail: string = ""): void {

@@ -94,8 +94,6 @@ export function locateModel(text: string): string {
     throw new WasteError("malformed", `${stored.name} is an unfinished pull: resume it with waste pull ${stored.name}`);
   if (stored?.state === "ready") return stored.folder;
   const isThere = fs.existsSync(text);
-  if (isThere && !isFolder(text) && /\.gguf$/i.test(text))
-    throw new WasteError("malformed", `${text} is a file, and a model is a folder: ${adviceOn(text)}`);
   if (isThere) return text;
   // A mistyped path is no hub name.
   const hub = /\.(waste|gguf)$/i.test(text) || fs.existsSync(text.split("/")[0]) ? undefined : hubNameOf(text);

@@ -1,7 +1,8 @@
 // A model on disk, whatever its file format: a list of tensors, each with a file, an offset and a format, and a way to
 // read its side files. The planner, the engine, the tokenizer and chat know a model only in this form.
-// src/container/stored-container.ts fills it in for a container.
+// src/container/stored-container.ts fills it in for a container, and src/plan/stored-gguf.ts for a GGUF file.
 
+import type { Gguf } from "../gguf/gguf.ts";
 import type { Codebooks } from "../native/formats/codebooks.ts";
 import { type Encoding, type Format, type MatrixBytes, matrixBytes } from "../native/formats/formats.ts";
 import { Matrix } from "../native/formats/matrix.ts";
@@ -11,6 +12,8 @@ import { product } from "../util/units.ts";
 /** A tensor of the trunk, which is everything but the routed experts. */
 export interface StoredTensor {
   name: string;
+  /** What its file calls it, if not that. */
+  nameInFile?: string;
   shape: number[];
   format: Exclude<Format, "RVQ">;
   /** The path of its file. */
@@ -20,6 +23,8 @@ export interface StoredTensor {
   scaleOffset: number;
   /** The CRC-32 of its data followed by its scales. */
   crc?: number;
+  /** For a small tensor that its file has in another form: turns its floats, once they are loaded, into the weight's. */
+  restore?(values: Float32Array): void;
 }
 
 export const EXPERT_KINDS = ["gate", "up", "down"] as const;
@@ -59,8 +64,9 @@ export interface StoredBank {
 export type BankBooks = Float32Array[][];
 
 export interface ModelOnDisk {
-  /** The folder of its files. */
-  folder: string;
+  /** A container's folder, or a GGUF model's first file. */
+  path: string;
+  gguf?: Gguf;
   /** The path of the file that lists the tensors, for messages. */
   index: string;
   /** Set if that file fails its own checksum. It is reported unless a more precise complaint is found. */

@@ -1,5 +1,6 @@
 // Reads a tensor of the trunk in whole pages, and checks it. Its pieces may be read by any threads, in any order.
 
+import { isBlockFormat } from "../native/formats/block-types.ts";
 import type { Matrix } from "../native/formats/matrix.ts";
 import type { Block } from "../native/memory.ts";
 import { shiftCrc } from "../util/crc.ts";
@@ -17,6 +18,8 @@ export interface Extent {
   length: number;
   /** Page-aligned memory for the pages that enclose it. Without it, the bytes are only checked. */
   buffer?: Uint8Array;
+  /** Whether its bytes are copied to the buffer's start, since they would be misaligned where a read leaves them. */
+  isCopied?: boolean;
   /** Shared memory that takes a checksum for each unit of its pages, so that parts of it can be read again later. */
   unitCrcs?: Uint32Array;
 }
@@ -75,12 +78,12 @@ const enclosingPages = ({ position, length }: Extent): number => roundUp((positi
 /** The page-aligned memory that a tensor is read into. */
 export const bufferBytes = (entry: StoredTensor): number => sum(extentsOf(entry).map(enclosingPages));
 
-/** Kernels want whole cache lines, and a file promises no alignment. An extent that lacks it is copied into place. */
-const isAligned = (position: number): boolean => position % 64 === 0;
+/** Kernels want whole cache lines, and a file promises no alignment. GGUF's blocks have odd sizes, and gain nothing by it. */
+const needsCopy = ({ format }: StoredTensor, { position }: Extent): boolean =>
+  position % 64 !== 0 && !isBlockFormat(format);
 
 /** The memory that an extent is read straight into, unless it goes through a bounce buffer. */
-const directBuffer = ({ position, buffer }: Extent): Uint8Array | undefined =>
-  isAligned(position) ? buffer : undefined;
+const directBuffer = ({ isCopied, buffer }: Extent): Uint8Array | undefined => (isCopied ? undefined : buffer);
 
 /** Describes the read of a tensor into `buffer`, and binds a matrix to that. With no buffer, the read only checks it. */
 export function planRead(entry: StoredTensor, zeros: TensorRead["zeros"], matrix: Matrix, buffer?: Block): TensorRead {
@@ -89,15 +92,16 @@ export function planRead(entry: StoredTensor, zeros: TensorRead["zeros"], matrix
     const [data, scales] = extents.map((extent, index) => {
       const pages = buffer.slice(index === 0 ? 0 : enclosingPages(extents[0]), enclosingPages(extent));
       extent.buffer = pages.bytes;
-      return pages.slice(isAligned(extent.position) ? extent.position % PAGE : 0, extent.length);
+      extent.isCopied = needsCopy(entry, extent);
+      return pages.slice(extent.isCopied ? 0 : extent.position % PAGE, extent.length);
     });
     matrix.bind(entry, data, scales);
   } else for (const extent of extents) extent.unitCrcs = newUnitCrcs(extent);
   return { file: entry.file, format: entry.format, extents, crc: entry.crc, zeros };
 }
 
-export function tensorError({ file, name }: StoredTensor, fault: Fault): WasteError {
-  const what = `${file}: ${name} ${FAULTS[fault]}: run waste verify`;
+export function tensorError({ file, name, nameInFile = name }: StoredTensor, fault: Fault): WasteError {
+  const what = `${file}: ${nameInFile} ${FAULTS[fault]}: run waste verify`;
   return new WasteError(fault === "io" ? "io" : "malformed", what);
 }
 
@@ -142,11 +146,11 @@ function acceptPiece(
   at: number,
   pages: Uint8Array,
 ): PieceResult {
-  const { position, buffer, unitCrcs } = extents[extent];
+  const { position, buffer, isCopied, unitCrcs } = extents[extent];
   const skip = position % PAGE;
   const bytes = pages.subarray(at === 0 ? skip : 0);
   const offset = Math.max(0, at - skip);
-  if (!isAligned(position)) buffer?.set(bytes, offset);
+  if (isCopied) buffer?.set(bytes, offset);
   unitCrcs?.set(crcsOf(pages), at / UNIT_BYTES);
   const after = sum(extents.slice(extent).map(({ length }) => length)) - offset - bytes.length;
   const share = shiftCrc(Bun.hash.crc32(bytes), after);

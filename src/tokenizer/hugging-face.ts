@@ -62,6 +62,12 @@ const toByteLevel = (text: string): string =>
     .toString("latin1")
     .replace(/[^!-~]/g, (byte) => CHARACTER_OF[byte.charCodeAt(0)]);
 
+/** A token with any other character stands for its own UTF-8. */
+export function fromByteLevel(token: string): Uint8Array {
+  const bytes = range(token.length).map((i) => BYTE_OF.get(token[i]));
+  return bytes.includes(undefined) ? Buffer.from(token) : Uint8Array.from(bytes as number[]);
+}
+
 class WordEncoder implements Merges {
   readonly tokens: string[] = [];
   private readonly ids = new Map<string, number>();
@@ -157,9 +163,7 @@ export function huggingFaceVocabulary(json: unknown, source: string, isWord: IsW
     bytesOf(id) {
       const token = words.tokens[id];
       if (textOf.has(id)) return Buffer.from(textOf.get(id) as string);
-      if (token === undefined) return undefined;
-      const bytes = range(token.length).map((i) => BYTE_OF.get(token[i]));
-      return bytes.includes(undefined) ? Buffer.from(token) : Uint8Array.from(bytes as number[]);
+      return token === undefined ? undefined : fromByteLevel(token);
     },
     *encodeText(text, out) {
       for (const part of before.split(text)) {

@@ -3,11 +3,15 @@
 import fs from "node:fs";
 import path from "node:path";
 import { z } from "zod";
+import { metadataOf } from "../gguf/gguf.ts";
+import type { Metadata } from "../gguf/metadata.ts";
+import { sideFile } from "../gguf/side-files.ts";
 import type { ModelOnDisk } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { decodeText, parseJson, readSmallFile, validate } from "../util/files.ts";
 import type { Control } from "./added-tokens.ts";
 import { type IsWord, isBracketed, type MarkupSources, wordTest } from "./added-words.ts";
+import { ggufVocabulary } from "./gguf.ts";
 import { huggingFaceVocabulary } from "./hugging-face.ts";
 import { type RankSplit, rankSplitOf, rankVocabulary } from "./rank-vocabulary.ts";
 import { Tokenizer } from "./tokenizer.ts";
@@ -94,8 +98,15 @@ export function folderTokenizer(read: ReadFile, folder: string, stored?: ModelOn
   return undefined;
 }
 
+/** Undefined if the file has no vocabulary. */
+export function ggufTokenizer(metadata: Metadata): Tokenizer | undefined {
+  const isWord = wordTest(() => markupSources((name) => sideFile(metadata, name), metadata.source));
+  const vocabulary = ggufVocabulary(metadata, isWord);
+  return vocabulary && new Tokenizer(vocabulary);
+}
+
 export const modelTokenizer = (stored: ModelOnDisk): Tokenizer | undefined =>
-  folderTokenizer(stored.readFile, stored.folder, stored);
+  stored.gguf ? ggufTokenizer(metadataOf(stored.gguf)) : folderTokenizer(stored.readFile, stored.path, stored);
 
 function filesIn(folder: string): ReadFile {
   return (name) => (fs.existsSync(path.join(folder, name)) ? readSmallFile(path.join(folder, name)) : undefined);

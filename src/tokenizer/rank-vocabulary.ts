@@ -8,6 +8,7 @@ import { range } from "../util/units.ts";
 import { AddedTokens, type Control } from "./added-tokens.ts";
 import type { IsWord } from "./added-words.ts";
 import { cutLongText, RESERVED_IDS, splitPieces } from "./kimi.ts";
+import { stagedPatterns, wordPattern } from "./patterns.ts";
 import { Ranks } from "./ranks.ts";
 import { patternSplitter } from "./stages.ts";
 import type { Vocabulary } from "./tokenizer.ts";
@@ -20,26 +21,18 @@ export interface RankSplit extends Pick<Vocabulary, "cut"> {
   reservedIds?: number;
 }
 
-const KIMI_SPLIT: RankSplit = { split: splitPieces, prefersWhole: true, cut: cutLongText, reservedIds: RESERVED_IDS };
+export const KIMI_SPLIT: RankSplit = {
+  split: splitPieces,
+  prefersWhole: true,
+  cut: cutLongText,
+  reservedIds: RESERVED_IDS,
+};
 
 const schema = z.object({
   tokenizer_han_split: z.boolean().default(true),
   tokenizer_digit_run: z.literal([1, 3]).default(3),
   tokenizer_pattern: z.literal([0, 1]).default(0),
 });
-
-const SPACES = String.raw`\s*[\r\n]+|\s+(?!\S)|\s+`;
-
-/** One pattern in cl100k's style. `marks` count as letters. */
-const wordPattern = (digits: number, marks: string): string =>
-  String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}${marks}]+|\p{N}{1,${digits}}| ?[^\s\p{L}${marks}\p{N}]+[\r\n]*|${SPACES}`;
-
-/** Numbers, then Han and kana, then the rest. */
-const stagedPatterns = (digits: number): string[] => [
-  String.raw`\p{N}{1,${digits}}`,
-  "[\u4e00-\u9fa5\u3040-\u30ff]+",
-  String.raw`[!-/:-@\[-\x60{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|${SPACES}`,
-];
 
 /** Undefined if the config leaves the split as Kimi's. */
 export function rankSplitOf(config: unknown, source: string): RankSplit | undefined {

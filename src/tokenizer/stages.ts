@@ -5,6 +5,7 @@ import { z } from "zod";
 import { reasonOf, WasteError } from "../util/errors.ts";
 import { validate } from "../util/files.ts";
 import { skipSpace } from "./added-tokens.ts";
+import { GPT2_PIECES } from "./patterns.ts";
 
 export const stageSchema = z.looseObject({ type: z.string() });
 export type Stage = z.output<typeof stageSchema>;
@@ -14,7 +15,6 @@ type Splitter = (text: string) => Iterable<string>;
 const patternSchema = z.union([z.object({ String: z.string() }), z.object({ Regex: z.string() })]);
 const behaviorSchema = z.enum(["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]);
 
-const GPT2_PIECES = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
 const WORD = String.raw`\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}`;
 
 export const unsupported = (source: string, what: string): WasteError =>

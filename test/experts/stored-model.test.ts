@@ -50,7 +50,7 @@ function writePlainModel(config) {
   });
   const trunk = Object.keys(tensors).filter((name) => !weights.has(name));
   const stored = {
-    folder,
+    path: folder,
     index: file,
     config,
     prefix: "",
@@ -100,7 +100,7 @@ test.each([
 
 test("a copy of that file serves as a mirror, and a file of other weights is refused", async () => {
   const [{ stored }, tokens] = [writePlainModel(KIMI), randomTokens(8, 512)];
-  const [copy, other] = [copyOf(stored.folder), copyOf(stored.folder)];
+  const [copy, other] = [copyOf(stored.path), copyOf(stored.path)];
   fs.writeFileSync(path.join(other, "weights.bin"), fs.readFileSync(stored.index).reverse());
   const { logits, statistics, notices } = await run(stored, tokens, [copy, other]);
   expect(logits).toEqual((await run(stored, tokens)).logits);

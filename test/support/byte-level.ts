@@ -4,7 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 
 let moved = 256;
-const CHARACTERS = Array.from({ length: 256 }, (_, byte) =>
+export const CHARACTERS = Array.from({ length: 256 }, (_, byte) =>
   String.fromCharCode((byte > 32 && byte < 127) || (byte > 160 && byte !== 173) ? byte : moved++),
 );
 const byteLevel = { type: "ByteLevel", add_prefix_space: false, trim_offsets: true, use_regex: true };

@@ -16,7 +16,7 @@ const found = new WeakMap<object, ChatFormat | undefined>();
 /** Undefined for a model that only continues text. */
 export function chatFormat(files: Pick<ModelFiles, "stored" | "tokenizer">): ChatFormat | undefined {
   const { stored, tokenizer } = files;
-  return found.getOrInsertComputed(files, () => tokenizer && detectFormat(stored.readFile, stored.folder, tokenizer));
+  return found.getOrInsertComputed(files, () => tokenizer && detectFormat(stored.readFile, stored.path, tokenizer));
 }
 
 /** Chooses the format from a model's files and control tokens. `folder` names the model in errors. */

@@ -27,7 +27,10 @@ export async function startChat(
   await offerToPull(path, values, out);
   const files = inspectModel(path, values, { snapshots: true, inputs: true });
   if (!files.tokenizer)
-    throw new WasteError("malformed", `${files.container.folder} has no tokenizer.model or tokenizer.json`);
+    throw new WasteError(
+      "malformed",
+      `${files.stored.path} has no tokenizer${files.container ? ".model or tokenizer.json" : ""}`,
+    );
   const format = formatOf(files, values) ?? plainFormat(files.tokenizer);
   if (values.file?.includes("-"))
     throw new UsageError("chat reads its messages from standard input, so --file cannot be -");

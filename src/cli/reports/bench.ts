@@ -16,9 +16,9 @@ const hitRate = (m: Measurement): number => shareOfUses(m.hits - m.prefetched, m
 const rate = ({ rate }: Measurement): string =>
   `${threeDigits(rate.median)} tok/s (${threeDigits(rate.min)} to ${threeDigits(rate.max)})`;
 
-function heading({ container, info }: ModelFiles): { name: string; about: string } {
+function heading({ stored, info }: ModelFiles): { name: string; about: string } {
   const about = `${info.arch}, ${info.layers} layers, ${info.experts} experts${info.synthetic ? ", random weights" : ""}`;
-  return { name: path.basename(path.resolve(container.folder)), about };
+  return { name: path.basename(path.resolve(stored.path)), about };
 }
 
 function measurementJson(m: Measurement) {

@@ -89,7 +89,7 @@ export class ImageEmbeddingCache {
   private tower(): Vision {
     const { stored, hidden } = this.parts;
     this.vision ??= readVision(stored, hidden);
-    if (!this.vision) throw new WasteError("unsupported", `${stored.folder} has no image tower`);
+    if (!this.vision) throw new WasteError("unsupported", `${stored.path} has no image tower`);
     return this.vision;
   }
 }

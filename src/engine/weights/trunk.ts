@@ -4,7 +4,9 @@ import type { Readers } from "../../experts/io/readers.ts";
 import type { Steps } from "../../models/forward/expert-runner.ts";
 import type { Compute } from "../../native/compute.ts";
 import type { Arena, Block } from "../../native/memory.ts";
-import { allowedZeros, type ResolvedModel } from "../../plan/resolved-model.ts";
+import { dequantize } from "../../native/ops/encode.ts";
+import { Tensor } from "../../native/tensor.ts";
+import { allowedZeros, isWidened, type ResolvedModel } from "../../plan/resolved-model.ts";
 import { LAYER_BUFFERS, type Streaming, streamingLayer } from "../../plan/trunk-layout.ts";
 import { bufferBytes, planRead, type TensorRead, tensorError } from "../../tensors/tensor-reader.ts";
 import type { WasteError } from "../../util/errors.ts";
@@ -24,7 +26,7 @@ export class Trunk {
   constructor(
     private readonly resolved: ResolvedModel,
     private readonly streaming: Streaming,
-    arena: Arena,
+    private readonly arena: Arena,
   ) {
     const buffers = range(LAYER_BUFFERS).map(() => arena.allocate(streaming.buffer, PAGE));
     const used = streaming.layers.map(() => 0);
@@ -41,7 +43,7 @@ export class Trunk {
         this.residentBlocks.push(buffer);
       }
       (streamIndex < 0 ? this.loadJobs : this.streamedJobs[streamIndex]).push(job);
-      return planRead(entry, allowedZeros(weight), weight.matrix, buffer);
+      return planRead(entry, allowedZeros(weight, resolved.stored.gguf !== undefined), weight.matrix, buffer);
     });
   }
 
@@ -67,7 +69,22 @@ export class Trunk {
         );
       }
     }
+    this.restoreFloats(cpu);
     this.residentBlocks.every((block) => block.lock());
+  }
+
+  /** Gives the small tensors of a GGUF file the format and the values that the layers expect. */
+  private restoreFloats(cpu: Compute): void {
+    for (const stored of this.resolved.weights) {
+      const { matrix } = stored.weight;
+      if (isWidened(stored)) {
+        const floats = this.arena.allocate(4 * matrix.cols);
+        if (!dequantize(cpu, Tensor.over(floats, 1, matrix.cols), matrix))
+          throw tensorError(stored.entry, "not finite");
+        matrix.bind({ format: "F32" }, floats);
+      }
+      stored.entry.restore?.(matrix.floats.floats());
+    }
   }
 
   /** Waits until a layer is in memory, and prefetches the next streamed layers. The layer after the last is the head. */

@@ -94,7 +94,7 @@ export class Vision {
 /** Undefined if the model has no tower. `hidden` is the text model's width. */
 export function readVision(model: ModelOnDisk, hidden: number): Vision | undefined {
   if (!model.tensors.some(({ name }) => isVisionTensor(name))) return undefined;
-  const [bytes, file] = [model.readFile(VISION_FILE), path.join(model.folder, VISION_FILE)];
+  const [bytes, file] = [model.readFile(VISION_FILE), path.join(model.path, VISION_FILE)];
   if (!bytes) throw new WasteError("malformed", `${file} is missing, and images need it`);
   const config = validate(visionSchema, parseJson(bytes, file), file);
   if (config.text_hidden_size !== hidden)

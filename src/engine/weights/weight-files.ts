@@ -15,7 +15,7 @@ export class WeightFiles {
   readonly drives: Drive[];
 
   constructor(private readonly model: ResolvedModel) {
-    this.drives = [{ folder: model.stored.folder, files: new Map() }];
+    this.drives = [{ folder: model.stored.path, files: new Map() }];
   }
 
   /** The folders in which reads go through the page cache. */

@@ -68,7 +68,7 @@ export class Weights implements WeightSource {
       startCrcs: poolCrcs(cpu, arena),
     });
     this.cache = new ExpertCache(this.readers, books, network.experts.perToken);
-    this.useCounts = new UseCounts(this.cache.policy.totals, banks, stored.folder, usage);
+    this.useCounts = new UseCounts(this.cache.policy.totals, banks, stored, usage);
     if (plan.streaming.layers.length > 0) this.awaitLayer = (layer) => this.trunk.awaitLayer(cpu, this.readers, layer);
   }
 

@@ -2,7 +2,7 @@
 
 import { collectChecksums, isForeign } from "../../container/record-checks.ts";
 import { system } from "../../native/os/os.ts";
-import { isDeleted, readPages } from "../../tensors/direct-file.ts";
+import { isDeleted, readPages, stampOf } from "../../tensors/direct-file.ts";
 import type { Fault } from "../../tensors/faults.ts";
 import { collector } from "../../util/concurrency/collector.ts";
 import { serveLoop } from "../../util/workers.ts";
@@ -23,6 +23,8 @@ function perform(
   try {
     if (drive !== HOME && isDeleted(file)) return "gone";
     const count = readPages(file, pages, position);
+    // An expert without a checksum can be trusted only while its file is as it was.
+    if (owner && !records[owner.bank] && count >= length && stampOf(file) !== file.stamp) return "foreign";
     const bank = owner?.isStart && records[owner.bank];
     return bank && count >= length && isForeign(bank, owner.expert, file, pages) ? "foreign" : count;
   } catch {

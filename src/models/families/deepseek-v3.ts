@@ -4,6 +4,8 @@ import type { Config } from "../../container/manifest.ts";
 import { SILU } from "../../native/ops/rowwise.ts";
 import type { Family } from "../builder.ts";
 import { parseConfig } from "../config.ts";
+import { latentConfig } from "../gguf/config.ts";
+import type { GgufForm } from "../gguf/form.ts";
 import { mla } from "../layers/attention/mla.ts";
 import { Rope } from "../layers/attention/rope.ts";
 import { feedForwardOf, groupKeys, latentSchema, mlaOf } from "../stacks/latent-stack.ts";
@@ -15,9 +17,28 @@ const grouped = latentSchema.extend(groupKeys(8, 4));
 const schemaFor = ({ model_type, n_routed_experts }: Config): typeof latentSchema =>
   model_type === "kimi_k2" || Number(n_routed_experts) % 8 !== 0 ? latentSchema : grouped;
 
+const gguf: GgufForm = {
+  architecture: "deepseek2",
+  config(file) {
+    const config = latentConfig(file);
+    // Older files leave out the groups, which of the models with this architecture only DeepSeek-V3 itself has.
+    const [groups, keep] = config.n_routed_experts === 256 && file.layers === 61 ? [8, 4] : [1, 1];
+    return {
+      ...config,
+      architectures: ["DeepseekV3ForCausalLM"],
+      model_type: file.metadata.string("tokenizer.ggml.pre") === "kimi-k2" ? "kimi_k2" : "deepseek_v3",
+      n_group: config.n_group ?? groups,
+      topk_group: config.topk_group ?? keep,
+    };
+  },
+  // Some files have it beside its two parts.
+  unused: /\.attn_kv_b\./,
+};
+
 export const deepSeekV3: Family = {
   title: "DeepSeek-V3, Kimi K2",
   architectures: /^DeepseekV3ForCausalLM$/,
+  gguf: [gguf],
 
   define(config, b) {
     const c = parseConfig(schemaFor(config), config, b.source);

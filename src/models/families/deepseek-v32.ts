@@ -5,6 +5,7 @@ import { z } from "zod";
 import { SILU } from "../../native/ops/rowwise.ts";
 import type { Family } from "../builder.ts";
 import { epsilon, parseConfig, refuse, width } from "../config.ts";
+import { indexerConfig, latentConfig } from "../gguf/config.ts";
 import { indexerKeys, positionKeys, sharedIndexers, sharingKeys } from "../layers/attention/indexer.ts";
 import { mla } from "../layers/attention/mla.ts";
 import { Rope } from "../layers/attention/rope.ts";
@@ -55,6 +56,12 @@ function define(name: string, usual: Defaults): Family["define"] {
 export const deepSeekV32: Family = {
   title: "DeepSeek-V3.2",
   architectures: /^DeepseekV32ForCausalLM$/,
+  gguf: [
+    {
+      architecture: "deepseek32",
+      config: (file) => ({ ...latentConfig(file), ...indexerConfig(file), architectures: ["DeepseekV32ForCausalLM"] }),
+    },
+  ],
   define: define("deepseek-v3.2", {
     indexHeads: 64,
     eps: 1e-6,
@@ -67,6 +74,20 @@ export const deepSeekV32: Family = {
 export const glmMoeDsa: Family = {
   title: "GLM-5",
   architectures: /^GlmMoeDsaForCausalLM$/,
+  gguf: [
+    {
+      architecture: "glm-dsa",
+      config: (file) => ({
+        ...latentConfig(file),
+        ...indexerConfig(file),
+        architectures: ["GlmMoeDsaForCausalLM"],
+        // The first files of GLM-5.2 do not list the layers that share. llama.cpp too knows them by their context.
+        ...(Number(file.keys.number("context_length")) >= 2 ** 20 && { index_topk_freq: 4, index_skip_topk_offset: 3 }),
+      }),
+      // Some files have an indexer in the layers that share one, too.
+      unused: /\.(attn_kv_b|indexer)\./,
+    },
+  ],
   define: define("glm-5", {
     indexHeads: 32,
     eps: 1e-5,

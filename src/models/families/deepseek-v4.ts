@@ -15,6 +15,7 @@ import { biasedMoe, NUMBERED_MATRICES } from "../layers/moe.ts";
 import { HYPER_RENAMES, hyperConnections, hyperKeys } from "../layers/residual.ts";
 import { plainSchema } from "../stacks/plain-stack.ts";
 import { type Sublayers, stack } from "../stacks/stack.ts";
+import { deepSeekV4Gguf } from "./deepseek-v4-gguf.ts";
 
 const SLIDING = "sliding_attention" as const;
 const SPARSE = "compressed_sparse_attention" as const;
@@ -126,6 +127,7 @@ function feedForwardOf(c: V4Config): Sublayers["feedForward"] {
 export const deepSeekV4: Family = {
   title: "DeepSeek-V4",
   architectures: /^DeepseekV4ForCausalLM$/,
+  gguf: [deepSeekV4Gguf],
   renames: [
     [/^(?=layers\.|norm\.|embed|hc_head)/, "model."],
     [/^model\.embed\./, "model.embed_tokens."],

@@ -6,6 +6,8 @@ import type { Config } from "../../container/manifest.ts";
 import { MAX_KDA_DIM, MAX_KDA_TAPS } from "../../native/ops/kda.ts";
 import type { Family } from "../builder.ts";
 import { checkLayerLists, count, epsilon, headCount, parseConfig, refuse, textConfig, width } from "../config.ts";
+import { hyperConfig, indexerConfig, kdaConfig, latentConfig } from "../gguf/config.ts";
+import type { GgufForm } from "../gguf/form.ts";
 import { indexerKeys, pooledKeys, sharedIndexers, sharingKeys } from "../layers/attention/indexer.ts";
 import { kda } from "../layers/attention/kda.ts";
 import { mla } from "../layers/attention/mla.ts";
@@ -56,9 +58,27 @@ function linearKeys({ linear_attn_config: nested, linear_lower_bound: outer = -5
   };
 }
 
+const gguf: GgufForm = {
+  architecture: "glm5-next",
+  config(file) {
+    const { isLinear, linear } = kdaConfig(file);
+    return {
+      ...latentConfig(file),
+      ...indexerConfig(file),
+      ...hyperConfig(file),
+      architectures: ["Glm5NextForCausalLM"],
+      layer_types: isLinear.map((is) => (is ? "linear_attention" : "indexed_attention")),
+      linear_attn_config: { ...linear, safe_gate: false },
+      index_kpool: file.keys.number("attention.indexer.kpool"),
+      index_kpool_always_select_tail: file.keys.flag("attention.indexer.kpool_select_tail"),
+    };
+  },
+};
+
 export const glm5Next: Family = {
   title: "GLM-5.3-Flash",
   architectures: /^Glm5NextFor(CausalLM|ConditionalGeneration)$/,
+  gguf: [gguf],
   renames: [
     [/^model\.language_model\./, "model."],
     [/compress_gate$/, "compress_gate.weight"],

@@ -3,6 +3,8 @@
 import { z } from "zod";
 import type { Builder, Family } from "../builder.ts";
 import { checkLayerLists, count, epsilon, expertCount, headCount, headWidth, parseConfig } from "../config.ts";
+import { gqaConfig, ropeScaling } from "../gguf/config.ts";
+import type { GgufForm } from "../gguf/form.ts";
 import { gqa } from "../layers/attention/gqa.ts";
 import { MAX_WINDOW } from "../layers/attention/window.ts";
 import { moe } from "../layers/moe.ts";
@@ -34,7 +36,9 @@ function experts(b: Builder, c: z.output<typeof schema>): Moe {
   const route = router(b, gate, undefined, { ...shape, scoring: "softmax", normalize: true, scale: 1, logitBias });
   const biases = (name: string, width: number) =>
     b.floats(`experts.${name}_bias`, [count, width], { noise: { mean: 0, spread: 0.01 }, isTable: true });
-  const [gateUp, down] = [biases("gate_up_proj", 2 * inner), biases("down_proj", outer)];
+  // A checkpoint's biases of gate and up alternate, and a GGUF file has them apart.
+  const apart = b.gguf && { gate: biases("gate_proj", inner), up: biases("up_proj", inner) };
+  const [gateUp, down] = [apart?.gate ?? biases("gate_up_proj", 2 * inner), biases("down_proj", outer)];
   // Rows of gate and up alternate. The floats that transformers saves have each matrix transposed.
   const stacks =
     (suffix: string, isTransposed: boolean): ExpertSource =>
@@ -56,14 +60,37 @@ function experts(b: Builder, c: z.output<typeof schema>): Moe {
     activation: { clamp: c.swiglu_limit, slope: c.swiglu_alpha, upOffset: 1 },
     addBias(backend, x, expert, kind) {
       if (kind === "down") backend.addBias(x, down, expert * outer);
+      else if (apart) backend.addBias(x, apart[kind], expert * inner);
       else backend.addBias(x, gateUp, 2 * expert * inner + Number(kind === "up"), 2);
     },
   });
 }
 
+const gguf: GgufForm = {
+  architecture: "gpt-oss",
+  config(file) {
+    const scaling = ropeScaling(file);
+    return {
+      ...gqaConfig(file, true),
+      architectures: ["GptOssForCausalLM"],
+      sliding_window: file.keys.number("attention.sliding_window"),
+      // Older files do not say, and no release truncates.
+      rope_scaling: { ...scaling, truncate: scaling?.truncate ?? false },
+    };
+  },
+  placements: {
+    post_attention_layernorm: "post_attention_norm",
+    "mlp.router": "ffn_gate_inp",
+    "mlp.experts.gate_proj_bias": "ffn_gate_exps.bias",
+    "mlp.experts.up_proj_bias": "ffn_up_exps.bias",
+    "mlp.experts.down_proj_bias": "ffn_down_exps.bias",
+  },
+};
+
 export const gptOss: Family = {
   title: "gpt-oss",
   architectures: /^GptOssForCausalLM$/,
+  gguf: [gguf],
   renames: [
     [/_proj_blocks$/, "_proj.weight_packed"],
     [/_proj_scales$/, "_proj.weight_scale"],

@@ -4,6 +4,7 @@ import { z } from "zod";
 import { SILU } from "../../native/ops/rowwise.ts";
 import type { Family } from "../builder.ts";
 import { expertCount, parseConfig } from "../config.ts";
+import { gqaConfig } from "../gguf/config.ts";
 import { fusedExperts, moe, usualExperts } from "../layers/moe.ts";
 import { router } from "../layers/router.ts";
 import { gqaSchema, gqaStack } from "../stacks/gqa-stack.ts";
@@ -22,6 +23,20 @@ const schema = gqaSchema.extend({
 export const graniteMoe: Family = {
   title: "Granite MoE",
   architectures: /^GraniteMoeForCausalLM$/,
+  gguf: [
+    {
+      architecture: "granitemoe",
+      config: (file) => ({
+        ...gqaConfig(file),
+        architectures: ["GraniteMoeForCausalLM"],
+        embedding_multiplier: file.keys.number("embedding_scale"),
+        attention_multiplier: file.keys.number("attention.scale"),
+        residual_multiplier: file.keys.number("residual_scale"),
+        logits_scaling: file.keys.number("logit_scale"),
+      }),
+      placements: { "mlp.router.layer": "ffn_gate_inp" },
+    },
+  ],
 
   define(config, b) {
     const c = parseConfig(schema, config, b.source);
@@ -33,6 +48,7 @@ export const graniteMoe: Family = {
     };
     const stack = gqaStack(b, c, {
       name: "granite-moe",
+      isInterleaved: b.gguf !== undefined,
       residualFactor: c.residual_multiplier,
       attentionScale: c.attention_multiplier,
       feedForward(layer) {

@@ -4,6 +4,7 @@ import { z } from "zod";
 import { SILU } from "../../native/ops/rowwise.ts";
 import type { Family } from "../builder.ts";
 import { expertCount, headCount, headWidth, parseConfig } from "../config.ts";
+import { gqaConfig, scoringOf } from "../gguf/config.ts";
 import { biasedMoe, NUMBERED_MATRICES } from "../layers/moe.ts";
 import { gqaSchema, gqaStack } from "../stacks/gqa-stack.ts";
 import { draftHeads, draftLayerCount } from "../stacks/plain-stack.ts";
@@ -28,6 +29,16 @@ const schema = gqaSchema.extend({
 export const miniMaxM2: Family = {
   title: "MiniMax-M2",
   architectures: /^MiniMaxM2ForCausalLM$/,
+  gguf: [
+    {
+      architecture: "minimax-m2",
+      config: (file) => ({
+        ...gqaConfig(file),
+        architectures: ["MiniMaxM2ForCausalLM"],
+        scoring_func: scoringOf(file),
+      }),
+    },
+  ],
   renames: [[/\.block_sparse_moe\./, ".mlp."], [/\.mlp\.e_score/, ".mlp.gate.e_score"], ...NUMBERED_MATRICES],
 
   define(config, b) {

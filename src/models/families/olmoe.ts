@@ -3,6 +3,7 @@
 import { z } from "zod";
 import type { Family } from "../builder.ts";
 import { epsilon, parseConfig, refuse } from "../config.ts";
+import { gqaConfig } from "../gguf/config.ts";
 import { softmaxMoe, softmaxMoeKeys } from "../layers/moe.ts";
 import { gqaSchema, gqaStack } from "../stacks/gqa-stack.ts";
 
@@ -15,6 +16,7 @@ const schema = gqaSchema.extend({
 export const olmoe: Family = {
   title: "OLMoE",
   architectures: /^OlmoeForCausalLM$/,
+  gguf: [{ architecture: "olmoe", config: (file) => ({ ...gqaConfig(file), architectures: ["OlmoeForCausalLM"] }) }],
 
   define(config, b) {
     const c = parseConfig(schema, config, b.source);

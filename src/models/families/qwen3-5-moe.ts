@@ -6,6 +6,9 @@ import { MAX_KDA_DIM, MAX_KDA_TAPS } from "../../native/ops/kda.ts";
 import { SILU } from "../../native/ops/rowwise.ts";
 import type { Family } from "../builder.ts";
 import { checkLayerLists, count, headCount, headWidth, parseConfig, refuse, textConfig, width } from "../config.ts";
+import { gqaConfig } from "../gguf/config.ts";
+import type { GgufForm } from "../gguf/form.ts";
+import { changed, mlpPlacements, within } from "../gguf/placements.ts";
 import { deltaNet } from "../layers/attention/delta-net.ts";
 import { gqa } from "../layers/attention/gqa.ts";
 import { mlp } from "../layers/mlp.ts";
@@ -30,9 +33,52 @@ const schema = gqaSchema.omit({ intermediate_size: true }).extend({
   mlp_only_layers: z.array(z.int()).default([]),
 });
 
+const lessOne = (gain: number): number => gain - 1;
+
+/** The converter adds 1 to the norms' gains. It also reorders the value heads, which delta-net.ts follows. */
+const gguf: GgufForm = {
+  architecture: "qwen35moe",
+  config(file) {
+    const [{ keys }, ssm] = [file, file.keys.under("ssm")];
+    refuse(keys.source, { "Ollama's own layout of Qwen3.5": ssm.has("v_head_reordered") });
+    const isRecurrent = keys.numbers("attention.recurrent_layers");
+    return {
+      ...gqaConfig(file),
+      architectures: ["Qwen3_5MoeForCausalLM"],
+      shared_expert_intermediate_size: keys.number("expert_shared_feed_forward_length"),
+      layer_types: isRecurrent?.map((is) => (is ? "linear_attention" : "full_attention")),
+      full_attention_interval: keys.number("full_attention_interval"),
+      linear_conv_kernel_dim: ssm.number("conv_kernel"),
+      linear_key_head_dim: ssm.number("state_size"),
+      linear_value_head_dim: Number(ssm.number("inner_size")) / Number(ssm.number("time_step_rank")),
+      linear_num_key_heads: ssm.number("group_count"),
+      linear_num_value_heads: ssm.number("time_step_rank"),
+    };
+  },
+  placements: {
+    "model.norm": changed("output_norm", lessOne),
+    input_layernorm: changed("attn_norm", lessOne),
+    post_attention_layernorm: changed("post_attention_norm", lessOne),
+    ...within("self_attn", {
+      q_norm: changed("attn_q_norm", lessOne),
+      k_norm: changed("attn_k_norm", lessOne),
+      conv1d: "ssm_conv1d",
+      norm: "ssm_norm",
+      in_proj_qkv: "attn_qkv",
+      in_proj_z: "attn_gate",
+      in_proj_b: "ssm_beta",
+      in_proj_a: "ssm_alpha",
+      out_proj: "ssm_out",
+    }),
+    "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+    ...mlpPlacements("mlp.shared_expert", "_shexp"),
+  },
+};
+
 export const qwen35Moe: Family = {
   title: "Qwen3.5-MoE",
   architectures: /^Qwen3_5MoeFor(CausalLM|ConditionalGeneration)$/,
+  gguf: [gguf],
   renames: [
     [/^model\.(language_model\.)+/, "model."],
     [/\.linear_attn\./, ".self_attn."],

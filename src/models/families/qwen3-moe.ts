@@ -4,6 +4,7 @@ import { z } from "zod";
 import { SILU } from "../../native/ops/rowwise.ts";
 import type { Family } from "../builder.ts";
 import { parseConfig, refuse, width } from "../config.ts";
+import { gqaConfig } from "../gguf/config.ts";
 import { mlp } from "../layers/mlp.ts";
 import { softmaxMoe, softmaxMoeKeys } from "../layers/moe.ts";
 import { gqaSchema, gqaStack } from "../stacks/gqa-stack.ts";
@@ -19,6 +20,12 @@ const schema = gqaSchema.extend({
 export const qwen3Moe: Family = {
   title: "Qwen3-MoE",
   architectures: /^Qwen3MoeForCausalLM$/,
+  gguf: [
+    {
+      architecture: "qwen3moe",
+      config: (file) => ({ ...gqaConfig(file), architectures: ["Qwen3MoeForCausalLM"], norm_topk_prob: true }),
+    },
+  ],
 
   define(config, b) {
     const c = parseConfig(schema, config, b.source);

@@ -3,6 +3,7 @@
 import { z } from "zod";
 import type { Family } from "../builder.ts";
 import { expertCount, headWidth, parseConfig, refuse } from "../config.ts";
+import { gqaConfig } from "../gguf/config.ts";
 import { denseAsExperts } from "../layers/moe.ts";
 import { gqaSchema, gqaStack } from "../stacks/gqa-stack.ts";
 
@@ -15,6 +16,7 @@ const schema = gqaSchema.extend({
 export const qwen3: Family = {
   title: "Qwen3",
   architectures: /^Qwen3ForCausalLM$/,
+  gguf: [{ architecture: "qwen3", config: (file) => ({ ...gqaConfig(file), architectures: ["Qwen3ForCausalLM"] }) }],
 
   define(config, b) {
     const c = parseConfig(schema, config, b.source);

@@ -1,11 +1,14 @@
 // From a config to its network.
 
 import type { Config } from "../../container/manifest.ts";
+import { quoted } from "../../gguf/header.ts";
+import type { Metadata } from "../../gguf/metadata.ts";
 import { MAX_COLS } from "../../native/formats/matrix.ts";
 import { WasteError } from "../../util/errors.ts";
 import { product, sum } from "../../util/units.ts";
 import { Builder, type Family } from "../builder.ts";
 import { refuse } from "../config.ts";
+import type { GgufForm, GgufLayout } from "../gguf/form.ts";
 import type { Network, Weight } from "../network.ts";
 import { deepSeekV3 } from "./deepseek-v3.ts";
 import { deepSeekV4 } from "./deepseek-v4.ts";
@@ -62,9 +65,22 @@ function familyOf(config: Config, source: string): Family {
   return family;
 }
 
-export function defineNetwork(config: Config, source: string, expertsPerToken?: number): Network {
+export function ggufFamilyOf(metadata: Metadata): GgufForm {
+  const architecture = metadata.string("general.architecture");
+  if (architecture === undefined) throw metadata.missing("general.architecture");
+  const forms = FAMILIES.flatMap(({ gguf = [] }) => gguf);
+  const form = forms.find((each) => each.architecture === architecture);
+  if (form) return form;
+  const known = forms.map((each) => each.architecture).join(", ");
+  throw new WasteError(
+    "unsupported",
+    `${metadata.source}: the architecture ${quoted(architecture)} is not supported, only ${known} are`,
+  );
+}
+
+export function defineNetwork(config: Config, source: string, expertsPerToken?: number, gguf?: GgufLayout): Network {
   const b = new Builder();
-  Object.assign(b.declared, { source, fewerExperts: expertsPerToken });
+  Object.assign(b.declared, { source, fewerExperts: expertsPerToken, gguf });
   const { define, renames } = familyOf(config, source);
   const definition = { storedConfig: config, ...define(config, b) };
   const { weights, experts } = b.declared;

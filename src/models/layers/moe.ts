@@ -5,6 +5,7 @@ import { type Activation, SILU } from "../../native/ops/rowwise.ts";
 import type { Builder } from "../builder.ts";
 import { expertCount, refuse } from "../config.ts";
 import type { ExpertShape, ExpertSource, Layer, Moe, Projection, Rename, Router } from "../network.ts";
+import { mlp } from "./mlp.ts";
 import { norm } from "./norm.ts";
 import { type RouterConfig, router, routeToAll } from "./router.ts";
 
@@ -134,18 +135,20 @@ export const NUMBERED_MATRICES: Rename[] = [
 
 /**
  * A dense model's MLPs are cut into equal slices that are all routed with weight 1. That is exact, and takes the weights
- * through the same records, cache and kernels as real experts. The config has to store the number of slices.
+ * through the same records, cache and kernels as real experts. The config has to store the number of slices. In a GGUF
+ * file a slice of down would not be one run of bytes, so there the MLPs stay whole, in the trunk.
  */
 export function denseAsExperts(
   b: Builder,
   c: { hidden_size: number; intermediate_size: number; mlp_slices?: number },
-): { slices: number; feedForward(b: Builder): Pick<Layer, "moe"> } {
+): { slices?: number; feedForward(b: Builder): Pick<Layer, "mlp" | "moe"> } {
   // Slices of whole code blocks waste no bytes.
   const count = c.mlp_slices ?? [4, 3, 2].find((slices) => c.intermediate_size % (64 * slices) === 0) ?? 1;
   refuse(b.source, {
     "an mlp_slices that does not divide intermediate_size": c.intermediate_size % count !== 0,
     "--experts-per-token on a dense model": b.declared.fewerExperts,
   });
+  if (b.gguf) return { feedForward: (b) => ({ mlp: mlp(b.scope("mlp"), c.hidden_size, c.intermediate_size, SILU) }) };
   const shape = { count, perToken: count, inner: c.intermediate_size / count, outer: c.hidden_size };
   return {
     slices: count,

@@ -16,7 +16,7 @@ export const gqaSchema = plainSchema.extend({
 
 export interface GqaStack
   extends Omit<PlainStack, "rope" | "attention" | "hasBiases">,
-    Pick<GqaConfig, "norms" | "isGated" | "hasSinks"> {
+    Pick<GqaConfig, "norms" | "isGated" | "hasSinks" | "isInterleaved"> {
   /** The factor on attention scores. The default is 1 / sqrt(head width). */
   attentionScale?: number;
   /** The default `partial_rotary_factor`, for a family that may rotate only part of each head. */

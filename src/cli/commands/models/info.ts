@@ -1,6 +1,6 @@
 import { bytesHeld } from "../../../container/folder.ts";
 import { chatFormat, type ModelFiles, VERSION, WasteError } from "../../../index.ts";
-import { formatBytes } from "../../../util/units.ts";
+import { formatBytes, sum } from "../../../util/units.ts";
 import { command } from "../../command.ts";
 import { PLAN_FLAGS } from "../../flags.ts";
 import { inspectModel } from "../../open.ts";
@@ -10,6 +10,8 @@ import {
   describeCalibration,
   describeOutputError,
 } from "../../reports/conversion.ts";
+
+type Row = [name: string, value: string | number];
 
 const compact = (count: number): string =>
   new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format(count);
@@ -50,7 +52,9 @@ export default command({
     const files = inspectModel(path, values);
     const { info, plan, codebooks } = files;
     const cache = Math.max(0, plan.cache);
-    const [abilities, size] = [abilitiesOf(files), bytesHeld(files.container.folder)];
+    const abilities = abilitiesOf(files);
+    const { container, gguf } = files.source;
+    const size = gguf ? sum(gguf.files.map(({ bytes }) => bytes)) : bytesHeld(container.folder);
     if (values.json) {
       return out.json({
         engine: VERSION,
@@ -65,6 +69,7 @@ export default command({
         quantization: info.quantization,
         codebooks: codebooks ?? null,
         expert_cache_bytes: cache,
+        file_format: info.fileFormat,
         format_version: info.formatVersion,
         synthetic: info.synthetic,
         max_context: info.maxContext,
@@ -73,6 +78,13 @@ export default command({
         ...conversionFields(files),
       });
     }
+    const ggufRows: Row[] = [["format", `GGUF version ${info.formatVersion}`]];
+    const containerRows: Row[] = [
+      ["codebooks", codebooks ?? "none, or unreadable"],
+      ["calibration", describeCalibration(files)],
+      ["layers' error", describeOutputError(files)],
+      ["format version", info.formatVersion],
+    ];
     out.table([
       ["architecture", info.synthetic ? `${info.arch}, with random weights` : info.arch],
       ["layers", info.layers],
@@ -90,10 +102,7 @@ export default command({
         has === null ? "unknown: see waste verify" : has ? "yes" : "no",
       ]),
       ["quantization", info.quantization],
-      ["codebooks", codebooks ?? "none, or unreadable"],
-      ["calibration", describeCalibration(files)],
-      ["layers' error", describeOutputError(files)],
-      ["format version", info.formatVersion],
+      ...(gguf ? ggufRows : containerRows),
       ["expert cache", formatBytes(cache)],
     ]);
     const warning = collapseWarning(files);

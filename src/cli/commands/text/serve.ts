@@ -93,7 +93,7 @@ export default command({
       throw new UsageError(`anyone who can reach ${host} could use the model: set --api-key, or pass --allow-no-key`);
     const { files, parallel } = inspectForMany(given, values);
     if (values.plan) return showPlan(files, values, out);
-    if (!files.tokenizer) throw new UsageError(`${files.container.folder} has no tokenizer, and a server needs one`);
+    if (!files.tokenizer) throw new UsageError(`${files.stored.path} has no tokenizer, and a server needs one`);
     const format = formatOf(files, values) ?? plainFormat(files.tokenizer);
     // Without a flag, a model thinks or not by its own default, and a request may ask for thinking that --think-tokens then limits.
     const think = values["no-thinking"] ? "off" : values.think && checkThinking(format, values.think);

@@ -13,10 +13,12 @@ import type { ExpertShape, Layer, Sublayer } from "../../network.ts";
 import { type LatentConfig, mlaOf } from "../../stacks/latent-stack.ts";
 import { stack } from "../../stacks/stack.ts";
 import { fitsVersion0, flatten, hasMla, indexerKey, type KimiConfig, kimiSchema, storedConfig } from "./kimi-config.ts";
+import { kimiGguf } from "./kimi-gguf.ts";
 
 export const kimi: Family = {
   title: "Kimi K3, Kimi-Linear",
   architectures: /^Kimi(Linear|K3)/,
+  gguf: kimiGguf,
 
   define(release, b) {
     const raw = flatten(release);

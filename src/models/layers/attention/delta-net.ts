@@ -16,6 +16,7 @@ export function deltaNet(b: Builder, config: DeltaNetConfig): Sublayer {
   const channels = 2 * keys + values;
   const parameters: KdaParameters = {
     ...config,
+    cyclesKeyHeads: b.gguf !== undefined,
     decayBy: "head",
     gate: "silu",
     bound: undefined,

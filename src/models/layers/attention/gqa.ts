@@ -19,6 +19,8 @@ export interface GqaConfig {
   scale: number;
   /** RoPE rotates a head's first values. */
   rope: Rope;
+  /** RoPE pairs neighbours, in place of a head's two halves. llama.cpp permutes some families' q and k for that. */
+  isInterleaved?: boolean;
   normStyle: NormStyle;
   /** QK-norm, before RoPE: each head by itself, or all heads as one. */
   norms?: "head" | "all";
@@ -68,7 +70,7 @@ export function gqa(b: Builder, c: GqaConfig): Sublayer {
   const mix = c.window
     ? slidingWindow(b, c.window, kvHeads, 2 * dim, shape)
     : fullAttention(b, kvHeads, 2 * dim, shape);
-  const layout = { width: dim, from: 0, isInterleaved: false };
+  const layout = { width: dim, from: 0, isInterleaved: c.isInterleaved === true };
   const scratch = b.scratch({ both: isGated ? 2 * queries : 0, q: queries, k: keys, v: keys, o: queries });
 
   return (backend, out, x, spans) => {

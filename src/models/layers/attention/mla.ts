@@ -37,11 +37,14 @@ export function mla(
     down: b.matrix("q_a_proj", queryRank, hidden),
     norm: b.gain("q_a_layernorm", queryRank),
   };
+  const isSplit = b.gguf?.splitsLatentMatrix;
   const w = {
     q: b.matrix(queryRank ? "q_b_proj" : "q_proj", queries, queryRank ?? hidden),
     entry: b.matrix("kv_a_proj_with_mqa", entry, hidden),
     latentNorm: b.gain("kv_a_layernorm", rank),
-    kv: b.matrix("kv_b_proj", heads * (nopeDim + valueDim), rank),
+    // The keys' matrices are the first rows of each head in `kv`, unless they are apart and transposed.
+    keys: isSplit ? b.matrix("k_b_proj", heads * rank, nopeDim) : undefined,
+    kv: isSplit ? b.matrix("v_b_proj", values, rank) : b.matrix("kv_b_proj", heads * (nopeDim + valueDim), rank),
     gate: gated ? b.matrix("g_proj", values, hidden) : undefined,
     out: b.matrix("o_proj", hidden, values),
   };
@@ -76,7 +79,11 @@ export function mla(
       rope.apply(backend, q, spans, rope.trailing(nopeDim + ropeDim, isInterleaved));
     }
     const chosen = indexer?.select(backend, x, low, spans, crossLayerBuffer);
-    backend.absorbQueries(absorbed, q, w.kv, heads, nopeDim);
+    if (w.keys) {
+      backend.matmulHeads(absorbed, w.keys, q, heads);
+      const ropePart = q.reshape(nopeDim + ropeDim).columns(nopeDim, ropeDim);
+      if (ropeDim > 0) backend.copy(absorbed.reshape(entry).columns(rank, ropeDim), ropePart);
+    } else backend.absorbQueries(absorbed, q, w.kv, heads, nopeDim);
     for (const { state, row, tokens, position } of spans) {
       backend.appendToCache(state.caches[slot], position, added.view(row, tokens));
       const lists = chosen && { every: 1, chosen: chosen.view(row, tokens) };

@@ -1,0 +1,24 @@
+// The patterns that split text before merging, for vocabularies whose files only name them. They are in Oniguruma's syntax.
+
+const SPACES = String.raw`\s*[\r\n]+|\s+(?!\S)|\s+`;
+
+export const GPT2_PIECES = String.raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
+
+/** One pattern in cl100k's style. `marks` count as letters. */
+export const wordPattern = (digits: number, marks: string = ""): string =>
+  String.raw`(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}${marks}]+|\p{N}{1,${digits}}| ?[^\s\p{L}${marks}\p{N}]+[\r\n]*|${SPACES}`;
+
+/** One pattern in o200k's style, in which a capital starts a new word. `tail` may follow a word. */
+export function casedPattern(digits: number, tail: string = ""): string {
+  const lead = String.raw`[^\r\n\p{L}\p{N}]?`;
+  const [upper, lower] = [String.raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]`, String.raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}]`];
+  const words = `${lead}${upper}*${lower}+${tail}|${lead}${upper}+${lower}*${tail}`;
+  return String.raw`${words}|\p{N}{1,${digits}}| ?[^\s\p{L}\p{N}]+[\r\n/]*|${SPACES}`;
+}
+
+/** Numbers, then Han and kana, then the rest. */
+export const stagedPatterns = (digits: number): string[] => [
+  String.raw`\p{N}{1,${digits}}`,
+  "[\u4e00-\u9fa5\u3040-\u30ff]+",
+  String.raw`[!-/:-@\[-\x60{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|${SPACES}`,
+];

@@ -61,8 +61,10 @@ class Tensors {
     const hasRows = isAlwaysFloats(weight)
       ? count % (tensor.shape.at(-1) ?? 1) === 0
       : tensor.shape.at(-1) === weight.shape.at(-1);
-    if (!(first + count <= size && (hasRows || (weight.padded && tensor.type === "F32"))))
-      throw this.misshapen(tensor, weight.shape);
+    // A vector may be cut anywhere, as the fused biases of q, k and v are.
+    const isCuttable =
+      tensor.type === "F32" && (weight.padded || (isAlwaysFloats(weight) && tensor.shape.length === 1));
+    if (!(first + count <= size && (hasRows || isCuttable))) throw this.misshapen(tensor, weight.shape);
     if (tensor.type === "I32" && !weight.isTable) throw this.malformed(`${quoted(tensor.name)} holds integers`);
     this.taken.set(tensor, weight.padded ? size : first + count);
     return {

@@ -22,7 +22,7 @@ export function ropeScaling({ keys }: GgufKeys): Config | undefined {
   const scaling = keys.under("rope.scaling");
   const type = scaling.string("type") ?? (scaling.has("factor") ? "linear" : "none");
   if (type === "none") return undefined;
-  return {
+  const given = {
     rope_type: type,
     factor: scaling.number("factor"),
     original_max_position_embeddings: scaling.number("original_context_length"),
@@ -31,6 +31,8 @@ export function ropeScaling({ keys }: GgufKeys): Config | undefined {
     attention_factor: scaling.number("yarn_attn_factor"),
     truncate: scaling.flag("yarn_truncate"),
   };
+  // A family may spread these over its own defaults, so what the file does not say must be absent.
+  return Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined));
 }
 
 /** What every family has. */

@@ -77,7 +77,12 @@ class WordEncoder implements Merges {
   private readonly unknown: number | undefined;
   private readonly options: Pick<z.output<typeof modelSchema>, "fuse_unk" | "ignore_merges">;
 
-  constructor({ vocab, merges, ...options }: z.output<typeof modelSchema>, source: string) {
+  /** The vocabulary may list `controls` too, but no word is ever encoded as one of them. */
+  constructor(
+    { vocab, merges, ...options }: z.output<typeof modelSchema>,
+    private readonly controls: ReadonlySet<number>,
+    source: string,
+  ) {
     const malformed = (what: string): WasteError => new WasteError("malformed", `${source}: ${what}`);
     for (const token in vocab) {
       const id = vocab[token] as number;
@@ -98,7 +103,7 @@ class WordEncoder implements Merges {
       const [left, right, both] = [...parts, parts.join("")].map((token) => this.ids.get(token));
       if (parts.length !== 2 || left === undefined || right === undefined || both === undefined)
         throw malformed(`merge ${rank + 1} is not of two tokens that make a third`);
-      this.ranks.set(left * MAX_IDS + right, rank);
+      if (!controls.has(both)) this.ranks.set(left * MAX_IDS + right, rank);
       this.results[rank] = both;
     }
   }
@@ -108,7 +113,8 @@ class WordEncoder implements Merges {
 
   /** A byte that has no token is dropped, unless there is one for the unknown. */
   *encode(word: string, out: number[]): Pausable {
-    const whole = this.options.ignore_merges ? this.ids.get(word) : undefined;
+    const found = this.options.ignore_merges ? this.ids.get(word) : undefined;
+    const whole = found !== undefined && this.controls.has(found) ? undefined : found;
     const ids = whole === undefined ? [] : [whole];
     for (let at = 0, wasUnknown = false; whole === undefined && at < word.length; at++) {
       const id = this.ids.get(word[at]);
@@ -129,7 +135,7 @@ export function huggingFaceVocabulary(json: unknown, source: string, isWord: IsW
     .join(" and ");
   if (decoders !== "ByteLevel")
     throw unsupported(source, `${decoders ? `the decoder ${decoders}` : "no decoder"} and not byte-level BPE`);
-  const words = new WordEncoder(validate(modelSchema, file.model, `${source}: model`), source);
+  const model = validate(modelSchema, file.model, `${source}: model`);
   const normalizers = stagesOf(file.normalizer, "normalizers", source);
   const normalize = normalizer(normalizers, source);
   const split = preTokenizer(stagesOf(file.pre_tokenizer, "pretokenizers", source), source, toByteLevel);
@@ -145,6 +151,7 @@ export function huggingFaceVocabulary(json: unknown, source: string, isWord: IsW
     standsAlone: single_word,
   });
   const [controls, texts] = [added.filter((token) => !isText(token)), added.filter(isText)];
+  const words = new WordEncoder(model, new Set(controls.map(({ id }) => id)), source);
   const atEdges = normalizers.find(({ type }) => type === "Prepend" || type === "Strip");
   if (atEdges && added.some(({ normalized }) => normalized))
     throw unsupported(source, `added tokens that are normalized by ${atEdges.type}`);

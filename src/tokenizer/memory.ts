@@ -8,7 +8,7 @@ import { sum } from "../util/units.ts";
 // Measured, for each token of a rank file, each byte of a tokenizer.json, and each byte of the lists in a GGUF header.
 const BYTES_PER_RANK = 200;
 const BYTES_PER_JSON_BYTE = 24;
-const BYTES_PER_GGUF_BYTE = 24;
+const BYTES_PER_GGUF_BYTE = 26;
 
 export function tokenizerMemory({ path: folder, gguf }: ModelOnDisk, vocab: number): number {
   if (gguf)

@@ -50,9 +50,8 @@ CASES = {
 }
 
 
-def build(name):
+def build(stem, own, *tower):
     torch.manual_seed(1)
-    stem, own, *tower = CASES[name]
     keys = {key: value for key, value in (COMMON | own).items() if key != "intermediate_size" or value}
     kind = lambda *suffixes: next(getattr(transformers, stem + suffix) for suffix in suffixes if hasattr(transformers, stem + suffix))
     if tower:
@@ -173,7 +172,7 @@ def main(waste, only=""):
     variants.append(("Kimi K2", "INT4", (projections(int4), dict(quant_method="compressed-tensors", format="pack-quantized"))))
     for name, layout, quantization in (variant for variant in variants if only in variant[0]):
         with tempfile.TemporaryDirectory() as place, torch.no_grad():
-            model, folder = build(name), pathlib.Path(place)
+            model, folder = build(*CASES[name]), pathlib.Path(place)
             model.save_pretrained(folder, save_original_format=layout != "as transformers holds it")
             compare(waste, f"{name}, {layout}", quantize(model, folder, *quantization) if quantization else model, folder)
 

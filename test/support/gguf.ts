@@ -1,6 +1,7 @@
 // Writes GGUF files, from nothing in src/ but the sizes of the quantised types.
 
 import fs from "node:fs";
+import path from "node:path";
 import { BLOCK_TYPES } from "../../src/native/formats/block-types.ts";
 import { Random } from "../../src/util/random.ts";
 import { CHARACTERS, CHATML, END } from "./byte-level.ts";
@@ -149,4 +150,30 @@ export function tinyGguf({ seed = 1, layers = 2, experts = 8 } = {}) {
       ...Array.from({ length: layers }, (_, index) => layer(index)),
     ),
   };
+}
+
+/** The dense Qwen3 that has the first expert of each layer of `tinyGguf` as its MLP. */
+export function tinyDenseGguf(options) {
+  const { metadata, tensors } = tinyGguf({ ...options, experts: 1 });
+  const keys = Object.entries(metadata).filter(([key]) => !key.includes(".expert_"));
+  const dense = Object.entries(tensors).filter(([name]) => !name.includes("gate_inp"));
+  return {
+    metadata: {
+      ...Object.fromEntries(keys.map(([key, value]) => [key.replace("qwen3moe", "qwen3"), value])),
+      "general.architecture": "qwen3",
+      "qwen3.feed_forward_length": 96,
+    },
+    tensors: Object.fromEntries(
+      dense.map(([name, tensor]) => [name.replace("_exps", ""), { ...tensor, shape: tensor.shape.slice(-2) }]),
+    ),
+  };
+}
+
+/** Writes files, given by their names, into a new folder, and gives their paths. */
+export function writeFiles(contents, folder = freshPath()) {
+  fs.mkdirSync(folder, { recursive: true });
+  return Object.entries(contents).map(([name, bytes]) => {
+    fs.writeFileSync(path.join(folder, name), bytes);
+    return path.join(folder, name);
+  });
 }

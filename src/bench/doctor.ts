@@ -92,14 +92,14 @@ export async function* examine(dir: string = storePath()): AsyncGenerator<Findin
     ["disk", () => checkDisk(dir)],
     ["store", () => ["ok", `${storePath()} has ${listModels().length} models`]],
   ];
-  for (const { name, state, folder } of await Promise.try(listModels).catch(() => [])) {
+  for (const { name, state, folder, path: place } of await Promise.try(listModels).catch(() => [])) {
     const describe = ({ info, plan }: ModelFiles): Result => [
       plan.cache < 0 ? "warning" : "ok",
       `${info.quantization}; needs ${formatBytes(plan.minimum)} at the least`,
     ];
     checks.push([
       name,
-      () => (state === "ready" ? describe(new ModelFiles(folder)) : ["warning", `${state}, in ${folder}`]),
+      () => (state === "ready" ? describe(new ModelFiles(place)) : ["warning", `${state}, in ${folder}`]),
     ]);
   }
   for (const [check, run] of checks) {

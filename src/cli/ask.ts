@@ -1,7 +1,7 @@
 // Questions for a user at a terminal. They are drawn on standard error, which leaves standard output to the results.
 
 import fs from "node:fs";
-import { estimateConversion, findModel, listModels, pull, WasteError } from "../index.ts";
+import { estimateConversion, findModel, findOtherModels, listModels, pull, WasteError } from "../index.ts";
 import { pullTarget } from "../maintain/pull/pull.ts";
 import { hubNameOf } from "../store/names.ts";
 import { formatBytes, formatDuration } from "../util/units.ts";
@@ -23,7 +23,7 @@ export async function offerToPull(model: string, values: CommonValues, out: Outp
   // A mistyped path is not sent to the hub.
   const isPath = /\.(waste|gguf)$/i.test(model) || fs.existsSync(model.split("/")[0]);
   if (stored ? stored.state !== "unfinished" : isPath || !hubNameOf(model)) return;
-  const { name, folder } = pullTarget(model);
+  const { name, folder } = pullTarget(stored?.name ?? model);
   const absent = new WasteError(
     "io",
     `${name} is ${stored ? "only partly pulled" : "not here"}: get it with waste pull ${name}`,
@@ -45,23 +45,29 @@ export async function pickModel(): Promise<string> {
     value: name,
     hint: state === "ready" ? formatBytes(bytes) : state,
   }));
+  const found = findOtherModels().map(({ program, name, path, bytes }) => ({
+    value: path,
+    label: oneLine(name),
+    hint: `${formatBytes(bytes)}, from ${program}`,
+  }));
   const { brieflySuited, suitedModels, thisMachine } = await import("./reports/choosing.ts");
   const others = suitedModels(thisMachine()).filter(({ name, lacks }) => !lacks && !findModel(name));
   const width = Math.max(...others.map(({ name }) => name.length));
   const options = [
     ...stored,
+    ...found,
     ...others.map((model) => ({
       value: model.hub,
       label: `pull ${model.name.padEnd(width)} ${brieflySuited(model)}`,
     })),
-    { value: "", label: "another folder or hub name" },
+    { value: "", label: "another folder, GGUF file or hub name" },
   ];
   const picked = await select({
     message: "Which model? These fit this machine; speeds are rough forecasts",
     options,
     output: process.stderr,
   });
-  const name = picked || (await text({ message: "Its folder, or its name on the hub", output: process.stderr }));
+  const name = picked || (await text({ message: "Its path, or its name on the hub", output: process.stderr }));
   if (isCancel(name) || !name) throw new PipeClosed();
   return name.trim();
 }

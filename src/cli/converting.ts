@@ -53,7 +53,7 @@ export function reportContainer(
   lead: string = `wrote ${folder}`,
 ): void {
   const files = new ModelFiles(folder);
-  const { quantization, formatVersion } = files.info;
+  const { quantization, fileFormat, formatVersion } = files.info;
   out.notice(`${lead}: ${quantization}`);
   if (files.container?.origin?.output_error) {
     out.notice(`calibration: ${describeCalibration(files)}`);
@@ -61,19 +61,28 @@ export function reportContainer(
   }
   const warning = collapseWarning(files);
   if (warning) out.notice(warning);
-  if (json) out.json({ path: folder, quantization, format_version: formatVersion, ...conversionFields(files) });
+  if (json)
+    out.json({
+      path: folder,
+      quantization,
+      file_format: fileFormat,
+      format_version: formatVersion,
+      ...conversionFields(files),
+    });
 }
 
 export const estimatedSeconds = ({ readSeconds, encodeSeconds, calibrateSeconds }: Estimate): number =>
   Math.max(readSeconds, encodeSeconds + calibrateSeconds);
 
-export function reportEstimate(estimate: Estimate, folder: string, { json }: CommonValues, out: Output): void {
+export function reportEstimate(estimate: Estimate, to: string, { json }: CommonValues, out: Output): void {
+  const { tag, folder = to } = estimate.gguf ?? {};
   const { arch, settings, revision, sourceBytes, bytesToRead, containerBytes, neededBytes, freeBytes, threads } =
     estimate;
   if (json) {
     out.json({
       path: folder,
       arch,
+      tag,
       ...settings,
       quantization: estimate.quantization,
       revision,
@@ -93,9 +102,12 @@ export function reportEstimate(estimate: Estimate, folder: string, { json }: Com
     const { quantization } = estimate;
     out.table([
       ["model", `${arch}${revision ? `, at commit ${revision}` : ""}`],
-      ["formats", quantization ? `${quantization}, converted already` : formats],
+      [
+        "formats",
+        quantization ? `${quantization}, ${tag ? `GGUF with the tag ${tag}` : "converted already"}` : formats,
+      ],
       [revision ? "to download" : "to read", `${formatBytes(bytesToRead)} of ${formatBytes(sourceBytes)}`],
-      ["container", `${formatBytes(containerBytes)} in ${folder}`],
+      [tag ? "files" : "container", `${formatBytes(containerBytes)} in ${folder}`],
       ["disk", `${formatBytes(neededBytes)} needed, ${formatBytes(freeBytes)} free`],
       [
         "estimated time",

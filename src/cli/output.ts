@@ -23,6 +23,12 @@ export function printable(text: string): string {
 
 export const oneLine = (text: string): string => printable(text).replace(/\s*\n\s*/g, " ");
 
+/** A path as one word of this system's shell. */
+export function shellWord(text: string): string {
+  if (process.platform === "win32") return /^[\w.:\\/-]+$/.test(text) ? text : `"${text}"`;
+  return /^[\w.:@/-]+$/.test(text) ? text : `'${oneLine(text).replaceAll("'", "'\\''")}'`;
+}
+
 /** Writes synchronously, so that a full disk is noticed and nothing is lost at exit. */
 function writeAll(fd: number, text: string): void {
   const bytes = Buffer.from(text);

@@ -15,6 +15,7 @@ export const COMMANDS: Record<string, () => Promise<{ default: Command }>> = {
   bench: () => import("./commands/system/bench.ts"),
   perplexity: () => import("./commands/models/perplexity.ts"),
   pull: () => import("./commands/models/pull.ts"),
+  add: () => import("./commands/models/add.ts"),
   list: () => import("./commands/models/list.ts"),
   rm: () => import("./commands/models/rm.ts"),
   forget: () => import("./commands/system/forget.ts"),

@@ -1,8 +1,11 @@
 // Plans a model for many concurrent sequences, for `serve` and `batch`.
 
+import fs from "node:fs";
 import { basename, resolve } from "node:path";
 import { findModel, type ModelFiles } from "../index.ts";
+import { ollamaNameOf } from "../maintain/other-programs.ts";
 import { automaticParallel } from "../plan/parallel.ts";
+import { ggufStem } from "../store/names.ts";
 import { clamp, MIB } from "../util/units.ts";
 import { type CommonValues, integer } from "./flags.ts";
 import { inspectModel } from "./open.ts";
@@ -37,4 +40,7 @@ export function inspectForMany(
   return { files, parallel: values.parallel ?? automaticParallel(files) };
 }
 
-export const modelIdOf = (given: string): string => findModel(given)?.name ?? basename(resolve(given), ".waste");
+export function modelIdOf(given: string): string {
+  if (/\.gguf$/i.test(given) && fs.existsSync(given)) return ggufStem(given);
+  return findModel(given)?.name ?? ollamaNameOf(given) ?? basename(resolve(given), ".waste");
+}

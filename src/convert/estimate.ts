@@ -7,6 +7,9 @@ import { Arena } from "../native/memory.ts";
 import { RANK_STEP } from "../native/ops/statistics.ts";
 import { Tensor } from "../native/tensor.ts";
 import { describe } from "../plan/info.ts";
+import { findPulled, storePath } from "../store/models.ts";
+import { splitTag } from "../store/names.ts";
+import { hasGgufReceipt } from "../store/pulled-gguf.ts";
 import { Random } from "../util/random.ts";
 import { MIB, range, sum } from "../util/units.ts";
 import { gainsFromCalibration } from "./calibrate/calibrator.ts";
@@ -16,21 +19,25 @@ import { EARLY_SHARE } from "./calibrate/walk.ts";
 import { TRUNK_FORMATS } from "./container-layout.ts";
 import { ExpertEncoder } from "./encode/expert-encoder.ts";
 import { gaussianBooks } from "./encode/gaussian-books.ts";
-import { type DownloadPlan, planDownload } from "./job/download-plan.ts";
+import { type DownloadPlan, planDownload, refuseConversionOptions } from "./job/download-plan.ts";
+import { pinnedRevision, planGguf } from "./job/gguf-plan.ts";
 import { startCompute } from "./job/job.ts";
 import { inspectOutput } from "./job/journal.ts";
 import type { WeightPart } from "./job/parts.ts";
 import { type Conversion, type ConvertOptions, prepare, type Settings } from "./job/prepare.ts";
 import type { RawRows } from "./source/checkpoint.ts";
+import { HoldsGguf, openRemoteGguf } from "./source/remote-gguf.ts";
 import { ConvertedAlready } from "./source/shared-container.ts";
 import type { Source } from "./source/source.ts";
 
 export interface Estimate {
   arch: string;
-  /** Empty for a shared container, which is downloaded as it is. */
+  /** Empty for a shared container or a GGUF model, which is downloaded as it is. */
   settings: Partial<Settings>;
-  /** Only for a shared container: its formats, in the words of `info`. */
+  /** Only for those two: its formats, in the words of `info`. */
   quantization?: string;
+  /** Only for a GGUF model: the tag that was chosen, and the folder that it goes to. */
+  gguf?: { tag: string; folder: string };
   /** Such as VQ3R. */
   expertFormat: string;
   revision: string | undefined;
@@ -55,17 +62,47 @@ const PROBE_TOKENS = 128;
 /** A rough allowance for attention and the statistics, on top of the matmuls. */
 const STATISTICS_FACTOR = 1.4;
 
-/** With `hub` it is an estimate of `pull`, and so takes a shared container too. */
+/** With `hub` it is an estimate of `pull`, and so takes a shared container or GGUF files too. */
 export async function estimateConversion(from: string, to: string, options: ConvertOptions = {}): Promise<Estimate> {
+  if (options.hub && (splitTag(from).tag || hasGgufReceipt(to))) return estimateGguf(from, to, options);
   const earlier = inspectOutput(to);
   if (!options.hub || !earlier?.downloaded) {
     try {
       return await estimateEncoding(await prepare(from, to, earlier, options), to, options);
     } catch (error) {
+      if (options.hub && error instanceof HoldsGguf) return estimateGguf(from, to, options);
       if (!(options.hub && error instanceof ConvertedAlready)) throw error;
     }
   }
   return estimateDownload(await planDownload(from, to, earlier, options), to);
+}
+
+async function estimateGguf(name: string, to: string, options: ConvertOptions): Promise<Estimate> {
+  refuseConversionOptions(name, options);
+  const remote = await openRemoteGguf(name, { ...options, revision: options.revision ?? pinnedRevision(name, to) });
+  const { source, tag, files, resolved } = remote;
+  // The model's place in the store depends on its tag, which is known only now.
+  const tagged = `${source.name}:${tag}`;
+  const folder = to === storePath(name) ? (findPulled(tagged)?.folder ?? storePath(tagged)) : to;
+  const { bytes, bytesLeft } = planGguf(remote, folder);
+  const encoding = resolved.banks[0]?.matrices[0].encoding;
+  return {
+    arch: resolved.network.name,
+    settings: {},
+    quantization: describe(resolved).quantization,
+    gguf: { tag, folder },
+    expertFormat: encoding ? formatOf(encoding).name : "none",
+    revision: source.revision,
+    sourceBytes: bytes,
+    bytesToRead: bytesLeft,
+    containerBytes: bytes,
+    neededBytes: bytesLeft,
+    freeBytes: freeBytes(folder),
+    threads: 1,
+    readSeconds: bytesLeft / (await readingRate(source, files)),
+    encodeSeconds: 0,
+    calibrateSeconds: 0,
+  };
 }
 
 async function estimateDownload(plan: DownloadPlan, to: string): Promise<Estimate> {

@@ -11,15 +11,18 @@ import { PRESETS } from "../models/presets.ts";
 import { type Encoding, formatOf } from "../native/formats/formats.ts";
 import { describe, type ModelInfo, type Work, workOf } from "../plan/info.ts";
 import { type MemoryPlan, type PlanOptions, planMemory } from "../plan/memory-plan.ts";
+import { resolveModel } from "../plan/resolved-model.ts";
+import { storedGguf } from "../plan/stored-gguf.ts";
 import { KNOWN_MODELS } from "../store/catalogue.ts";
 import { findModel } from "../store/models.ts";
-import { hubNameOf } from "../store/names.ts";
+import { hubNameOf, splitTag } from "../store/names.ts";
 import { sum } from "../util/units.ts";
 import { defaultFormats, expertFormat, type Formats, layOutContainer } from "./container-layout.ts";
 import { resolveContainer } from "./resolved-container.ts";
 import { Checkpoint, completeShards, readConfig, whyNoWeights } from "./source/checkpoint.ts";
 import { openSource } from "./source/open-source.ts";
 import { publishedFormat } from "./source/published-format.ts";
+import { holdsGguf, openRemoteGguf } from "./source/remote-gguf.ts";
 import { holdsContainer, openShared } from "./source/shared-container.ts";
 import type { Source } from "./source/source.ts";
 import { validateCheckpoint } from "./source/validate-checkpoint.ts";
@@ -31,6 +34,8 @@ export interface ModelOutline {
   diskBytes: number;
   /** For a model on the hub: about what `pull` downloads. */
   downloadBytes?: number;
+  /** For a GGUF model on the hub: the tag that was chosen. */
+  tag?: string;
   /** For a model that has yet to be converted: the formats to choose from, the default among them. */
   choices?: FormatChoice[];
 }
@@ -85,14 +90,22 @@ export function outlineOf(name: string, options: PlanOptions = {}): ModelOutline
   return outlineConversion(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" });
 }
 
-/** For a container, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads a manifest, or a config and the shards' headers. */
+async function outlineGguf(name: string, options: PlanOptions): Promise<ModelOutline> {
+  const { gguf, tag } = await openRemoteGguf(name);
+  const resolved = resolveModel(storedGguf(gguf, options.expertsPerToken));
+  const bytes = sum(gguf.files.map((file) => file.bytes));
+  const [info, plan, work] = [describe(resolved), planMemory(resolved, options), workOf(resolved)];
+  return { info, plan, work, diskBytes: bytes, downloadBytes: bytes, tag };
+}
+
+/** For a model, a checkpoint's folder, a hub name or one of SYNTH_MODELS. It reads only manifests, configs and headers. */
 export async function plan(given: string, wanted: FilesOptions = {}): Promise<ModelOutline> {
   const [options] = withDraft(wanted);
   const stored = fs.existsSync(given) ? undefined : findModel(given);
-  const name = stored?.state === "ready" ? stored.folder : given;
+  const name = stored?.state === "ready" ? stored.path : given;
   const has = (file: string): boolean => fs.existsSync(path.join(name, file));
   const isLocal = has(MANIFEST_FILE) || has("config.json");
-  if (!isLocal && Object.hasOwn(PRESETS, name))
+  if (!isLocal && !stored?.isAdded && Object.hasOwn(PRESETS, name))
     return {
       ...withChoices(presetNetwork(name), name, options, PRESETS[name].published ?? { format: "BF16" }),
       downloadBytes: KNOWN_MODELS.find((model) => model.name === name)?.download,
@@ -104,7 +117,10 @@ export async function plan(given: string, wanted: FilesOptions = {}): Promise<Mo
     const sizes = [TRUNK_FILE, CODEBOOK_FILE].map((file) => fs.statSync(path.join(container.folder, file)).size);
     return { info, plan, work, diskBytes: sum(sizes) + sum(container.banks.map(({ bytes }) => bytes)) };
   }
+  const hub = isLocal ? undefined : hubNameOf(name);
+  if (hub && splitTag(hub).tag) return outlineGguf(hub, options);
   const source = await openSource(name);
+  if (holdsGguf(source)) return outlineGguf(source.name, options);
   if (holdsContainer(source)) {
     const { resolved, files } = await openShared(source);
     const bytes = sum([...files.values()]);

@@ -4,6 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { Model, ModelFiles, type OpenOptions } from "../api/model.ts";
 import { type LogitRows, logitRowBytes, type Scores } from "../engine/scoring.ts";
+import { isGgufFile } from "../gguf/gguf.ts";
 import { checkTokens } from "../util/checks.ts";
 import { attempt, WasteError } from "../util/errors.ts";
 import { sizeOf } from "../util/files.ts";
@@ -42,7 +43,8 @@ export async function perplexity(
 ): Promise<Perplexity> {
   const { against, save } = options;
   using cleanup = new DisposableStack();
-  const isSaved = against !== undefined && fs.statSync(against, { throwIfNoEntry: false })?.isFile();
+  const isFile = against !== undefined && fs.statSync(against, { throwIfNoEntry: false })?.isFile();
+  const isSaved = isFile && !isGgufFile(against);
   let reference = isSaved ? cleanup.use(openLogitsFile(against)) : undefined;
   const files = new ModelFiles(model, {
     ...options,

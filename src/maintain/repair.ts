@@ -23,20 +23,24 @@ import { readReceipt } from "../store/receipt.ts";
 import type { BankBooks } from "../tensors/stored-model.ts";
 import { range, sum } from "../util/units.ts";
 import { Comparer, checkSameModel, openOriginal, type SourceChoice } from "./comparison.ts";
+import { repairGguf } from "./pull/download-gguf.ts";
 import { pulledFrom } from "./pull/remnants.ts";
 import { repairShared } from "./pull/repair-shared.ts";
 import { restoreManifest } from "./pull/restore-manifest.ts";
 import { mayLieIn, restoreSmallFile } from "./small-files.ts";
-import { type Damage, resolveStored, verify } from "./verify.ts";
+import type { Damage } from "./verdict.ts";
+import { resolveStored, verify } from "./verify.ts";
+import { isGguf } from "./verify-gguf.ts";
 
 export interface RepairOptions extends SourceChoice {
   /** The file that the model was calibrated on, if that was not the built-in text. */
   calibrate?: string;
 }
 
-/** `damage` is what `verify` found. Progress is counted in tensors and records. */
+/** `damage` is what `verify` found. Progress is counted in tensors and records, or for a GGUF model in bytes. */
 export async function repair(model: string, damage: Damage[], options: RepairOptions = {}): Promise<void> {
-  const folder = locateModel(model);
+  const folder = locateModel(model, { mayBeDamaged: true });
+  if (isGguf(folder) && options.source === undefined) return await repairGguf(folder, damage, options);
   const hub = damage.some(({ file }) => file === MANIFEST_FILE) && pulledFrom(folder);
   if (!hub) return await repairParts(resolveStored(folder), damage, options);
   {

@@ -4,7 +4,7 @@ import fs from "node:fs";
 import { type Container, fileIn } from "../container/container.ts";
 import { attempt } from "../util/errors.ts";
 import { readSmallFile, sizeOf, writeAtomically } from "../util/files.ts";
-import type { Damage } from "./verify.ts";
+import type { Damage } from "./verdict.ts";
 
 /** `verify` cannot tell which file broke the tokenizer or the chat format, so it gives one of these names instead. */
 const FILES_OF: Record<string, RegExp | undefined> = {

@@ -1,4 +1,4 @@
-// Checks every file, tensor and record of a container, and lists what is damaged.
+// Checks every file, tensor and record of a model, and lists what is damaged.
 
 import { chatFormat } from "../chat/formats/detect.ts";
 import { compileTemplate } from "../chat/jinja/interpreter.ts";
@@ -24,34 +24,26 @@ import { decodeText } from "../util/files.ts";
 import type { CallOptions } from "../util/progress.ts";
 import { sum } from "../util/units.ts";
 import { pulledFrom } from "./pull/remnants.ts";
+import type { Damage, Verdict } from "./verdict.ts";
+import { isGguf, verifyGguf } from "./verify-gguf.ts";
 
-/** A small file, or with `tensor` or `layer` and `expert`, a part of a large one. */
-export interface Damage {
-  file: string;
-  tensor?: string;
-  layer?: number;
-  expert?: number;
-  /** One line that names it and says what is wrong. */
-  message: string;
+export function resolveStored(model: string): ResolvedContainer {
+  const folder = locateModel(model);
+  if (isGguf(folder))
+    throw new WasteError(
+      "argument",
+      `${model} is a GGUF model, and only a container can be compared with a checkpoint`,
+    );
+  return resolveContainer(openContainer(folder));
 }
-
-export interface Verdict {
-  tensors: number;
-  records: number;
-  bytes: number;
-  /** Whether the trunk has checksums. Without them, only truncation, zeros and values that are not finite show. */
-  hasChecksums: boolean;
-  damage: Damage[];
-}
-
-export const resolveStored = (model: string): ResolvedContainer => resolveContainer(openContainer(locateModel(model)));
 
 /**
  * Progress is counted in bytes. Nothing can be checked without the manifest. If that is damaged it is the only damage
  * listed for a pulled model, whose repair can restore it, and an error for any other.
  */
 export async function verify(model: string, options: CallOptions = {}): Promise<Verdict> {
-  const folder = locateModel(model);
+  const folder = locateModel(model, { mayBeDamaged: true });
+  if (isGguf(folder)) return verifyGguf(folder, options);
   let container: Container | undefined;
   let resolved: ResolvedContainer;
   try {

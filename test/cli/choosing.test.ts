@@ -50,7 +50,7 @@ test("plan lists the models or ends with a verdict, and ls and show are list and
   expect(known).toMatch(/^qwen3-30b-a3b +29 GiB +11 GiB +1.8 GiB +[\d.]+ +\d+ (s|min)/m);
   expect(planned).toMatch(/A prompt of 8,192 tokens takes about \d+ s\.$/m);
   expect(planned.trim().split("\n").at(-1)).toStartWith("Verdict: it fits this machine, at about");
-  expect(JSON.parse(listed)).toEqual({ models: [] });
+  expect(JSON.parse(listed).models).toEqual([]);
   expect(JSON.parse(shown)).toMatchObject({
     tools: true,
     thinking: false,
@@ -65,8 +65,8 @@ test("a name that is no model here says what to do next", async () => {
   fs.mkdirSync(cwd);
   fs.writeFileSync(path.join(cwd, "x.gguf"), "GGUF");
   const cases = [
-    [["run", "x.gguf", "hi"], /not GGUF files.*waste pull/],
-    [["run", "absent/y.gguf", "hi"], /not GGUF files/],
+    [["run", "x.gguf", "hi"], /x.gguf is cut short/],
+    [["run", "absent/y.gguf", "hi"], /no such file.*waste pull OWNER\/REPO:TAG/],
     [["info", "k3"], /get it with waste pull k3/],
     [["run", "qwen3:30b", "hi"], /did you mean qwen3-30b-a3b\?/],
     [["pull", "qwen3.5"], /did you mean qwen3.5-35b-a3b or/],

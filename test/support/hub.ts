@@ -43,7 +43,8 @@ export async function startHub(folder) {
         if (Number(url.searchParams.get("age")) !== hub.linkAge) return refuse(response, 403);
         const signed = url.searchParams.get("range");
         if (signed && signed !== request.headers.range) return refuse(response, 403);
-        const [, commit, name] = url.pathname.split("/").map(decodeURIComponent);
+        const [, commit, ...parts] = url.pathname.split("/").map(decodeURIComponent);
+        const name = parts.join("/");
         const bytes = fs.readFileSync(path.join(hub.commits[commit], name));
         hub.garble?.(name, bytes);
         const range = hub.ranges && /bytes=(\d+)-(\d+)/.exec(request.headers.range ?? "");
@@ -72,12 +73,16 @@ export async function startHub(folder) {
         // As on the real hub, a request's range is signed into its link.
         const location = `${files.url}/${commit}/${file}?age=${hub.linkAge}&range=${request.headers.range ?? ""}`;
         if (action === "resolve") return response.writeHead(302, { location }).end();
-        const listing = fs.readdirSync(hub.commits[commit]).map((file) => {
+        const recursive = url.searchParams.get("recursive") === "true";
+        const listing = fs.readdirSync(hub.commits[commit], { recursive }).map((entry) => {
+          const file = entry.replaceAll(path.sep, "/");
+          if (fs.statSync(path.join(hub.commits[commit], file)).isDirectory())
+            return { type: "directory", path: file, size: 0 };
           const bytes = fs.readFileSync(path.join(hub.commits[commit], file));
           const size = bytes.length;
           // As on the real hub, small files have git's ids, and the rest have SHA-256.
           const oid = Bun.SHA1.hash(Buffer.concat([Buffer.from(`blob ${size}\0`), bytes]), "hex");
-          const lfs = /\.(bin|safetensors)$/.test(file) && { oid: Bun.SHA256.hash(bytes, "hex"), size };
+          const lfs = /\.(bin|safetensors|gguf)$/.test(file) && { oid: Bun.SHA256.hash(bytes, "hex"), size };
           return { type: "file", path: file, size, ...(!hub.hidesDigests && { oid, ...(lfs && { lfs }) }) };
         });
         response.end(

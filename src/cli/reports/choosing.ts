@@ -141,14 +141,17 @@ const asFlag = (bytes: number): string =>
   `--budget ${bytes < 4 * GIB ? `${Math.ceil(bytes / MIB)}M` : `${Math.ceil(bytes / GIB)}G`}`;
 const formatFlags = ({ experts, trunk }: FormatChoice): string => `--experts ${experts} --trunk ${trunk}`;
 
-/** Judges whether a model fits. Only a model that is not converted yet has `choices`, and needs free disk. */
+/** Judges whether a model fits. Only a model that has yet to be converted or downloaded needs free disk. */
 export function verdictOn(
-  model: Pick<ModelOutline, "plan" | "info" | "work" | "choices" | "diskBytes">,
+  model: Pick<ModelOutline, "plan" | "info" | "work" | "choices" | "diskBytes" | "downloadBytes">,
   freeDisk: number,
 ): PlanVerdict {
-  const { plan, choices, diskBytes } = model;
+  const { plan, choices, diskBytes, downloadBytes } = model;
   const safe = safeBytes(plan.ram);
-  const [lacksRam, lacksDisk] = [plan.minimum > plan.ram.usable, choices !== undefined && diskBytes > freeDisk];
+  const [lacksRam, lacksDisk] = [
+    plan.minimum > plan.ram.usable,
+    (choices ?? downloadBytes) !== undefined && diskBytes > freeDisk,
+  ];
   const advice: string[] = [];
   if (lacksRam)
     advice.push(

@@ -82,16 +82,28 @@ function choiceTable(choices: FormatChoice[]): string {
 }
 
 export function showPlan(
-  { plan, info, work, diskBytes, downloadBytes, choices }: Omit<ModelOutline, "diskBytes"> & { diskBytes?: number },
+  {
+    plan,
+    info,
+    work,
+    diskBytes,
+    downloadBytes,
+    tag,
+    choices,
+  }: Omit<ModelOutline, "diskBytes"> & { diskBytes?: number },
   values: CommonValues,
   out: Output,
 ): void {
-  const verdict = verdictOn({ plan, info, work, choices, diskBytes: diskBytes ?? 0 }, thisMachine().freeDisk);
+  const verdict = verdictOn(
+    { plan, info, work, choices, downloadBytes, diskBytes: diskBytes ?? 0 },
+    thisMachine().freeDisk,
+  );
   if (values.json)
     out.json({
       ...fields(plan),
       disk_bytes: diskBytes,
       download_bytes: downloadBytes,
+      tag,
       formats: choices?.map(choiceFields),
       verdict,
     });
@@ -111,7 +123,15 @@ export function showPlan(
       line("recommended", plan.recommended),
       line("cache floor", plan.workingSet, "one token's experts"),
       ...(diskBytes ? [line("disk", diskBytes)] : []),
-      ...(downloadBytes ? [line("download", downloadBytes, "an estimate; only the container is stored")] : []),
+      ...(downloadBytes
+        ? [
+            line(
+              "download",
+              downloadBytes,
+              tag ? `GGUF with the tag ${tag}` : "an estimate; only the container is stored",
+            ),
+          ]
+        : []),
     ];
     out.line(lines.join("\n"));
     if (plan.cache >= 0 && plan.streaming.layers.length > 0) out.line(`\nWith a budget ${streamingCost(plan, info)}.`);

@@ -23,6 +23,7 @@ import { EFFORTS, type Effort } from "../encode/expert-encoder.ts";
 import { bookKindFor } from "../encode/gaussian-books.ts";
 import { Checkpoint, readConfig, readJsonFile } from "../source/checkpoint.ts";
 import { openSource, type SourceOptions } from "../source/open-source.ts";
+import { HoldsGguf, holdsGguf } from "../source/remote-gguf.ts";
 import { ConvertedAlready, holdsContainer } from "../source/shared-container.ts";
 import { type SideFiles, sideFilesOf } from "../source/side-files.ts";
 import type { Source } from "../source/source.ts";
@@ -94,6 +95,7 @@ export async function prepare(
   const pinned = hasWork(earlier) && earlier.source === from ? earlier.revision : undefined;
   const opened = await openSource(from, { ...options, revision: options.revision ?? pinned });
   if (holdsContainer(opened)) throw new ConvertedAlready(opened.name);
+  if (holdsGguf(opened)) throw new HoldsGguf(opened.name);
   // A shard may have been downloaded again.
   for (const shard of opened.sizes.keys()) delete earlier?.reclaimed[shard];
   const source = withReclaimed(opened, to, earlier);

@@ -55,7 +55,11 @@ export function whyNoWeights({ name, sizes }: Source): WasteError {
   if (sizes.has(RECLAIMED_FILE)) return new WasteError("malformed", `${name} has had its shards deleted by --reclaim`);
   if (sizes.has("manifest.json"))
     return new WasteError("argument", `${name} is a container already: use it with waste run`);
-  if (has(/\.gguf$/)) return new WasteError("unsupported", `${name} is a GGUF checkpoint, and ${wanted}`);
+  if (has(/\.gguf$/i))
+    return new WasteError(
+      "unsupported",
+      `${name} holds GGUF files, which need no converting: name one of the files, as in waste run FILE.gguf`,
+    );
   if (has(/\.(bin|pt|pth|ckpt)$/) && !has(/\.safetensors$/))
     return new WasteError("unsupported", `${name} is a pickle checkpoint, and ${wanted}`);
   return new WasteError(

@@ -17,7 +17,7 @@ export interface Source {
   name: string;
   /** The commit, for a source on the hub. */
   revision?: string;
-  /** The size of each file at the top level. */
+  /** The size of each file at the top level, and of the GGUF files in a repository's subfolders. */
   sizes: Map<string, number>;
   /** A version string that changes when the file does. */
   stamp(file: string): string;

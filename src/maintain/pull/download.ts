@@ -12,13 +12,11 @@ import { writeReceipt } from "../../store/receipt.ts";
 import { WasteError } from "../../util/errors.ts";
 import { writeAtomically } from "../../util/files.ts";
 import type { Progress } from "../../util/progress.ts";
-import { formatBytes, range, sum } from "../../util/units.ts";
+import { formatBytes, sum } from "../../util/units.ts";
 import { mayLieIn } from "../small-files.ts";
-import { type Damage, verifyResolved } from "../verify.ts";
-import { fetchFile } from "./fetch-file.ts";
-
-/** One connection seldom saturates a fast network. */
-const FILES_AT_ONCE = 4;
+import type { Damage } from "../verdict.ts";
+import { verifyResolved } from "../verify.ts";
+import { fetchEach, fetchFile, stopperFor } from "./fetch-file.ts";
 
 export interface DownloadOptions extends ConvertOptions {
   /** Progress, in bytes, of the check that follows the download of a shared container. */
@@ -27,8 +25,7 @@ export interface DownloadOptions extends ConvertOptions {
 
 export async function download(name: string, to: string, options: DownloadOptions): Promise<void> {
   using output = new OutputFolder(to);
-  const stop = new AbortController();
-  const signal = AbortSignal.any([stop.signal, ...(options.signal ? [options.signal] : [])]);
+  const { stop, signal } = stopperFor(options);
   const plan = await planDownload(name, to, output.earlier, { ...options, signal });
   const { source, journal, held, bytesLeft } = plan;
   checkSpace(to, bytesLeft);
@@ -67,7 +64,6 @@ export async function download(name: string, to: string, options: DownloadOption
   output.end();
 }
 
-/** The first failure stops the other files, and is thrown once none of them is being written. */
 async function fetchMissing(
   { source, files, journal, held }: DownloadPlan,
   output: OutputFolder,
@@ -77,21 +73,16 @@ async function fetchMissing(
   let done = sum([...held.values()]);
   onProgress?.({ done, total: journal.bytes });
   const queue = [...files.keys()].filter((file) => !journal.downloaded.includes(file));
-  const fetchSome = async (): Promise<void> => {
-    for (let next = queue.shift(); next !== undefined; next = queue.shift()) {
-      const file = next;
-      const onLength = (length: number): void => {
-        done += length - (held.get(file) as number);
-        held.set(file, length);
-        onProgress?.({ done, total: journal.bytes });
-      };
-      await fetchFile(source, file, path.join(output.folder, file), { signal, notify, onLength });
-      journal.downloaded.push(file);
-      output.save(journal);
-    }
-  };
-  await Promise.all(range(FILES_AT_ONCE).map(() => fetchSome().catch((error) => stop.abort(error))));
-  stop.signal.throwIfAborted();
+  await fetchEach(queue, stop, async (file) => {
+    const onLength = (length: number): void => {
+      done += length - (held.get(file) as number);
+      held.set(file, length);
+      onProgress?.({ done, total: journal.bytes });
+    };
+    await fetchFile(source, file, path.join(output.folder, file), { signal, notify, onLength });
+    journal.downloaded.push(file);
+    output.save(journal);
+  });
 }
 
 async function findDamage({ resolved }: DownloadPlan, folder: string, options: DownloadOptions): Promise<Damage[]> {

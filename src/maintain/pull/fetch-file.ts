@@ -5,13 +5,42 @@ import { digestCheck } from "../../convert/source/hub/digest.ts";
 import { type ChunkSink, readInPieces, readLocal, type Source } from "../../convert/source/source.ts";
 import { attempt, type Notify, WasteError } from "../../util/errors.ts";
 import { openFile, sizeOf, writeAt } from "../../util/files.ts";
-import { cancellation } from "../../util/progress.ts";
+import { type CallOptions, cancellation } from "../../util/progress.ts";
+import { range } from "../../util/units.ts";
+
+/** One connection seldom saturates a fast network. */
+const FILES_AT_ONCE = 4;
 
 export interface FetchOptions {
   signal: AbortSignal;
   notify: Notify;
   /** Receives the file's length on disk whenever that changes. */
   onLength(length: number): void;
+}
+
+export interface Stopper {
+  stop: AbortController;
+  /** Aborted by `stop`, or by the caller. */
+  signal: AbortSignal;
+}
+
+export function stopperFor({ signal }: CallOptions): Stopper {
+  const stop = new AbortController();
+  return { stop, signal: AbortSignal.any([stop.signal, ...(signal ? [signal] : [])]) };
+}
+
+/** Fetches a few files at a time. The first failure aborts `stop`, and is thrown once no file is being written. */
+export async function fetchEach<File>(
+  files: File[],
+  stop: AbortController,
+  fetch: (file: File) => Promise<void>,
+): Promise<void> {
+  const queue = [...files];
+  const fetchSome = async (): Promise<void> => {
+    for (let file = queue.shift(); file !== undefined; file = queue.shift()) await fetch(file);
+  };
+  await Promise.all(range(FILES_AT_ONCE).map(() => fetchSome().catch((error) => stop.abort(error))));
+  stop.signal.throwIfAborted();
 }
 
 /** A file with the wrong digest is downloaded once more, bypassing the Hugging Face cache. The file is synced when this returns. */

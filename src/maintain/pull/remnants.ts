@@ -6,9 +6,10 @@ import { listModels } from "../../store/models.ts";
 import { readReceipt } from "../../store/receipt.ts";
 import { readSmallFile, realPath, sizeOf } from "../../util/files.ts";
 
-/** The name under which the store knows a folder. */
+/** The name under which a folder was pulled into the store. */
 export const storedIn = (folder: string): string | undefined =>
-  listModels().find((model) => model.state === "ready" && realPath(model.folder) === realPath(folder))?.name;
+  listModels().find((model) => model.state === "ready" && !model.isAdded && realPath(model.folder) === realPath(folder))
+    ?.name;
 
 /** The hub name that a folder was pulled from, found without relying on an intact manifest. */
 export const pulledFrom = (folder: string): string | undefined =>

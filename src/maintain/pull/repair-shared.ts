@@ -11,7 +11,7 @@ import type { Receipt } from "../../store/receipt.ts";
 import { extentsOf } from "../../tensors/stored-model.ts";
 import { WasteError } from "../../util/errors.ts";
 import { mayLieIn, restoreSmallFile } from "../small-files.ts";
-import type { Damage } from "../verify.ts";
+import type { Damage } from "../verdict.ts";
 
 /** The caller holds the folder's lock. Progress is counted in tensors and records. */
 export async function repairShared(

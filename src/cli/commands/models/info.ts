@@ -44,7 +44,7 @@ function abilitiesOf(files: ModelFiles): Record<"tools" | "thinking" | "images",
 
 export default command({
   description: "Describe a model (also: show)",
-  args: { model: "A model's name or folder" },
+  args: { model: "A model's name, folder or GGUF file" },
   uses: [...PLAN_FLAGS, "draft", "json"],
   examples: ["info k3 --json"],
 

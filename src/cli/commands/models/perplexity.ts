@@ -10,7 +10,7 @@ const BYTES_PER_TOKEN = 80;
 
 export default command({
   description: "Measure how well a model predicts a text, and how far it is from another conversion",
-  args: { model: "A model's name or folder" },
+  args: { model: "A model's name, folder or GGUF file" },
   flags: {
     against: text("OTHER", "The reference: another model, or logits from --save"),
     save: text("FILE", "Save the logits, for a later --against"),

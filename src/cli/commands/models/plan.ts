@@ -8,10 +8,16 @@ import { showPlan } from "../../reports/plan.ts";
 export default command({
   description: "Show whether a model is supported, and the memory and disk that it needs, without reading its weights",
   args: {
-    "model?": "A container, a checkpoint's folder, a short name or a hub name; without one, list the known models",
+    "model?":
+      "A container, a GGUF file, a checkpoint's folder, a short name or a hub name; without one, list the known models",
   },
   uses: [...PLAN_FLAGS, "draft", "json"],
-  examples: ["plan --budget 16G --threads 8", "plan k3 --budget 48G", "plan Qwen/Qwen3-30B-A3B"],
+  examples: [
+    "plan --budget 16G --threads 8",
+    "plan k3 --budget 48G",
+    "plan Qwen/Qwen3-30B-A3B",
+    "plan unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M",
+  ],
 
   async run([name], values, out) {
     if (name !== undefined) return showPlan(await plan(name, planOptions(values)), values, out);

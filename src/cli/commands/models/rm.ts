@@ -5,7 +5,7 @@ import { command } from "../../command.ts";
 import { toggle } from "../../flags.ts";
 
 export default command({
-  description: "Delete a model that has been pulled",
+  description: "Delete a model that has been pulled, or forget the name of one that was added",
   args: { name: "Its name, as waste list shows it" },
   flags: { yes: toggle("Do not ask first", "y") },
   uses: ["quiet"],
@@ -14,6 +14,10 @@ export default command({
   async run([name], values, out) {
     const model = findModel(name);
     if (!model) throw new WasteError("io", `the store has no model named ${name}: see waste list`);
+    if (model.isAdded) {
+      removeModel(model);
+      return out.notice(`forgot the name ${model.name}, and left ${model.path} as it is`);
+    }
     const what = `${model.name} (${formatBytes(model.bytes)} in ${model.folder})`;
     if (!values.yes && canAsk() && !(await agrees(`Delete ${what}?`)))
       throw new WasteError("cancelled", "nothing was deleted");

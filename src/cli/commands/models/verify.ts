@@ -1,4 +1,6 @@
 import { repair, type Verdict, verify, WasteError, type WeightError, weightError } from "../../../index.ts";
+import { receiptFor } from "../../../maintain/verify-gguf.ts";
+import { locateModel } from "../../../store/models.ts";
 import { formatBytes } from "../../../util/units.ts";
 import { command } from "../../command.ts";
 import { withProgress } from "../../converting.ts";
@@ -10,16 +12,21 @@ const MAX_LISTED = 40;
 const percent = (share: number): string => `${(100 * share).toFixed(2)}%`;
 
 function print(
-  { tensors, records, bytes, hasChecksums, damage }: Verdict,
+  { tensors, records, files, bytes, hasChecksums, damage }: Verdict,
   errors: WeightError[] | undefined,
   out: Output,
 ): void {
   for (const { message } of damage.slice(0, MAX_LISTED)) out.line(message);
   if (damage.length > MAX_LISTED) out.line(`and ${damage.length - MAX_LISTED} more, which --json lists`);
-  out.line(
-    `checked ${tensors} tensors and ${records} records, ${formatBytes(bytes)}: ${damage.length || "none"} damaged`,
-  );
-  if (!hasChecksums) out.notice("the trunk has no checksums, so only --source can show a changed bit in it");
+  const parts = files
+    ? `${files} GGUF ${files === 1 ? "file" : "files"}${hasChecksums ? " against SHA-256" : ""}`
+    : `${tensors} tensors and ${records} records`;
+  out.line(`checked ${parts}, ${formatBytes(bytes)}: ${damage.length || "none"} damaged`);
+  if (files && !hasChecksums)
+    out.line(
+      "this GGUF model has no checksums, so a changed bit cannot be found: only its header, its length, and signs of zeroed or infinite weights were checked",
+    );
+  else if (!hasChecksums) out.notice("the trunk has no checksums, so only --source can show a changed bit in it");
   for (const { part, format, mean, max, compared, weights } of errors ?? []) {
     const sample = compared < weights ? `, in a sample of ${percent(compared / weights)}` : "";
     out.line(`weight error, ${part} ${format}: mean ${percent(mean)}, worst matrix ${percent(max)}${sample}`);
@@ -28,11 +35,11 @@ function print(
 
 export default command({
   description: "Check every file and record of a model",
-  args: { model: "A model's name or folder" },
+  args: { model: "A model's name, folder or GGUF file" },
   flags: {
     source: text("SRC", "The checkpoint's folder or hub name: report the weight error, or repair from it"),
     calibrate: text("FILE", "For a repair: the text that the model was calibrated on, if that was a file"),
-    repair: toggle("Convert what is damaged again; a pulled model needs no --source"),
+    repair: toggle("Convert or download what is damaged again; a pulled model needs no --source"),
   },
   uses: ["threads", "kernels", "json", "quiet"],
   examples: ["verify k3 --repair"],
@@ -61,10 +68,14 @@ export default command({
       out.json({ ok: damage.length === 0, ...counts, checksums: hasChecksums, damage, repaired, weight_error: errors });
     else print(verdict, errors, out);
     if (repaired > 0) out.notice(`repaired ${repaired}`);
+    const advice =
+      verdict.files && !receiptFor(locateModel(model, { mayBeDamaged: true }))
+        ? "download it again"
+        : "run waste verify with --repair";
     if (damage.length > 0)
       throw new WasteError(
         "malformed",
-        `${model} is damaged${values.repair ? ", even after the repair" : ": run waste verify with --repair"}`,
+        `${model} is damaged${values.repair ? ", even after the repair" : `: ${advice}`}`,
       );
   },
 });

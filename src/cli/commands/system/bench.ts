@@ -57,7 +57,7 @@ function refuseMisplaced(model: string | undefined, values: CommonValues & Value
 
 export default command({
   description: "Measure a model against this machine's limits, or with no model, forecast K3 and Kimi-Linear",
-  args: { "model?": "A model's name or folder" },
+  args: { "model?": "A model's name, folder or GGUF file" },
   flags: FLAGS,
   uses: [...MODEL_FLAGS, ...SPEED_FLAGS, "json", "quiet"],
   examples: [

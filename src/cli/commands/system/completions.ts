@@ -7,7 +7,7 @@ type All = { name: string; description: string; flags: [string, Flag<unknown>][]
 const choicesOf = (hint: string | undefined): string | undefined =>
   hint?.includes("|") ? hint.replaceAll("|", " ") : undefined;
 const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
-const MODELS = "waste list 2>/dev/null | cut -d' ' -f1";
+const MODELS = "waste list --store 2>/dev/null | cut -d' ' -f1";
 
 /** The completions of the first argument, for the commands where that is not a stored model. */
 const firstWords = (): Record<string, readonly string[]> => ({
@@ -15,6 +15,7 @@ const firstWords = (): Record<string, readonly string[]> => ({
   synth: SYNTH_MODELS,
   pull: ["k3", "kimi-linear"],
   convert: [],
+  add: [],
 });
 
 /** The script that bash and zsh share, which sets `found` from `cmd`, `prev` and `cur`. */
@@ -39,7 +40,12 @@ const SHELLS: Record<string, (all: All) => string> = {
   [ "$prev" = = ] && prev="\${COMP_WORDS[COMP_CWORD-2]}"
   [ "$cur" = = ] && cur=""
 ${candidates(all)}
+  # Bash breaks a word at the colon before a tag, and replaces only what follows it.
+  local word="\${COMP_LINE:0:COMP_POINT}" before=""
+  word="\${word##* }"
+  [[ $word == *:* && $COMP_WORDBREAKS == *:* ]] && cur="$word" before="\${word%:*}:"
   COMPREPLY=($(compgen -W "$found" -- "$cur"))
+  COMPREPLY=("\${COMPREPLY[@]#"$before"}")
 }
 complete -o default -F _waste waste`,
 

@@ -63,7 +63,10 @@ function readItems(
 
 export default command({
   description: "Answer many prompts, several at a time; run it again to go on after a stop",
-  args: { model: "A model's name or folder", input: "A file of JSON Lines, or a folder of text, PDF and DOCX files" },
+  args: {
+    model: "A model's name, folder or GGUF file",
+    input: "A file of JSON Lines, or a folder of text, PDF and DOCX files",
+  },
   flags: {
     out: text("FILE", "The results, as JSON Lines"),
     prompt: text("TEXT", "For a folder: the instruction that goes after each file"),

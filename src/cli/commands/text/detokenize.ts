@@ -6,7 +6,7 @@ import { readFilterText } from "../../input.ts";
 
 export default command({
   description: "Print the text of token ids",
-  args: { model: "A container, a checkpoint's folder or a tokenizer file", "ids?": "Ids, apart by spaces or commas" },
+  args: { model: "A model, a checkpoint's folder or a tokenizer file", "ids?": "Ids, apart by spaces or commas" },
   uses: ["file", "ids", "json"],
   examples: ['detokenize k3 "19180 11"'],
 

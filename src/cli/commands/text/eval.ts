@@ -9,7 +9,7 @@ const DEFAULT_TOP = 10;
 
 export default command({
   description: "Show the best next tokens after a text, with no chat format",
-  args: { model: "A model's name or folder", "prompt?": "The text; control tokens may be spelled in it" },
+  args: { model: "A model's name, folder or GGUF file", "prompt?": "The text; control tokens may be spelled in it" },
   uses: ["top-k", "file", "image", "image-tokens", "ids", "trace", ...MODEL_FLAGS, "json", "quiet"],
   examples: ['eval kimi-linear "The capital of Italy is" --top-k 5'],
 

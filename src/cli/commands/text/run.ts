@@ -72,7 +72,7 @@ async function write(
 export default command({
   description: "Answer a prompt, or continue a text",
   args: {
-    "model?": "A model's name or folder",
+    "model?": "A model's name, folder or GGUF file",
     "prompt?": "The instruction; documents from --file or a pipe go before it. Without one, a terminal gets a chat",
   },
   flags: {

@@ -57,7 +57,7 @@ function apiKeysOf(given: string[] = [], file: string | undefined): string[] {
 
 export default command({
   description: "Serve a model in the browser, and through OpenAI's and Anthropic's APIs",
-  args: { model: "A model's name or folder" },
+  args: { model: "A model's name, folder or GGUF file" },
   flags: {
     host: text("HOST", "The address to listen on (default 127.0.0.1)"),
     port: integer("The port, or 0 for any that is free (default 8000)", 0, 65535),

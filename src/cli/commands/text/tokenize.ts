@@ -6,7 +6,7 @@ import { readFilterText } from "../../input.ts";
 
 export default command({
   description: "Print the ids of a text",
-  args: { model: "A container, a checkpoint's folder or a tokenizer file", "text?": "The text" },
+  args: { model: "A model, a checkpoint's folder or a tokenizer file", "text?": "The text" },
   flags: { plain: toggle("Treat the spellings of control tokens as ordinary text") },
   uses: ["file", "json"],
   examples: ['tokenize k3 "Hello, world"'],

@@ -5,10 +5,10 @@ import path from "node:path";
 import { sizeOf } from "../../../util/files.ts";
 import { hubHome } from "./connection.ts";
 
-function repositoryFolder(name: string): string {
-  const cache = process.env.HF_HUB_CACHE || process.env.HUGGINGFACE_HUB_CACHE || path.join(hubHome(), "hub");
-  return path.join(cache, `models--${name.replace("/", "--")}`);
-}
+export const hubCache = (): string =>
+  process.env.HF_HUB_CACHE || process.env.HUGGINGFACE_HUB_CACHE || path.join(hubHome(), "hub");
+
+const repositoryFolder = (name: string): string => path.join(hubCache(), `models--${name.replace("/", "--")}`);
 
 /** The folder of a branch, tag or commit, and the commit. */
 export function cachedSnapshot(name: string, revision: string): { folder: string; commit: string } | undefined {

@@ -1,8 +1,9 @@
 // A repository on the Hugging Face hub, read by ranges at one pinned commit.
 
+import path from "node:path";
 import { listFiles, modelInfo } from "@huggingface/hub";
 import { type Notify, reasonOf, WasteError } from "../../../util/errors.ts";
-import { MAX_SMALL_FILE } from "../../../util/files.ts";
+import { MAX_SMALL_FILE, sizeOf } from "../../../util/files.ts";
 import { folderSource, readInPieces, readLocal, type Source, TEMPLATES_FOLDER } from "../source.ts";
 import { Connection, HubError, isLabelledHtml, isOffline, WebPage } from "./connection.ts";
 import { isDigest } from "./digest.ts";
@@ -13,6 +14,8 @@ import { Spool } from "./spool.ts";
 export interface HubOptions {
   /** A branch, tag or commit. The default is main. */
   revision?: string;
+  /** List the GGUF files in subfolders even if the repository has other weights. */
+  gguf?: boolean;
   signal?: AbortSignal;
   onNotice?: Notify;
 }
@@ -35,7 +38,13 @@ function refusal(name: string, what: string, error: unknown): unknown {
   return say(`${name} ${cause}, and set HF_TOKEN to a token that may read it`);
 }
 
-async function listRepository(connection: Connection, name: string, revision: string): Promise<Listing> {
+const hasOtherWeights = (files: Map<string, unknown>): boolean =>
+  files.keys().some((file) => file.endsWith(".safetensors") || file === "manifest.json");
+
+/** A path that stays inside the repository, and so inside its folder of the Hugging Face cache. */
+const isGgufPath = (file: string): boolean => /\.gguf$/i.test(file) && !/\\|(^|\/)\.{0,2}\//.test(file);
+
+async function listRepository(connection: Connection, name: string, revision: string, gguf: boolean): Promise<Listing> {
   const get = (url: string | URL | Request): Promise<Response> =>
     connection.retry(name, async () => {
       using answer = await connection.get(String(url));
@@ -57,6 +66,7 @@ async function listRepository(connection: Connection, name: string, revision: st
     if (!/^\w+$/.test(commit ?? "")) throw new Error("it names no commit");
     const files: Listing["files"] = new Map();
     const folders: (string | undefined)[] = [undefined];
+    let hasFolders = false;
     for (const folder of folders) {
       for await (const { type, path, size, oid, lfs } of listFiles({
         repo: name,
@@ -64,11 +74,21 @@ async function listRepository(connection: Connection, name: string, revision: st
         path: folder,
         ...access,
       })) {
+        hasFolders ||= type === "directory";
         if (type === "directory" && path === TEMPLATES_FOLDER && !folder) folders.push(path);
         if (type === "file" && !/[/\\]/.test(path.replace(`${folder}/`, "")))
           files.set(path, { size: lfs?.size ?? size, digest: lfs?.oid ?? oid ?? "" });
       }
     }
+    if (hasFolders && (gguf || !hasOtherWeights(files)))
+      for await (const { type, path, size, oid, lfs } of listFiles({
+        repo: name,
+        revision: commit,
+        recursive: true,
+        ...access,
+      }))
+        if (type === "file" && isGgufPath(path))
+          files.set(path, { size: lfs?.size ?? size, digest: lfs?.oid ?? oid ?? "" });
     return { commit, files };
   } catch (error) {
     if (error instanceof WasteError || error instanceof HubError) throw refusal(name, name, error);
@@ -79,14 +99,17 @@ async function listRepository(connection: Connection, name: string, revision: st
 function offlineSource(name: string, revision: string): Source {
   const snapshot = cachedSnapshot(name, revision);
   if (!snapshot) throw new WasteError("io", `${name} is not on this machine, and HF_HUB_OFFLINE forbids the network`);
-  return { ...folderSource(snapshot.folder), name, revision: snapshot.commit, stamp: () => snapshot.commit };
+  const source = folderSource(snapshot.folder);
+  for (const file of new Bun.Glob("*/**/*.gguf").scanSync({ cwd: snapshot.folder, onlyFiles: false }))
+    source.sizes.set(file.replaceAll(path.sep, "/"), sizeOf(path.join(snapshot.folder, file)));
+  return { ...source, name, revision: snapshot.commit, stamp: () => snapshot.commit };
 }
 
 export async function hubSource(name: string, options: HubOptions): Promise<Source> {
-  const { revision = "main", signal, onNotice = () => {} } = options;
+  const { revision = "main", gguf = false, signal, onNotice = () => {} } = options;
   if (isOffline()) return offlineSource(name, revision);
   const connection = new Connection(signal, onNotice);
-  const { commit, files } = await listRepository(connection, name, revision);
+  const { commit, files } = await listRepository(connection, name, revision, gguf);
   let spool: Spool | undefined;
   const remotes = new Map<string, RemoteFile>();
   const copies = new Map<string, string>();
@@ -96,7 +119,7 @@ export async function hubSource(name: string, options: HubOptions): Promise<Sour
     const copy = cachedFile(name, commit, file, size, digest);
     if (copy) copies.set(file, copy);
   }
-  const local = [...copies.keys()].filter((file) => file.endsWith(".safetensors"));
+  const local = [...copies.keys()].filter((file) => !gguf && file.endsWith(".safetensors"));
   if (local.length > 0)
     onNotice(`${local.length} of its shards are in the Hugging Face cache, and are read from there`);
   const explained = <T>(file: string, work: Promise<T>): Promise<T> =>

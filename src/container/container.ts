@@ -4,7 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { entryBytes } from "../tensors/stored-model.ts";
 import { attempt, WasteError } from "../util/errors.ts";
-import { parseJson, readSmallFile } from "../util/files.ts";
+import { listFolderIfAny, parseJson, readSmallFile } from "../util/files.ts";
 import { CODEBOOK_FILE, MANIFEST_FILE, type Manifest, parseManifest, TRUNK_FILE } from "./manifest.ts";
 
 /** Present in a container's folder until its manifest is. */
@@ -36,6 +36,9 @@ function whyNoManifest(folder: string): string {
   if (has(UNFINISHED_FILE)) return "is an unfinished conversion: run the same command again";
   if (holdsWeights(folder))
     return `is not a container: it has no ${MANIFEST_FILE}. If it was pulled, waste verify --repair restores that`;
+  const names = listFolderIfAny(folder);
+  if (names.some((name) => /\.gguf$/i.test(name)) && !names.some((name) => name.endsWith(".safetensors")))
+    return "is a folder of GGUF files: name one of the files";
   if (has("config.json")) return "is a checkpoint, not a container: make one from it with waste convert";
   return `is not a container: it has no ${MANIFEST_FILE}`;
 }

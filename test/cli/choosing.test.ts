@@ -67,6 +67,7 @@ test("a name that is no model here says what to do next", async () => {
   const cases = [
     [["run", "x.gguf", "hi"], /x.gguf is cut short/],
     [["run", "absent/y.gguf", "hi"], /no such file.*waste pull OWNER\/REPO:TAG/],
+    [["run", ".", "hi"], /folder of GGUF files: name one/],
     [["info", "k3"], /get it with waste pull k3/],
     [["run", "qwen3:30b", "hi"], /did you mean qwen3-30b-a3b\?/],
     [["pull", "qwen3.5"], /did you mean qwen3.5-35b-a3b or/],

@@ -75,6 +75,15 @@ test("an added file that is gone is missing, and its name can be given again", a
   expect((await user("add", second, "--json")).json).toMatchObject({ name: "tiny", path: second });
 });
 
+test.skipIf(process.platform === "win32")("bash completes a name after the colon of its tag", async () => {
+  const script = (await waste(["completions", "bash"])).out;
+  const words =
+    "COMP_WORDS=(waste run a/b : Q8) COMP_CWORD=4 COMP_LINE='waste run a/b:Q8' COMP_POINT=16 COMP_WORDBREAKS=:";
+  const list = "waste() { printf 'a/b:Q4_K_M 1 GiB\\na/b:Q8_0 2 GiB\\n'; }";
+  const { stdout } = Bun.spawnSync(["bash", "-c", `${script}\n${list}\n${words}; _waste; echo $COMPREPLY`]);
+  expect(String(stdout)).toBe("Q8_0\n");
+});
+
 test("list finds what other programs have, once each, and passes over what waste cannot run", async () => {
   const elsewhere = freshPath();
   const user = newUser({ OLLAMA_MODELS: path.join(elsewhere, "ollama") });

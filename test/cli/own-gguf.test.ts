@@ -7,6 +7,7 @@ import { modelIdOf } from "../../src/cli/serving.ts";
 import { synth } from "../../src/index.ts";
 import { ggufBytes, ggufShards, tinyGguf } from "../support/gguf.ts";
 import { digests, freshPath, waste } from "../support/helpers.ts";
+import { onUnix, start } from "../support/terminal.ts";
 
 const MODEL = ggufBytes(tinyGguf());
 
@@ -164,3 +165,15 @@ test("commands take a GGUF with no extension and an added name, or say why not",
     expect((await user("convert", model, freshPath())).err).toContain("waste run takes as it is");
   expect((await user("verify", "mine", "--source", user.home)).err).toContain("only a container can be compared");
 }, 60_000);
+
+onUnix(
+  "the first-run chooser offers another program's file, and opens it",
+  async () => {
+    const user = newUser();
+    ollamaModel(path.join(user.home, ".ollama/models"), "registry.ollama.ai/library/tiny/1b", MODEL);
+    using terminal = start([], user.env);
+    await terminal.type("", /tiny:1b .*from Ollama/);
+    await terminal.type("\r", /no --budget, using/);
+  },
+  60_000,
+);

@@ -6,6 +6,7 @@ import path from "node:path";
 import { ggufBytes, ggufShards, tinyGguf } from "../support/gguf.ts";
 import { freshPath } from "../support/helpers.ts";
 import { COMMIT, hubUser, LATER_COMMIT, NAME, startHub } from "../support/hub.ts";
+import { NO_END, onUnix, start } from "../support/terminal.ts";
 
 const [Q4, Q8] = [1, 2].map((seed) => ggufBytes(tinyGguf({ seed })));
 const SHARDS = ggufShards(tinyGguf({ seed: 3 }), 3, "Tiny-UD-Q2_K_XL");
@@ -205,3 +206,14 @@ test("without the network, a pull copies from the Hugging Face cache, and conver
   const { json } = await user("pull", `${NAME}:UD-Q2_K_XL`, "--revision", COMMIT, "--json");
   expect(holds(json.path, SHARDS[SHARD_NAMES[0]])).toBe(true);
 });
+
+onUnix(
+  "on a terminal, run offers to pull a GGUF model, and then answers with it",
+  async () => {
+    using hub = await startHub(REPOSITORY);
+    using terminal = start(["run", NAME, "hi", "-n", "2", ...NO_END], hubUser(hub).env);
+    await terminal.type("", /Pull acme\/tiny\? .* to download/);
+    await terminal.type("y", /\[2 tokens/);
+  },
+  60_000,
+);

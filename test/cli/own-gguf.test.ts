@@ -22,7 +22,7 @@ function newUser(extra = {}) {
   const home = freshPath("home");
   const unset = ["OLLAMA_MODELS", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME"];
   const env = {
-    ...Object.fromEntries(unset.map((name) => [name, ""])),
+    ...Object.fromEntries(unset.map((name) => [name, undefined])),
     HOME: home,
     USERPROFILE: home,
     WASTE_HOME: path.join(home, "waste"),

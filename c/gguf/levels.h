@@ -29,16 +29,20 @@ INLINE void scale_bytes(f32 *out, u64 bytes, f32 factor) {
 INLINE void gather_halves(f32 *out, const u8 *p, int stride) {
   for (int i = 0; i < 8; i++) out[i] = half_to_float(load_u16(p + i * stride));
 }
+
+INLINE void scale_eight(f32 *out, const f32 *x, f32 factor) {
+  for (int i = 0; i < 8; i++) out[i] = factor * x[i];
+}
 #else
 #define LEVEL_COLS MIN(VBYTES, 32)
 typedef u32 Levels VECTOR(LEVEL_COLS);
-typedef i32 LevelSums VECTOR(LEVEL_COLS);
-typedef f32 LevelFloats VECTOR(LEVEL_COLS);
 typedef u8 LevelBytes VECTOR(LEVEL_COLS);
 typedef u16 u16x8 VECTOR(16);
 
 INLINE Levels read_levels(const void *p) { return *(const Levels *)p; }
 INLINE void write_levels(void *p, Levels levels) { *(Levels *)p = levels; }
+
+INLINE void scale_eight(f32 *out, const f32 *x, f32 factor) { *(f32x8 *)out = *(const f32x8 *)x * factor; }
 
 INLINE u16x8 strided_halves(const u8 *p, int stride) {
   u16x8 halves = {0};
@@ -65,18 +69,6 @@ INLINE void gather_halves(f32 *out, const u8 *p, int stride) {
   float16x8_t halves = (float16x8_t)strided_halves(p, stride);
   vf_store(out, (vf)vcvt_f32_f16(vget_low_f16(halves))), vf_store(out + 4, (vf)vcvt_high_f32_f16(halves));
 }
-
-// sums + the products of levels and signed bytes, four to a lane. Levels are signed, or else under 128.
-INLINE LevelSums dot_levels(LevelSums sums, Levels levels, Levels x, int is_signed UNUSED) {
-  return (LevelSums)dot_nibbles((vi)sums, (vi)levels, (vi)x);
-}
-
-// sums + the lanes' products times the scales of their columns, which have one for every `group` of 16 or 32.
-INLINE LevelFloats add_scaled(LevelFloats sums, LevelSums products, const f32 *scales, int group UNUSED) {
-  return vf_fma(vi_to_float(products), vf_splat(*scales), sums);
-}
-
-INLINE f32 total_of(LevelFloats x) { return vf_sum(x); }
 #else
 INLINE Levels look_up_levels(const u8 *table, Levels nibbles) {
   return (Levels)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(table)), (__m256i)nibbles);
@@ -96,27 +88,6 @@ INLINE void scale_bytes(f32 *out, u64 bytes, f32 factor) {
 INLINE void gather_halves(f32 *out, const u8 *p, int stride) {
   *(f32x8 *)out = (f32x8)_mm256_cvtph_ps((__m128i)strided_halves(p, stride));
 }
-
-// x86 multiplies unsigned bytes by signed ones, so a signed level gives its sign to the activation.
-INLINE LevelSums dot_levels(LevelSums sums, Levels levels, Levels x, int is_signed) {
-  __m256i sizes = is_signed ? _mm256_abs_epi8((__m256i)levels) : (__m256i)levels;
-  __m256i values = is_signed ? _mm256_sign_epi8((__m256i)x, (__m256i)levels) : (__m256i)x;
-#if VNNI && LANES == 16
-  return (LevelSums)_mm256_dpbusd_epi32((__m256i)sums, sizes, values);
-#elif VNNI
-  return (LevelSums)dot_nibbles((vi)sums, (vi)sizes, (vi)values);
-#else
-  return sums + (LevelSums)dot_nibbles_total((vi)_mm256_maddubs_epi16(sizes, values));
-#endif
-}
-
-INLINE LevelFloats add_scaled(LevelFloats sums, LevelSums products, const f32 *scales, int group) {
-  __m256 first = _mm256_set1_ps(scales[0]);
-  __m256 both = group == 16 ? _mm256_blend_ps(first, _mm256_set1_ps(scales[1]), 0xf0) : first;
-  return (LevelFloats)_mm256_fmadd_ps(_mm256_cvtepi32_ps((__m256i)products), both, (__m256)sums);
-}
-
-INLINE f32 total_of(LevelFloats x) { return sum_of_8((__m256)x); }
 #endif
 #endif
 

@@ -2,14 +2,16 @@
 // row. One token unpacks the weights in registers. Several share rows that were unpacked into the scratch, and get the
 // same bits.
 
-#define LEVEL_LANES (LEVEL_COLS / 4)
 #define BLOCKS_AHEAD 1024 // bytes by which a prefetch leads the weights
+
+#define JOIN(low, high) __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 
 // A superblock of one token.
 typedef struct {
   i8 bytes[SUPERBLOCK];
   // For groups of 16 and then of 32 columns: their scales, and the sums of their rounded values.
   f32 scales[16 + 8], sums[16 + 8];
+  i32 biases[SUPERBLOCK / 4]; // with VNNI: -128 times the sum of each four bytes
 } BlockInput;
 
 KERNEL(pack_blocks, ProductArgs) {
@@ -37,46 +39,96 @@ KERNEL(pack_blocks, ProductArgs) {
       own->scales[2 * j] = own->scales[2 * j + 1] = own->scales[16 + j] = scale;
       own->sums[2 * j] = scale * vf_sum(sums[0]), own->sums[2 * j + 1] = scale * vf_sum(sums[1]);
       own->sums[16 + j] = own->sums[2 * j] + own->sums[2 * j + 1];
+      if (own->sums[16 + j] != own->sums[16 + j]) own->scales[16 + j] = own->sums[16 + j]; // signed types use no sums
+      for (int at = 0; VNNI && j == 7 && at < SUPERBLOCK; at += VBYTES)
+        vi_store(own->biases + at / 4,
+                 -dot_nibbles(vi_splat(0), vi_splat((i32)BYTES_OF(128)), vi_load(own->bytes + at)));
     }
   }
 }
 
+// A vector of a superblock's levels, from column `at` on.
+INLINE vi vector_of_levels(BlockType type, const u8 *b, const u8 *signs, int at) {
+#if LANES == 16
+  if (type.format == Q4_K) { // the commonest type has 64 columns in the nibbles of 32 bytes
+    Levels bytes = read_levels(b + 16 + at / 2);
+    return low_nibbles((vi)((vu32)JOIN(bytes, bytes) >> (vu32){0, 0, 0, 0, 0, 0, 0, 0, 4, 4, 4, 4, 4, 4, 4, 4}));
+  }
+  return (vi)JOIN(levels_of(type, b, signs, at / 32, 0), levels_of(type, b, signs, at / 32 + 1, 0));
+#else
+  return (vi)levels_of(type, b, signs, at / 32, at % 32);
+#endif
+}
+
+// sums + the products of levels and signed bytes, four to a lane. Levels are signed, or else under 128.
+INLINE vi dot_levels(vi sums, vi levels, vi x, int is_signed UNUSED) {
+#ifdef __aarch64__
+  return dot_nibbles(sums, levels, x);
+#elif VNNI // x86 multiplies unsigned bytes by signed ones. add_superblock makes up for the 128.
+  return dot_nibbles(sums, is_signed ? levels ^ (i32)BYTES_OF(128) : levels, x);
+#else      // Here that would saturate, so a level gives its sign to the activation.
+  vi sizes = is_signed ? (vi)_mm256_abs_epi8((__m256i)levels) : levels;
+  vi values = is_signed ? INTEGER_OP(sign_epi8, x, levels) : x;
+  return sums + dot_nibbles_total(INTEGER_OP(maddubs_epi16, sizes, values));
+#endif
+}
+
+// For each lane of the vector that starts at column `at`, the scale of its columns.
+INLINE vf scales_in_lanes(const f32x8 *scales, int at, int group) {
+#if LANES == 16
+  vi lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  f32x8 eight = scales[at / group / 8];
+  return _mm512_permutexvar_ps((__m512i)((at + 4 * lane) / group % 8), _mm512_castps256_ps512(eight));
+#else
+  const f32 *own = (const f32 *)scales + at / group;
+#if LANES == 8
+  if (group == 16) return _mm256_blend_ps(vf_splat(own[0]), vf_splat(own[1]), 0xf0);
+#endif
+  return vf_splat(own[0]);
+#endif
+}
+
 // One token's running sums for a row. Two for the products hide the latency of adding to them.
 typedef struct {
-  LevelFloats products[2], offsets;
+  vf products[2];
+  f32x8 offsets;
 } BlockSums;
 
 // Adds a superblock to the sums of some tokens. With one token it is `b`, and with more it is `unpacked`.
 INLINE void add_superblock(BlockSums *sums, BlockType type, const u8 *b, const Unpacked *unpacked,
                            const BlockInput *const *x, i64 index, int tokens) {
   GroupScales own;
+  u32 own_signs[8];
+  const u8 *signs = tokens == 1 ? signs_of(own_signs, type, b) : 0;
   if (tokens == 1) scales_of(&own, type, b);
   const GroupScales *w = tokens == 1 ? &own : &unpacked->groups;
-  int groups = SUPERBLOCK / type.group, first = type.group == 16 ? 0 : 16, span = MAX(LEVEL_COLS, type.group);
-  f32 scales[4][16];
+  int first = type.group == 16 ? 0 : 16, span = MAX(VBYTES, type.group);
+  f32x8 scales[4][2];
   EACH_TOKEN(t, tokens) {
     UNROLL
-    for (int g = 0; g < groups; g += LEVEL_LANES) {
-      const LevelFloats *x_scales = (const LevelFloats *)(x[t][index].scales + first + g);
-      *(LevelFloats *)(scales[t] + g) = *(const LevelFloats *)(w->scales + g) * *x_scales;
-      sums[t].offsets += *(const LevelFloats *)(w->minimums + g) * *(const LevelFloats *)(x[t][index].sums + first + g);
+    for (int g = 0; g < SUPERBLOCK / type.group; g += 8) {
+      f32x8 w_scales = *(const f32x8 *)(w->scales + g), minimums = *(const f32x8 *)(w->minimums + g);
+      scales[t][g / 8] = w_scales * *(const f32x8 *)(x[t][index].scales + first + g);
+      if (type.bits != 8) sums[t].offsets += minimums * *(const f32x8 *)(x[t][index].sums + first + g);
     }
   }
-#ifdef __x86_64__
+#if LANES == 8
   __asm__("" : "+m"(scales)); // a broadcast from memory is a load, where one from a register is a shuffle
 #endif
   UNROLL
   for (int start = 0; start < SUPERBLOCK; start += span) {
-    LevelSums products[4] = {{0}};
+    vi products[4] = {{0}};
     UNROLL
-    for (int at = start; at < start + span; at += LEVEL_COLS) {
-      Levels levels = tokens == 1 ? levels_of(type, b, at / 32, at % 32) : read_levels(unpacked->levels + at);
-      EACH_TOKEN(t, tokens)
-      products[t] = dot_levels(products[t], levels, read_levels(x[t][index].bytes + at), type.bits == 8);
+    for (int at = start; at < start + span; at += VBYTES) {
+      vi levels = tokens == 1 ? vector_of_levels(type, b, signs, at) : vi_load(unpacked->levels + at);
+      EACH_TOKEN(t, tokens) {
+        if (VNNI && type.bits == 8) products[t] = vi_load(x[t][index].biases + at / 4);
+        products[t] = dot_levels(products[t], levels, vi_load(x[t][index].bytes + at), type.bits == 8);
+      }
     }
     EACH_TOKEN(t, tokens) {
-      LevelFloats *sum = sums[t].products + start / span % 2;
-      *sum = add_scaled(*sum, products[t], scales[t] + start / type.group, type.group);
+      vf *sum = sums[t].products + start / span % 2;
+      *sum = vf_fma(vi_to_float(products[t]), scales_in_lanes(scales[t], start, type.group), *sum);
     }
   }
 }
@@ -86,7 +138,13 @@ INLINE const BlockInput *block_input(const Product *p, i64 token) {
 }
 
 INLINE f32 block_result(const BlockSums *sums) {
-  return total_of(sums->products[0] + sums->products[1] - sums->offsets);
+  vf products = sums->products[0] + sums->products[1];
+#if LANES == 16
+  return sum_of_8(fold(products) - sums->offsets);
+#else
+  const vf *offsets = (const vf *)&sums->offsets;
+  return vf_sum(products - (LANES == 8 ? offsets[0] : offsets[0] + offsets[8 / LANES - 1]));
+#endif
 }
 
 INLINE void blocks_one_token(Share s, BlockType type) {

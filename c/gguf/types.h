@@ -69,18 +69,26 @@ INLINE u64 nibbles_to_bytes(u32 nibbles) {
 
 INLINE u64 less_32(u64 bytes) { return ((bytes | WORD_OF(128)) - WORD_OF(32)) ^ WORD_OF(128); }
 
-// Each byte has seven signs, and the eighth makes their count even.
-INLINE u32 complete_signs(u32 sevens) {
-  u32 parity = sevens ^ sevens >> 4;
-  parity ^= parity >> 2;
-  return sevens | ((parity ^ parity >> 1) & BYTES_OF(1)) << 7;
+// The signs of an IQ2 or IQ3 superblock, a bit for each weight. Three of the types store seven signs of each eight, and
+// the eighth makes their count even. Those take this vectorised loop, and the others have their signs as they are.
+INLINE const u8 *signs_of(u32 *out, BlockType type, const u8 *b) {
+  if (type.format == IQ2_S || type.format == IQ3_S) return b + (type.format == IQ2_S ? 34 : 74);
+  if (type.format != IQ2_XXS && type.format != IQ2_XS && type.format != IQ3_XXS) return b;
+  for (int k = 0; type.format == IQ2_XS && k < 32; k++) ((u8 *)out)[k] = (u8)(load_u16(b + 2 + 2 * k) >> 9);
+  for (int j = 0; j < 8; j++) {
+    u32 x = type.format == IQ2_XS ? out[j] : load_u32(b + (type.format == IQ2_XXS ? 6 + 8 * j : 66 + 4 * j));
+    if (type.format != IQ2_XS) x = (x & 0x7f) | (x << 1 & 0x7f00) | (x << 2 & 0x7f0000) | (x << 3 & 0x7f000000);
+    u32 parity = x ^ x >> 4;
+    parity ^= parity >> 2;
+    out[j] = x | ((parity ^ parity >> 1) & BYTES_OF(1)) << 7;
+  }
+  FORGET_LOADS; // a broadcast from memory is a load, where one from a register is a shuffle
+  return (const u8 *)out;
 }
 
-// The levels from column i on, of 32 weights of an IQ2 or IQ3 type: a point of a grid and a byte of signs for each
-// eight.
-INLINE Levels grid_levels(BlockType type, const u8 *b, int j, int i) {
+// The levels from column i on, of 32 weights of an IQ2 or IQ3 type, which has a point of a grid for each eight.
+INLINE Levels grid_levels(BlockType type, const u8 *b, const u8 *signs, int j, int i) {
   u64 points[4];
-  u32 signs = 0, packed = load_u32(b + (type.format == IQ2_XXS ? 6 + 8 * j : type.format == IQ3_XXS ? 66 + 4 * j : 0));
   UNROLL
   for (int k = 0; k < 4; k++) {
     const u8 *pair = b + 2 + 8 * j + 2 * k;
@@ -93,17 +101,13 @@ INLINE Levels grid_levels(BlockType type, const u8 *b, int j, int i) {
       points[k] = IQ3_S_GRID[pair[0] | (b[66 + j] >> 2 * k & 1) << 8] |
                   (u64)IQ3_S_GRID[pair[1] | (b[66 + j] >> 2 * k & 2) << 7] << 32;
     }
-    signs |= (type.format == IQ2_XS ? (u32)pair[1] >> 1 : packed >> 7 * k & 127) << 8 * k;
   }
-  signs = type.format == IQ2_S   ? load_u32(b + 34 + 4 * j)
-          : type.format == IQ3_S ? load_u32(b + 74 + 4 * j)
-                                 : complete_signs(signs);
-  Levels sizes = join_eights(points, i), negative = sizes & spread_bits(signs >> i);
+  Levels sizes = join_eights(points, i), negative = sizes & spread_bits(load_u32(signs + 4 * j) >> i);
   return sizes + BYTES_OF(type.zero) - negative - negative;
 }
 
 // The levels of a superblock `b`, from column 32 j + i on.
-INLINE Levels levels_of(BlockType type, const u8 *b, int j, int i) {
+INLINE Levels levels_of(BlockType type, const u8 *b, const u8 *signs, int j, int i) {
   const u8 *own = b + j * type.bytes / 8; // for the types whose blocks are 32 columns
   switch (type.format) {
   case Q4_0: return split_nibbles(own + 2, i);
@@ -121,7 +125,7 @@ INLINE Levels levels_of(BlockType type, const u8 *b, int j, int i) {
   case Q6_K:
     return field(b + j / 4 * 64 + j % 2 * 32 + i, j % 4 / 2 * 4, 4, 0) |
            field(b + 128 + j / 4 * 32 + i, j % 4 * 2, 2, 4);
-  default: return grid_levels(type, b, j, i);
+  default: return grid_levels(type, b, signs, j, i);
   }
 }
 
@@ -137,7 +141,7 @@ INLINE void scales_of(GroupScales *out, BlockType type, const u8 *b) {
   case Q4_1:
   case Q5_1:
     gather_halves(minimums, b + 2, type.bytes / 8);
-    for (int g = 0; g < 8; g++) minimums[g] = -minimums[g];
+    scale_eight(minimums, minimums, -1);
     // fall through
   case Q4_0:
   case Q5_0:
@@ -191,7 +195,8 @@ INLINE void scales_of(GroupScales *out, BlockType type, const u8 *b) {
     break;
   case IQ3_S: scale_bytes(scales, 2 * nibbles_to_bytes(load_u32(b + 106)) + WORD_OF(1), half_at(b)); break;
   }
-  for (int g = 0; type.zero >= 0 && g < SUPERBLOCK / type.group; g++) minimums[g] = (f32)type.zero * scales[g];
+  for (int g = 0; type.zero >= 0 && g < SUPERBLOCK / type.group; g += 8)
+    scale_eight(minimums + g, scales + g, (f32)type.zero);
 }
 
 // A row may end in the middle of a superblock, whose rest then is the next row's, and meets activations of zero. Only
@@ -215,10 +220,12 @@ typedef struct {
 INLINE void unpack_typed(Unpacked *out, BlockType type, const u8 *row, i64 room, i64 index) {
   SPARE_SUPERBLOCK(spare);
   const u8 *b = superblock_at(type, row, room, index, spare);
+  u32 own_signs[8];
+  const u8 *signs = signs_of(own_signs, type, b);
   scales_of(&out->groups, type, b);
   UNROLL
   for (int j = 0; j < 8; j++)
-    for (int i = 0; i < 32; i += LEVEL_COLS) write_levels(out->levels + 32 * j + i, levels_of(type, b, j, i));
+    for (int i = 0; i < 32; i += LEVEL_COLS) write_levels(out->levels + 32 * j + i, levels_of(type, b, signs, j, i));
 }
 
 // Unpacks superblock `index` of a row. The switch makes each type a constant, for which the code above is folded.

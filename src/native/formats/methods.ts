@@ -72,7 +72,7 @@ export const MXFP4_STREAM = packed("pack_mxfp4", "multiply_mxfp4", (cols) => 2 *
 export const FLOAT_STREAM: PackedMethod = { ...FLOAT_TILES, multiply: "multiply_float_rows", streams: true };
 
 /** The methods for GGUF's quantised types, with few tokens and with many. All those types share their packed activations. */
-export const BLOCK_STREAM = packed("pack_blocks", "multiply_blocks", (cols) => 448 * Math.ceil(cols / 256), {
+export const BLOCK_STREAM = packed("pack_blocks", "multiply_blocks", (cols) => 704 * Math.ceil(cols / 256), {
   streams: true,
 });
 export const BLOCK_PANELS = packed("pack_block_panels", "multiply_block_panels", (cols) => 1.5 * cols, {

@@ -65,11 +65,10 @@ INLINE vi dot_levels(vi sums, vi levels, vi x, int is_signed UNUSED) {
 #ifdef __aarch64__
   return dot_nibbles(sums, levels, x);
 #elif VNNI // x86 multiplies unsigned bytes by signed ones. add_superblock makes up for the 128.
-  return dot_nibbles(sums, is_signed ? levels ^ (i32)BYTES_OF(128) : levels, x);
+  return dot_nibbles(sums, levels ^ (i32)BYTES_OF(is_signed ? 128 : 0), x);
 #else      // Here that would saturate, so a level gives its sign to the activation.
-  vi sizes = is_signed ? (vi)_mm256_abs_epi8((__m256i)levels) : levels;
-  vi values = is_signed ? INTEGER_OP(sign_epi8, x, levels) : x;
-  return sums + dot_nibbles_total(INTEGER_OP(maddubs_epi16, sizes, values));
+  if (is_signed) x = INTEGER_OP(sign_epi8, x, levels), levels = (vi)_mm256_abs_epi8((__m256i)levels);
+  return sums + dot_nibbles_total(INTEGER_OP(maddubs_epi16, levels, x));
 #endif
 }
 
@@ -141,9 +140,10 @@ INLINE f32 block_result(const BlockSums *sums) {
   vf products = sums->products[0] + sums->products[1];
 #if LANES == 16
   return sum_of_8(fold(products) - sums->offsets);
+#elif LANES == 8
+  return vf_sum(products - sums->offsets);
 #else
-  const vf *offsets = (const vf *)&sums->offsets;
-  return vf_sum(products - (LANES == 8 ? offsets[0] : offsets[0] + offsets[8 / LANES - 1]));
+  return vf_sum(products - vf_load((const f32 *)&sums->offsets) - vf_load((const f32 *)&sums->offsets + 4));
 #endif
 }
 

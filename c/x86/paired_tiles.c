@@ -5,7 +5,7 @@
 
 #define TILE_VECTORS (BYTE_STEP / 4 * ROW_VECTORS)
 #define AT_ONCE (LANES / 8) // vectors of weights that share the loading of each table, as the registers allow
-#define CODES_AHEAD (2 * BYTE_STEP / DIM) // vectors by which a prefetch leads the codes
+#define VECTORS_AHEAD (2 * BYTE_STEP / DIM) // vectors by which a prefetch leads the codes
 
 // One column of WIDTH rows, in words. Each 16 bytes of a vector of rows become 8 words of `first` and 8 of `second`.
 typedef struct {
@@ -41,7 +41,7 @@ INLINE WordColumn paired_words(WordColumn *out, const Codebook *books, const u8 
     Bytes nibbles[AT_ONCE][2 * MAX_PAIRED_STAGES];
     EACH_TOKEN(i, AT_ONCE) {
       const u8 *own = codes + MIN(v + i, vectors - 1) * BLOCK * stages;
-      prefetch_bytes(own + CODES_AHEAD * BLOCK * stages, WIDTH * stages);
+      prefetch_bytes(own + VECTORS_AHEAD * BLOCK * stages, WIDTH * stages);
       UNROLL
       for (int s = 0; s < stages; s++) split_stage(nibbles[i] + 2 * s, own + s, order->masks, stages);
     }
@@ -86,7 +86,7 @@ INLINE void multiply_paired_tiles(Share s, u8 *scratch, int stages) {
   f32 *scales = carve(&scratch, 4 * WIDTH), *sums = carve(&scratch, 4 * MAX_TOKENS * BLOCK);
   RowOrder order;
   order_rows_for(&order, stages, BYTE_TILES);
-  prefetch_bytes(codes_at(m, s.from, 0), MIN(CODES_AHEAD, m->cols / DIM) * BLOCK * stages);
+  prefetch_bytes(codes_at(m, s.from, 0), MIN(VECTORS_AHEAD, m->cols / DIM) * BLOCK * stages);
   decode_16_bits(stored, m->scales + 2 * s.from, F16, rows);
   for (i64 r = 0; r < BLOCK; r++) row_scales[order.places[r]] = r < rows ? stored[r] * m->books->sixteenth : 0;
   fill_row(sums, 0, tokens * BLOCK);

@@ -112,3 +112,15 @@ INLINE Levels join_eights(const u64 *eights, int i) {
   return (Levels)joined;
 #endif
 }
+
+// The columns from i on of eight runs of four.
+INLINE Levels join_fours(const u32 *fours, int i) {
+#if !SIMD
+  return fours[i / 4];
+#else
+  Levels joined = {0};
+  UNROLL
+  for (int k = 0; k < LEVEL_COLS / 4; k++) joined[k] = fours[i / 4 + k];
+  return joined;
+#endif
+}

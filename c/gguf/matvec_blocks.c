@@ -2,7 +2,7 @@
 // row. One token unpacks the weights in registers. Several share rows that were unpacked into the scratch, and get the
 // same bits.
 
-#define BLOCKS_AHEAD 1024 // bytes by which a prefetch leads the weights
+#define BLOCKS_AHEAD 3072 // bytes by which a prefetch leads the weights
 
 #define JOIN(low, high) __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 

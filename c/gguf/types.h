@@ -70,39 +70,48 @@ INLINE u64 nibbles_to_bytes(u32 nibbles) {
 INLINE u64 less_32(u64 bytes) { return ((bytes | WORD_OF(128)) - WORD_OF(32)) ^ WORD_OF(128); }
 
 // The signs of an IQ2 or IQ3 superblock, a bit for each weight. Three of the types store seven signs of each eight, and
-// the eighth makes their count even. Those take this vectorised loop, and the others have their signs as they are.
+// the eighth makes their count even. Their signs are completed in `out`.
 INLINE const u8 *signs_of(u32 *out, BlockType type, const u8 *b) {
   if (type.format == IQ2_S || type.format == IQ3_S) return b + (type.format == IQ2_S ? 34 : 74);
   if (type.format != IQ2_XXS && type.format != IQ2_XS && type.format != IQ3_XXS) return b;
   for (int k = 0; type.format == IQ2_XS && k < 32; k++) ((u8 *)out)[k] = (u8)(load_u16(b + 2 + 2 * k) >> 9);
-  for (int j = 0; j < 8; j++) {
-    u32 x = type.format == IQ2_XS ? out[j] : load_u32(b + (type.format == IQ2_XXS ? 6 + 8 * j : 66 + 4 * j));
+  for (int j = 0; type.format == IQ2_XXS && j < 8; j++) out[j] = load_u32(b + 6 + 8 * j);
+  for (int i = 0; i < 32; i += LEVEL_COLS) {
+    Levels x = read_levels((type.format == IQ3_XXS ? b + 66 : (const u8 *)out) + i);
     if (type.format != IQ2_XS) x = (x & 0x7f) | (x << 1 & 0x7f00) | (x << 2 & 0x7f0000) | (x << 3 & 0x7f000000);
-    u32 parity = x ^ x >> 4;
+    Levels parity = x ^ x >> 4;
     parity ^= parity >> 2;
-    out[j] = x | ((parity ^ parity >> 1) & BYTES_OF(1)) << 7;
+    write_levels((u8 *)out + i, x | ((parity ^ parity >> 1) & BYTES_OF(1)) << 7);
   }
   FORGET_LOADS; // a broadcast from memory is a load, where one from a register is a shuffle
   return (const u8 *)out;
 }
 
-// The levels from column i on, of 32 weights of an IQ2 or IQ3 type, which has a point of a grid for each eight.
-INLINE Levels grid_levels(BlockType type, const u8 *b, const u8 *signs, int j, int i) {
+// The magnitudes from column i on, of 32 weights of an IQ2 type, which has a point of a grid for each eight.
+INLINE Levels iq2_sizes(BlockType type, const u8 *b, int j, int i) {
   u64 points[4];
   UNROLL
-  for (int k = 0; k < 4; k++) {
-    const u8 *pair = b + 2 + 8 * j + 2 * k;
-    switch (type.format) {
-    case IQ2_XXS: points[k] = IQ2_XXS_GRID[b[2 + 8 * j + k]]; break;
-    case IQ2_XS: points[k] = IQ2_XS_GRID[load_u16(pair) & 511]; break;
-    case IQ2_S: points[k] = IQ2_S_GRID[b[2 + 4 * j + k] | (b[66 + j] >> 2 * k & 3) << 8]; break;
-    case IQ3_XXS: points[k] = IQ3_XXS_GRID[pair[0]] | (u64)IQ3_XXS_GRID[pair[1]] << 32; break;
-    default:
-      points[k] = IQ3_S_GRID[pair[0] | (b[66 + j] >> 2 * k & 1) << 8] |
-                  (u64)IQ3_S_GRID[pair[1] | (b[66 + j] >> 2 * k & 2) << 7] << 32;
-    }
+  for (int k = 0; k < 4; k++)
+    points[k] = type.format == IQ2_XXS  ? IQ2_XXS_GRID[b[2 + 8 * j + k]]
+                : type.format == IQ2_XS ? IQ2_XS_GRID[load_u16(b + 2 + 8 * j + 2 * k) & 511]
+                                        : IQ2_S_GRID[b[2 + 4 * j + k] | (b[66 + j] >> 2 * k & 3) << 8];
+  return join_eights(points, i);
+}
+
+// The same for an IQ3 type, which has a point for each four.
+INLINE Levels iq3_sizes(BlockType type, const u8 *b, int j, int i) {
+  u32 points[8];
+  UNROLL
+  for (int k = 0; k < 8; k++) {
+    u32 index = b[2 + 8 * j + k];
+    points[k] = type.format == IQ3_XXS ? IQ3_XXS_GRID[index] : IQ3_S_GRID[index | (b[66 + j] >> k & 1) << 8];
   }
-  Levels sizes = join_eights(points, i), negative = sizes & spread_bits(load_u32(signs + 4 * j) >> i);
+  return join_fours(points, i);
+}
+
+// The sizes, with a bit of `signs` for each, as levels.
+INLINE Levels signed_levels(BlockType type, Levels sizes, u32 signs) {
+  Levels negative = sizes & spread_bits(signs);
   return sizes + BYTES_OF(type.zero) - negative - negative;
 }
 
@@ -125,7 +134,9 @@ INLINE Levels levels_of(BlockType type, const u8 *b, const u8 *signs, int j, int
   case Q6_K:
     return field(b + j / 4 * 64 + j % 2 * 32 + i, j % 4 / 2 * 4, 4, 0) |
            field(b + 128 + j / 4 * 32 + i, j % 4 * 2, 2, 4);
-  default: return grid_levels(type, b, signs, j, i);
+  case IQ3_XXS:
+  case IQ3_S: return signed_levels(type, iq3_sizes(type, b, j, i), load_u32(signs + 4 * j) >> i);
+  default: return signed_levels(type, iq2_sizes(type, b, j, i), load_u32(signs + 4 * j) >> i);
   }
 }
 

@@ -165,7 +165,7 @@ function rvq({ stages, indexBits }: RvqEncoding): WeightFormat {
 
 /** As in c/gguf/types.h. */
 const FIRST_BLOCK_TYPE = 64;
-const inPanels = fewOrMany(BLOCK_STREAM, { 16: 10, 8: 6, 4: 4 }, BLOCK_PANELS);
+const inPanels = fewOrMany(BLOCK_STREAM, { 16: 11, 8: 5, 4: 4 }, BLOCK_PANELS);
 const inWords = fewOrMany(BLOCK_STREAM, { 8: 24 }, WORD_TILES);
 
 /** No container has these formats. */

@@ -59,7 +59,7 @@ export function embeddingReader(
         )
           throw new WasteError(
             "io",
-            `${entry.file}: the embedding of token ${token} is damaged or cut short: run waste verify`,
+            `${entry.file}: the embedding of token ${token} is damaged, cut short or overwritten: run waste verify`,
           );
       }
     });

@@ -88,7 +88,7 @@ export default command({
     out.table([
       ["architecture", info.synthetic ? `${info.arch}, with random weights` : info.arch],
       ["layers", info.layers],
-      ["experts", `${info.experts} in a layer, ${info.expertsPerToken} for each token`],
+      ["experts", info.experts ? `${info.experts} in a layer, ${info.expertsPerToken} for each token` : "none"],
       ["hidden size", info.hidden],
       ["vocabulary", info.vocab],
       ["parameters", `${compact(info.parameters)}, of which ${compact(info.activeParameters)} are active`],

@@ -48,7 +48,7 @@ function shardsOf(file: string): KnownShard[] {
   );
 }
 
-async function faultIn(
+export async function faultIn(
   { path: file, bytes, digest }: KnownShard,
   advance: (bytes: number) => Promise<void>,
 ): Promise<string | undefined> {

@@ -18,6 +18,8 @@ const shardSchema = z.object({
   bytes: z.int().min(0),
   /** Absent if the hub listed none. */
   digest: z.string().optional(),
+  /** The pull has checked the file of that name. Until then, such a file is the user's. */
+  isPulled: z.boolean().default(false),
 });
 
 const schema = z.object({
@@ -68,7 +70,11 @@ export function isWholeGguf(folder: string): boolean {
 }
 
 export function removeShards(folder: string, shards: PulledShard[]): void {
-  for (const file of shards.flatMap((shard) => placesOf(folder, shard))) fs.rmSync(file, { force: true });
+  for (const shard of shards) {
+    const [whole, partial] = placesOf(folder, shard);
+    if (shard.isPulled) fs.rmSync(whole, { force: true });
+    fs.rmSync(partial, { force: true });
+  }
 }
 
 /** The caller holds the folder's lock. */

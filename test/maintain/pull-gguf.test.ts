@@ -168,6 +168,36 @@ test("a pull to another folder can be moved, and rm leaves the user's files ther
   expect(await stored(user)).toEqual([]);
 }, 30_000);
 
+test("a user's file under a shard's name survives a resumed pull and rm, unless it is that shard", async () => {
+  using hub = await startHub(repository(IN_SUBFOLDER));
+  const [user, out] = [hubUser(hub), freshPath("my drive")];
+  const pull = () => user("pull", `${NAME}:UD-Q2_K_XL`, "--out", out);
+  const [last, mine] = [SHARD_NAMES[2], path.join(out, SHARD_NAMES[2])];
+  const stopAtLast = async () => {
+    hub.garble = (name, bytes) => name.endsWith(last) && bytes.fill(7, bytes.length - 10);
+    expect((await pull()).err).toContain("wrong checksum");
+    hub.garble = undefined;
+  };
+  await stopAtLast();
+  const edited = Buffer.from(SHARDS[last]).fill(1, SHARDS[last].length - 10);
+  fs.writeFileSync(mine, edited);
+  expect((await pull()).err).toContain("was not downloaded by waste");
+  expect((await user("rm", NAME)).code).toBe(0);
+  expect(fs.readdirSync(out)).toEqual([last]);
+  expect(holds(mine, edited)).toBe(true);
+
+  fs.rmSync(mine);
+  await stopAtLast();
+  fs.writeFileSync(mine, SHARDS[last]);
+  expect((await pull()).code).toBe(0);
+  expect(fs.readdirSync(out).sort()).toEqual([...SHARD_NAMES, "pulled-gguf.json"]);
+  fs.truncateSync(path.join(out, SHARD_NAMES[0]), 100);
+  expect((await pull()).code).toBe(0);
+  for (const name of SHARD_NAMES) expect(holds(path.join(out, name), SHARDS[name])).toBe(true);
+  expect((await user("rm", NAME)).code).toBe(0);
+  expect(fs.existsSync(out)).toBe(false);
+}, 60_000);
+
 test("verify finds a changed bit and a lost shard, and a repair downloads only those shards", async () => {
   using hub = await startHub(REPOSITORY);
   const user = hubUser(hub);

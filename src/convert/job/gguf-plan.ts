@@ -35,6 +35,7 @@ export function planGguf({ source, tag, files }: RemoteGguf, folder: string): Gg
     remote,
     bytes: source.sizes.get(remote) as number,
     digest: source.digest?.(remote),
+    isPulled: false,
   }));
   const receipt = { hub: source.name, tag, revision: source.revision as string, shards, isFinished: false };
   const earlier = readGgufReceipt(folder);
@@ -47,6 +48,7 @@ export function planGguf({ source, tag, files }: RemoteGguf, folder: string): Gg
     (digest !== undefined && shards.some((shard) => shard.file === file && shard.digest === digest));
   const stale = earlier?.shards.filter((shard) => !isCurrent(shard)) ?? [];
   const kept = shards.filter(({ file }) => !stale.some((shard) => shard.file === file));
+  for (const shard of kept) shard.isPulled = earlier?.shards.find(({ file }) => file === shard.file)?.isPulled ?? false;
   const bytes = sum(shards.map((shard) => shard.bytes));
   return { receipt, stale, bytes, bytesLeft: Math.max(0, bytes - ggufBytesHeld(folder, kept)) };
 }

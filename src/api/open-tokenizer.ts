@@ -5,7 +5,7 @@ import path from "node:path";
 import { openContainer } from "../container/container.ts";
 import { MANIFEST_FILE } from "../container/manifest.ts";
 import { storedContainer } from "../container/stored-container.ts";
-import { isGgufFile, metadataOf, readShard, shardPaths } from "../gguf/gguf.ts";
+import { isGgufFile, localShardPaths, metadataOf, readShard } from "../gguf/gguf.ts";
 import { ggufTokenizer, modelTokenizer, pathTokenizer, RANK_FILE, TOKENIZER_FILE } from "../tokenizer/load.ts";
 import type { Tokenizer } from "../tokenizer/tokenizer.ts";
 import { WasteError } from "../util/errors.ts";
@@ -13,7 +13,7 @@ import { WasteError } from "../util/errors.ts";
 /** `location` is a container, a GGUF file, a checkpoint's folder or a tokenizer's file. It reads no weights. */
 export function openTokenizer(location: string): Tokenizer {
   if (isGgufFile(location)) {
-    const { path, header } = readShard(shardPaths(location)[0]);
+    const { path, header } = readShard(localShardPaths(location)[0]);
     const tokenizer = ggufTokenizer(metadataOf({ path, ...header }));
     if (!tokenizer) throw new WasteError("malformed", `${location} has no tokenizer`);
     return tokenizer;

@@ -4,7 +4,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { formatOf } from "../native/formats/formats.ts";
 import { attempt, WasteError } from "../util/errors.ts";
-import { readPart } from "../util/files.ts";
+import { readPart, realPath } from "../util/files.ts";
 import { formatBytes, product, range } from "../util/units.ts";
 import { type Header, headerLengths, MAGIC, parseHeader, quoted, type TensorInfo, type Value } from "./header.ts";
 import { Metadata } from "./metadata.ts";
@@ -52,6 +52,12 @@ export function shardPaths(anyShard: string): string[] {
   const count = Number(SHARD_NAME.exec(anyShard)?.[2]);
   if (!(count >= 1 && count <= MAX_SHARDS)) return [anyShard];
   return range(count).map((i) => anyShard.replace(SHARD_NAME, `-${String(i + 1).padStart(5, "0")}-of-$2$3`));
+}
+
+/** The same for a file on this machine. A link of another name leads to the shards beside its target. */
+export function localShardPaths(anyShard: string): string[] {
+  const isLinkToShard = !SHARD_NAME.test(anyShard) && SHARD_NAME.test(realPath(anyShard));
+  return shardPaths(isLinkToShard ? realPath(anyShard) : anyShard);
 }
 
 /** Refuses a GGUF file that holds something other than a language model, and says what. */
@@ -133,7 +139,7 @@ export function readShard(file: string): Shard {
 
 /** `file` may be any one of the shards. */
 export function openGguf(file: string): Gguf {
-  const paths = shardPaths(path.resolve(file));
+  const paths = localShardPaths(path.resolve(file));
   const missing = paths.filter((shard) => !fs.existsSync(shard));
   if (paths.length > 1 && missing.length > 0) {
     const others = missing.length > 1 ? `, and so are ${missing.length - 1} more` : "";

@@ -6,7 +6,7 @@ import path from "node:path";
 import { chatFormat } from "../chat/formats/detect.ts";
 import { reportProgress } from "../convert/job/job.ts";
 import { digestCheck } from "../convert/source/hub/digest.ts";
-import { openGguf, shardPaths } from "../gguf/gguf.ts";
+import { localShardPaths, openGguf } from "../gguf/gguf.ts";
 import { isGgufLocation } from "../plan/model-source.ts";
 import { allowedZeros, type ResolvedModel, resolveModel } from "../plan/resolved-model.ts";
 import { storedGguf } from "../plan/stored-gguf.ts";
@@ -44,7 +44,7 @@ function shardsOf(file: string): KnownShard[] {
   const digestInName = (shard: string): string | undefined =>
     /[/\\]blobs[/\\](?:sha256-)?([0-9a-f]{64})$/.exec(realPath(shard))?.[1];
   return (
-    pulled ?? shardPaths(file).map((shard) => ({ path: shard, bytes: sizeOf(shard), digest: digestInName(shard) }))
+    pulled ?? localShardPaths(file).map((shard) => ({ path: shard, bytes: sizeOf(shard), digest: digestInName(shard) }))
   );
 }
 

@@ -5,7 +5,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { modelIdOf } from "../../src/cli/serving.ts";
 import { synth } from "../../src/index.ts";
-import { ggufBytes, ggufShards, tinyGguf } from "../support/gguf.ts";
+import { ggufBytes, ggufShards, tinyGguf, writeFiles } from "../support/gguf.ts";
 import { digests, freshPath, waste } from "../support/helpers.ts";
 import { onUnix, start } from "../support/terminal.ts";
 
@@ -66,6 +66,13 @@ test("add names a GGUF or a container in place, and rm forgets only the name", a
   expect([shards, container].map(digests)).toEqual(before);
   expect((await user("list", "--store", "--json")).json.models).toEqual([]);
 }, 60_000);
+
+onUnix("a link of any name opens the model of the shard that it leads to", async () => {
+  const [user, link] = [newUser(), `${freshPath("a link")}.gguf`];
+  fs.symlinkSync(writeFiles(ggufShards(tinyGguf(), 2))[1], link);
+  expect((await user("verify", link, "--json")).json).toMatchObject({ ok: true, files: 2 });
+  expect((await user("tokenize", link, "hi", "--json")).json.ids).toEqual([259]);
+});
 
 test("an added file that is gone is missing, and its name can be given again", async () => {
   const user = newUser();

@@ -109,6 +109,8 @@ test.each([
   ["a tag that is only a part of one", { "a-BF16.gguf": Q4, "a-Q6_K.gguf": Q4 }, ":F16", /one of BF16, Q6_K$/m],
   ["no tag and no default", { "a-BF16.gguf": Q4, "a-Q6_K.gguf": Q4 }, "", /one of BF16, Q6_K$/m],
   ["two models with one tag", { "a-Q6_K.gguf": Q4, "b-Q6_K.gguf": Q4 }, ":Q6_K", /one of A-Q6_K, B-Q6_K$/m],
+  ["one name in two folders", { "a-Q6_K.gguf": Q4, "old/a-Q6_K.gguf": Q8 }, ":Q6_K", /one of A-Q6_K, OLD-A-Q6_K$/m],
+  ["a tag that no folder has", { "Q4_0/a.gguf": Q4, "Q8_0/a.gguf": Q8 }, ":Q6_K", /one of Q4_0, Q8_0$/m],
   ["an encoder alone", { "mmproj-F16.gguf": Q4 }, ":F16", /no GGUF file of a model/],
 ])("%s is refused before any download", async (_, files, tag, message) => {
   using hub = await startHub(repository(files));

@@ -5,7 +5,7 @@ import { type Gguf, joinShards, type Shard, shardPaths } from "../../gguf/gguf.t
 import { headerLengths, parseHeader } from "../../gguf/header.ts";
 import { type ResolvedModel, resolveModel } from "../../plan/resolved-model.ts";
 import { storedGguf } from "../../plan/stored-gguf.ts";
-import { endsWithTag, ggufStem, isModelFileName, splitTag } from "../../store/names.ts";
+import { endsWithTag, fileSafe, ggufStem, isModelFileName, splitTag } from "../../store/names.ts";
 import { WasteError } from "../../util/errors.ts";
 import { type HubOptions, hubSource } from "./hub/source.ts";
 import { readAhead } from "./read-ahead.ts";
@@ -41,10 +41,16 @@ export function holdsGguf({ sizes, revision }: Source): boolean {
 
 /** Each model's first file, by its tag. That is its quantisation, or its whole name if another model has the same one. */
 function modelsIn({ sizes }: Source): Map<string, string> {
-  // A model may be there both whole and in shards.
-  const byStem = new Map(
-    [...sizes.keys()].filter(isModelFileName).map((file) => [ggufStem(file).toUpperCase(), shardPaths(file)[0]]),
-  );
+  const namesakes = Map.groupBy(sizes.keys().filter(isModelFileName), (file) => ggufStem(file).toUpperCase());
+  // A model may be there both whole and in shards. Files of one name in several folders are told apart by their folders.
+  const byStem = new Map<string, string>();
+  for (const [stem, files] of namesakes) {
+    const isSpread = new Set(files.map((file) => path.posix.dirname(file))).size > 1;
+    for (const file of files) {
+      const folders = isSpread ? file.toUpperCase().split("/").slice(0, -1) : [];
+      byStem.set([...folders.map(fileSafe), stem].join("-"), shardPaths(file)[0]);
+    }
+  }
   const groups = Map.groupBy(byStem, ([stem]) => stem.match(QUANTISATION)?.at(-1) ?? stem);
   return new Map(
     [...groups].flatMap(([tag, models]) => models.map(([stem, file]) => [models.length > 1 ? stem : tag, file])),

@@ -2,7 +2,7 @@
 
 usage: gguf_types.py [--pins]
 
-With --pins it prints the sums that test/native/blocks.test.ts expects, from the package's weights.
+With --pins it prints the sums that test/native/blocks.long.test.ts expects, from the package's weights.
 """
 
 import base64

@@ -91,7 +91,15 @@ describe("Windows", () => {
     using opens = spyOn(fs, "openSync");
     const opened = openWeights(file);
     expect(opened.direct).toBe(true);
-    for (const { value } of opens.mock.results) expect(() => fs.fstatSync(value)).toThrow();
+    // Another thread may have been given a closed descriptor's number since, so only this file's count.
+    const isHeld = (fd) => {
+      try {
+        return fs.fstatSync(fd).ino === fs.statSync(file).ino;
+      } catch {
+        return false;
+      }
+    };
+    expect(opens.mock.results.map(({ value }) => isHeld(value))).toEqual([false]);
     closeWeights(opened);
   });
 });

@@ -49,10 +49,10 @@ export const everyMiss = (count) => Array.from({ length: count + 1 }, (_, right)
  */
 export async function eagerModel(folder, { speculate = true, stateCache, ...options } = {}) {
   const files = new ModelFiles(folder, { snapshots: false, exact: true, threads: 1, ...options });
-  const { container, plan, info, tokenizer } = files;
+  const { source, plan, info, tokenizer } = files;
   const small = files.draft && (await Model.open(files.draft, { exact: plan.exact, speculate: false }));
   const [service, notices] = [new Service(() => {}), []];
-  await service.load({}, { container, plan, kernels: loadKernels(), stateCache, draftSize: small && 0.001 });
+  await service.load({}, { source, plan, kernels: loadKernels(), stateCache, draftSize: small && 0.001 });
   const { engine } = service;
   Object.assign(engine.speculation.gate, {
     logPassMilliseconds: Math.log(3.6e6),

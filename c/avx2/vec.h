@@ -65,8 +65,10 @@ INLINE vi dot_nibbles(vi sum, vi nibbles, vi x) {
 INLINE vi dot_nibbles_negate(vi sum) { return -sum; }
 INLINE vi dot_nibbles_total(vi sum) { return sum; }
 #else
-// sum + the products of signed words, two to a lane.
-INLINE vi dot_words(vi sum, vi a, vi b) { return pin(sum + (vi)_mm256_madd_epi16((__m256i)a, (__m256i)b)); }
+// sum + the products of signed words, two to a lane. It wraps, since the unused rows of a tile may hold anything.
+INLINE vi dot_words(vi sum, vi a, vi b) {
+  return pin((vi)((vu32)sum + (vu32)_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+}
 
 // sum + the products of nibbles and signed bytes, four to a lane. Here the sum is a pair of wrapping words until
 // dot_nibbles_total, which is exact for 16 steps of weights in -8..7.

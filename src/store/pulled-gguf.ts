@@ -5,7 +5,7 @@ import fs from "node:fs";
 import path from "node:path";
 import { z } from "zod";
 import { WasteError } from "../util/errors.ts";
-import { parseJson, readSmallFile, sizeOf, writeAtomically } from "../util/files.ts";
+import { readJsonIfValid, sizeOf, writeAtomically } from "../util/files.ts";
 import { sum } from "../util/units.ts";
 
 export const GGUF_RECEIPT_FILE = "pulled-gguf.json";
@@ -42,12 +42,7 @@ export const hasGgufReceipt = (folder: string): boolean => fs.existsSync(path.jo
 
 /** Undefined if there is none, or if it is damaged. */
 export function readGgufReceipt(folder: string): GgufReceipt | undefined {
-  const file = path.join(folder, GGUF_RECEIPT_FILE);
-  try {
-    return schema.parse(parseJson(readSmallFile(file), file));
-  } catch {
-    return undefined;
-  }
+  return readJsonIfValid(schema, path.join(folder, GGUF_RECEIPT_FILE));
 }
 
 export function writeGgufReceipt(folder: string, receipt: GgufReceipt): void {

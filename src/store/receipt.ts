@@ -3,7 +3,7 @@
 
 import path from "node:path";
 import { z } from "zod";
-import { parseJson, readSmallFile, writeAtomically } from "../util/files.ts";
+import { readJsonIfValid, writeAtomically } from "../util/files.ts";
 
 export const RECEIPT_FILE = "pulled.json";
 
@@ -13,12 +13,7 @@ export type Receipt = z.output<typeof schema>;
 
 /** Undefined for a container that was converted here. */
 export function readReceipt(folder: string): Receipt | undefined {
-  const file = path.join(folder, RECEIPT_FILE);
-  try {
-    return schema.parse(parseJson(readSmallFile(file), file));
-  } catch {
-    return undefined;
-  }
+  return readJsonIfValid(schema, path.join(folder, RECEIPT_FILE));
 }
 
 export function writeReceipt(folder: string, receipt: Receipt): void {

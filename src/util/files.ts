@@ -214,3 +214,12 @@ export function writeAtomically(path: string, data: Uint8Array | string, mode?: 
   attempt(`write ${path}`, () => fs.writeFileSync(file.fd, data));
   file.commit();
 }
+
+/** Undefined if the file is missing, cannot be read, or does not fit the schema. */
+export function readJsonIfValid<Schema extends z.ZodType>(schema: Schema, file: string): z.output<Schema> | undefined {
+  try {
+    return schema.parse(parseJson(readSmallFile(file), file));
+  } catch {
+    return undefined;
+  }
+}

@@ -7,7 +7,7 @@ import { UNFINISHED_FILE } from "../../container/container.ts";
 import { existingFolder, lockFolder, namesIn, ownFilesIn } from "../../container/folder.ts";
 import { calibrationSchema, firstPositionSchema, MANIFEST_FILE, outputErrorSchema } from "../../container/manifest.ts";
 import { attempt, WasteError } from "../../util/errors.ts";
-import { parseJson, readSmallFile, writeAtomically } from "../../util/files.ts";
+import { readJsonIfValid, writeAtomically } from "../../util/files.ts";
 
 const MARK = "an unfinished conversion: run the same command again to go on";
 const count = z.int().min(0);
@@ -66,12 +66,7 @@ export const hasWork = (journal: Journal | undefined): journal is Journal =>
 
 /** Undefined if the folder has none, or has a file of that name that is not ours. */
 export function readJournal(folder: string): Journal | undefined {
-  const file = path.join(folder, UNFINISHED_FILE);
-  try {
-    return schema.parse(parseJson(readSmallFile(file), file));
-  } catch {
-    return undefined;
-  }
+  return readJsonIfValid(schema, path.join(folder, UNFINISHED_FILE));
 }
 
 /** Refuses a folder unless it is new, empty, or an unfinished container, whose journal it returns. */

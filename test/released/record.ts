@@ -1,4 +1,4 @@
-// Has a release write the files that stored.test.ts and test/page/page.browser.ts open:
+// Has a release write the files that stored.long.test.ts and test/page/page.browser.ts open:
 //
 //     bun test/released/record.ts CHECKOUT FOLDER COMMIT
 //

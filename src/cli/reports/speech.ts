@@ -19,8 +19,7 @@ export function describePerplexity(files: Files & Pick<ModelFiles, "tokenizer" |
   return files.pooling || !files.tokenizer ? "not measured" : "not measured: waste doctor MODEL does that";
 }
 
-const REPORT_ADVICE =
-  "If these are the makers' own weights, this is a fault of waste's, and not of your download. Please report it, with the model's name on the hub and the output of";
+const PLEASE_REPORT = "Please report it, with the model's name on the hub and the output of";
 
 /** Undefined unless the conversion found that the checkpoint speaks and the container does not. */
 function formatsAdvice({ container, info }: Files): string | undefined {
@@ -36,7 +35,7 @@ export function doctorAdvice(files: Files): string {
     : "a GGUF file can be damaged or have too few bits, so try it in llama.cpp";
   return (
     formatsAdvice(files) ??
-    `${others}. If it is sound and has the makers' own weights, this is a fault of waste's. Please report it, with the model's name on the hub and the output of this command`
+    `${others}. If it is sound and has the makers' own weights, this is a fault of waste's. ${PLEASE_REPORT} this command`
   );
 }
 
@@ -44,7 +43,7 @@ export function doctorAdvice(files: Files): string {
 export function speechWarning(files: Files, model: string): string | undefined {
   const { perplexity } = files.container?.origin?.output_error ?? {};
   if (perplexity === undefined || speaks(perplexity, files.info.vocab)) return undefined;
-  const ours = `this model does not speak, with or without quantisation. ${REPORT_ADVICE}: waste doctor ${model}`;
+  const ours = `this model does not speak, with or without quantisation. If these are the makers' own weights, this is a fault of waste's, and not of your download. ${PLEASE_REPORT}: waste doctor ${model}`;
   return `warning: ${formatsAdvice(files) ?? ours}`;
 }
 

@@ -70,8 +70,11 @@ export function whyNoWeights({ name, sizes }: Source): WasteError {
   );
 }
 
-/** The names of the shards' index and of the one whole file. A config may give its own, as Mistral's does. */
-async function weightFiles(source: Source): Promise<{ index: string; single: string }> {
+/** The names of the shards' index and of the one whole file. */
+type WeightFiles = Record<"index" | "single", string>;
+
+/** A config may give its own names, as Mistral's does. */
+async function weightFiles(source: Source): Promise<WeightFiles> {
   const named = String((await readJsonFile(source, "config.json"))?.transformers_weights);
   const single = named.replace(/\.index\.json$/, "");
   return source.sizes.has(named) && single.endsWith(".safetensors")
@@ -97,8 +100,7 @@ export async function readConfig(source: Source): Promise<Config> {
   return asLanguageModel(config, await hasHead(source));
 }
 
-async function shardNames(source: Source): Promise<string[]> {
-  const { index: indexFile, single } = await weightFiles(source);
+async function shardNames(source: Source, { index: indexFile, single }: WeightFiles): Promise<string[]> {
   const index = await readJsonFile(source, indexFile);
   if (!index && !source.sizes.has(single)) throw whyNoWeights(source);
   const names = [...new Set(Object.values(Object(index?.weight_map)))];
@@ -116,9 +118,10 @@ async function shardNames(source: Source): Promise<string[]> {
 
 /** The shards' names. Undefined if any is missing, as with a config alone or a download that is under way. */
 export async function completeShards(source: Source): Promise<string[] | undefined> {
-  const hasIndex = Object.values(await weightFiles(source)).some((file) => source.sizes.has(file));
+  const files = await weightFiles(source);
+  const hasIndex = Object.values(files).some((file) => source.sizes.has(file));
   if (!hasIndex || ![...source.sizes.keys()].some((file) => file.endsWith(".safetensors"))) return undefined;
-  const shards = await shardNames(source);
+  const shards = await shardNames(source, files);
   return shards.every((file) => source.sizes.has(file)) ? shards : undefined;
 }
 
@@ -147,7 +150,7 @@ export class Checkpoint {
   /** Reads every shard's header. The tensors then go by the names that `renames` gives them. */
   static async open(source: Source, renames: readonly Rename[] = [], listed?: string[]): Promise<Checkpoint> {
     const stored = new Map<string, ShardTensor>();
-    const shards = listed ?? (await shardNames(source));
+    const shards = listed ?? (await shardNames(source, await weightFiles(source)));
     const all = isEmbeddingModel(source) ? [...renames, HEADLESS_NAMES] : renames;
     const headers = shards.map((file) => ({ cost: 1, read: () => readHeader(source, file) }));
     for await (const header of readAhead(headers, 8)) {

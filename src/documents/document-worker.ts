@@ -8,7 +8,7 @@ import { formatBytes, MIB, sum } from "../util/units.ts";
 import { serve } from "../util/workers.ts";
 import { cmapFile } from "./cmaps.ts";
 import type { DocumentKind } from "./kinds.ts";
-import { checkPdf } from "./pdf.ts";
+import { finishPdf } from "./pdf.ts";
 import { restoreTables } from "./pdf-tables.ts";
 import { prepare } from "./prepare.ts";
 import type { ReaderResult } from "./read.ts";
@@ -47,7 +47,13 @@ async function parse(
     allowRemoteAssets: false,
     pdfWorkerSrc: "loaded",
     pdfCMapUrl: "https://cmaps.invalid/",
-    pdfParserConfig: { separateProcess: false, keepHeadersAndFootersInPages: true, extractTextColor: false },
+    pdfParserConfig: {
+      separateProcess: false,
+      keepHeadersAndFootersInPages: true,
+      extractTextColor: false,
+      // A space can be as narrow as a fifth of the font's size, which the library's own quarter misses.
+      spaceToleranceFactor: 0.15,
+    },
     decompressionLimits: { maxUncompressedBytes: MAX_UNPACKED_BYTES },
   });
 }
@@ -73,7 +79,7 @@ async function read(_: Call, kind: DocumentKind, bytes: Uint8Array): Promise<Rea
   try {
     if (kind === "eml") return { text: await readMail(bytes, notices), notices: [...new Set(notices)] };
     const ast = await parse(kind, bytes, notices);
-    const problem = kind === "pdf" && (await checkPdf(bytes, ast.content, notices));
+    const problem = kind === "pdf" && (await finishPdf(bytes, ast.content, notices));
     if (kind === "pdf") restoreTables(ast.content);
     const text = problem ? "" : render(ast, notices);
     return text ? { text, notices: [...new Set(notices)] } : { problem: problem || "has no text" };

@@ -2,11 +2,14 @@
 // were columns of prose. It also splits a right-aligned column, and drops one that is empty where a table goes on.
 
 import type { OfficeContentNode as Node, NodeBounds } from "officeparser";
+import { runsOf } from "../util/units.ts";
 
 type Span = Record<"left" | "right", number>;
 /** A line of a paragraph, or a cell. */
 type Piece = Span & Record<"baseline" | "height", number> & { children: Node[] };
 
+/** In points. */
+const MAX_ROW_GAP = 144;
 const SPACE: Node = { type: "text", text: " " };
 const textOf = ({ children }: Piece): string =>
   children
@@ -17,15 +20,6 @@ const textOf = ({ children }: Piece): string =>
 const isAmount = (piece: Piece): boolean => /^(?=.*\d)(?!.*\.$)\P{L}{0,40}\p{L}{0,3}\P{L}{0,40}$/u.test(textOf(piece));
 const gap = (a: Span, b: Span): number => Math.max(a.left, b.left) - Math.min(a.right, b.right);
 const leavesOf = (node: Node): Node[] => node.children?.flatMap(leavesOf) ?? [node];
-
-/** Cuts a list wherever `belongs` does not hold for an item and the run before it. */
-function runsOf<T>(items: T[], belongs: (item: T, last: T, run: T[]) => boolean): T[][] {
-  const runs: T[][] = [];
-  for (const [i, item] of items.entries())
-    if (i > 0 && belongs(item, items[i - 1], runs[runs.length - 1])) runs[runs.length - 1].push(item);
-    else runs.push([item]);
-  return runs;
-}
 
 function linesOf(node: Node): Piece[] {
   const pieces: Piece[] = [];
@@ -125,7 +119,12 @@ export function restoreTables(pages: Node[]): void {
           table,
           table.children?.flatMap((row) => row.children?.flatMap(linesOf) ?? []),
         );
-    page.children = runsOf(nodes, (a, b) => !!pieces.get(a) && !!pieces.get(b)).flatMap((run) => {
+    // A page's header is not a row of what lies far below it.
+    const isNear = ({ bounds: a }: Node, { bounds: b }: Node): boolean =>
+      !a || !b || a.y - b.y - b.height < MAX_ROW_GAP;
+    const belongs = (a: Node, b: Node, run: Node[]): boolean =>
+      !!pieces.get(a) && !!pieces.get(b) && run.findLast((other) => isNear(a, other)) !== undefined;
+    page.children = runsOf(nodes, belongs).flatMap((run) => {
       if (pieces.get(run[0]))
         return readAcross(
           run,

@@ -1,7 +1,8 @@
-// What officeparser leaves to do for a PDF: its comments, and finding the pages that could not be read.
+// What officeparser leaves to do for a PDF: its columns, its comments, and finding the pages that could not be read.
 
 import type { OfficeContentNode as Node } from "officeparser";
 import { cmapFile } from "./cmaps.ts";
+import { inColumnOrder } from "./pdf-columns.ts";
 
 const FAULTS = {
   "is damaged on $, where text is missing": /flate stream|Invalid stream|getContentStream|ignoring (errors|XObject)/,
@@ -10,7 +11,7 @@ const FAULTS = {
 const SCAN = "if it is a scan, run it through OCR first, or give its pages as images";
 
 /** PDF.js skips what it cannot decode, and says so only in its most verbose log. Gives a problem if no text is left. */
-export async function checkPdf(bytes: Uint8Array, nodes: Node[], notices: string[]): Promise<string | undefined> {
+export async function finishPdf(bytes: Uint8Array, nodes: Node[], notices: string[]): Promise<string | undefined> {
   const { getDocument } = await import("pdfjs-dist/legacy/build/pdf.mjs");
   class BinaryDataFactory {
     fetch = ({ filename }: { filename: string }): Promise<Uint8Array> => cmapFile(filename).bytes();
@@ -24,7 +25,8 @@ export async function checkPdf(bytes: Uint8Array, nodes: Node[], notices: string
   }).promise;
   const pages = nodes.filter((node) => node.type === "page");
   const found = new Map<string, Set<number>>();
-  for (const { metadata, text, children } of pages) {
+  for (const node of pages) {
+    const { metadata, text } = node;
     const number = metadata?.pageNumber as number;
     const report = (fault: string): unknown => found.getOrInsert(fault, new Set()).add(number);
     console.log =
@@ -32,10 +34,17 @@ export async function checkPdf(bytes: Uint8Array, nodes: Node[], notices: string
       console.warn =
         (line) => Object.entries(FAULTS).map(([fault, sign]) => sign.test(line) && report(fault));
     const page = await pdf.getPage(number);
-    await page.getTextContent().catch(() => report(Object.keys(FAULTS)[0]));
+    const content = await page.getTextContent().catch(() => void report(Object.keys(FAULTS)[0]));
+    const viewport = page.getViewport({ scale: 1 });
+    const items = (content?.items ?? []).flatMap((item) => {
+      if (!("str" in item) || !item.str.trim()) return [];
+      const [x, baseline] = viewport.convertToViewportPoint(item.transform[4], item.transform[5]);
+      return { text: item.str, x, baseline, width: item.width, height: item.height };
+    });
+    node.children = inColumnOrder(node.children ?? [], items);
     for (const { subtype, contentsObj } of await page.getAnnotations().catch(() => []))
       if (contentsObj?.str.trim() && !["Popup", "Link", "Widget"].includes(subtype) && !text?.includes(contentsObj.str))
-        children?.push({ type: "paragraph", text: `[Comment: ${contentsObj.str}]` });
+        node.children.push({ type: "paragraph", text: `[Comment: ${contentsObj.str}]` });
     if (!text?.trim() && !found.values().some((numbers) => numbers.has(number))) report(`has no text on $: ${SCAN}`);
   }
   const listed = ([...numbers]: Set<number>): string =>

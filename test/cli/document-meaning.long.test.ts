@@ -102,6 +102,55 @@ describe.concurrent("a PDF", () => {
     expect(text.replace(/\s+/g, " ")).toBe([...lines("left"), ...lines("right")].join(" "));
   });
 
+  test("reads columns one after the other across a narrow gutter, under a title and with lines that are seldom level", async () => {
+    const pdf = await PDFDocument.create();
+    const [page, font] = [pdf.addPage(), await pdf.embedFont("Courier")];
+    const title = range(8).map((i) => `Title ${i} of this page lies right across both columns`);
+    const lines = (side) =>
+      range(24).map(
+        (i) => `${i ? "ge" : "an"} ${side} side goes on in line ${10 + i} of the ${i < 23 ? "pa-" : "end"}`,
+      );
+    for (const [i, text] of title.entries()) page.drawText(text, { x: 140, y: 800 - 14 * i, size: 10, font });
+    for (const [side, x, leading] of [
+      ["west", 40, 12],
+      ["east", 40 + 6 * lines("west")[0].length + 12, 13.5],
+    ])
+      for (const [i, text] of lines(side).entries()) page.drawText(text, { x, y: 640 - leading * i, size: 10, font });
+    const column = (side) => lines(side).join("\n").replaceAll("-\n", "");
+    const { text } = await read(pdf.save());
+    expect(text.replaceAll("\n\n", " ")).toBe([...title, column("west"), column("east")].join(" "));
+  });
+
+  test("does not take prose at the foot of a page for rows under the page's number", async () => {
+    const left = [
+      ["The first column has", 50, 120],
+      ["two short lines and", 50, 106],
+    ];
+    const right = [
+      ["the second column", 300, 120],
+      ["has two more", 300, 106],
+    ];
+    const { text } = await read(placedPdf([...row(800, "47706", "A running head"), ...left, ...right]));
+    expect(text.replace(/\s+/g, " ")).toEndWith([...left, ...right].map(([words]) => words).join(" "));
+  });
+
+  test("keeps a narrow space between two fonts", async () => {
+    const pdf = await PDFDocument.create();
+    const [page, plain, slanted] = [
+      pdf.addPage(),
+      await pdf.embedFont("Helvetica"),
+      await pdf.embedFont("Helvetica-Oblique"),
+    ];
+    page.drawText("National Strategy", {
+      x: 52 + plain.widthOfTextAtSize("issued the", 10),
+      y: 700,
+      size: 10,
+      font: slanted,
+    });
+    page.drawText("issued the", { x: 50, y: 700, size: 10, font: plain });
+    await expectText(pdf.save(), "issued the National Strategy");
+  });
+
   test("names a page whose text is damaged", async () => {
     const pdf = await PDFDocument.load(await pdfOf("whole"));
     const [page, { context }] = [pdf.addPage(), pdf];

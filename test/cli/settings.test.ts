@@ -47,6 +47,15 @@ test("a flag beats a model's setting, which beats the server's, in a file as Not
   }
 });
 
+test("a model's max-tokens and no-thinking hold for the commands too", async () => {
+  const model = await chatModel("jinja");
+  const settings = settingsOf(`[models.${JSON.stringify(model)}]\nmax-tokens = 7\nno-thinking = true\nqueue = 2`);
+  expect([settings.forModel({}, model), settings.forModel({ n: 3, think: "on" }, model)]).toEqual([
+    { n: 7, think: "off" },
+    { n: 3, think: "on" },
+  ]);
+});
+
 test("the manual's example is valid", () => {
   const [, example] = /```toml\n(.*?)```/s.exec(fs.readFileSync(path.join(ROOT, "docs/settings.md"), "utf8"));
   expect(settingsOf(example).aliasOf("Claude-Opus-5")).toBe("k3");

@@ -6,6 +6,7 @@ import { KIMI, writeCheckpoint } from "../support/checkpoints.ts";
 import { converted, copyOf, digests, editFile, freshPath } from "../support/helpers.ts";
 import { COMMIT, hubUser, LATER_COMMIT, NAME, startHub } from "../support/hub.ts";
 import { readJson } from "../support/plain-formats.ts";
+import { metric, post, startServer } from "../support/server.ts";
 
 const checkpoint = writeCheckpoint(freshPath(), KIMI, { shards: 3 });
 const sourceBytes = fs
@@ -65,6 +66,17 @@ test("a pulled model is known by name to every command, without the network", as
   expect((await run("rm", NAME)).code).toBe(0);
   expect(fs.readdirSync(path.join(run.home, "models"))).toEqual([]);
   expect((await run("rm", NAME)).err).toContain("no model named");
+});
+
+test("rm has a running server unload the model, so that its space is freed", async () => {
+  using hub = await startHub(checkpoint);
+  const run = user(hub);
+  await expectPulled(run);
+  using server = await startServer(undefined, [], { WASTE_HOME: run.home });
+  await post(server.url, "/v1/completions", { model: NAME, prompt: "a", max_tokens: 1 });
+  expect(await metric(server.url, "models_loaded")).toBe(1);
+  expect((await run("rm", NAME)).err).toContain(`unloaded ${NAME}`);
+  expect(await metric(server.url, "models_loaded")).toBe(0);
 });
 
 test("--out keeps the container elsewhere, and rm deletes only its files", async () => {

@@ -45,6 +45,19 @@ export async function runningServers(notify: Notify): Promise<RunningServer[]> {
   return (await Promise.all(found)).flat();
 }
 
+/** Has every server end the requests of the models that match, and unload them. Gives their names. */
+export async function stopModels(
+  matches: (model: { id: string; path: string }) => boolean,
+  notify: Notify,
+): Promise<string[]> {
+  const stopped: string[] = [];
+  for (const { socket, models, awaited = [] } of await runningServers(notify)) {
+    const paths = [...models, ...awaited].filter(matches).map(({ path }) => path);
+    stopped.push(...((await askServer(socket, (server) => server.call("stop", [paths]))) ?? []));
+  }
+  return stopped;
+}
+
 export type Offered = Offer & { path: string; server: RunningServer };
 
 /** The first server that serves the model at a real path. Without a path, it is each server's default model. */

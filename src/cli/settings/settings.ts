@@ -119,7 +119,10 @@ export class Settings {
 
   /** The flags of a command, with those of the model's settings that it `uses`. */
   forModel<V extends CommonValues>(flags: V, model: string, uses: readonly string[] = GENERATING_FLAGS): V {
-    const own = Object.entries(this.tableOf(model)).filter(([name]) => uses.includes(name));
+    const { "max-tokens": n, "no-thinking": isOff, ...rest } = this.tableOf(model);
+    // These two flags of the server have other names in the commands.
+    const table = { n, think: isOff ? "off" : undefined, ...rest };
+    const own = Object.entries(table).filter(([name]) => uses.includes(name));
     return layered(Object.fromEntries(own), flags);
   }
 

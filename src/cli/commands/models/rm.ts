@@ -1,8 +1,10 @@
 import { findModel, removeModel, WasteError } from "../../../index.ts";
+import { realPath } from "../../../util/files.ts";
 import { formatBytes } from "../../../util/units.ts";
 import { agrees, canAsk } from "../../ask.ts";
 import { command } from "../../command.ts";
 import { toggle } from "../../flags.ts";
+import { stopModels } from "../../serving/running.ts";
 
 export default command({
   description: "Delete a model that has been pulled, or forget the name of one that was added",
@@ -21,6 +23,9 @@ export default command({
     const what = `${model.name} (${formatBytes(model.bytes)} in ${model.folder})`;
     if (!values.yes && canAsk() && !(await agrees(`Delete ${what}?`)))
       throw new WasteError("cancelled", "nothing was deleted");
+    // A file's space is not freed while a server has it open.
+    const place = realPath(model.path);
+    if ((await stopModels(({ path }) => path === place, out.notice)).length > 0) out.notice(`unloaded ${model.name}`);
     removeModel(model);
     out.notice(model.state === "missing" ? `forgot ${model.name}, whose folder is not there` : `deleted ${what}`);
   },

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import { findModel, WasteError } from "../../../index.ts";
 import { command } from "../../command.ts";
-import { askServer, runningServers } from "../../serving/running.ts";
+import { stopModels } from "../../serving/running.ts";
 
 export default command({
   description: "End a served model's requests, save its state, and unload it; the server goes on",
@@ -12,13 +12,10 @@ export default command({
   async run([name], values, out) {
     const place = name === undefined ? undefined : (findModel(name)?.path ?? name);
     const path = place !== undefined && fs.existsSync(place) ? fs.realpathSync(place) : undefined;
-    const stopped: string[] = [];
-    for (const { socket, models, awaited = [] } of await runningServers(out.notice)) {
-      const paths = [...models, ...awaited]
-        .filter((each) => name === undefined || each.id === name || each.path === path)
-        .map((each) => each.path);
-      stopped.push(...((await askServer(socket, (server) => server.call("stop", [paths]))) ?? []));
-    }
+    const stopped = await stopModels(
+      (each) => name === undefined || each.id === name || each.path === path,
+      out.notice,
+    );
     if (name !== undefined && stopped.length === 0)
       throw new WasteError("io", `no server has ${name} loaded: see waste ps`);
     if (values.json) out.json({ stopped });

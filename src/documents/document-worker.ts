@@ -52,7 +52,7 @@ async function parse(
       keepHeadersAndFootersInPages: true,
       extractTextColor: false,
       // A space can be as narrow as a fifth of the font's size, which the library's own quarter misses.
-      spaceToleranceFactor: 0.15,
+      spaceToleranceFactor: 0.19,
     },
     decompressionLimits: { maxUncompressedBytes: MAX_UNPACKED_BYTES },
   });

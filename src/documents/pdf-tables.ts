@@ -2,14 +2,11 @@
 // were columns of prose. It also splits a right-aligned column, and drops one that is empty where a table goes on.
 
 import type { OfficeContentNode as Node, NodeBounds } from "officeparser";
-import { runsOf } from "../util/units.ts";
 
 type Span = Record<"left" | "right", number>;
 /** A line of a paragraph, or a cell. */
 type Piece = Span & Record<"baseline" | "height", number> & { children: Node[] };
 
-/** In points. */
-const MAX_ROW_GAP = 144;
 const SPACE: Node = { type: "text", text: " " };
 const textOf = ({ children }: Piece): string =>
   children
@@ -20,6 +17,15 @@ const textOf = ({ children }: Piece): string =>
 const isAmount = (piece: Piece): boolean => /^(?=.*\d)(?!.*\.$)\P{L}{0,40}\p{L}{0,3}\P{L}{0,40}$/u.test(textOf(piece));
 const gap = (a: Span, b: Span): number => Math.max(a.left, b.left) - Math.min(a.right, b.right);
 const leavesOf = (node: Node): Node[] => node.children?.flatMap(leavesOf) ?? [node];
+
+/** Cuts a list wherever `belongs` does not hold for an item and the run before it. */
+export function runsOf<T>(items: T[], belongs: (item: T, last: T, run: T[]) => boolean): T[][] {
+  const runs: T[][] = [];
+  for (const [i, item] of items.entries())
+    if (i > 0 && belongs(item, items[i - 1], runs[runs.length - 1])) runs[runs.length - 1].push(item);
+    else runs.push([item]);
+  return runs;
+}
 
 function linesOf(node: Node): Piece[] {
   const pieces: Piece[] = [];
@@ -89,12 +95,20 @@ export function restoreTables(pages: Node[]): void {
     );
   }
 
-  function readAcross(run: Node[], pieces: Piece[]): Node[] {
+  function readAcross(run: Node[], pieces: Piece[], pageHeight: number): Node[] {
     const rows = runsOf(
       pieces.toSorted((a, b) => a.baseline - b.baseline),
       (a, b) => a.baseline - b.baseline < a.height / 3,
     );
-    if (!rows.some((row) => row.length > 1 && row.some(isAmount))) return run;
+    // A page's number, on a line of its own in the top or bottom tenth, does not make a table of what lies between.
+    const isPageNumber = (piece: Piece, at: number): boolean =>
+      /^\d+$/.test(textOf(piece)) &&
+      Math.abs(piece.baseline / pageHeight - 0.5) > 0.4 &&
+      [rows[at - 1], rows[at + 1]].every(
+        (row) => !row || Math.abs(row[0].baseline - piece.baseline) > 3 * piece.height,
+      );
+    if (!rows.some((row, at) => row.length > 1 && row.some((piece) => isAmount(piece) && !isPageNumber(piece, at))))
+      return run;
     for (const row of rows) row.sort((a, b) => a.left - b.left);
     // A line by itself is a cell's second line, if it is close below and not in the first column.
     const goesOn = ([piece, other]: Piece[], [above]: Piece[], [first]: Piece[][]): boolean =>
@@ -119,16 +133,12 @@ export function restoreTables(pages: Node[]): void {
           table,
           table.children?.flatMap((row) => row.children?.flatMap(linesOf) ?? []),
         );
-    // A page's header is not a row of what lies far below it.
-    const isNear = ({ bounds: a }: Node, { bounds: b }: Node): boolean =>
-      !a || !b || a.y - b.y - b.height < MAX_ROW_GAP;
-    const belongs = (a: Node, b: Node, run: Node[]): boolean =>
-      !!pieces.get(a) && !!pieces.get(b) && run.findLast((other) => isNear(a, other)) !== undefined;
-    page.children = runsOf(nodes, belongs).flatMap((run) => {
+    page.children = runsOf(nodes, (a, b) => !!pieces.get(a) && !!pieces.get(b)).flatMap((run) => {
       if (pieces.get(run[0]))
         return readAcross(
           run,
           run.flatMap((node) => pieces.get(node) ?? []),
+          (page.type === "page" && page.metadata?.pageHeight) || Number.NaN,
         );
       const rows = run[0].type === "table" ? rowsOf(run[0]) : undefined;
       return (rows?.flat().some(isAmount) && tableOf(rows)) || run;

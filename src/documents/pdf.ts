@@ -10,7 +10,10 @@ const FAULTS = {
 };
 const SCAN = "if it is a scan, run it through OCR first, or give its pages as images";
 
-/** PDF.js skips what it cannot decode, and says so only in its most verbose log. Gives a problem if no text is left. */
+/**
+ * Puts each page's columns in order, adds its comments, and tells of its faults. PDF.js skips what it cannot decode, and says so
+ * only in its most verbose log. Gives a problem if no text is left.
+ */
 export async function finishPdf(bytes: Uint8Array, nodes: Node[], notices: string[]): Promise<string | undefined> {
   const { getDocument } = await import("pdfjs-dist/legacy/build/pdf.mjs");
   class BinaryDataFactory {

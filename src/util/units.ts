@@ -1,4 +1,4 @@
-// Sizes, how they are written, and small helpers for numbers and lists.
+// Sizes, and how they are written.
 
 export const KIB = 2 ** 10;
 export const MIB = 2 ** 20;
@@ -11,15 +11,6 @@ export const product = (values: readonly number[]): number => values.reduce((tot
 export const sum = (values: readonly number[]): number => values.reduce((total, value) => total + value, 0);
 export const median = (values: Float32Array): number => values.toSorted()[values.length >> 1];
 export const range = (count: number): number[] => Array.from({ length: count }, (_, index) => index);
-
-/** Cuts a list wherever `belongs` does not hold for an item and the run before it. */
-export function runsOf<T>(items: T[], belongs: (item: T, last: T, run: T[]) => boolean): T[][] {
-  const runs: T[][] = [];
-  for (const [i, item] of items.entries())
-    if (i > 0 && belongs(item, items[i - 1], runs[runs.length - 1])) runs[runs.length - 1].push(item);
-    else runs.push([item]);
-  return runs;
-}
 
 export function formatBytes(bytes: number): string {
   if (bytes >= 1024 * GIB) return `${(bytes / 1024 / GIB).toFixed(2)} TiB`;

@@ -102,24 +102,56 @@ describe.concurrent("a PDF", () => {
     expect(text.replace(/\s+/g, " ")).toBe([...lines("left"), ...lines("right")].join(" "));
   });
 
-  test("reads columns one after the other across a narrow gutter, under a title and with lines that are seldom level", async () => {
-    const pdf = await PDFDocument.create();
-    const [page, font] = [pdf.addPage(), await pdf.embedFont("Courier")];
-    const title = range(8).map((i) => `Title ${i} of this page lies right across both columns`);
-    const lines = (side) =>
-      range(24).map(
-        (i) => `${i ? "ge" : "an"} ${side} side goes on in line ${10 + i} of the ${i < 23 ? "pa-" : "end"}`,
+  describe("with columns across a narrow gutter, whose lines are seldom level", () => {
+    const TITLE = range(8).map((i) => [`Title ${i} of this page lies right across both columns`, 140, 800 - 14 * i]);
+    const linesOf = (name, count) =>
+      range(count).map(
+        (i) => `${i ? "ge" : "an"} ${name} side goes on in line ${10 + i} of the ${i < count - 1 ? "pa-" : "end"}`,
       );
-    for (const [i, text] of title.entries()) page.drawText(text, { x: 140, y: 800 - 14 * i, size: 10, font });
-    for (const [side, x, leading] of [
-      ["west", 40, 12],
-      ["east", 40 + 6 * lines("west")[0].length + 12, 13.5],
-    ])
-      for (const [i, text] of lines(side).entries()) page.drawText(text, { x, y: 640 - leading * i, size: 10, font });
-    const column = (side) => lines(side).join("\n").replaceAll("-\n", "");
-    const { text } = await read(pdf.save());
-    expect(text.replaceAll("\n\n", " ")).toBe([...title, column("west"), column("east")].join(" "));
+    const column = (name, count, x, y, leading) => linesOf(name, count).map((text, i) => [text, x, y - leading * i]);
+    const said = (name, count) => linesOf(name, count).join("\n").replaceAll("-\n", "");
+    async function expectBlocks(texts, blocks) {
+      const pdf = await PDFDocument.create();
+      const [page, font] = [pdf.addPage(), await pdf.embedFont("Courier")];
+      for (const [text, x, y] of [...TITLE, ...texts]) page.drawText(text, { x, y, size: 10, font });
+      const { text } = await read(pdf.save());
+      expect(text.split("\n\n").filter((block) => !block.startsWith("Title"))).toEqual(blocks);
+    }
+
+    test("reads one after the other", () =>
+      expectBlocks(
+        [...column("west", 24, 40, 640, 12), ...column("east", 24, 304, 640, 13.5)],
+        [said("west", 24), said("east", 24)],
+      ));
+
+    test("keeps each section on its side of a short heading", () =>
+      expectBlocks(
+        [
+          ...[column("west", 12, 40, 640, 12), column("east", 11, 304, 640, 13.5), [["Second", 40, 484]]],
+          ...[column("left", 12, 40, 464, 12), column("next", 11, 304, 464, 13.5)],
+        ].flat(),
+        [said("west", 12), said("east", 11), "Second", said("left", 12), said("next", 11)],
+      ));
+
+    test("keeps a table within one of them", () => {
+      const rows = [
+        ["Item", "Debit", "Credit"],
+        ["Rent", "900.00", ""],
+        ["Salary", "", "2,500.00"],
+      ];
+      const cells = rows.flatMap((texts, line) => texts.map((text, i) => [text, 40 + 90 * i, 370 - 14 * line]));
+      return expectBlocks(
+        [...column("west", 22, 40, 640, 12), ...cells, ...column("east", 24, 304, 640, 13.5)],
+        [said("west", 22), rows.map((texts) => `| ${texts.join(" | ")} |`).join("\n"), said("east", 24)],
+      );
+    });
   });
+
+  test("keeps an amount under its column, however far below the header", () =>
+    expectText(
+      placedPdf([...row(700, "Item", "Debit", "Credit"), ...row(500, "Rent", "", "900")]),
+      "| Item | Debit | Credit |\n| Rent |  | 900 |",
+    ));
 
   test("does not take prose at the foot of a page for rows under the page's number", async () => {
     const left = [

@@ -47,13 +47,10 @@ test("a flag beats a model's setting, which beats the server's, in a file as Not
   }
 });
 
-test("a model's max-tokens and no-thinking hold for the commands too", async () => {
+test("a model's max-tokens holds for the commands too", async () => {
   const model = await chatModel("jinja");
   const settings = settingsOf(`[models.${JSON.stringify(model)}]\nmax-tokens = 7\nno-thinking = true\nqueue = 2`);
-  expect([settings.forModel({}, model), settings.forModel({ n: 3, think: "on" }, model)]).toEqual([
-    { n: 7, think: "off" },
-    { n: 3, think: "on" },
-  ]);
+  expect([settings.forModel({}, model), settings.forModel({ n: 3 }, model)]).toEqual([{ n: 7 }, { n: 3 }]);
 });
 
 test("the manual's example is valid", () => {

@@ -119,10 +119,9 @@ export class Settings {
 
   /** The flags of a command, with those of the model's settings that it `uses`. */
   forModel<V extends CommonValues>(flags: V, model: string, uses: readonly string[] = GENERATING_FLAGS): V {
-    const { "max-tokens": n, "no-thinking": isOff, ...rest } = this.tableOf(model);
-    // These two flags of the server have other names in the commands.
-    const table = { n, think: isOff ? "off" : undefined, ...rest };
-    const own = Object.entries(table).filter(([name]) => uses.includes(name));
+    // The server's --max-tokens is the commands' -n.
+    const { "max-tokens": n, ...rest } = this.tableOf(model);
+    const own = Object.entries({ n, ...rest }).filter(([name]) => uses.includes(name));
     return layered(Object.fromEntries(own), flags);
   }
 

@@ -1,17 +1,20 @@
-// What officeparser leaves to do for a PDF: its columns, its comments, and finding the pages that could not be read.
+// What officeparser leaves to do for a PDF: its columns, its struck-out text, its comments, and finding the pages that could not be read.
 
 import type { OfficeContentNode as Node } from "officeparser";
 import { cmapFile } from "./cmaps.ts";
 import { inColumnOrder } from "./pdf-columns.ts";
+import { drawingOf, type Rule } from "./pdf-drawing.ts";
+import { markStrikes } from "./pdf-strikes.ts";
 
 const FAULTS = {
   "is damaged on $, where text is missing": /flate stream|Invalid stream|getContentStream|ignoring (errors|XObject)/,
   "has text on $ in a font that waste cannot read, which was left out": /^Warning: loadFont - /,
 };
+const UNMARKED = "has a line through text on $, which may be struck out but is not marked";
 const SCAN = "if it is a scan, run it through OCR first, or give its pages as images";
 
 /**
- * Puts each page's columns in order, adds its comments, and tells of its faults. PDF.js skips what it cannot decode, and says so
+ * Puts each page's columns in order, marks what is struck out, adds its comments, and tells of its faults. PDF.js skips what it cannot decode, and says so
  * only in its most verbose log. Gives a problem if no text is left.
  */
 export async function finishPdf(bytes: Uint8Array, nodes: Node[], notices: string[]): Promise<string | undefined> {
@@ -22,6 +25,8 @@ export async function finishPdf(bytes: Uint8Array, nodes: Node[], notices: strin
   const pdf = await getDocument({
     data: new Uint8Array(bytes),
     verbosity: 5,
+    // Pictures are skipped, not decoded.
+    maxImageSize: 0,
     useWorkerFetch: false,
     cMapUrl: "/",
     BinaryDataFactory,
@@ -45,7 +50,19 @@ export async function finishPdf(bytes: Uint8Array, nodes: Node[], notices: strin
       return { text: item.str, x, baseline, width: item.width, height: item.height };
     });
     node.children = inColumnOrder(node.children ?? [], items);
-    for (const { subtype, contentsObj } of await page.getAnnotations().catch(() => []))
+    const annotations = await page.getAnnotations().catch(() => []);
+    // What is logged from here on concerns the page's graphics, and not its text.
+    console.log = console.info = console.warn = () => {};
+    const { glyphs, rules } = await drawingOf(page).catch(() => ({ glyphs: [], rules: [] as Rule[] }));
+    for (const { subtype, quadPoints: corners } of annotations)
+      for (let i = 0; subtype === "StrikeOut" && i < corners?.length; i += 8) {
+        const [[x1, y1], [x2, y2]] = [i, i + 6].map((at) =>
+          viewport.convertToViewportPoint(corners[at], corners[at + 1]),
+        );
+        rules.push({ left: Math.min(x1, x2), right: Math.max(x1, x2), y: (y1 + y2) / 2 });
+      }
+    if (!markStrikes(node, glyphs, rules)) report(UNMARKED);
+    for (const { subtype, contentsObj } of annotations)
       if (contentsObj?.str.trim() && !["Popup", "Link", "Widget"].includes(subtype) && !text?.includes(contentsObj.str))
         node.children.push({ type: "paragraph", text: `[Comment: ${contentsObj.str}]` });
     if (!text?.trim() && !found.values().some((numbers) => numbers.has(number))) report(`has no text on $: ${SCAN}`);

@@ -87,6 +87,64 @@ describe.concurrent("a PDF", () => {
       "Dose 10^{6}",
     ));
 
+  describe("with lines drawn over its text", () => {
+    const TEXT = "Will pay 10080 a month";
+    /** `draw` gets the page, and where any word of the text begins. */
+    async function drawnOn(draw) {
+      const pdf = await PDFDocument.create();
+      const [page, font] = [pdf.addPage(), await pdf.embedFont("Helvetica")];
+      page.drawText(TEXT, { x: 50, y: 700, size: 12, font });
+      draw(page, (word) =>
+        [...TEXT.slice(0, TEXT.indexOf(word))].reduce((x, c) => x + font.widthOfTextAtSize(c, 12), 50),
+      );
+      return pdf.save();
+    }
+    const line = (page, from, to, y = 703.5) => page.drawLine({ start: { x: from, y }, end: { x: to, y } });
+    const annotation = (page, from, to) => {
+      const { context } = page.doc;
+      const QuadPoints = [from, 710, to, 710, from, 697, to, 697];
+      page.node.addAnnot(
+        context.register(context.obj({ Subtype: "StrikeOut", Rect: [from, 697, to, 710], QuadPoints })),
+      );
+    };
+
+    test.each([
+      ["a stroke", line],
+      ["a thin box", (page, x, to) => page.drawRectangle({ x, y: 703, width: to - x, height: 0.6 })],
+      [
+        "a line in pieces",
+        (page, from, to) => range(10).map((i) => line(page, from + 2 * i, Math.min(to, from + 2 * i + 2))),
+      ],
+      ["an annotation", annotation],
+    ])("marks just the digits that %s strikes out", (_, strike) =>
+      expectText(
+        drawnOn((page, at) => strike(page, at("100"), at("80"))),
+        "Will pay ~~100~~80 a month",
+      ),
+    );
+
+    test.each([
+      ["an underline", (page, at) => line(page, at("100"), at("80"), 698.5)],
+      ["a bar above it", (page, at) => line(page, at("100"), at("80"), 710)],
+      ["a highlight", (page, at) => page.drawRectangle({ x: at("100"), y: 697, width: 20, height: 13, opacity: 0.3 })],
+      [
+        "a letter's outline",
+        (page, at) => page.drawSvgPath("M0 0H6Z M0 0C0 -4 6 -4 6 0", { x: at("a m"), y: 703.5, borderWidth: 1 }),
+      ],
+    ])("does not take %s for striking out", (_, draw) => expectText(drawnOn(draw), TEXT));
+
+    test("tells of a line that runs on past the text, and leaves the text as it is", async () =>
+      expect(
+        await read(
+          drawnOn((page) => line(page, 10, 500)),
+          "a.pdf",
+        ),
+      ).toEqual({
+        text: TEXT,
+        notices: ["a.pdf has a line through text on page 1, which may be struck out but is not marked"],
+      }));
+  });
+
   test("keeps apart the numbers of a narrow column", async () => {
     const numbers = ["0", "7", "14", "21", "29", "36"];
     const { text } = await read(

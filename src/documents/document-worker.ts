@@ -10,6 +10,7 @@ import { cmapFile } from "./cmaps.ts";
 import type { DocumentKind } from "./kinds.ts";
 import { finishPdf } from "./pdf.ts";
 import { restoreTables } from "./pdf-tables.ts";
+import { turnUpright } from "./pdf-upright.ts";
 import { prepare } from "./prepare.ts";
 import type { ReaderResult } from "./read.ts";
 import { render } from "./render.ts";
@@ -78,7 +79,12 @@ async function read(_: Call, kind: DocumentKind, bytes: Uint8Array): Promise<Rea
   const notices: string[] = [];
   try {
     if (kind === "eml") return { text: await readMail(bytes, notices), notices: [...new Set(notices)] };
-    const ast = await parse(kind, bytes, notices);
+    let ast = await parse(kind, bytes, notices);
+    if (kind === "pdf" && (await turnUpright(bytes, ast.content))) {
+      // The first reading's memory is needed for the second.
+      ast.content.length = 0;
+      ast = await parse(kind, bytes, notices);
+    }
     const problem = kind === "pdf" && (await finishPdf(bytes, ast.content, notices));
     if (kind === "pdf") restoreTables(ast.content);
     const text = problem ? "" : render(ast, notices);

@@ -3,7 +3,7 @@
 import type { OfficeContentNode as Node } from "officeparser";
 import { cmapFile } from "./cmaps.ts";
 import { inColumnOrder } from "./pdf-columns.ts";
-import { drawingOf, type Rule } from "./pdf-drawing.ts";
+import { drawingOf } from "./pdf-drawing.ts";
 import { markStrikes } from "./pdf-strikes.ts";
 
 const FAULTS = {
@@ -11,6 +11,7 @@ const FAULTS = {
   "has text on $ in a font that waste cannot read, which was left out": /^Warning: loadFont - /,
 };
 const UNMARKED = "has a line through text on $, which may be struck out but is not marked";
+const UNCHECKED = "has too many or damaged graphics on $, so any struck-out text there is not marked";
 const SCAN = "if it is a scan, run it through OCR first, or give its pages as images";
 
 /**
@@ -53,15 +54,11 @@ export async function finishPdf(bytes: Uint8Array, nodes: Node[], notices: strin
     const annotations = await page.getAnnotations().catch(() => []);
     // What is logged from here on concerns the page's graphics, and not its text.
     console.log = console.info = console.warn = () => {};
-    const { glyphs, rules } = await drawingOf(page).catch(() => ({ glyphs: [], rules: [] as Rule[] }));
-    for (const { subtype, quadPoints: corners } of annotations)
-      for (let i = 0; subtype === "StrikeOut" && i < corners?.length; i += 8) {
-        const [[x1, y1], [x2, y2]] = [i, i + 6].map((at) =>
-          viewport.convertToViewportPoint(corners[at], corners[at + 1]),
-        );
-        rules.push({ left: Math.min(x1, x2), right: Math.max(x1, x2), y: (y1 + y2) / 2 });
-      }
-    if (!markStrikes(node, glyphs, rules)) report(UNMARKED);
+    if (text?.trim()) {
+      const drawing = await drawingOf(page);
+      if (!drawing) report(UNCHECKED);
+      else if (!markStrikes(node, drawing)) report(UNMARKED);
+    }
     for (const { subtype, contentsObj } of annotations)
       if (contentsObj?.str.trim() && !["Popup", "Link", "Widget"].includes(subtype) && !text?.includes(contentsObj.str))
         node.children.push({ type: "paragraph", text: `[Comment: ${contentsObj.str}]` });

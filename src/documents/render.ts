@@ -16,7 +16,8 @@ const columnName = (col: number): string =>
 
 /** officeparser joins numbers that stand apart on a PDF's page, and the links of a menu. */
 function standApart(a: Node, b: Node): boolean {
-  if (a.type !== "text" || b.type !== "text" || marksOf(a) !== marksOf(b)) return false;
+  const levelOf = ({ formatting }: Node): string => `${!formatting?.superscript}${!formatting?.subscript}`;
+  if (a.type !== "text" || b.type !== "text" || levelOf(a) !== levelOf(b)) return false;
   const [seam, p, q] = [`${a.text?.at(-1)}${b.text?.[0]}`, a.bounds, b.bounds];
   if (p && q) return /\d\d/.test(seam) && Math.hypot(q.x - p.x - p.width, q.y - p.y) > p.height / 8;
   return /\w\w/.test(seam) && !!a.metadata?.link && !!b.metadata?.link && a.metadata.link !== b.metadata.link;

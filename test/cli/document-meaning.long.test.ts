@@ -3,7 +3,7 @@
 import { describe, expect, test } from "bun:test";
 import { deflateSync } from "node:zlib";
 import { strToU8, zipSync } from "fflate";
-import { PDFDocument, PDFString } from "pdf-lib";
+import { clip, degrees, endPath, grayscale, PDFDocument, PDFString, rectangle } from "pdf-lib";
 import { readDocument } from "../../src/index.ts";
 import { range } from "../../src/util/units.ts";
 import { cell, odfOf, paragraph, pdfOf, placedPdf, run, wordOf, workbookOf } from "../support/documents.ts";
@@ -28,6 +28,33 @@ describe.concurrent("a PDF", () => {
       `| Item | Debit | Credit |\n${line}`,
     ),
   );
+
+  test.each([
+    [90, 90],
+    [270, 270],
+    [90, 0],
+    [0, 90],
+    [180, 180],
+  ])("keeps the table of a page whose text is turned by %i degrees, and the page by %i", async (angle, pageAngle) => {
+    const upright = await placedPdf([...row(700, "Item", "Debit", "Credit"), ...row(680, "Rent", "", "900")]);
+    const pdf = await PDFDocument.create();
+    const [page, [table]] = [pdf.addPage([2000, 2000]), await pdf.embedPdf(upright)];
+    page.drawPage(table, { x: 1000, y: 1000, rotate: degrees(angle) });
+    page.setRotation(degrees(pageAngle));
+    pdf.addPage().drawText("An upright page", { x: 50, y: 400, size: 12 });
+    await expectText(
+      pdf.save(),
+      "[Page 1]\n\n| Item | Debit | Credit |\n| Rent |  | 900 |\n\n[Page 2]\n\nAn upright page",
+    );
+  });
+
+  test("reads a mirrored page from its first line", async () => {
+    const lines = range(3).map((i) => [`This is line ${i}`, 50, 700 - 14 * i]);
+    const pdf = await PDFDocument.create();
+    const [mirrored] = await pdf.embedPdf(await placedPdf(lines));
+    pdf.addPage().drawPage(mirrored, { x: 500, xScale: -1 });
+    expect((await read(pdf.save())).text.match(/\d/g)).toEqual(["0", "1", "2"]);
+  });
 
   test("tells paid in from paid out in a statement", async () => {
     const rows = [
@@ -99,7 +126,8 @@ describe.concurrent("a PDF", () => {
       );
       return pdf.save();
     }
-    const line = (page, from, to, y = 703.5) => page.drawLine({ start: { x: from, y }, end: { x: to, y } });
+    const line = (page, from, to, y = 703.5, style = {}) =>
+      page.drawLine({ start: { x: from, y }, end: { x: to, y }, ...style });
     const annotation = (page, from, to) => {
       const { context } = page.doc;
       const QuadPoints = [from, 710, to, 710, from, 697, to, 697];
@@ -115,6 +143,7 @@ describe.concurrent("a PDF", () => {
         "a line in pieces",
         (page, from, to) => range(10).map((i) => line(page, from + 2 * i, Math.min(to, from + 2 * i + 2))),
       ],
+      ["dashes", (page, from) => range(4).map((i) => line(page, from + 5 * i, from + 5 * i + 2.5))],
       ["an annotation", annotation],
     ])("marks just the digits that %s strikes out", (_, strike) =>
       expectText(
@@ -125,6 +154,13 @@ describe.concurrent("a PDF", () => {
 
     test.each([
       ["an underline", (page, at) => line(page, at("100"), at("80"), 698.5)],
+      ["a white line", (page, at) => line(page, at("100"), at("80"), 703.5, { color: grayscale(1) })],
+      ["a transparent line", (page, at) => line(page, at("100"), at("80"), 703.5, { opacity: 0 })],
+      ["a marker pen", (page, at) => line(page, at("100"), at("80"), 703.5, { thickness: 14, opacity: 0.3 })],
+      [
+        "a clipped line",
+        (page, at) => [page.pushOperators(rectangle(0, 0, 9, 9), clip(), endPath()), line(page, at("100"), at("80"))],
+      ],
       ["a bar above it", (page, at) => line(page, at("100"), at("80"), 710)],
       ["a highlight", (page, at) => page.drawRectangle({ x: at("100"), y: 697, width: 20, height: 13, opacity: 0.3 })],
       [
@@ -132,6 +168,33 @@ describe.concurrent("a PDF", () => {
         (page, at) => page.drawSvgPath("M0 0H6Z M0 0C0 -4 6 -4 6 0", { x: at("a m"), y: 703.5, borderWidth: 1 }),
       ],
     ])("does not take %s for striking out", (_, draw) => expectText(drawnOn(draw), TEXT));
+
+    test("marks it on a rotated page", async () => {
+      const pdf = await PDFDocument.create();
+      const page = pdf.addPage();
+      page.setRotation(degrees(90));
+      page.drawText("10080", { x: 100, y: 100, size: 12, rotate: degrees(90) });
+      page.drawLine({ start: { x: 96.5, y: 100 }, end: { x: 96.5, y: 120 } });
+      await expectText(pdf.save(), "~~100~~80");
+    });
+
+    test("does not mark a label whose background covers a line", async () => {
+      const pdf = await PDFDocument.create();
+      const page = pdf.addPage();
+      line(page, 45, 75);
+      page.drawRectangle({ x: 49, y: 697, width: 22, height: 13, color: grayscale(1) });
+      page.drawText("100", { x: 50, y: 700, size: 12 });
+      expect((await read(pdf.save())).text).toBe("100");
+    });
+
+    test("reads a page with too many lines to look through, and says so", async () => {
+      const strokes = ({ node, doc: { context } }) =>
+        node.addContentStream(context.register(context.flateStream("9 9 m 20 9 l S\n".repeat(600_000))));
+      expect(await read(drawnOn(strokes), "a.pdf")).toEqual({
+        text: TEXT,
+        notices: ["a.pdf has too many or damaged graphics on page 1, so any struck-out text there is not marked"],
+      });
+    });
 
     test("tells of a line that runs on past the text, and leaves the text as it is", async () =>
       expect(

@@ -83,6 +83,7 @@ async function read(_: Call, kind: DocumentKind, bytes: Uint8Array): Promise<Rea
     if (kind === "pdf" && (await turnUpright(bytes, ast.content))) {
       // The first reading's memory is needed for the second.
       ast.content.length = 0;
+      Bun.gc(true);
       ast = await parse(kind, bytes, notices);
     }
     const problem = kind === "pdf" && (await finishPdf(bytes, ast.content, notices));

@@ -3,6 +3,7 @@
 import { unzipSync } from "fflate";
 import { type OfficeIssue, type OfficeParserAST, parseOffice } from "officeparser";
 import type { Call } from "../util/concurrency/calls.ts";
+import { collectNow } from "../util/concurrency/collector.ts";
 import { reasonOf } from "../util/errors.ts";
 import { formatBytes, MIB, sum } from "../util/units.ts";
 import { serve } from "../util/workers.ts";
@@ -83,7 +84,7 @@ async function read(_: Call, kind: DocumentKind, bytes: Uint8Array): Promise<Rea
     if (kind === "pdf" && (await turnUpright(bytes, ast.content))) {
       // The first reading's memory is needed for the second.
       ast.content.length = 0;
-      Bun.gc(true);
+      collectNow();
       ast = await parse(kind, bytes, notices);
     }
     const problem = kind === "pdf" && (await finishPdf(bytes, ast.content, notices));

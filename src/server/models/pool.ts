@@ -2,6 +2,7 @@
 // the way of the oldest takes no new requests, and is unloaded once it is idle, so none waits for ever.
 
 import type { Model, Statistics } from "../../index.ts";
+import { collectNow } from "../../util/concurrency/collector.ts";
 import { newCoreTurns } from "../../util/concurrency/core-turns.ts";
 import { messageWithFlags, type Notify } from "../../util/errors.ts";
 import { cancellation } from "../../util/progress.ts";
@@ -280,7 +281,7 @@ export class ModelPool implements AsyncDisposable {
       .finally(() => {
         this.residents.delete(resident);
         // Its tokenizer and its tables are garbage now, and the next model is planned without them.
-        Bun.gc(true);
+        collectNow();
         resident.gone.resolve();
         this.schedule();
       });
